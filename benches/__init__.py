@@ -1,0 +1,1 @@
+"""Benchmarks of karhunen against other libraries and hand-tuned NumPy. Run `python -m benches --help`."""
