@@ -1,0 +1,210 @@
+//! NumPy arrays as the core's tables and matrices, and back. All unsafe code of this crate that touches data is here.
+//!
+//! The `numpy` crate's borrow check takes a global lock and cannot bind Python code, so it is not used. As with any
+//! NumPy function, the caller must not resize or write to an array while a call reads it.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+
+use karhunen_core::kernel::matrix::{Matrix, View, ViewMut};
+use karhunen_core::kernel::simd::Real;
+use karhunen_core::kernel::table::{Column, Kind, Table};
+use numpy::ndarray::{ArrayView2, ShapeBuilder};
+use numpy::npyffi::{_PyArray_GET_ITEM_DATA as fields, NPY_ARRAY_WRITEABLE, PY_ARRAY_API, npy_intp};
+use numpy::prelude::*;
+use numpy::{Element, PyArray, PyArray2, PyArrayDyn, PyUntypedArray};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::PyList;
+
+use crate::call::translate;
+
+fn unreadable() -> PyErr {
+    PyTypeError::new_err("karhunen._core was given an array of a shape, type or layout that it cannot use.")
+}
+
+/// The column that runs along `axis` from the array's first cell, if its type can be read in place.
+fn column(array: &Bound<PyUntypedArray>, axis: usize) -> Option<Column> {
+    let dtype = array.dtype();
+    let kind = match (dtype.kind(), dtype.itemsize()) {
+        _ if dtype.is_native_byteorder() == Some(false) => return None,
+        (b'f', 8) => Kind::F64,
+        (b'f', 4) => Kind::F32,
+        (b'i', 8) => Kind::I64,
+        (b'i', 4) => Kind::I32,
+        (b'i', 2) => Kind::I16,
+        (b'i', 1) => Kind::I8,
+        (b'u', 8) => Kind::U64,
+        (b'u', 4) => Kind::U32,
+        (b'u', 2) => Kind::U16,
+        (b'u' | b'b', 1) => Kind::U8,
+        _ => return None,
+    };
+    // SAFETY: the pointer is to a live array object.
+    let start = unsafe { (*fields(array.as_array_ptr())).data }.cast_const().cast();
+    Some(Column { start, step: *array.strides().get(axis)?, kind })
+}
+
+/// A 2-D array as a table, or a 1-D one as a single row, if it can be read in place.
+pub fn table<'a>(array: &'a Bound<PyUntypedArray>) -> Option<Table<'a>> {
+    let first = column(array, 0)?;
+    // SAFETY: an array's cells lie in one buffer, which the borrowed array keeps alive.
+    unsafe {
+        match (array.shape(), array.strides()) {
+            (&[rows, cols], &[_, step]) => Some(Table::strided(first, step, rows, cols)),
+            (&[cols], &[step]) => Some(Table::strided(Column { step: step * cols as isize, ..first }, step, 1, cols)),
+            _ => None,
+        }
+    }
+}
+
+/// An argument that is a table: an array as for [`table`], or a list of 1-D columns of one length.
+pub enum Cells<'py> {
+    Array(Bound<'py, PyUntypedArray>),
+    Columns(Vec<Bound<'py, PyUntypedArray>>, Vec<Column>),
+}
+
+impl<'py> FromPyObject<'_, 'py> for Cells<'py> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let Ok(list) = object.cast_exact::<PyList>() else {
+            return Ok(Self::Array(object.cast::<PyUntypedArray>()?.to_owned()));
+        };
+        let arrays: Vec<Bound<PyUntypedArray>> = list.extract()?;
+        let fits = |array: &Bound<PyUntypedArray>| array.ndim() == 1 && array.shape() == arrays[0].shape();
+        let columns = arrays.iter().map(|array| column(array, 0).filter(|_| fits(array))).collect::<Option<_>>();
+        Ok(Self::Columns(arrays, columns.ok_or_else(unreadable)?))
+    }
+}
+
+impl Cells<'_> {
+    pub fn table(&self) -> PyResult<Table<'_>> {
+        match self {
+            Self::Array(array) => table(array).ok_or_else(unreadable),
+            // SAFETY: the columns have one length, and `self` holds their arrays.
+            Self::Columns(arrays, columns) => {
+                Ok(unsafe { Table::of_columns(columns, arrays.first().map_or(0, |a| a.len())) })
+            }
+        }
+    }
+
+    /// Whether this is a single row without an axis of rows.
+    pub fn is_flat(&self) -> bool {
+        matches!(self, Self::Array(array) if array.ndim() == 1)
+    }
+}
+
+/// An argument that is an aligned array of `T` in C order.
+pub struct Values<'py, T = f64>(Bound<'py, PyArrayDyn<T>>);
+
+impl<'py, T: Element> FromPyObject<'_, 'py> for Values<'py, T> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let array = object.cast::<PyArrayDyn<T>>()?.to_owned();
+        if array.is_c_contiguous() && array.is_aligned() { Ok(Self(array)) } else { Err(unreadable()) }
+    }
+}
+
+impl<T: Element> Values<'_, T> {
+    pub fn shape(&self) -> &[usize] {
+        self.0.shape()
+    }
+
+    pub fn slice(&self) -> &[T] {
+        // SAFETY: the array is aligned and contiguous, and `self` holds it.
+        if self.0.is_empty() { &[] } else { unsafe { std::slice::from_raw_parts(self.0.data(), self.0.len()) } }
+    }
+}
+
+impl Values<'_> {
+    pub fn view(&self) -> PyResult<View<'_>> {
+        let &[rows, cols] = self.shape() else { return Err(unreadable()) };
+        Ok(View::new(self.slice(), rows, cols, cols))
+    }
+
+    pub fn matrix(&self) -> PyResult<Matrix> {
+        Matrix::of(self.view()?).map_err(translate)
+    }
+}
+
+/// An array in C order that only this call writes to.
+pub struct Output<'py, T = f64>(Bound<'py, PyUntypedArray>, PhantomData<T>);
+
+impl<'py, T: Element + Copy> Output<'py, T> {
+    /// A new array, all of which must be written. Unlike the `numpy` crate's, it fails with `MemoryError`.
+    pub fn new(py: Python<'py>, shape: &[usize]) -> PyResult<Self> {
+        let (axes, sizes) = (shape.len() as _, shape.as_ptr().cast::<npy_intp>().cast_mut());
+        // SAFETY: NumPy reads `axes` sizes, takes over the reference to the type, and returns a new array or null.
+        unsafe {
+            let array = PY_ARRAY_API.PyArray_Empty(py, axes, sizes, T::get_dtype(py).into_dtype_ptr(), 0);
+            Ok(Self(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked(), PhantomData))
+        }
+    }
+
+    /// The caller's array, which must not overlap the inputs.
+    pub fn given(object: &Bound<'py, PyAny>, shape: &[usize]) -> PyResult<Self> {
+        let Values::<T>(array) = object.extract()?;
+        // SAFETY: the pointer is to a live array object.
+        let writeable = unsafe { (*fields(array.as_array_ptr())).flags } & NPY_ARRAY_WRITEABLE != 0;
+        if writeable && array.shape() == shape {
+            Ok(Self(array.as_untyped().clone(), PhantomData))
+        } else {
+            Err(unreadable())
+        }
+    }
+
+    pub fn slice(&mut self) -> &mut [T] {
+        if self.0.is_empty() {
+            return &mut [];
+        }
+        // SAFETY: the array is an aligned, contiguous and writeable one of the plain number `T`, and `self` holds it.
+        unsafe { std::slice::from_raw_parts_mut((*fields(self.0.as_array_ptr())).data.cast(), self.0.len()) }
+    }
+
+    pub fn into_any(self) -> Bound<'py, PyAny> {
+        self.0.into_any()
+    }
+}
+
+impl<T: Element + Real> Output<'_, T> {
+    /// The array as rows of its last axis, which must not be empty.
+    pub fn view(&mut self) -> ViewMut<'_, T> {
+        let cols = self.0.shape()[self.0.ndim() - 1];
+        let values = self.slice();
+        ViewMut::new(values, values.len() / cols, cols, cols)
+    }
+}
+
+/// A copy of `values`.
+pub fn vector<'py>(py: Python<'py>, values: &[f64]) -> Bound<'py, PyAny> {
+    PyArray::from_slice(py, values).into_any()
+}
+
+/// A copy of `view`.
+pub fn matrix<'py>(py: Python<'py>, view: View) -> PyResult<Bound<'py, PyAny>> {
+    let mut out = Output::new(py, &<[usize; 2]>::from(view.shape()))?;
+    out.view().assign(view);
+    Ok(out.into_any())
+}
+
+/// A read-only array of the matrix that the immutable `owner` holds. A large one shares its memory.
+pub fn shared<'py, O>(owner: &Bound<'py, O>, part: impl Fn(&O) -> &Matrix) -> PyResult<Bound<'py, PyAny>>
+where
+    O: pyo3::PyClass<Frozen = pyo3::pyclass::boolean_struct::True> + Sync,
+{
+    const SHARED_CELLS: usize = 1 << 17;
+    let part = part(owner.get());
+    if part.padded().len() < SHARED_CELLS {
+        return matrix(owner.py(), part.view());
+    }
+    let view = ArrayView2::from_shape(part.view().shape().strides((part.stride(), 1)), part.padded())
+        .map_err(|_| unreadable())?;
+    // SAFETY: the array keeps `owner` alive, which is frozen and so never moves or changes the matrix.
+    unsafe {
+        let array = PyArray2::borrow_from_array(&view, owner.clone().into_any());
+        (*fields(array.as_array_ptr())).flags &= !NPY_ARRAY_WRITEABLE;
+        Ok(array.into_any())
+    }
+}

@@ -1,0 +1,22 @@
+//! The module `karhunen._core`: it converts arguments, releases the GIL, calls the core and translates its errors.
+//!
+//! The Python package checks arguments first, and words the errors that need the names of columns.
+
+mod arrays;
+mod call;
+mod fit;
+mod linalg;
+mod model;
+mod runtime;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _core(module: &Bound<PyModule>) -> PyResult<()> {
+    call::register(module)?;
+    fit::register(module)?;
+    linalg::register(module)?;
+    model::register(module)?;
+    runtime::register(module)?;
+    Ok(())
+}

@@ -1,0 +1,163 @@
+//! The model that a `PCAResult` wraps.
+
+use karhunen_core::eigen::choice::Solver;
+use karhunen_core::kernel::matrix::ViewMut;
+use karhunen_core::kernel::simd::Real;
+use karhunen_core::kernel::table::{Kind, Table};
+use karhunen_core::model::{self, Frame, Sample};
+use karhunen_core::project::{Projectors, Restore};
+use numpy::Element;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::arrays::{self, Cells, Output, Values};
+use crate::call::run;
+
+#[pyclass(frozen, module = "karhunen._core")]
+pub struct Model {
+    pub model: model::Model,
+    projectors: Projectors,
+}
+
+impl From<model::Model> for Model {
+    fn from(model: model::Model) -> Self {
+        Self { model, projectors: Projectors::default() }
+    }
+}
+
+#[pymethods]
+impl Model {
+    /// The inverse of `state`. It checks the shapes, on which the kernels rely.
+    #[new]
+    fn new(state: &Bound<PyDict>) -> PyResult<Self> {
+        let field = |name| state.as_any().get_item(name);
+        let vector = |name| Ok::<_, PyErr>(field(name)?.extract::<Values>()?.slice().to_vec());
+        let model = model::Model {
+            frame: Frame {
+                reference: vector("reference")?,
+                remainder: vector("remainder")?,
+                scale: vector("scale")?,
+                exponent: field("exponent")?.extract()?,
+            },
+            sample: Sample {
+                count: field("count")?.extract()?,
+                effective_size: field("effective_size")?.extract()?,
+                dimensions: field("dimensions")?.extract()?,
+                ddof: field("ddof")?.extract()?,
+                centered: field("centered")?.extract()?,
+                standardized: field("standardized")?.extract()?,
+            },
+            eigenvalues: vector("eigenvalues")?,
+            components: field("components")?.extract::<Values>()?.matrix()?,
+            spectrum: if field("spectrum")?.is_none() { None } else { Some(vector("spectrum")?) },
+            variances: vector("variances")?,
+            total_variance: field("total_variance")?.extract()?,
+            residual_variance: field("residual_variance")?.extract()?,
+            solver: field("solver")?.extract::<String>()?.into(),
+        };
+        model.check().map_err(crate::call::translate)?;
+        Ok(model.into())
+    }
+
+    /// Every field, as copies. Variances are those of the frame: times 4 to the `exponent` they are the true ones.
+    fn state<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyDict>> {
+        let (py, model) = (this.py(), &this.get().model);
+        let (state, Frame { reference, remainder, scale, exponent }) = (PyDict::new(py), &model.frame);
+        let vectors = [reference, remainder, scale, &model.eigenvalues, &model.variances];
+        for (name, values) in ["reference", "remainder", "scale", "eigenvalues", "variances"].into_iter().zip(vectors) {
+            state.set_item(name, arrays::vector(py, values))?;
+        }
+        state.set_item("components", Self::components(this)?)?;
+        state.set_item("spectrum", model.spectrum.as_ref().map(|values| arrays::vector(py, values)))?;
+        state.set_item("exponent", exponent)?;
+        state.set_item("count", model.sample.count)?;
+        state.set_item("effective_size", model.sample.effective_size)?;
+        state.set_item("dimensions", model.sample.dimensions)?;
+        state.set_item("ddof", model.sample.ddof)?;
+        state.set_item("centered", model.sample.centered)?;
+        state.set_item("standardized", model.sample.standardized)?;
+        state.set_item("total_variance", model.total_variance)?;
+        state.set_item("residual_variance", model.residual_variance)?;
+        state.set_item("solver", &*model.solver)?;
+        Ok(state)
+    }
+
+    fn components<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        arrays::shared(this, |this| &this.model.components)
+    }
+
+    /// The eigenvalues in true units.
+    fn eigenvalues<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
+        arrays::vector(py, &self.model.true_eigenvalues())
+    }
+
+    #[getter]
+    fn shape(&self) -> (usize, usize) {
+        self.model.components.view().shape()
+    }
+
+    /// The scores, or `None` unless `cells` can be read in place and have the model's columns.
+    fn project<'py>(
+        &self,
+        cells: Cells<'py>,
+        whiten: bool,
+        out: Option<Bound<'py, PyAny>>,
+        py: Python<'py>,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let ((kept, cols), Self { model, projectors }) = (self.shape(), self);
+        let Some(table) = cells.table().ok().filter(|table| table.shape().1 == cols) else { return Ok(None) };
+        let job = Job { py, table, flat: cells.is_flat(), width: kept, products: kept * cols, out };
+        Ok(Some(match table.kind() {
+            Some(Kind::F32) => job.run(|out| projectors.project_single(model, table, whiten, out))?,
+            _ => job.run(|out| projectors.project(model, table, whiten, out))?,
+        }))
+    }
+
+    /// `what` is "scores", "whitened", "reconstruction" or "residuals".
+    fn restore<'py>(&self, cells: Cells<'py>, what: &str, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let ((kept, cols), table) = (self.shape(), cells.table()?);
+        let (what, width) = match what {
+            "reconstruction" => (Restore::Reconstruction, cols),
+            "residuals" => (Restore::Residuals, cols),
+            _ => (Restore::FromScores { whitened: what == "whitened" }, kept),
+        };
+        if table.shape().1 != width {
+            return Err(PyValueError::new_err(format!("Expected {width} columns.")));
+        }
+        let job = Job { py, table, flat: cells.is_flat(), width: cols, products: kept * cols, out: None };
+        match table.kind() {
+            Some(Kind::F32) => job.run::<f32>(|out| self.model.restore(table, what, out)),
+            _ => job.run::<f64>(|out| self.model.restore(table, what, out)),
+        }
+    }
+}
+
+/// A call that makes `width` values for each row of a table, at `products` multiply-adds a row.
+struct Job<'a, 'py> {
+    py: Python<'py>,
+    table: Table<'a>,
+    flat: bool,
+    width: usize,
+    products: usize,
+    out: Option<Bound<'py, PyAny>>,
+}
+
+impl<'py> Job<'_, 'py> {
+    fn run<T: Element + Real>(
+        self,
+        work: impl FnOnce(ViewMut<T>) -> karhunen_core::Result<()> + Send,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let rows = self.table.shape().0;
+        let shape = &[rows, self.width][usize::from(self.flat)..];
+        let mut out = self.out.map_or_else(|| Output::new(self.py, shape), |out| Output::given(&out, shape))?;
+        let view = out.view();
+        run(self.py, rows as f64 * self.products as f64, || work(view))?;
+        Ok(out.into_any())
+    }
+}
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("SOLVERS", pyo3::types::PyTuple::new(module.py(), Solver::ALL.map(Solver::name))?)?;
+    module.add_class::<Model>()
+}

@@ -1,0 +1,160 @@
+//! The cost model behind `solver="auto"`. Times are nanoseconds on one core, whatever the number of threads, so that
+//! the route, and with it every bit of the result, depends on the problem alone.
+
+use super::direct;
+use super::operator::matrix_nanos;
+use crate::Result;
+use crate::kernel::blocks::FMA_NANOS;
+use crate::kernel::memory;
+
+/// Up to this size `auto` gives the whole spectrum of dense data.
+const ALWAYS_DIRECT: usize = 200;
+/// Up to this size Jacobi is the faster direct solver.
+const JACOBI_SIZE: usize = 3;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Solver {
+    Auto,
+    Jacobi,
+    Eigh,
+    Power,
+    Krylov,
+}
+
+impl Solver {
+    pub const ALL: [Self; 5] = [Self::Auto, Self::Jacobi, Self::Eigh, Self::Power, Self::Krylov];
+
+    pub fn name(self) -> &'static str {
+        ["auto", "jacobi", "eigh", "power", "krylov"][self as usize]
+    }
+
+    pub fn is_iterative(self) -> bool {
+        matches!(self, Self::Power | Self::Krylov)
+    }
+
+    /// The direct solver for a matrix of this size.
+    pub fn direct(self, size: usize) -> Self {
+        match self {
+            Self::Auto if size <= JACOBI_SIZE => Self::Jacobi,
+            Self::Jacobi => Self::Jacobi,
+            _ => Self::Eigh,
+        }
+    }
+}
+
+/// What it takes to work with some data.
+#[derive(Debug, Clone, Copy)]
+pub struct Costs {
+    /// To form the matrix.
+    pub matrix: f64,
+    /// To multiply with the rows: for the pass, and for each vector.
+    pub pass: f64,
+    pub vector: f64,
+    pub sparse: bool,
+}
+
+impl Costs {
+    pub fn apply(&self, count: usize) -> f64 {
+        self.pass + count as f64 * self.vector
+    }
+}
+
+/// The iterations to try before the direct solver, each with the time of the route that follows it.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Plan {
+    pub on_rows: Option<f64>,
+    pub on_matrix: Option<f64>,
+}
+
+/// Plans for `count` eigenvectors, or all, of a matrix of this `size`, for data of `cols` columns.
+///
+/// `costs` is `None` if there is only the matrix. A plan that cannot fit in memory is refused.
+pub fn plan(solver: Solver, size: usize, cols: usize, count: Option<usize>, costs: Option<Costs>) -> Result<Plan> {
+    let wanted = count.unwrap_or(size).min(size);
+    let bytes = |rows: usize, cols: usize| 8.0 * rows as f64 * cols as f64;
+    let result = 2.0 * bytes(count.unwrap_or(size).min(cols), cols);
+    let direct_bytes = result + bytes(size, size) * if direct::is_few(wanted, size) { 3.0 } else { 7.0 };
+    let basis = basis_size(wanted, block_width(wanted)).min(size);
+    let iteration_bytes = result + 2.0 * bytes(basis, size) + 6.0 * bytes(basis, basis);
+    let advice = || match count {
+        None => "Ask for the leading components only, with an int such as n_components=10.".into(),
+        Some(_) if solver == Solver::Jacobi || solver == Solver::Eigh => {
+            "Use solver=\"auto\", or fewer components.".into()
+        }
+        Some(count) => format!("Ask for fewer components than n_components={count}."),
+    };
+    let may_iterate =
+        solver == Solver::Auto && count.is_some() && (size > ALWAYS_DIRECT || costs.is_some_and(|c| c.sparse));
+    if !may_iterate && !solver.is_iterative() {
+        return memory::ensure(direct_bytes, advice).map(|()| Plan::default());
+    }
+    memory::ensure(iteration_bytes.min(direct_bytes), advice)?;
+    let direct = if may_iterate && memory::fits(direct_bytes) { direct_nanos(size, wanted) } else { f64::INFINITY };
+    let on_matrix = iteration_nanos(matrix_nanos(size, block_width(wanted)), size, wanted);
+    let mut plan = Plan { on_rows: None, on_matrix: (on_matrix < direct).then_some(direct) };
+    if let Some(costs) = costs {
+        let on_rows = iteration_nanos(costs.apply(block_width(wanted)), size, wanted);
+        let fits = memory::fits(iteration_bytes + 2.0 * bytes(size, size));
+        // A spectrum that slows the iteration on the rows slows that on the matrix too.
+        let rival = if fits { costs.matrix + direct.min(3.0 * on_matrix) } else { f64::INFINITY };
+        if !fits || on_rows < costs.matrix + direct.min(on_matrix) {
+            plan.on_rows = Some(if may_iterate { rival } else { f64::INFINITY });
+        }
+    }
+    Ok(plan)
+}
+
+/// The time of the tridiagonal solver for `count` vectors.
+pub fn direct_nanos(size: usize, count: usize) -> f64 {
+    let (n, k) = (size as f64, count as f64);
+    let vectors = if direct::is_few(count, size) { 0.06 * k * n * (n + 8.0 * k) } else { 0.13 * n * n * n };
+    0.08 * n * n * n + 20.0 * n * n + vectors
+}
+
+/// Vectors in a block of Lanczos. Up to eight cost little more than one, as reading the data takes longer.
+pub fn block_width(count: usize) -> usize {
+    (count / 8).next_multiple_of(8).clamp(8, 48)
+}
+
+/// The size at which a Lanczos basis restarts.
+pub fn basis_size(count: usize, width: usize) -> usize {
+    2 * count + 14 * width
+}
+
+/// The time of a Lanczos step, of which the product takes `apply`, on a basis of `rows` by `cols`.
+pub fn step_nanos(apply: f64, width: usize, rows: usize, cols: usize) -> f64 {
+    apply + 2.0 * (rows + 8 * width) as f64 * cols as f64 * (0.3 + width as f64 * FMA_NANOS) + 10e3
+}
+
+/// The time of Lanczos on a spectrum that falls as a power law.
+fn iteration_nanos(apply: f64, size: usize, count: usize) -> f64 {
+    let width = block_width(count);
+    let (steps, basis) = (10.0 + 2.5 * count as f64 / width as f64, basis_size(count, width).min(size));
+    steps * step_nanos(apply, width, basis / 2, size) + 3.0 * direct_nanos(basis, basis)
+}
+
+/// Watches an iteration converge, to stop it once starting afresh with its rival would end sooner.
+pub struct Forecast {
+    rival: f64,
+    spent: f64,
+    /// The time spent and the logarithm of the excess, at each check.
+    history: Vec<(f64, f64)>,
+}
+
+impl Forecast {
+    pub fn new(rival: f64) -> Self {
+        Self { rival, spent: 0.0, history: Vec::new() }
+    }
+
+    /// Notes that after `nanos` more, the worst residual is `excess` times what it may be.
+    pub fn gives_up(&mut self, nanos: f64, excess: f64) -> bool {
+        self.spent += nanos;
+        self.history.push((self.spent, excess.ln()));
+        let Some(&(then, before)) = self.history.iter().rev().find(|(then, _)| *then <= 0.6 * self.spent) else {
+            return false;
+        };
+        // Lanczos speeds up as it goes: the rate so far understates the rate to come by about half.
+        let left = 0.5 * excess.ln() * (self.spent - then) / (before - excess.ln()).max(f64::MIN_POSITIVE);
+        self.spent > 2.0 * self.rival || (self.spent > 0.2 * self.rival && left > self.rival)
+    }
+}

@@ -1,0 +1,149 @@
+//! Block Lanczos with full reorthogonalisation and thick restarts (Wu and Simon, 2000).
+//!
+//! The basis Q and the next block N satisfy Q C = H Q + Bᵀ N up to rounding, where B couples N to the last block alone.
+//! So an eigenvector y of the small matrix H gives a pair of C whose residual is ‖B y‖.
+
+use super::leading::Search;
+use super::orthogonal::orthonormalize;
+use super::refine::LEVEL;
+use super::{Pairs, choice, direct};
+use crate::kernel::matrix::Matrix;
+use crate::kernel::product::{multiply, product};
+use crate::kernel::tile::{Target, Update};
+use crate::kernel::{pool, vector};
+use crate::{Error, Result};
+
+const MAX_STEPS: usize = 20_000;
+/// Eigenvalues that agree to this many tolerances may be copies of one.
+const CLUSTER: f64 = 1e3;
+
+/// The pairs that `search` asks for, or `None` if its rival would be faster.
+pub(super) fn solve(search: &mut Search) -> Result<Option<Pairs>> {
+    let mut width = choice::block_width(search.count);
+    loop {
+        let Some(pairs) = Lanczos::new(search, width)?.run(search)? else { return Ok(None) };
+        // A block finds at most its width in copies of an eigenvalue. If it found that many, there may be more.
+        let (least, close) =
+            (search.operator.noise().max(LEVEL * pairs.values[0]), CLUSTER * search.iteration.tolerance);
+        let but_last = &pairs.values[..search.count - 1];
+        if !but_last.windows(width).any(|run| run[0] > least && run[0] - run[width - 1] <= close * run[0]) {
+            return Ok(Some(pairs));
+        }
+        width = (4 * width).min(search.count);
+    }
+}
+
+struct Lanczos {
+    /// The rows to stay clear of, then Q, then N.
+    rows: Matrix,
+    /// Where Q starts, and the numbers of rows in Q and N.
+    first: usize,
+    size: usize,
+    next: usize,
+    /// The lower triangle of H, with B in the rows below it.
+    projected: Matrix,
+    /// B is 0 before this column.
+    coupled: usize,
+    capacity: usize,
+}
+
+impl Lanczos {
+    fn new(search: &mut Search, width: usize) -> Result<Self> {
+        let (first, cols) = search.found.shape();
+        let (width, most) = (width.min(search.room), choice::basis_size(search.count, width));
+        // A basis that nearly fills the space may as well fill it, and then needs no restart.
+        let capacity = if most + width >= search.room { search.room } else { most };
+        let mut rows = Matrix::zeros(first + capacity + width, cols)?;
+        rows.view_mut().rows(0..first).assign(search.found);
+        orthonormalize(rows.view_mut().rows(0..first + width), first, search.draw)?;
+        let projected = Matrix::zeros(capacity + width, capacity + width)?;
+        Ok(Self { rows, first, size: 0, next: width, projected, coupled: 0, capacity })
+    }
+
+    fn run(mut self, search: &mut Search) -> Result<Option<Pairs>> {
+        let (noise, mut forecast) = (search.operator.noise(), choice::Forecast::new(search.iteration.rival_nanos));
+        let mut unchecked = 0.0;
+        for _ in 0..MAX_STEPS {
+            pool::checkpoint()?;
+            unchecked += choice::step_nanos(search.operator.nanos(self.next), self.next, self.size, self.rows.cols());
+            self.extend(search)?;
+            let full = self.next == 0 || self.size + self.next > self.capacity;
+            let check_nanos = choice::direct_nanos(self.size, self.size);
+            if !full && (self.size < search.count + self.next || unchecked < 2.0 * check_nanos) {
+                continue;
+            }
+            let (mut ritz, couplings) = self.ritz_pairs()?;
+            let excess = |i: usize| {
+                let residual = vector::squared_norm(couplings.row(i)).sqrt();
+                residual / search.allowed(ritz.values[i], ritz.values[0], noise)
+            };
+            let worst = (0..search.count).map(excess).fold(0.0, f64::max);
+            if worst <= 1.0 {
+                ritz.truncate(search.count);
+                return Ok(Some(Pairs { vectors: self.combine(&ritz)?, values: ritz.values }));
+            }
+            if forecast.gives_up(std::mem::take(&mut unchecked) + check_nanos, worst) {
+                return Ok(None);
+            }
+            if full {
+                ritz.truncate(search.count + (self.size - search.count) / 3);
+                self.restart(&ritz, &couplings)?;
+            }
+        }
+        Err(Error::Convergence(format!("Block Lanczos did not converge in {MAX_STEPS} steps. Try solver=\"eigh\".")))
+    }
+
+    /// Moves N into the basis, and finds the block after it.
+    fn extend(&mut self, search: &mut Search) -> Result<()> {
+        let (new, offset) = (self.size..self.size + self.next, self.first);
+        let basis = |range: std::ops::Range<usize>| offset + range.start..offset + range.end;
+        let mut images = search.operator.apply(self.rows.view().rows(basis(new.clone())))?;
+        let own = product(images.view(), self.rows.view().rows(basis(new.clone())).t())?;
+        self.projected.view_mut().rows(new.clone()).cols(new.clone()).assign(own.view());
+        let known = self.projected.view().rows(new.clone()).cols(self.coupled..new.end);
+        multiply(
+            Target::of(images.view_mut()),
+            Update::Subtract,
+            known,
+            self.rows.view().rows(basis(self.coupled..new.end)),
+        )?;
+
+        (self.size, self.coupled, self.next) = (new.end, new.start, self.next.min(search.room - new.end));
+        let next = self.size..self.size + self.next;
+        let mut block = self.rows.view_mut().rows(basis(next.clone()));
+        block.assign(images.view().rows(0..next.len()));
+        // First among themselves, so that one round against the whole basis is enough.
+        orthonormalize(block, 0, search.draw)?;
+        orthonormalize(self.rows.view_mut().rows(0..offset + next.end), offset + next.start, search.draw)?;
+        let coupling = product(self.rows.view().rows(basis(next.clone())), images.view().t())?;
+        self.projected.view_mut().rows(next).cols(new).assign(coupling.view());
+        Ok(())
+    }
+
+    /// The eigenpairs of H, and for each its B y as a row.
+    fn ritz_pairs(&self) -> Result<(Pairs, Matrix)> {
+        let mut small = Matrix::of(self.projected.view().rows(0..self.size).cols(0..self.size))?;
+        small.mirror();
+        let ritz = direct::solve(&small)?;
+        let coupling = self.projected.view().rows(self.size..self.size + self.next).cols(self.coupled..self.size);
+        let couplings = product(ritz.vectors.view().cols(self.coupled..self.size), coupling.t())?;
+        Ok((ritz, couplings))
+    }
+
+    fn combine(&self, ritz: &Pairs) -> Result<Matrix> {
+        product(ritz.vectors.view(), self.rows.view().rows(self.first..self.first + self.size))
+    }
+
+    /// Shrinks the basis to the vectors of `ritz`.
+    fn restart(&mut self, ritz: &Pairs, couplings: &Matrix) -> Result<()> {
+        let (kept, vectors) = (ritz.values.len(), self.combine(ritz)?);
+        let (mut basis, next) = self.rows.view_mut().split(self.first + self.size);
+        basis.reborrow().rows(self.first..self.first + kept).assign(vectors.view());
+        basis.rows(self.first + kept..self.first + kept + self.next).assign(next.view().rows(0..self.next));
+        self.projected.padded_mut().fill(0.0);
+        ritz.values.iter().enumerate().for_each(|(i, &value)| self.projected[(i, i)] = value);
+        self.projected.view_mut().rows(kept..kept + self.next).cols(0..kept).assign(couplings.view().rows(0..kept).t());
+        (self.size, self.coupled) = (kept, 0);
+        Ok(())
+    }
+}

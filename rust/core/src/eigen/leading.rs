@@ -1,0 +1,109 @@
+//! The leading eigenpairs of an operator, by either iteration.
+//!
+//! One run resolves eigenvalues down to [`LEVEL`] times its largest. Smaller ones get a further run, orthogonal to the
+//! vectors found so far. Once only noise is left, the remaining eigenvalues are 0.
+
+use libm::scalbn;
+
+use super::operator::Operator;
+use super::orthogonal::{Draw, orthonormalize, random_rows};
+use super::refine::LEVEL;
+use super::{Pairs, lanczos, power};
+use crate::Result;
+use crate::kernel::matrix::{Matrix, View};
+
+/// A pair has converged when ‖C v - λ v‖ is this share of λ.
+pub const TOLERANCE: f64 = 1e-10;
+/// Entries of an iterated vector tie if they agree to this share. See [`super::orient`].
+pub const TIE: f64 = 1e-7;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    Lanczos,
+    Power,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Iteration {
+    pub method: Method,
+    pub tolerance: f64,
+    pub seed: u64,
+    /// The time on one core of another way to the answer. Lanczos gives up if it expects to take longer.
+    pub rival_nanos: f64,
+}
+
+/// One run's task.
+pub(super) struct Search<'a> {
+    pub operator: &'a dyn Operator,
+    /// Orthonormal rows to stay clear of.
+    pub found: View<'a>,
+    /// The dimension that is left beside them.
+    pub room: usize,
+    pub count: usize,
+    /// The largest eigenvalue of earlier runs.
+    pub largest: f64,
+    pub iteration: Iteration,
+    pub draw: &'a mut Draw<'a>,
+}
+
+impl Search<'_> {
+    /// The residual at which a pair with this `value` is done, in a run whose largest is `top`.
+    pub fn allowed(&self, value: f64, top: f64, noise: f64) -> f64 {
+        if value <= noise {
+            noise
+        } else if value < LEVEL * top {
+            // It is the next run's, and need only be shown to be small.
+            0.01 * LEVEL * top
+        } else {
+            self.iteration.tolerance * value
+        }
+    }
+}
+
+/// The `count` leading pairs, by descending value, or `None` if the rival would be faster.
+pub fn solve(operator: &dyn Operator, count: usize, iteration: Iteration) -> Result<Option<Pairs>> {
+    let (size, noise) = (operator.size(), operator.noise());
+    let live = (0..size).filter(|&i| !operator.is_empty(i)).count();
+    let (mut values, mut vectors) = (Vec::with_capacity(count), Matrix::zeros(count, size)?);
+    while values.len() < count.min(live) {
+        let done = values.len();
+        let mut draw = random_rows(iteration.seed.wrapping_add(done as u64), |i| operator.is_empty(i));
+        let largest = values.first().copied().unwrap_or(0.0);
+        let (found, wanted) = (vectors.view().rows(0..done), count.min(live) - done);
+        let mut search =
+            Search { operator, found, room: live - done, count: wanted, largest, iteration, draw: &mut draw };
+        let mut pairs = match iteration.method {
+            Method::Power => power::solve(&mut search)?,
+            Method::Lanczos => match lanczos::solve(&mut search)? {
+                Some(pairs) => pairs,
+                None => return Ok(None),
+            },
+        };
+        let least = noise.max(LEVEL * pairs.values[0]);
+        pairs.truncate(pairs.values.partition_point(|&value| value > least));
+        if pairs.values.is_empty() {
+            break;
+        }
+        values.extend(&pairs.values);
+        let mut new = vectors.view_mut().rows(done..values.len());
+        if pairs.values.len() == wanted {
+            new.assign(pairs.vectors.view());
+        } else {
+            // What these vectors lack would show as eigenvalues in the next run. One more product removes it.
+            new.assign(operator.apply(pairs.vectors.view())?.view());
+            orthonormalize(vectors.view_mut().rows(0..values.len()), done, &mut random_rows(0, |_| false))?;
+        }
+    }
+    orthonormalize(vectors.view_mut(), values.len(), &mut random_rows(0, |_| false))?;
+    values.resize(count, 0.0);
+    Pairs { values, vectors }.sorted().map(Some)
+}
+
+/// The `count` leading pairs of a finite, positive semi-definite matrix of any magnitude, by power iteration.
+pub fn power_pairs(matrix: &Matrix, count: usize, seed: u64) -> Result<Pairs> {
+    let (matrix, exponent) = super::scaled(matrix, 0)?;
+    let iteration = Iteration { method: Method::Power, tolerance: TOLERANCE, seed, rival_nanos: f64::INFINITY };
+    let mut pairs = solve(&matrix, count, iteration)?.expect("power iteration has no rival");
+    pairs.values.iter_mut().for_each(|value| *value = scalbn(*value, exponent));
+    Ok(pairs)
+}

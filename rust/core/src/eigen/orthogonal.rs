@@ -1,0 +1,99 @@
+//! Gram–Schmidt on rows, a block at a time, by matrix products and Cholesky factors.
+
+use crate::kernel::blocks;
+use crate::kernel::matrix::{Matrix, View, ViewMut};
+use crate::kernel::product::{multiply, product};
+use crate::kernel::tile::{Target, Update};
+use crate::kernel::vector;
+use crate::{Error, Result};
+
+const BLOCK: usize = 48;
+/// A row that keeps this share of its squared length through a round is orthogonal to rounding.
+const KEPT: f64 = 0.25;
+/// A Cholesky pivot below this share of its diagonal entry is mostly rounding.
+const RESOLVED: f64 = 1e-11;
+/// A row that this many rounds have not set apart from the earlier ones lies in their span.
+const PATIENCE: usize = 3;
+const MAX_ROUNDS: usize = 16;
+
+/// Fills a row with random entries.
+pub type Draw<'a> = dyn FnMut(&mut [f64]) + 'a;
+
+/// A seeded [`Draw`] that leaves 0 where `is_empty` says.
+pub fn random_rows(seed: u64, is_empty: impl Fn(usize) -> bool) -> impl FnMut(&mut [f64]) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    move |row| row.iter_mut().enumerate().for_each(|(j, x)| *x = if is_empty(j) { 0.0 } else { random.f64() - 0.5 })
+}
+
+/// Makes each row from `first` on a unit vector orthogonal to all before it, which must be orthonormal already.
+///
+/// A row that lies in the span of the earlier ones, such as a row of zeros, gives way to a random one.
+pub fn orthonormalize(mut rows: ViewMut, first: usize, draw: &mut Draw) -> Result<()> {
+    for block in blocks::cut(rows.shape().0 - first, BLOCK) {
+        let (earlier, block) = rows.reborrow().rows(0..first + block.end).split(first + block.start);
+        orthonormalize_block(earlier.view(), block, draw)?;
+    }
+    Ok(())
+}
+
+/// Takes from `rows` what lies along the orthonormal rows of `basis`, and returns that, a column for each row.
+pub fn deflate(rows: ViewMut, basis: View) -> Result<Matrix> {
+    let along = product(basis, rows.view().t())?;
+    if along.rows() > 0 {
+        multiply(Target::of(rows), Update::Subtract, along.view().t(), basis)?;
+    }
+    Ok(along)
+}
+
+fn orthonormalize_block(earlier: View, mut block: ViewMut, draw: &mut Draw) -> Result<()> {
+    let count = block.shape().0;
+    for i in 0..count {
+        let largest = vector::largest(block.row(i));
+        if largest < f64::MIN_POSITIVE {
+            draw(block.row(i));
+        } else if !(1e-50..1e50).contains(&largest) {
+            vector::scale(block.row(i), 1.0 / largest);
+        }
+    }
+    for round in 0..MAX_ROUNDS {
+        let along = deflate(block.reborrow(), earlier)?;
+        let gram = product(block.view(), block.view().t())?;
+        let (inverse, pivots) = inverse_factor(&gram)?;
+        let before = Matrix::of(block.view())?;
+        multiply(Target::of(block.reborrow()), Update::Set, inverse.view(), before.view())?;
+        let mut settled = true;
+        for (i, &pivot) in pivots.iter().enumerate() {
+            let length = gram[(i, i)] + (0..along.rows()).map(|j| along[(j, i)] * along[(j, i)]).sum::<f64>();
+            settled &= pivot > KEPT * length;
+            if gram[(i, i)] < 1e-250 || (round >= PATIENCE && pivot <= RESOLVED * length) {
+                draw(block.row(i));
+            }
+        }
+        if settled {
+            return Ok(());
+        }
+    }
+    Err(Error::Convergence("The components could not be made orthogonal. Try solver=\"jacobi\".".into()))
+}
+
+/// The inverse of the Cholesky factor of `gram`, and the pivots.
+///
+/// A row whose pivot is lost in rounding gets the pivot 0, and later rows are not reduced by it.
+fn inverse_factor(gram: &Matrix) -> Result<(Matrix, Vec<f64>)> {
+    let size = gram.rows();
+    let (mut inverse, mut pivots, mut row) = (Matrix::zeros(size, size)?, vec![0.0; size], vec![0.0; size]);
+    let mut lower = Matrix::zeros(size, size)?;
+    for i in 0..size {
+        row.fill(0.0);
+        row[i] = 1.0;
+        for j in (0..i).filter(|&j| pivots[j] > 0.0) {
+            lower[(i, j)] = (gram[(i, j)] - vector::dot(&lower.row(i)[..j], lower.row(j))) / lower[(j, j)];
+            vector::add_multiple(&mut row, -lower[(i, j)], inverse.row(j));
+        }
+        let (pivot, least) = (gram[(i, i)] - vector::squared_norm(lower.row(i)), RESOLVED * gram[(i, i)]);
+        pivots[i] = if pivot > least { pivot } else { 0.0 };
+        lower[(i, i)] = pivot.max(least).max(f64::MIN_POSITIVE).sqrt();
+        vector::add_multiple(inverse.row_mut(i), 1.0 / lower[(i, i)], &row);
+    }
+    Ok((inverse, pivots))
+}

@@ -1,0 +1,176 @@
+//! Bounds on the errors of eigenvalues, and a second solve for those that are too small for the first.
+//!
+//! Two errors blur a small eigenvalue. The solver's is a few ε of the largest. The matrix's own, from rounding its
+//! entries, is a few ε of Σ v_j² C_jj: the *size* of the columns that make the eigenvector v. Solving again on the span
+//! of the small eigenvectors removes the first, and multiplying with the rows instead of the matrix removes the second.
+
+use super::operator::Operator;
+use super::orthogonal::{orthonormalize, random_rows};
+use super::{Pairs, descending, direct};
+use crate::Result;
+use crate::kernel::matrix::Matrix;
+use crate::kernel::product::{multiply, product};
+use crate::kernel::tile::{Target, Update};
+use crate::kernel::vector;
+use crate::moments::Precision;
+
+/// One solve gives eigenvalues down to this share of its largest to a relative 1e-10.
+pub const LEVEL: f64 = 1e-5;
+/// Variances that differ by more than this factor can make eigenvalues below [`LEVEL`] without any dependence.
+const GRADED: f64 = 1e4;
+/// Enough levels for columns whose sizes differ by 1e30.
+const MAX_LEVELS: usize = 16;
+
+impl Precision {
+    /// The error of an eigenvalue of a matrix summed in this precision, as a share of its eigenvector's size.
+    pub fn matrix_error(self) -> f64 {
+        match self {
+            Self::Single => 5e-7,
+            Self::Double => 32.0 * f64::EPSILON,
+        }
+    }
+
+    /// The relative error that is promised for a kept eigenvalue of data in this precision.
+    pub fn promise(self) -> f64 {
+        match self {
+            Self::Single => 1e-3,
+            Self::Double => 1e-6,
+        }
+    }
+}
+
+/// Whether the variances on a diagonal differ enough to need [`Bounded::polish`].
+pub fn is_graded(diagonal: &[f64]) -> bool {
+    let least = vector::largest(diagonal) / GRADED;
+    diagonal.iter().any(|&variance| variance > 0.0 && variance < least)
+}
+
+/// Eigenpairs of a matrix by descending value, with a bound on the error of each value.
+///
+/// There may be fewer vectors than values, but only a whole set can be solved again.
+pub struct Bounded {
+    pub pairs: Pairs,
+    pub errors: Vec<f64>,
+    diagonal: Vec<f64>,
+}
+
+impl Bounded {
+    /// `solver_error` is absolute, and `precision` is that in which the matrix was summed.
+    pub fn new(pairs: Pairs, diagonal: Vec<f64>, solver_error: f64, precision: Precision) -> Self {
+        let mut bounded = Self { pairs, errors: Vec::new(), diagonal };
+        let (known, count) = (bounded.pairs.vectors.rows(), bounded.pairs.values.len());
+        let mut sizes: Vec<f64> = (0..known).map(|i| bounded.size(i)).collect();
+        if known < count {
+            // Without its vector, the variance of the same rank stands in for an eigenvalue's size.
+            sizes.extend(descending(&bounded.diagonal)[known..count].iter().map(|&j| bounded.diagonal[j]));
+        }
+        let error = |size: f64| if size > 0.0 { solver_error + precision.matrix_error() * size } else { 0.0 };
+        bounded.errors = sizes.into_iter().map(error).collect();
+        bounded
+    }
+
+    fn size(&self, i: usize) -> f64 {
+        self.pairs.vectors.row(i).iter().zip(&self.diagonal).map(|(v, variance)| v * v * variance).sum()
+    }
+
+    /// The first of the leading `count` eigenvalues whose error may exceed the share `tolerance` of it.
+    pub fn first_doubtful(&self, count: usize, tolerance: f64) -> Option<usize> {
+        self.errors.iter().zip(&self.pairs.values).take(count).position(|(error, value)| *error > tolerance * value)
+    }
+
+    /// The eigenvalues, with 0 for those that cannot be told from it.
+    pub fn resolved(&self) -> Vec<f64> {
+        self.pairs
+            .values
+            .iter()
+            .zip(&self.errors)
+            .map(|(&value, &error)| if value > error { value } else { 0.0 })
+            .collect()
+    }
+
+    /// Removes the solver's error from the small eigenvalues of a graded `matrix`, as Jacobi would have.
+    pub fn polish(&mut self, matrix: &Matrix, precision: Precision) -> Result<()> {
+        let least = LEVEL * self.pairs.values[0];
+        let first = self.pairs.values.partition_point(|&value| value >= least);
+        self.solve_from(first, usize::MAX, matrix, |size, _| precision.matrix_error() * size)
+    }
+
+    /// Measures the eigenvalues from `first` on against the rows themselves, until `count` in all are known.
+    pub fn measure(&mut self, first: usize, count: usize, rows: &dyn Operator) -> Result<()> {
+        // A score is a sum of this many rounded terms, and its error enters an eigenvalue squared, or times the score.
+        let share = f64::EPSILON * (256.0 + rows.size() as f64).sqrt();
+        self.solve_from(first, count, rows, |size, value| share * (share * size + (size * value.abs()).sqrt()))
+    }
+
+    /// Solves again, level by level, while that helps. `noise` bounds the operator's error by size and value.
+    fn solve_from(
+        &mut self,
+        first: usize,
+        count: usize,
+        op: &dyn Operator,
+        noise: impl Fn(f64, f64) -> f64,
+    ) -> Result<()> {
+        let mut open: Vec<usize> = (first..self.errors.len()).filter(|&i| self.errors[i] > 0.0).collect();
+        let (mut settled, mut turned) = (first, 0.0f64);
+        for _ in 0..MAX_LEVELS {
+            if open.is_empty() {
+                break;
+            }
+            let (turn, leak) = self.solve_on(&open, op)?;
+            turned = turned.max(turn);
+            let largest = open.iter().map(|&i| self.pairs.values[i].abs()).fold(0.0, f64::max);
+            let (solver_error, mut gain) = (direct::error(open.len(), largest) + leak, false);
+            let before = open.len();
+            open.retain(|&i| {
+                let (value, own) = (self.pairs.values[i], noise(self.size(i), self.pairs.values[i]));
+                self.errors[i] = solver_error + own;
+                let small = value.abs() < LEVEL * largest;
+                gain |= small && own < solver_error;
+                small
+            });
+            settled += before - open.len();
+            if !gain || settled >= count {
+                break;
+            }
+        }
+        let order = descending(&self.pairs.values);
+        (self.pairs, self.errors) = (self.pairs.pick(&order)?, order.iter().map(|&i| self.errors[i]).collect());
+        // The turns are right to first order, so they leave their squares behind.
+        if turned * turned * order.len() as f64 > f64::EPSILON {
+            orthonormalize(self.pairs.vectors.view_mut(), 0, &mut random_rows(0, |_| false))?;
+        }
+        Ok(())
+    }
+
+    /// Solves on the span of the `open` vectors, less what leaks into it from the others (a Schur complement).
+    ///
+    /// Returns the largest angle by which the two sets were turned apart, and the error left by the leak.
+    fn solve_on(&mut self, open: &[usize], op: &dyn Operator) -> Result<(f64, f64)> {
+        let Self { pairs: Pairs { values, vectors }, errors, .. } = self;
+        let others: Vec<usize> = (0..values.len())
+            .filter(|&i| open.binary_search(&i).is_err() && values[i].abs() > 100.0 * errors[i])
+            .collect();
+        let (mut small, mut large) = (vectors.pick(open)?, vectors.pick(&others)?);
+        let images = op.apply(small.view())?;
+        let mut block = product(small.view(), images.view().t())?;
+        let coupling = product(large.view(), images.view().t())?;
+        let angles = Matrix::from_fn(others.len(), open.len(), |i, j| coupling[(i, j)] / values[others[i]])?;
+        multiply(Target::of(block.view_mut()), Update::Subtract, coupling.view().t(), angles.view())?;
+        block.mirror();
+        multiply(Target::of(small.view_mut()), Update::Subtract, angles.view().t(), large.view())?;
+        multiply(Target::of(large.view_mut()), Update::Add, angles.view(), small.view())?;
+        let inner = direct::solve(&block)?;
+        let small = product(inner.vectors.view(), small.view())?;
+        let (mut turn, mut leak) = (0.0f64, 0.0);
+        for (from, &i) in others.iter().enumerate() {
+            vectors.row_mut(i).copy_from_slice(large.row(from));
+            let angle = vector::largest(angles.row(from));
+            (turn, leak) = (turn.max(angle), leak + angle * angle * errors[i]);
+        }
+        for (from, &i) in open.iter().enumerate() {
+            vectors.row_mut(i).copy_from_slice(small.row(from));
+            values[i] = inner.values[from];
+        }
+        Ok((turn, leak))
+    }
+}

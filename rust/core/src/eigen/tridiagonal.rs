@@ -1,0 +1,154 @@
+//! Reduction to tridiagonal form by Householder reflections, in panels (Dongarra, Sorensen and Hammarling, 1989).
+
+use crate::Result;
+use crate::kernel::matrix::{Matrix, ViewMut};
+use crate::kernel::product::{multiply, product};
+use crate::kernel::simd::{Simd, dispatch};
+use crate::kernel::tile::{Target, Update};
+use crate::kernel::vector::{add_multiple, add_multiple_with, dot_with};
+use crate::kernel::{blocks, pool, symmetric};
+
+/// Squares of entries that sum to less than this, in a matrix of unit size, need no reflection.
+const NEGLIGIBLE_SQUARE: f64 = 1e-280;
+
+/// A symmetric tridiagonal matrix. `off[i]` joins rows i and i + 1, and its last entry is 0.
+#[derive(Debug, Clone)]
+pub struct Tridiagonal {
+    pub diagonal: Vec<f64>,
+    pub off: Vec<f64>,
+}
+
+impl Tridiagonal {
+    /// A bound on the norm, within a factor of 3.
+    pub fn norm(&self) -> f64 {
+        self.diagonal.iter().zip(&self.off).fold(0.0, |norm, (d, e)| (d.abs() + 2.0 * e.abs()).max(norm))
+    }
+
+    /// ‖T x - value x‖.
+    pub fn residual(&self, value: f64, x: &[f64]) -> f64 {
+        let entry = |i: usize| {
+            let before = if i > 0 { self.off[i - 1] * x[i - 1] } else { 0.0 };
+            before + (self.diagonal[i] - value) * x[i] + x.get(i + 1).map_or(0.0, |x| self.off[i] * x)
+        };
+        (0..x.len()).map(|i| entry(i) * entry(i)).sum::<f64>().sqrt()
+    }
+
+    /// The largest residual that rounding explains.
+    pub fn tolerance(&self) -> f64 {
+        f64::EPSILON * self.norm() * (8.0 + 2.0 * (self.diagonal.len() as f64).sqrt())
+    }
+}
+
+/// The reflections I - τ v vᵀ that lead to a tridiagonal matrix. Row j holds the v that acts on the first j entries.
+pub struct Reflections {
+    vectors: Matrix,
+    factors: Vec<f64>,
+}
+
+/// Reduces the leading `size` rows of `a`, whose entries are at most about 1, from the last row up.
+///
+/// `a` is padded with zeros to whole strips both ways, and holds each row to the end of its diagonal's strip.
+pub fn reduce(mut a: Matrix, size: usize) -> Result<(Tridiagonal, Reflections)> {
+    let width = if size < 128 {
+        8
+    } else if size < 1024 {
+        16
+    } else {
+        32
+    };
+    let mut form = Tridiagonal { diagonal: vec![0.0; size], off: vec![0.0; size] };
+    let mut factors = vec![0.0; size];
+    let mut panel =
+        Pending { left: Matrix::zeros(2 * width, a.cols())?, right: Matrix::zeros(2 * width, a.cols())?, count: 0 };
+    let (mut y, mut workspace) = (Matrix::zeros(1, a.cols())?, symmetric::workspace(a.cols())?);
+    for j in (0..size).rev() {
+        let (diagonal, off, factor) = dispatch!(simd => panel.reflector(simd, a.row_mut(j), j));
+        (form.diagonal[j], factors[j]) = (diagonal, factor);
+        if j > 0 {
+            form.off[j - 1] = off;
+        }
+        if factor != 0.0 {
+            let (v, y) = (&a.row(j)[..j.next_multiple_of(8)], y.row_mut(0));
+            symmetric::multiply(&a, j, v, y, &mut workspace)?;
+            dispatch!(simd => panel.push(simd, v, factor, &mut y[..v.len()]));
+        }
+        if j > 0 && j.is_multiple_of(width) && panel.count > 0 {
+            let [left, right] = [&panel.left, &panel.right].map(|side| side.view().rows(0..panel.count).cols(0..j));
+            multiply(Target::lower(a.view_mut().rows(0..j).cols(0..j)), Update::Subtract, left.t(), right)?;
+            panel.count = 0;
+            if j > 128 {
+                pool::checkpoint()?;
+            }
+        }
+    }
+    Ok((form, Reflections { vectors: a, factors }))
+}
+
+/// Reflections whose effect, leftᵀ right, has yet to be subtracted from the matrix.
+struct Pending {
+    left: Matrix,
+    right: Matrix,
+    count: usize,
+}
+
+impl Pending {
+    /// Brings row `j` up to date and overwrites it with its reflector. Returns its diagonal entry, the one beside, and τ.
+    #[inline(always)]
+    fn reflector<S: Simd>(&self, simd: S, row: &mut [f64], j: usize) -> (f64, f64, f64) {
+        let row = &mut row[..(j + 1).next_multiple_of(8)];
+        for r in 0..self.count {
+            add_multiple_with(simd, row, -self.left[(r, j)], self.right.row(r));
+        }
+        let (diagonal, pivot) = (row[j], if j > 0 { row[j - 1] } else { 0.0 });
+        row[j.saturating_sub(1)..].fill(0.0);
+        let others = dot_with(simd, row, row);
+        if others < NEGLIGIBLE_SQUARE {
+            return (diagonal, pivot, 0.0);
+        }
+        let off = -(pivot * pivot + others).sqrt().copysign(pivot);
+        let scale = 1.0 / (pivot - off);
+        row.iter_mut().for_each(|x| *x *= scale);
+        row[j - 1] = 1.0;
+        (diagonal, off, (off - pivot) / off)
+    }
+
+    /// Adds the reflection by `v`, given `y`: the stored matrix times `v`.
+    #[inline(always)]
+    fn push<S: Simd>(&mut self, simd: S, v: &[f64], factor: f64, y: &mut [f64]) {
+        for r in 0..self.count {
+            add_multiple_with(simd, y, -dot_with(simd, v, self.left.row(r)), self.right.row(r));
+        }
+        y.iter_mut().for_each(|y| *y *= factor);
+        let along = dot_with(simd, v, y);
+        add_multiple_with(simd, y, -0.5 * factor * along, v);
+        for (left, right) in [(v, &*y), (&*y, v)] {
+            self.left.row_mut(self.count)[..v.len()].copy_from_slice(left);
+            self.right.row_mut(self.count)[..v.len()].copy_from_slice(right);
+            self.count += 1;
+        }
+    }
+}
+
+impl Reflections {
+    /// Turns eigenvectors of the tridiagonal matrix, as rows, into those of the matrix that was reduced.
+    pub fn restore(&self, mut rows: ViewMut) -> Result<()> {
+        let (count, size) = rows.shape();
+        let width = if size.min(count) < 256 { 24 } else { 96 };
+        for block in blocks::cut(size, width) {
+            // Together the block's reflections are I - Vᵀ T V, with T triangular (Schreiber and Van Loan, 1989).
+            let v = self.vectors.view().rows(block.clone()).cols(0..block.end);
+            let mut t = product(v, v.t())?;
+            let mut column = vec![0.0; block.len()];
+            for (i, &factor) in self.factors[block.clone()].iter().enumerate() {
+                column.fill(0.0);
+                (0..i).for_each(|l| add_multiple(&mut column, -factor * t[(i, l)], t.row(l)));
+                column[i] = factor;
+                t.row_mut(i).copy_from_slice(&column);
+            }
+            let part = rows.reborrow().cols(0..block.end);
+            let along = product(product(part.view(), v.t())?.view(), t.view().t())?;
+            multiply(Target::of(part), Update::Subtract, along.view(), v)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,120 @@
+//! A table as the data of a fit: it is centred, scaled and weighted on the fly, never copied.
+
+use std::cell::OnceCell;
+
+use super::{Data, Profile, Rows};
+use crate::Result;
+use crate::eigen::choice::Costs;
+use crate::eigen::operator::Operator;
+use crate::kernel::blocks::{CELL_NANOS, FMA_NANOS};
+use crate::kernel::matrix::{Matrix, View, ViewMut};
+use crate::kernel::pack::{Affine, Source};
+use crate::kernel::product::multiply_source;
+use crate::kernel::simd::Real;
+use crate::kernel::table::Table;
+use crate::kernel::tile::{Target, Update};
+use crate::kernel::{passes, vector};
+use crate::moments::{Extent, Moments, Precision, Roots, Weighting};
+
+impl Data for Table<'_> {
+    fn shape(&self) -> (usize, usize) {
+        Table::shape(self)
+    }
+
+    fn costs(&self, wide: bool) -> Costs {
+        let (rows, cols) = Table::shape(self);
+        let (cells, size) = (rows as f64 * cols as f64, if wide { rows } else { cols });
+        let product = if self.precision(size) == Precision::Single { FMA_NANOS / 2.0 } else { FMA_NANOS };
+        let matrix = cells * (CELL_NANOS + size as f64 / 2.0 * product);
+        Costs { matrix, pass: cells * CELL_NANOS, vector: cells * 2.0 * FMA_NANOS, sparse: false }
+    }
+
+    fn precision(&self, size: usize) -> Precision {
+        Precision::fastest(self, size)
+    }
+
+    fn moments(&self, weighting: Weighting, extent: Extent, precision: Precision) -> Result<Moments> {
+        Moments::of(*self, weighting, extent, precision)
+    }
+
+    fn standardized<'a>(&'a self, profile: &'a Profile, weighting: Weighting<'a>, wide: bool) -> Box<dyn Rows + 'a> {
+        Box::new(Standardized { table: *self, profile, weighting, wide, prepared: OnceCell::new() })
+    }
+}
+
+struct Standardized<'a> {
+    table: Table<'a>,
+    profile: &'a Profile,
+    weighting: Weighting<'a>,
+    wide: bool,
+    prepared: OnceCell<(Roots, Affine<f64>)>,
+}
+
+impl Standardized<'_> {
+    fn prepared(&self) -> Result<&(Roots, Affine<f64>)> {
+        if let Some(prepared) = self.prepared.get() {
+            return Ok(prepared);
+        }
+        let roots = self.weighting.roots(self.table.shape().0)?;
+        let affine = self.affine(&roots)?;
+        Ok(self.prepared.get_or_init(|| (roots, affine)))
+    }
+
+    fn affine<T: Real>(&self, roots: &Roots) -> Result<Affine<T>> {
+        Affine::new(self.table.shape().1, |j| self.profile.column(j, roots.tally.mass))
+    }
+
+    /// Z, or Zᵀ if wide: the operator is always this source's transpose times itself.
+    fn source(&self) -> Result<Source<'_, f64>> {
+        let (roots, affine) = self.prepared()?;
+        Ok(Source { table: self.table, affine: Some(affine), roots: roots.values.as_deref(), transposed: self.wide })
+    }
+}
+
+impl Operator for Standardized<'_> {
+    fn size(&self) -> usize {
+        if self.wide { self.table.shape().0 } else { self.table.shape().1 }
+    }
+
+    fn apply(&self, vectors: View) -> Result<Matrix> {
+        passes::apply(&self.source()?, vectors)
+    }
+
+    fn is_empty(&self, i: usize) -> bool {
+        if self.wide { !self.weighting.includes(i) } else { self.profile.variances[i] == 0.0 }
+    }
+
+    fn noise(&self) -> f64 {
+        self.profile.noise()
+    }
+
+    fn nanos(&self, count: usize) -> f64 {
+        self.table.costs(self.wide).apply(count)
+    }
+}
+
+impl Rows for Standardized<'_> {
+    fn matrix(&self, precision: Precision) -> Result<Matrix> {
+        let (source, roots) = (self.source()?, &self.prepared()?.0);
+        let single = precision == Precision::Single
+            && roots.suit_single()
+            && self.profile.frame.suits_single(vector::largest(&self.profile.variances))
+            && (self.wide || self.profile.variances.iter().all(|&variance| variance == 0.0 || variance > 1e-20));
+        let mut matrix = if single {
+            let Source { table, roots: values, transposed, .. } = source;
+            passes::gram(&Source { table, affine: Some(&self.affine::<f32>(roots)?), roots: values, transposed })?
+        } else {
+            passes::gram(&source)?
+        };
+        matrix.mirror();
+        Ok(matrix)
+    }
+
+    fn residual(&self, vectors: &Matrix) -> Result<f64> {
+        passes::residual(&self.source()?, vectors)
+    }
+
+    fn combine(&self, weights: View, out: ViewMut) -> Result<()> {
+        multiply_source(Target::of(out), Update::Set, weights, &Source { transposed: false, ..self.source()? })
+    }
+}

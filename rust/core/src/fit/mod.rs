@@ -1,0 +1,146 @@
+//! One fit, from rows or from moments to a model.
+
+mod dense;
+mod profile;
+mod solve;
+
+pub use self::profile::Profile;
+use self::solve::Request;
+pub use self::solve::Solution;
+use crate::Result;
+use crate::eigen::choice::{self, Costs, Solver};
+use crate::eigen::operator::Operator;
+use crate::eigen::orthogonal::{orthonormalize, random_rows};
+use crate::error::require;
+use crate::kernel::matrix::{Matrix, View, ViewMut};
+use crate::kernel::vector;
+use crate::model::Model;
+use crate::moments::{Extent, Moments, Precision, Weighting};
+use crate::select::Rule;
+
+/// With so few columns their covariance is cheap, however few the rows.
+const ALWAYS_TALL: usize = 24;
+/// Components from the Gram matrix are orthogonal to 1e-12 down to this share of the largest eigenvalue.
+const GRAM_ORTHOGONAL: f64 = 2e-3;
+
+/// How many components to keep.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Keep {
+    /// All that can have variance.
+    All,
+    Count(usize),
+    /// What the rule says, and at least one.
+    Rule(Rule),
+}
+
+impl Keep {
+    fn count(self) -> Option<usize> {
+        if let Self::Count(count) = self { Some(count) } else { None }
+    }
+}
+
+/// What each column is divided by.
+#[derive(Debug, Clone, Copy)]
+pub enum Scale<'a> {
+    One,
+    Deviation,
+    /// A positive, finite number for each column.
+    By(&'a [f64]),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Options<'a> {
+    pub keep: Keep,
+    pub center: bool,
+    pub scale: Scale<'a>,
+    pub ddof: f64,
+    pub solver: Solver,
+    pub seed: u64,
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Self { keep: Keep::All, center: true, scale: Scale::One, ddof: 1.0, solver: Solver::Auto, seed: 0 }
+    }
+}
+
+/// Rows that can be fitted. `wide` selects the matrix Z Zᵀ instead of Zᵀ Z.
+pub trait Data {
+    fn shape(&self) -> (usize, usize);
+    fn costs(&self, wide: bool) -> Costs;
+    /// The lowest precision worth using for a matrix of this size.
+    fn precision(&self, size: usize) -> Precision;
+    fn moments(&self, weighting: Weighting, extent: Extent, precision: Precision) -> Result<Moments>;
+    /// The rows as `profile` sees them. This does no work until they are used.
+    fn standardized<'a>(&'a self, profile: &'a Profile, weighting: Weighting<'a>, wide: bool) -> Box<dyn Rows + 'a>;
+}
+
+/// Standardised rows Z, weighted so that Zᵀ Z is their covariance. As an operator they are Zᵀ Z, or Z Zᵀ if wide.
+pub trait Rows: Operator {
+    /// The operator as a matrix, summed in `precision` or a higher one.
+    fn matrix(&self, precision: Precision) -> Result<Matrix>;
+    /// The operator's trace outside the span of the orthonormal `vectors`, measured without cancellation.
+    fn residual(&self, vectors: &Matrix) -> Result<f64>;
+    /// Sets `out` to `weights` times Z.
+    fn combine(&self, weights: View, out: ViewMut) -> Result<()>;
+}
+
+/// The principal components of `data`.
+pub fn fit(data: &dyn Data, weighting: Weighting, options: &Options) -> Result<Model> {
+    let (rows, cols) = data.shape();
+    require!(rows > 0, "X has no rows. Pass at least two.");
+    require!(cols > 0, "X has no columns. Pass at least one.");
+    if weighting.is_uniform() {
+        profile::check_count(options.keep, rows, cols)?;
+    }
+    let wide = cols > rows.max(ALWAYS_TALL);
+    let size = if wide { rows } else { cols };
+    let plan = choice::plan(options.solver, size, cols, options.keep.count(), Some(data.costs(wide)))?;
+    let precision = if options.solver.is_iterative() { Precision::Double } else { data.precision(size) };
+    let extent = if wide || plan.on_rows.is_some() { Extent::Diagonal } else { Extent::Full };
+    let moments =
+        data.moments(weighting, extent, if extent == Extent::Full { precision } else { Precision::Double })?;
+    let profile = Profile::new(&moments, options)?;
+    let standardized = data.standardized(&profile, weighting, wide);
+    let request = Request { options, plan, profile: &profile, rows: Some(&*standardized) };
+    let mut solution = if extent == Extent::Full {
+        let precision = moments.precision;
+        request.solve_matrix(&profile.matrix(moments), precision)?
+    } else {
+        request.solve_rows(precision)?
+    };
+    if wide {
+        map_back(&mut solution, &*standardized, cols)?;
+    }
+    drop(standardized);
+    Model::finish(profile, solution)
+}
+
+/// The principal components of rows that are known only by their moments.
+pub fn fit_moments(moments: Moments, options: &Options) -> Result<Model> {
+    let cols = moments.columns.len();
+    let plan = choice::plan(options.solver, cols, cols, options.keep.count(), None)?;
+    let (profile, precision) = (Profile::new(&moments, options)?, moments.precision);
+    let solution =
+        Request { options, plan, profile: &profile, rows: None }.solve_matrix(&profile.matrix(moments), precision)?;
+    Model::finish(profile, solution)
+}
+
+/// Turns the kept eigenvectors u of Z Zᵀ into those of Zᵀ Z, which lie along Zᵀ u.
+fn map_back(solution: &mut Solution, rows: &dyn Rows, cols: usize) -> Result<()> {
+    let Solution { pairs, kept, dropped, .. } = solution;
+    if let Some(dropped) = dropped {
+        dropped.extend(pairs.values.iter().skip(*kept));
+    }
+    pairs.values.resize(*kept, 0.0);
+    let rank = pairs.values.partition_point(|&value| value > 0.0);
+    let mut components = Matrix::zeros(*kept, cols)?;
+    (0..rank).for_each(|i| vector::scale(pairs.vectors.row_mut(i), 1.0 / pairs.values[i].sqrt()));
+    rows.combine(pairs.vectors.view().rows(0..rank), components.view_mut().rows(0..rank))?;
+    let exact = solution.tie == crate::eigen::EXACT_TIE;
+    let sound =
+        if exact { pairs.values.partition_point(|&value| value > GRAM_ORTHOGONAL * pairs.values[0]) } else { 0 };
+    orthonormalize(components.view_mut(), sound, &mut random_rows(0, |_| false))?;
+    pairs.vectors = components;
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! Every block size, and the rough speeds from which tasks are sized.
+//!
+//! None depends on the number of threads, so neither does the order of any sum.
+
+/// The longest run of products that is summed in registers, which for `f32` bounds the rounding error.
+pub const DEPTH: usize = 256;
+/// The shortest run that repays loading and storing a tile of sums.
+const MIN_DEPTH: usize = 128;
+/// Bytes of a panel that stays in the first-level cache.
+const NEAR_BYTES: usize = 32 << 10;
+/// Bytes of a panel that stays in the second-level cache while the next one arrives.
+const FAR_BYTES: usize = 384 << 10;
+/// Columns of a product that are finished together; their panel stays in the second-level cache.
+pub const BAND: usize = 192;
+/// The most rows of a product that one task takes.
+pub const TASK_ROWS: usize = 512;
+/// Up to this many columns each task sums a scatter matrix of its own. Above it, all share one.
+pub const PRIVATE_SCATTER: usize = 800;
+/// The most parts into which a pass cuts the rows.
+const MAX_PARTS: usize = 64;
+
+/// Nanoseconds that one core takes for a multiply-add within a large product.
+pub const FMA_NANOS: f64 = 0.03;
+/// Nanoseconds that one core takes to read and pack a cell.
+pub const CELL_NANOS: f64 = 0.5;
+/// The least work that repays a task of its own.
+pub const TASK_NANOS: f64 = 20e3;
+
+/// Rows of a panel whose rows take `row_bytes` each.
+pub fn panel_depth(row_bytes: usize) -> usize {
+    (NEAR_BYTES / row_bytes.max(1) / 16 * 16).clamp(MIN_DEPTH, DEPTH)
+}
+
+/// Rows of a panel that is used twice, for `vectors` vectors, and whose rows take `row_bytes` each.
+pub fn resident_depth(row_bytes: usize, vectors: usize) -> usize {
+    (FAR_BYTES / row_bytes.max(1) / 8 * 8).max(vectors.next_multiple_of(8)).clamp(16, DEPTH)
+}
+
+/// Rows in each part of a pass that takes `row_nanos` a row and `part_nanos` to start and merge a part.
+///
+/// The number of parts is a power of two, which keeps the usual numbers of threads evenly loaded.
+pub fn part_rows(rows: usize, row_nanos: f64, part_nanos: f64) -> usize {
+    // Two parts are worth a larger overhead than many are, for the first cut gains most.
+    let nanos = rows as f64 * row_nanos;
+    let many = (nanos / (100.0 * part_nanos + 2.0 * TASK_NANOS)) as usize;
+    let two = if nanos > 20.0 * part_nanos + 4.0 * TASK_NANOS { 2 } else { 1 };
+    rows.div_ceil(1 << many.clamp(two, MAX_PARTS).ilog2()).next_multiple_of(16).max(16)
+}
+
+/// Cuts `0..len` into ranges of `step`.
+pub fn cut(len: usize, step: usize) -> impl ExactSizeIterator<Item = std::ops::Range<usize>> + Clone + Send {
+    (0..len.div_ceil(step)).map(move |i| i * step..len.min((i + 1) * step))
+}

@@ -1,0 +1,19 @@
+//! SIMD loops, threads and memory, behind safe interfaces. All unsafe code of this crate is here.
+//!
+//! A product is three layers: [`pack`] copies a block of a [`table`] into a panel, standardising it on the way;
+//! [`tile`] multiplies panels in registers; [`product`] and [`passes`] cut the work into blocks and tasks.
+#![allow(unsafe_code)]
+
+pub mod blocks;
+pub mod matrix;
+pub mod memory;
+pub mod pack;
+pub mod passes;
+pub mod pool;
+pub mod prefetch;
+pub mod product;
+pub mod simd;
+pub mod symmetric;
+pub mod table;
+pub mod tile;
+pub mod vector;

@@ -1,0 +1,278 @@
+//! The user's data where it lies: any number type, any strides, or a buffer for each column.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use super::matrix::View;
+use super::simd::Real;
+
+/// The number types that can be read in place, in the machine's byte order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+}
+
+impl Kind {
+    pub fn size(self) -> usize {
+        match self {
+            Self::I8 | Self::U8 => 1,
+            Self::I16 | Self::U16 => 2,
+            Self::F32 | Self::I32 | Self::U32 => 4,
+            Self::F64 | Self::I64 | Self::U64 => 8,
+        }
+    }
+
+    /// The relative rounding that a stored value may carry. Integers are exact.
+    pub fn rounding(self) -> f64 {
+        match self {
+            Self::F32 => f64::from(f32::EPSILON),
+            Self::F64 => f64::EPSILON,
+            _ => 0.0,
+        }
+    }
+}
+
+/// A stored number, as a sum of two floats, of which the second is 0 unless one cannot hold it.
+trait Cell: Copy {
+    fn parts(self) -> (f64, f64);
+}
+
+macro_rules! cells {
+    ($($type:ty),+ => |$value:ident| $parts:expr) => {$(
+        impl Cell for $type {
+            #[inline(always)]
+            fn parts(self) -> (f64, f64) {
+                let $value = self;
+                $parts
+            }
+        }
+    )+};
+}
+cells!(f32, f64, i8, i16, i32, u8, u16, u32 => |value| (f64::from(value), 0.0));
+cells!(i64, u64 => |value| {
+    let low = if (value as f64).abs() < (1u64 << 53) as f64 { 0 } else { value & 0x7ff };
+    ((value - low) as f64, low as i32 as f64)
+});
+
+/// Where a column starts, the bytes from each of its cells to the next, and their type.
+#[derive(Debug, Clone, Copy)]
+pub struct Column {
+    pub start: *const u8,
+    pub step: isize,
+    pub kind: Kind,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Layout<'a> {
+    /// One buffer, which ends at `end`, whose columns lie `step` bytes apart.
+    Strided {
+        first: Column,
+        step: isize,
+        end: *const u8,
+    },
+    Columns(&'a [Column]),
+}
+
+/// The direction in which cells follow each other in memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Order {
+    Rows,
+    Columns,
+}
+
+/// A borrowed table of numbers. Every cell is readable for `'a`.
+#[derive(Debug, Clone, Copy)]
+pub struct Table<'a> {
+    layout: Layout<'a>,
+    rows: usize,
+    cols: usize,
+    /// Row i is row `first_row + i` of the layout, or with `picks` row `first_row + picks[i]`.
+    first_row: usize,
+    picks: Option<&'a [usize]>,
+    /// The type of all columns, if they have the same.
+    kind: Option<Kind>,
+    /// Set if all cells have one type and no gap separates them in this direction.
+    order: Option<Order>,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+// SAFETY: a table only reads, like the shared borrow that it stands for.
+unsafe impl Send for Table<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Table<'_> {}
+
+impl<'a> Table<'a> {
+    /// The table whose first column is `first` and whose columns lie `step` bytes apart.
+    ///
+    /// # Safety
+    /// All cells must lie in one allocation, which stays readable for `'a`. They need not be aligned.
+    pub unsafe fn strided(first: Column, step: isize, rows: usize, cols: usize) -> Self {
+        let size = first.kind.size() as isize;
+        let reach = |count: usize, step: isize| (count.saturating_sub(1) as isize).wrapping_mul(step).max(0);
+        let end = first.start.wrapping_offset(reach(rows, first.step) + reach(cols, step) + size);
+        let order = match (step == size, first.step == size) {
+            (true, _) => Some(Order::Rows),
+            (_, true) => Some(Order::Columns),
+            _ => None,
+        };
+        let layout = Layout::Strided { first, step, end };
+        Self { layout, rows, cols, first_row: 0, picks: None, kind: Some(first.kind), order, borrow: PhantomData }
+    }
+
+    /// The table of these columns.
+    ///
+    /// # Safety
+    /// Each column must have `rows` cells that stay readable for `'a`.
+    pub unsafe fn of_columns(columns: &'a [Column], rows: usize) -> Self {
+        let kind = columns.first().map(|first| first.kind).filter(|&kind| columns.iter().all(|c| c.kind == kind));
+        let gapless = kind.is_some() && columns.iter().all(|c| c.step == c.kind.size() as isize);
+        let (layout, order) = (Layout::Columns(columns), gapless.then_some(Order::Columns));
+        Self { layout, rows, cols: columns.len(), first_row: 0, picks: None, kind, order, borrow: PhantomData }
+    }
+
+    pub fn of<T: Real>(view: View<'a, T>) -> Self {
+        let size = size_of::<T>() as isize;
+        let first = Column { start: view.values.as_ptr().cast(), step: view.row_step as isize * size, kind: T::KIND };
+        // SAFETY: every entry of a view lies within the slice that it borrows.
+        unsafe { Self::strided(first, view.col_step as isize * size, view.rows, view.cols) }
+    }
+
+    pub fn shape(&self) -> (usize, usize) {
+        (self.rows, self.cols)
+    }
+
+    /// The type of all columns, if they have the same.
+    pub fn kind(&self) -> Option<Kind> {
+        self.kind
+    }
+
+    /// The relative rounding that the cells of column `j` may carry.
+    pub fn rounding(&self, j: usize) -> f64 {
+        self.column(j).kind.rounding()
+    }
+
+    pub fn rows(self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.rows);
+        match self.picks {
+            Some(picks) => Self { rows: range.len(), picks: Some(&picks[range]), ..self },
+            None => Self { rows: range.len(), first_row: self.first_row + range.start, ..self },
+        }
+    }
+
+    pub fn cols(self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.cols);
+        let layout = match self.layout {
+            Layout::Strided { step, end, .. } => Layout::Strided { first: self.column(range.start), step, end },
+            Layout::Columns(columns) => Layout::Columns(&columns[range.clone()]),
+        };
+        Self { layout, cols: range.len(), ..self }
+    }
+
+    /// The table of the listed rows, which may repeat. A table can be picked from once.
+    pub fn pick(self, rows: &'a [usize]) -> Self {
+        assert!(self.picks.is_none() && rows.iter().all(|&row| row < self.rows));
+        Self { rows: rows.len(), picks: Some(rows), order: self.order.filter(|&order| order == Order::Rows), ..self }
+    }
+
+    /// Calls `visit(i, j, high, low)` for every cell, a column at a time. The cell is exactly `high + low`, and `low`
+    /// is 0 but for integers above 2⁵³.
+    #[inline(always)]
+    pub fn for_each(&self, mut visit: impl FnMut(usize, usize, f64, f64)) {
+        for j in 0..self.cols {
+            let column = self.column(j);
+            let visit = |i, high, low| visit(i, j, high, low);
+            match column.kind {
+                Kind::F32 => self.down::<f32>(column, visit),
+                Kind::F64 => self.down::<f64>(column, visit),
+                Kind::I8 => self.down::<i8>(column, visit),
+                Kind::I16 => self.down::<i16>(column, visit),
+                Kind::I32 => self.down::<i32>(column, visit),
+                Kind::I64 => self.down::<i64>(column, visit),
+                Kind::U8 => self.down::<u8>(column, visit),
+                Kind::U16 => self.down::<u16>(column, visit),
+                Kind::U32 => self.down::<u32>(column, visit),
+                Kind::U64 => self.down::<u64>(column, visit),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn down<C: Cell>(&self, column: Column, mut visit: impl FnMut(usize, f64, f64)) {
+        for i in 0..self.rows {
+            // SAFETY: this is a cell of the table, and `C` is its column's type.
+            let (high, low) = unsafe { self.cell(column, i).cast::<C>().read_unaligned() }.parts();
+            visit(i, high, low);
+        }
+    }
+
+    /// The first cell, row by row, that is not finite, among the rows that `counts`.
+    pub fn check_finite(&self, counts: impl Fn(usize) -> bool) -> crate::Result<()> {
+        for rows in super::blocks::cut(self.rows, 64) {
+            super::pool::checkpoint()?;
+            let mut first = None;
+            self.rows(rows.clone()).for_each(|i, j, value, _| {
+                let row = rows.start + i;
+                if !value.is_finite() && counts(row) && first.is_none_or(|(earliest, _, _)| row < earliest) {
+                    first = Some((row, j, value.is_nan()));
+                }
+            });
+            if let Some((row, column, missing)) = first {
+                return Err(crate::Error::NotFinite { row, column, missing });
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn order(&self) -> Option<Order> {
+        self.order
+    }
+
+    /// The direction in which cells are closest.
+    pub(super) fn nearest_order(&self) -> Order {
+        match self.layout {
+            Layout::Strided { first, step, .. } if step.abs() <= first.step.abs() => Order::Rows,
+            _ => self.order.unwrap_or(Order::Columns),
+        }
+    }
+
+    /// Whether all bytes from a cell up to `end` belong to the table's buffer.
+    #[inline(always)]
+    pub(super) fn reaches(&self, end: *const u8) -> bool {
+        matches!(self.layout, Layout::Strided { end: last, .. } if end <= last)
+    }
+
+    #[inline(always)]
+    pub(super) fn address(&self, i: usize, j: usize) -> *const u8 {
+        self.cell(self.column(j), i)
+    }
+
+    /// Whether the rows are a selection, which has no regular stride.
+    pub(super) fn is_picked(&self) -> bool {
+        self.picks.is_some()
+    }
+
+    #[inline(always)]
+    pub(super) fn column(&self, j: usize) -> Column {
+        match self.layout {
+            Layout::Strided { first, step, .. } => {
+                Column { start: first.start.wrapping_offset(j as isize * step), ..first }
+            }
+            Layout::Columns(columns) => columns[j],
+        }
+    }
+
+    #[inline(always)]
+    fn cell(&self, column: Column, i: usize) -> *const u8 {
+        let row = self.first_row + self.picks.map_or(i, |picks| picks[i]);
+        column.start.wrapping_offset(row as isize * column.step)
+    }
+}

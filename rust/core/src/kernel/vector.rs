@@ -1,0 +1,89 @@
+//! Loops over one or two vectors.
+
+use super::matrix::View;
+use super::simd::{Real, Simd, dispatch};
+use super::simd::{SimdBase as _, SimdFloat as _};
+
+pub fn dot(x: &[f64], y: &[f64]) -> f64 {
+    dispatch!(simd => dot_with(simd, x, y))
+}
+
+pub fn squared_norm(x: &[f64]) -> f64 {
+    dot(x, x)
+}
+
+/// [`dot`], within a kernel.
+#[inline(always)]
+pub fn dot_with<S: Simd>(simd: S, x: &[f64], y: &[f64]) -> f64 {
+    let (lanes, y) = (S::f64s::LEN, &y[..x.len()]);
+    let mut sums = [S::f64s::splat(simd, 0.0); 4];
+    let (mut xs, mut ys) = (x.chunks_exact(4 * lanes), y.chunks_exact(4 * lanes));
+    for (x, y) in (&mut xs).zip(&mut ys) {
+        for i in 0..4 {
+            let range = i * lanes..(i + 1) * lanes;
+            sums[i] =
+                S::f64s::from_slice(simd, &x[range.clone()]).mul_add(S::f64s::from_slice(simd, &y[range]), sums[i]);
+        }
+    }
+    let mut sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    let (mut xs, mut ys) = (xs.remainder().chunks_exact(lanes), ys.remainder().chunks_exact(lanes));
+    for (x, y) in (&mut xs).zip(&mut ys) {
+        sum = S::f64s::from_slice(simd, x).mul_add(S::f64s::from_slice(simd, y), sum);
+    }
+    xs.remainder().iter().zip(ys.remainder()).fold(sum.reduce_sum(), |sum, (x, y)| sum + x * y)
+}
+
+/// y += factor x.
+pub fn add_multiple(y: &mut [f64], factor: f64, x: &[f64]) {
+    dispatch!(simd => add_multiple_with(simd, y, factor, x));
+}
+
+/// [`add_multiple`], within a kernel.
+#[inline(always)]
+pub fn add_multiple_with<S: Simd>(simd: S, y: &mut [f64], factor: f64, x: &[f64]) {
+    let (mut xs, mut ys) = (x[..y.len()].chunks_exact(S::f64s::LEN), y.chunks_exact_mut(S::f64s::LEN));
+    for (x, y) in (&mut xs).zip(&mut ys) {
+        S::f64s::from_slice(simd, x).mul_add(factor, S::f64s::from_slice(simd, y)).store_slice(y);
+    }
+    ys.into_remainder().iter_mut().zip(xs.remainder()).for_each(|(y, x)| *y += factor * x);
+}
+
+/// x *= factor.
+pub fn scale(x: &mut [f64], factor: f64) {
+    dispatch!(_ => x.iter_mut().for_each(|x| *x *= factor));
+}
+
+/// (x, y) = (c x - s y, s x + c y), for vectors of whole strips.
+#[inline(always)]
+pub fn rotate_with<S: Simd>(simd: S, x: &mut [f64], y: &mut [f64], c: f64, s: f64) {
+    for (x, y) in x.chunks_exact_mut(S::f64s::LEN).zip(y.chunks_exact_mut(S::f64s::LEN)) {
+        let (u, v) = (S::f64s::from_slice(simd, x), S::f64s::from_slice(simd, y));
+        u.mul_sub(c, v * s).store_slice(x);
+        u.mul_add(s, v * c).store_slice(y);
+    }
+}
+
+/// The largest magnitude. NaN is passed over.
+pub fn largest(x: &[f64]) -> f64 {
+    dispatch!(simd => largest_with(simd, x))
+}
+
+#[inline(always)]
+fn largest_with<S: Simd>(simd: S, x: &[f64]) -> f64 {
+    let (mut chunks, mut top) = (x.chunks_exact(S::f64s::LEN), S::f64s::splat(simd, 0.0));
+    for chunk in &mut chunks {
+        top = top.max_precise(S::f64s::from_slice(simd, chunk).abs());
+    }
+    chunks.remainder().iter().fold(top.reduce_max(), |top, x| top.max(x.abs()))
+}
+
+/// Adds the squares in each column of the row-major `block` to that column's total.
+pub fn add_squares<T: Real>(totals: &mut [f64], block: View<T>) {
+    assert_eq!(block.col_step, 1);
+    dispatch!(_ => for i in 0..block.rows {
+        let row = &block.values[i * block.row_step..][..block.cols];
+        for (total, x) in totals.iter_mut().zip(row) {
+            *total += x.to_f64() * x.to_f64();
+        }
+    });
+}

@@ -1,0 +1,16 @@
+//! The numerics of karhunen. Every fit takes the same steps:
+//!
+//! rows ([`kernel::table`]) → [`moments`], or an operator → eigenpairs ([`eigen`]) → a [`model`]
+//!
+//! [`fit`] leads from the first to the last, and [`project`] applies a model to rows.
+
+pub mod eigen;
+mod error;
+pub mod fit;
+pub mod kernel;
+pub mod model;
+pub mod moments;
+pub mod project;
+pub mod select;
+
+pub use error::{Error, Result};

@@ -1,0 +1,232 @@
+//! The moments of a table, in one pass over usual data.
+//!
+//! Each part of the table is summed about a point near its mean, which a sample of its rows gives. The sums then show
+//! whether that was good enough: they reveal NaN and infinity, overflow and underflow, and a point too far from the
+//! mean. Only then is the part read again.
+
+use std::ops::Range;
+
+use libm::{ilogb, scalbn};
+
+use super::{ColumnMoments, Extent, Moments, Precision, Roots, Weighting, is_safe};
+use crate::kernel::matrix::Matrix;
+use crate::kernel::pack::{Affine, ColumnMap, Source};
+use crate::kernel::passes::{self, Sums};
+use crate::kernel::simd::Real;
+use crate::kernel::table::{Kind, Table};
+use crate::kernel::{blocks, pool, vector};
+use crate::{Error, Result};
+
+/// Variances alone are summed for this many columns at a time.
+const VARIANCE_BAND: usize = 1024;
+/// The sample is stretches of this many rows, which cost one read of memory in either order.
+const STRETCH: usize = 8;
+/// The sum of squares may exceed that about the mean by this factor, by which its rounding then grows.
+const MAX_LOSS: [f64; 2] = [6.0, 16.0];
+/// A mean square in `f32` has lost nothing to underflow above this.
+const SINGLE_FLOOR: f64 = 1e-26;
+/// A change of precision, one of units, and moves to the mean, each of which gains about 16 digits.
+const MAX_PASSES: usize = 24;
+
+impl Precision {
+    /// The lowest precision that is worth using for `table`, whose products form a matrix of this `size`.
+    ///
+    /// Few columns fill a vector in neither type, and for little work the gain is not worth the error.
+    pub fn fastest(table: &Table, size: usize) -> Self {
+        let (rows, cols) = table.shape();
+        let worthwhile = size > 8 && rows as f64 * cols as f64 * size as f64 > 2e6;
+        if table.kind() == Some(Kind::F32) && worthwhile { Self::Single } else { Self::Double }
+    }
+}
+
+impl Moments {
+    /// The moments of the rows of `table`.
+    pub fn of(table: Table, weighting: Weighting, extent: Extent, precision: Precision) -> Result<Self> {
+        let (rows, cols) = table.shape();
+        let moments = if rows == 0 {
+            Self::empty(cols, extent)
+        } else if extent == Extent::Diagonal && cols > 2 * VARIANCE_BAND {
+            of_bands(table, weighting)
+        } else {
+            of_parts(table, weighting, extent, precision)
+        };
+        if let Err(Error::NotFinite { .. }) = moments {
+            table.check_finite(|row| weighting.includes(row))?;
+        }
+        moments
+    }
+}
+
+fn of_parts(table: Table, weighting: Weighting, extent: Extent, precision: Precision) -> Result<Moments> {
+    let (rows, cols) = table.shape();
+    let (size, nanos) = extent.parts(rows, cols);
+    let part = |rows: Range<usize>| {
+        let roots = weighting.rows(rows.clone()).roots(rows.len())?;
+        of_part(table.rows(rows), &roots, extent, precision)
+    };
+    pool::reduce(blocks::cut(rows, size), nanos, part, |total, part| {
+        total.merge(part);
+        Ok(())
+    })
+}
+
+fn of_bands(table: Table, weighting: Weighting) -> Result<Moments> {
+    let (rows, cols) = table.shape();
+    let roots = weighting.roots(rows)?;
+    let mut all = Moments { tally: roots.tally, ..Moments::empty(cols, Extent::Diagonal)? };
+    let outputs = all.columns.chunks_mut(VARIANCE_BAND).zip(all.products.row_mut(0).chunks_mut(VARIANCE_BAND));
+    let nanos = rows as f64 * cols as f64 * blocks::CELL_NANOS;
+    pool::for_each(blocks::cut(cols, VARIANCE_BAND).zip(outputs), nanos, |(band, (columns, variances))| {
+        let part = of_part(table.cols(band), &roots, Extent::Diagonal, Precision::Double)?;
+        columns.copy_from_slice(&part.columns);
+        variances.copy_from_slice(part.products.row(0));
+        Ok(())
+    })?;
+    Ok(all)
+}
+
+fn of_part(table: Table, roots: &Roots, extent: Extent, precision: Precision) -> Result<Moments> {
+    if roots.tally.rows == 0 {
+        return Moments::empty(table.shape().1, extent);
+    }
+    let mut part = Part::new(table, roots, precision);
+    part.center_on_sample()?;
+    let (rows, mass) = (table.shape().0, roots.tally.mass);
+    for _ in 0..MAX_PASSES {
+        let sums = part.sweep(std::iter::once(0..rows), extent)?;
+        let square = |j: usize| sums.products[(if extent == Extent::Full { j } else { 0 }, j)];
+        let mut columns = 0..part.columns.len();
+        if !columns.clone().all(|j| part.is_in_range(square(j), sums.varies[j])) {
+            part.widen_range()?;
+            continue;
+        }
+        let (most, lost) =
+            (1.0 - 1.0 / MAX_LOSS[part.precision as usize], |j: usize| sums.columns[j] / mass * sums.columns[j]);
+        let cancels = columns.any(|j| lost(j) > most * square(j));
+        part.move_center(&sums, mass);
+        if !cancels {
+            let Part { columns, precision, .. } = part;
+            return Ok(Moments {
+                tally: roots.tally,
+                columns,
+                products: about_mean(sums, mass, extent),
+                extent,
+                precision,
+            });
+        }
+    }
+    Err(Error::Convergence("The mean of X could not be found. Check X and its weights for extreme values.".into()))
+}
+
+/// Turns sums of products about a point into mean products about the mean.
+fn about_mean(Sums { mut products, mut columns, .. }: Sums, mass: f64, extent: Extent) -> Matrix {
+    columns.iter_mut().for_each(|sum| *sum /= mass);
+    let share = 1.0 / mass;
+    for i in 0..products.rows() {
+        let full = extent == Extent::Full;
+        for (entry, &mean) in products.row_mut(i).iter_mut().zip(&columns[..if full { i + 1 } else { columns.len() }]) {
+            *entry = *entry * share - mean * if full { columns[i] } else { mean };
+        }
+    }
+    products
+}
+
+/// Some rows, and the point and units in which they are being summed.
+struct Part<'a> {
+    table: Table<'a>,
+    roots: Option<&'a [f64]>,
+    columns: Vec<ColumnMoments>,
+    precision: Precision,
+    rescaled: bool,
+}
+
+impl<'a> Part<'a> {
+    fn new(table: Table<'a>, roots: &'a Roots, precision: Precision) -> Self {
+        let (single, roots) = (precision == Precision::Single && roots.suit_single(), roots.values.as_deref());
+        let columns = (0..table.shape().1).map(|j| ColumnMoments { rounding: table.rounding(j), ..Default::default() });
+        let precision = if single { Precision::Single } else { Precision::Double };
+        Self { table, roots, columns: columns.collect(), precision, rescaled: false }
+    }
+
+    fn includes(&self, row: usize) -> bool {
+        self.roots.is_none_or(|roots| roots[row] > 0.0)
+    }
+
+    /// Starts at a heavy row, which makes a constant column exactly 0, and moves to the mean of a sample.
+    fn center_on_sample(&mut self) -> Result<()> {
+        let rows = self.table.shape().0;
+        let first = self.roots.map_or(0, |roots| {
+            let heavy = vector::largest(roots) / 2.0;
+            roots.iter().position(|&root| root >= heavy).unwrap_or(0)
+        });
+        self.table.rows(first..first + 1).for_each(|_, j, high, low| {
+            (self.columns[j].reference, self.columns[j].remainder) = (high, low);
+        });
+        // With about √n / 2 rows, no single outlier among them can drag the point too far.
+        let count = (rows.isqrt() / (2 * STRETCH)).max(4).min(rows.div_ceil(STRETCH));
+        let stretches = (0..count).map(move |i| {
+            let start = (2 * i + 1) * rows / (2 * count) / STRETCH * STRETCH;
+            start..rows.min(start + STRETCH)
+        });
+        let weigh =
+            |rows: Range<usize>| self.roots.map_or(rows.len() as f64, |roots| vector::squared_norm(&roots[rows]));
+        let mass: f64 = stretches.clone().map(weigh).sum();
+        let sums = self.sweep(stretches, Extent::Nothing)?;
+        if mass > 0.0 && sums.columns.iter().all(|sum| (sum / mass).is_finite()) {
+            self.move_center(&sums, mass);
+        }
+        Ok(())
+    }
+
+    fn move_center(&mut self, sums: &Sums, mass: f64) {
+        self.columns.iter_mut().zip(&sums.columns).for_each(|(column, sum)| column.shift(sum / mass));
+    }
+
+    fn sweep(&self, stretches: impl Iterator<Item = Range<usize>> + Clone, extent: Extent) -> Result<Sums> {
+        match self.precision {
+            Precision::Single => self.sweep_in::<f32>(stretches, extent),
+            Precision::Double => self.sweep_in::<f64>(stretches, extent),
+        }
+    }
+
+    fn sweep_in<T: Real>(&self, stretches: impl Iterator<Item = Range<usize>> + Clone, extent: Extent) -> Result<Sums> {
+        let affine = Affine::<T>::new(self.columns.len(), |j| {
+            let ColumnMoments { reference, remainder, exponent, .. } = self.columns[j];
+            ColumnMap { reference, remainder, factor: scalbn(1.0, -exponent), gain: 1.0 }
+        })?;
+        let source = Source { table: self.table, affine: Some(&affine), roots: self.roots, transposed: false };
+        passes::scatter(&source, stretches, extent)
+    }
+
+    /// Whether a column's sum of squares has escaped overflow and underflow.
+    fn is_in_range(&self, square: f64, varies: bool) -> bool {
+        let mean_square = square / self.table.shape().0 as f64;
+        match self.precision {
+            Precision::Single => square.is_finite() && (mean_square > SINGLE_FLOOR || !varies),
+            Precision::Double if self.rescaled => square.is_finite(),
+            Precision::Double => is_safe(mean_square.sqrt()) && (mean_square > 0.0 || !varies),
+        }
+    }
+
+    /// Reports a cell that is not finite, or else changes to a wider type or to units near each column's size.
+    fn widen_range(&mut self) -> Result<()> {
+        self.table.check_finite(|row| self.includes(row))?;
+        if self.precision == Precision::Single {
+            self.precision = Precision::Double;
+        } else {
+            let mut largest = vec![0.0; self.columns.len()];
+            for rows in blocks::cut(self.table.shape().0, 64) {
+                self.table.rows(rows.clone()).for_each(|i, j, value, _| {
+                    if self.includes(rows.start + i) {
+                        largest[j] = value.abs().max(largest[j]);
+                    }
+                });
+            }
+            for (column, largest) in self.columns.iter_mut().zip(largest) {
+                column.exponent = if largest > 0.0 { ilogb(largest).clamp(-1020, 1020) } else { 0 };
+            }
+            self.rescaled = true;
+        }
+        self.center_on_sample()
+    }
+}

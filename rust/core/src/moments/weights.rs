@@ -1,0 +1,197 @@
+//! The weights of rows, and what the moments remember of them.
+
+use std::ops::Range;
+
+use libm::{ilogb, scalbn};
+
+use crate::error::require;
+use crate::kernel::simd::dispatch;
+use crate::kernel::{memory, vector};
+use crate::{Error, Result};
+
+/// Sums of counts, and their squares, stay finite below this.
+const MAX_COUNT: f64 = 1e100;
+
+/// The masses and the frequencies of some rows. A row weighs their product.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Weighting<'a> {
+    weights: Option<&'a [f64]>,
+    counts: Option<&'a [f64]>,
+    /// The number by which errors name the first row.
+    first_row: usize,
+}
+
+/// The roots of some rows' weights, which are scaled by `2^-tally.exponent`.
+pub struct Roots {
+    /// `None` if all are 1.
+    pub values: Option<Vec<f64>>,
+    pub tally: Tally,
+}
+
+impl Roots {
+    /// Whether they leave room in `f32` for the cells that they multiply.
+    pub fn suit_single(&self) -> bool {
+        let safe = |root: f64| (root == 0.0) | ((root > 1e-6) & (root < 1e6));
+        self.values.iter().flatten().fold(true, |all, &root| all & safe(root))
+    }
+}
+
+impl<'a> Weighting<'a> {
+    /// The weighting of a table of `rows` rows. The values are checked when they are used.
+    pub fn new(weights: Option<&'a [f64]>, counts: Option<&'a [f64]>, rows: usize) -> Result<Self> {
+        for (name, values) in [("weights", weights), ("counts", counts)] {
+            let len = values.map_or(rows, <[f64]>::len);
+            require!(len == rows, "{name} has {len} values, but X has {rows} rows. Pass one for each row.");
+        }
+        Ok(Self { weights, counts, first_row: 0 })
+    }
+
+    pub fn is_uniform(&self) -> bool {
+        self.weights.is_none() && self.counts.is_none()
+    }
+
+    pub fn rows(self, range: Range<usize>) -> Self {
+        let cut = |values: Option<&'a [f64]>| values.map(|values| &values[range.clone()]);
+        Self { weights: cut(self.weights), counts: cut(self.counts), first_row: self.first_row + range.start }
+    }
+
+    /// Whether row `i` has any weight.
+    pub fn includes(&self, i: usize) -> bool {
+        [self.weights, self.counts].iter().flatten().all(|values| values[i] > 0.0)
+    }
+
+    /// Checks the weights of these `rows` rows, tallies them and takes their roots.
+    pub fn roots(&self, rows: usize) -> Result<Roots> {
+        if self.is_uniform() {
+            return Ok(Roots { values: None, tally: Tally::of_rows(rows) });
+        }
+        self.check("weights", self.weights, f64::MAX)?;
+        self.check("counts", self.counts, MAX_COUNT)?;
+        let top = match (self.weights, self.counts) {
+            (None, _) => 0.0,
+            (Some(weights), None) => vector::largest(weights),
+            (Some(weights), _) => (0..rows).filter(|&i| self.includes(i)).fold(0.0, |top, i| weights[i].max(top)),
+        };
+        let exponent = if top > 0.0 { ilogb(top).clamp(-1020, 1020) } else { 0 };
+        let unit = scalbn(1.0, -exponent);
+        let mut values = memory::zeros(rows)?;
+        let (mut live, mut count, mut mass, mut squares, mut pairs) = (0u64, 0.0, 0.0, 0.0, 0.0);
+        for (i, value) in values.iter_mut().enumerate() {
+            let (weight, times) = (self.weights.map_or(1.0, |w| w[i] * unit), self.counts.map_or(1.0, |c| c[i]));
+            if weight > 0.0 && times > 0.0 {
+                *value = weight * times;
+                live += 1;
+                count += times;
+                squares += *value * weight;
+                pairs += *value * (2.0 * mass + weight * (times - 1.0));
+                mass += *value;
+            }
+        }
+        dispatch!(_ => values.iter_mut().for_each(|value: &mut f64| *value = value.sqrt()));
+        let (concentration, spread) = (squares / mass / mass, pairs / mass / mass);
+        let tally = Tally { rows: live, count, mass, exponent, concentration, spread, massive: self.weights.is_some() };
+        Ok(Roots { values: Some(values), tally: if mass > 0.0 { tally } else { Tally::of_rows(0) } })
+    }
+
+    fn check(&self, name: &str, values: Option<&[f64]>, most: f64) -> Result<()> {
+        let (values, valid) = (values.unwrap_or_default(), |value: f64| (value >= 0.0) & (value <= most));
+        if dispatch!(_ => values.iter().fold(true, |all, &value| all & valid(value))) {
+            return Ok(());
+        }
+        let row = values.iter().position(|&value| !valid(value)).unwrap_or(0);
+        let limit = if values[row].is_finite() && values[row] > most {
+            format!("at most {most:e}")
+        } else {
+            "finite and not negative".into()
+        };
+        Err(Error::Invalid(format!(
+            "{name} has {:?} at row {}, but must be {limit}. Use 0 to leave a row out.",
+            values[row],
+            self.first_row + row
+        )))
+    }
+}
+
+/// How many rows have been seen, and how their weight is spread among them. Rows of weight 0 leave no trace.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Tally {
+    pub rows: u64,
+    /// The rows, each as often as its count says.
+    pub count: f64,
+    /// The total weight is `mass * 2^exponent`.
+    pub mass: f64,
+    pub exponent: i32,
+    /// Σw² / (Σw)².
+    pub concentration: f64,
+    /// `1 - concentration`, summed on its own, for that difference cancels when one row outweighs the rest.
+    pub spread: f64,
+    /// Whether any row had a mass, as opposed to a count.
+    pub massive: bool,
+}
+
+impl Tally {
+    pub fn of_rows(rows: usize) -> Self {
+        let (count, concentration) = (rows as f64, 1.0 / rows.max(1) as f64);
+        Self {
+            rows: rows as u64,
+            count,
+            mass: count,
+            exponent: 0,
+            concentration,
+            spread: 1.0 - concentration,
+            massive: false,
+        }
+    }
+
+    /// The tally of both, and the shares of its weight that `self` and `other` have. Neither may be empty.
+    pub fn merged(&self, other: &Self) -> (Self, f64, f64) {
+        let exponent = self.exponent.max(other.exponent);
+        let [ours, theirs] = [self, other].map(|tally| scalbn(tally.mass, tally.exponent - exponent));
+        let mass = ours + theirs;
+        let (a, b) = (ours / mass, theirs / mass);
+        let tally = Self {
+            rows: self.rows.saturating_add(other.rows),
+            count: self.count + other.count,
+            mass,
+            exponent,
+            concentration: a * a * self.concentration + b * b * other.concentration,
+            spread: a * a * self.spread + b * b * other.spread + 2.0 * a * b,
+            massive: self.massive || other.massive,
+        };
+        (tally, a, b)
+    }
+
+    /// The number of rows of equal weight that would carry as much information: (Σw)² / Σw².
+    pub fn effective_size(&self) -> f64 {
+        if self.massive { 1.0 / self.concentration } else { self.count }
+    }
+
+    /// The number of rows that the same data would have with every count written out.
+    pub fn repeated_rows(&self) -> usize {
+        (self.count as usize).max(self.rows as usize)
+    }
+
+    /// The divisor of the covariance, Σw - ddof Σw² / Σw, as a share of Σw.
+    pub fn divisor(&self, ddof: f64) -> Result<f64> {
+        require!(self.rows > 0, "No row has any weight. Give at least two rows weights and counts above 0.");
+        let divisor = match self.massive {
+            false => (self.count - ddof) / self.count,
+            true if ddof <= 1.0 => (1.0 - ddof) + ddof * self.spread,
+            true => 1.0 - ddof * self.concentration,
+        };
+        require!(
+            divisor > 0.0 && self.count > ddof,
+            "ddof={ddof} needs more than {ddof} {}, but X has {} {}. Pass more rows, or a smaller ddof.",
+            if ddof == 1.0 { "row" } else { "rows" },
+            self.effective_size(),
+            if self.massive {
+                "once weights are allowed for"
+            } else if self.count == self.rows as f64 {
+                "in all"
+            } else {
+                "by its counts"
+            }
+        );
+        Ok(divisor)
+    }
+}

@@ -1,0 +1,150 @@
+//! Applies a model to rows: scores, and the way back from scores to the units of the data.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use libm::scalbn;
+
+use crate::Result;
+use crate::kernel::blocks::{self, CELL_NANOS, FMA_NANOS};
+use crate::kernel::matrix::{Matrix, ViewMut};
+use crate::kernel::pack::{Affine, ColumnMap, Panel, Source, Totals};
+use crate::kernel::prefetch::Prefetch;
+use crate::kernel::simd::{Real, dispatch};
+use crate::kernel::table::Table;
+use crate::kernel::tile::{Operand, Target, Update};
+use crate::kernel::{passes, pool, vector};
+use crate::model::Model;
+
+/// A model's frame and components, packed for scoring in the type `T`.
+pub struct Projector<T> {
+    affine: Affine<T>,
+    weights: Panel<T>,
+}
+
+impl<T: Real> Projector<T> {
+    pub fn new(model: &Model, whiten: bool) -> Result<Self> {
+        let (kept, cols) = model.components.view().shape();
+        let units: Vec<f64> = (0..kept).map(|i| model.score_unit(i, whiten)).collect();
+        let scaled = Matrix::from_fn(kept, cols, |i, j| T::from_f64(model.components[(i, j)] * units[i]))?;
+        Ok(Self { affine: Affine::new(cols, |j| model.frame.column(j))?, weights: Panel::of(scaled.view().t())? })
+    }
+
+    /// Writes the scores of the rows of `table`. A cell that is not finite is an error, and leaves `out` spoilt.
+    pub fn project(&self, table: Table, out: ViewMut<T>) -> Result<()> {
+        let source = Source { affine: Some(&self.affine), ..Source::plain(table) };
+        if passes::project(&source, &self.weights, out)? { Ok(()) } else { table.check_finite(|_| true) }
+    }
+}
+
+/// A model's projectors, each built when first needed.
+#[derive(Default)]
+pub struct Projectors {
+    double: [OnceLock<Projector<f64>>; 2],
+    single: [OnceLock<Option<Projector<f32>>>; 2],
+}
+
+/// No thread waits here while another builds, which a fork could turn into a wait for ever.
+fn cached<T>(cell: &OnceLock<T>, build: impl FnOnce() -> Result<T>) -> Result<&T> {
+    if let Some(value) = cell.get() {
+        return Ok(value);
+    }
+    let value = build()?;
+    Ok(cell.get_or_init(|| value))
+}
+
+impl Projectors {
+    pub fn project(&self, model: &Model, table: Table, whiten: bool, out: ViewMut<f64>) -> Result<()> {
+        cached(&self.double[usize::from(whiten)], || Projector::new(model, whiten))?.project(table, out)
+    }
+
+    /// Scores in `f32`, and by way of `f64` if the model's numbers are out of its range.
+    pub fn project_single(&self, model: &Model, table: Table, whiten: bool, mut out: ViewMut<f32>) -> Result<()> {
+        let build = || {
+            let in_range = (0..model.eigenvalues.len()).all(|i| model.score_unit(i, whiten) < 1e24);
+            let suits = in_range && model.frame.suits_single(vector::largest(&model.variances));
+            suits.then(|| Projector::new(model, whiten)).transpose()
+        };
+        if let Some(projector) = cached(&self.single[usize::from(whiten)], build)? {
+            return projector.project(table, out);
+        }
+        let mut scores = Matrix::zeros(out.shape().0, out.shape().1)?;
+        self.project(model, table, whiten, scores.view_mut())?;
+        (0..scores.rows()).for_each(|i| out.row(i).iter_mut().zip(scores.row(i)).for_each(|(out, &x)| *out = x as f32));
+        Ok(())
+    }
+}
+
+/// What [`Model::restore`] makes, and of what.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Restore {
+    /// The rows that have these scores.
+    FromScores { whitened: bool },
+    /// The part of these rows that the components explain.
+    Reconstruction,
+    /// The part that they do not.
+    Residuals,
+}
+
+impl Model {
+    /// What a score of Z on component `i` is multiplied by. A component without variance whitens to 0.
+    fn score_unit(&self, i: usize, whiten: bool) -> f64 {
+        match whiten {
+            false => scalbn(1.0, self.frame.exponent),
+            true if self.eigenvalues[i] > 0.0 => 1.0 / self.eigenvalues[i].sqrt(),
+            true => 0.0,
+        }
+    }
+
+    /// Writes rows in the units of the data. A cell of `table` that is not finite is an error.
+    pub fn restore<T: Real>(&self, table: Table, what: Restore, out: ViewMut<T>) -> Result<()> {
+        let ((rows, width), (kept, cols)) = (table.shape(), self.components.view().shape());
+        let (affine, weights) = match what {
+            Restore::FromScores { whitened } => {
+                let gain =
+                    |i: usize| if whitened { self.eigenvalues[i].sqrt() } else { scalbn(1.0, -self.frame.exponent) };
+                (Affine::new(kept, |i| ColumnMap { reference: 0.0, remainder: 0.0, factor: 1.0, gain: gain(i) })?, None)
+            }
+            _ => (Affine::new(cols, |j| self.frame.column(j))?, Some(Panel::of(self.components.view().t())?)),
+        };
+        let source = Source { affine: Some(&affine), ..Source::plain(table) };
+        let units: Vec<f64> = self.frame.scale.iter().map(|&scale| scalbn(scale, self.frame.exponent)).collect();
+        let (update, of_mean) = if what == Restore::Residuals { (Update::Subtract, 0.0) } else { (Update::Set, 1.0) };
+        let depth = blocks::resident_depth(4 * cols * size_of::<f64>(), kept).min(rows.max(1));
+        let row_nanos = cols as f64 * (3.0 * CELL_NANOS + 2.0 * kept as f64 * FMA_NANOS);
+        let (size, finite) = (blocks::part_rows(rows, row_nanos, 0.0), AtomicBool::new(true));
+        let workspace = || Ok((Panel::rows(depth, cols)?, Panel::rows(depth, kept)?, Totals::new(width)?));
+        let parts = blocks::cut(rows, size).zip(out.blocks(size));
+        pool::for_each_with(parts, rows as f64 * row_nanos, workspace, |(block, scores, totals), (part, out)| {
+            let mut ahead = Prefetch::default();
+            for (start, mut out) in part.clone().step_by(depth).zip(out.blocks(depth)) {
+                pool::checkpoint()?;
+                let (count, end) = (out.shape().0, part.end.min(start + depth));
+                if weights.is_some() { &mut *block } else { &mut *scores }.pack(
+                    &source,
+                    start..end,
+                    0..width,
+                    Some(totals),
+                )?;
+                if !totals.drain_finite(width) {
+                    finite.store(false, Ordering::Relaxed);
+                }
+                ahead.aim::<f64>(table.rows(end..part.end.min(end + depth)), count * cols * kept.max(24));
+                if let Some(weights) = &weights {
+                    passes::score(block, weights, scores.view_mut(count), &mut ahead);
+                }
+                let (scores, mut block) = (scores.view_mut(count), block.view_mut(count));
+                let (scores, components) = (Operand::of(scores.view().t()), Operand::of(self.components.view()));
+                Target::of(block.reborrow()).update(update, scores, components, &mut ahead);
+                dispatch!(_ => for i in 0..count {
+                    let means = self.frame.reference.iter().zip(&self.frame.remainder);
+                    for (((out, z), unit), (reference, remainder)) in out.row(i).iter_mut().zip(block.row(i)).zip(&units).zip(means) {
+                        *out = T::from_f64((*z * unit + of_mean * remainder) + of_mean * reference);
+                    }
+                });
+            }
+            Ok(())
+        })?;
+        if finite.into_inner() { Ok(()) } else { table.check_finite(|_| true) }
+    }
+}
