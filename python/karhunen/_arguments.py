@@ -1,0 +1,120 @@
+"""Checks of the arguments that are not data. Each returns the value in the form that the extension takes."""
+
+from __future__ import annotations
+
+import math
+import sys
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from karhunen import _core, _input
+
+if TYPE_CHECKING:
+    from collections.abc import Collection
+
+    from karhunen._types import FloatArray, Keep, Names, Options
+
+Choice = TypeVar("Choice", bound=str)
+
+RULES = ("kaiser", "broken-stick", "scree")
+_MAX_SEED = 2**64 - 1
+
+
+def flag(value: object, name: str) -> bool:
+    if isinstance(value, (bool, np.bool_)):
+        return bool(value)
+    raise TypeError(f"{name} must be True or False, but is {_brief(value)}.")
+
+
+def integer(value: object, name: str, least: int, most: int = sys.maxsize) -> int:
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)):
+        raise TypeError(f"{name} must be an int, but is {_brief(value)}.")
+    if not least <= int(value) <= most:
+        limits = f"at least {least}" if most == sys.maxsize and int(value) < least else f"from {least} to {most}"
+        raise ValueError(f"{name} must be {limits}, but is {value}.")
+    return int(value)
+
+
+def number(value: object, name: str, *, positive: bool = False) -> float:
+    """A finite number that is not negative."""
+    if isinstance(value, bool) or not isinstance(value, (int, float, Real)):
+        raise TypeError(f"{name} must be a number, but is {_brief(value)}.")
+    if not (0 <= float(value) < math.inf) or (positive and value == 0):
+        raise ValueError(f"{name} must be finite and {'above' if positive else 'at least'} 0, but is {value}.")
+    return float(value)
+
+
+def share(value: object, name: str, *, whole: bool = False) -> float:
+    """A number between 0 and 1, or 1 itself if `whole`."""
+    result = number(value, name, positive=True)
+    if result > 1 or (result == 1 and not whole):
+        raise ValueError(f"{name} must be above 0 and {'at most' if whole else 'below'} 1, but is {value}.")
+    return result
+
+
+def choice(value: Choice, name: str, choices: Collection[str]) -> Choice:
+    if isinstance(value, str) and value in choices:
+        return value
+    error = ValueError if isinstance(value, str) else TypeError
+    raise error(f"{name} must be one of {', '.join(map(repr, choices))}, but is {_brief(value)}.")
+
+
+def seed(value: object) -> int:
+    return integer(value, "seed", 0, _MAX_SEED)
+
+
+def n_components(value: Any) -> Keep:
+    """None, a count, a share of the variance, or the name of a rule."""
+    if value is None:
+        return None
+    if isinstance(value, str):
+        rule: Any = choice(value, "n_components, as a rule,", RULES)
+        return rule  # type: ignore[no-any-return]
+    if isinstance(value, (float, np.floating)):
+        if not 0 < value <= 1:
+            raise ValueError(
+                f"n_components is the float {value}, but a share of the variance must be above 0 and at most 1. "
+                "For a number of components, pass an int."
+            )
+        return float(value)
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)):
+        raise TypeError(f"n_components must be None, an int, a share or one of {RULES}, but is {_brief(value)}.")
+    return integer(value, "n_components", 1)
+
+
+def scale(value: object, names: Names | None = None) -> bool | FloatArray:
+    """A flag, or a positive number for each column."""
+    if isinstance(value, (bool, np.bool_)):
+        return bool(value)
+    if value is None or np.isscalar(value):
+        raise TypeError(f"scale must be True, False or a positive number for each column, but is {_brief(value)}.")
+    return positive_columns(value, "scale", names)
+
+
+def positive_columns(value: object, name: str, names: Names | None) -> FloatArray:
+    values = _input.read_columnwise(value, name, names)
+    if (values <= 0).any():
+        column = int(np.argmax(values <= 0))
+        raise ValueError(f"{name} has {values[column]} for {_input.column_label(column, names)}, but must be above 0.")
+    return values
+
+
+def options(
+    keep: Any, center: Any, scaling: Any, ddof: Any, solver: Any = "auto", start: Any = 0, names: Names | None = None
+) -> Options:
+    """The options of a fit. Usual values skip their checks, which would take a fifth of a tiny fit's time."""
+    return (
+        keep if keep is None or (type(keep) is int and 0 < keep < sys.maxsize) else n_components(keep),
+        center if center is True else flag(center, "center"),
+        scaling if scaling is False or scaling is True else scale(scaling, names),
+        ddof if type(ddof) is int and ddof == 1 else number(ddof, "ddof"),
+        solver if type(solver) is str and solver == "auto" else choice(solver, "solver", _core.SOLVERS),
+        start if type(start) is int and start == 0 else seed(start),
+    )
+
+
+def _brief(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 40 else f"a {type(value).__name__}"

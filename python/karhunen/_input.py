@@ -1,0 +1,206 @@
+"""Users' data, in a form that the extension reads in place."""
+
+from __future__ import annotations
+
+import sys
+from decimal import Decimal
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from karhunen import _frames
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from karhunen._types import Array, Cells, Data, FloatArray, Names
+
+#: The types that need no conversion.
+_READABLE = frozenset(np.dtype(code) for code in "df?bhilqBHILQ")
+FIT_GAPS = 'Pass missing="fit" to fit around gaps.'
+
+
+class Rows:
+    """A table of numbers, with the names of its columns and the frame that it came from, if it had them."""
+
+    __slots__ = ("cells", "frame", "name", "names")
+
+    def __init__(self, cells: Cells, name: str = "X", names: Names | None = None, frame: Data = None) -> None:
+        self.cells, self.name, self.names, self.frame = cells, name, names, frame
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """A 1-D row counts as one row."""
+        if isinstance(self.cells, list):
+            return (len(self.cells[0]) if self.cells else 0), len(self.cells)
+        return (1, len(self.cells)) if self.cells.ndim == 1 else (self.cells.shape[0], self.cells.shape[1])
+
+    def array(self) -> Array:
+        """The cells as one 2-D array, which may be the user's own."""
+        return np.array(self.cells).T if isinstance(self.cells, list) else np.atleast_2d(self.cells)
+
+    def require_cells(self) -> None:
+        for size, what in zip(self.shape, ("rows", "columns"), strict=True):
+            if size == 0:
+                raise ValueError(f"{self.name} has no {what}.")
+
+    def wrap(self, values: Array, names: Sequence[Any] | None) -> Data:
+        """`values`, which has a row for each of these rows, in the kind of table that they came in."""
+        return values if self.frame is None else _frames.like(self.frame, values, names)
+
+    def not_finite(self, error: Exception, remedy: str = FIT_GAPS) -> ValueError:
+        """Words the extension's `NotFiniteError`. `remedy` is that for a missing value."""
+        row, column, missing = error.args
+        place = f"row {row}, {column_label(column, self.names)}"
+        if missing:
+            return ValueError(f"{self.name} is missing a value at {place}. {remedy}")
+        return ValueError(f"{self.name} has an infinite value at {place}. Replace it, or leave the row out.")
+
+
+def column_label(column: int, names: Names | None) -> str:
+    return f"column {column}" if names is None or column >= len(names) else f"column {names[column]!r}"
+
+
+def is_sparse(data: object) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(data))
+
+
+def read_rows(data: Data, name: str = "X", names: Names | None = None, *, flat: bool = False) -> Rows:
+    """Reads a table. Missing values become NaN.
+
+    A frame's columns are picked by `names`, if given. `flat` allows a single row as a 1-D array.
+    """
+    if type(data) is np.ndarray and data.ndim == 2 and data.dtype in _READABLE:
+        return Rows(data, name, names)
+    if _frames.is_frame(data):
+        columns, names = _frames.columns(data, name, names)
+        if isinstance(columns, list):
+            return Rows([numbers(x, name, column_label(j, names)) for j, x in enumerate(columns)], name, names, data)
+        return Rows(numbers(columns, name), name, names, data)
+    cells = numbers(_frames.by_label(data, name, names) if flat else data, name)
+    if cells.ndim != 2 and not (flat and cells.ndim == 1):
+        remedy = f"For a single column, pass {name}.reshape(-1, 1)." if cells.ndim == 1 else "Reshape it."
+        raise ValueError(f"{name} must have 2 dimensions, rows by columns, but has the shape {cells.shape}. {remedy}")
+    return Rows(cells, name, names)
+
+
+def numbers(data: Data, name: str, place: str | None = None) -> Array:
+    """An array-like of any shape as an array that the extension can read. Missing values become NaN."""
+    if is_sparse(data):
+        raise TypeError(f"{name} cannot be a sparse matrix here. Pass {name}.toarray().")
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"{name} is not rectangular. Give all its rows the same length. ({error})") from None
+    if array.dtype.kind in "US" and isinstance(data, (list, tuple)):
+        array = np.array(data, dtype=object)
+    masked = _mask(data)
+    if array.dtype.kind == "O":
+        return _from_objects(array if masked is None else np.where(masked, np.nan, array), name, place)
+    if array.dtype.kind not in "fiub":
+        where = place or ("its columns" if array.ndim > 1 else "its values")
+        raise TypeError(
+            f"{name} has the type {array.dtype} in {where}, but PCA needs real numbers. Convert or drop it."
+        )
+    if array.dtype not in _READABLE:
+        native = array.dtype.newbyteorder("=")
+        array = array.astype(native if native in _READABLE else np.float64)
+    return (
+        array
+        if masked is None
+        else np.where(masked, np.float32(np.nan), array if array.dtype.kind == "f" else array * 1.0)
+    )
+
+
+def _mask(data: Data) -> Array | None:
+    """The masked cells of a masked array, or of a list of them, if there are any."""
+    masking = sys.modules.get("numpy.ma")
+    if masking is None:
+        return None
+    if isinstance(data, (list, tuple)) and masking.MaskedArray in set(map(type, data)):
+        data = masking.array(data)
+    return data.mask if isinstance(data, masking.MaskedArray) and masking.is_masked(data) else None
+
+
+def _from_objects(array: Array, name: str, place: str | None) -> Array:
+    flat = array.ravel().tolist()
+    kinds = set(map(type, flat))
+    gaps = {kind for kind in kinds if kind.__name__ in ("NoneType", "NAType", "MaskedConstant")}
+    if foreign := {kind for kind in kinds - gaps if not issubclass(kind, (Real, Decimal, np.bool_))}:
+        first = next(i for i, value in enumerate(flat) if type(value) in foreign)
+        if array.ndim == 0:
+            raise TypeError(f"{name} must be an array or a table of numbers, but is a {type(flat[0]).__name__}.")
+        row, *rest = np.unravel_index(first, array.shape)
+        where = ", ".join([f"row {row}", *([place] if place else [f"column {j}" for j in rest[-1:]])])
+        raise TypeError(f"{name} has {flat[first]!r} at {where}, but PCA needs real numbers. Convert or drop it.")
+    if kinds == {int} and -(2**63) <= min(flat) <= max(flat) < 2**63:
+        return array.astype(np.int64)
+    try:
+        return np.array([np.nan if type(value) in gaps else value for value in flat], np.float64).reshape(array.shape)
+    except OverflowError:
+        raise ValueError(f"{name} has an integer too large for float64. Divide it by a constant.") from None
+
+
+def floats(data: Data, name: str) -> FloatArray:
+    """An array-like as aligned float64 in C order, which may be the user's own array."""
+    array = np.asarray(numbers(data, name), np.float64, order="C")
+    return array if array.flags.aligned else array.copy()
+
+
+def finite(array: FloatArray, name: str) -> FloatArray:
+    """`array`, unless it holds NaN or infinity."""
+    if not np.isfinite(array).all():
+        place = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
+        raise ValueError(
+            f"{name} has {array[place]} at index {place[0] if len(place) == 1 else place}, but must be finite."
+        )
+    return array
+
+
+def read_rowwise(data: Data, name: str, rows: Rows) -> FloatArray | None:
+    """A number for each of `rows`, such as its weight, or None. The values are not checked."""
+    if data is None:
+        return None
+    _frames.check_index(data, name, rows.frame)
+    values = floats(data, name)
+    if values.shape != rows.shape[:1]:
+        raise ValueError(
+            f"{name} has the shape {values.shape}, but {rows.name} has {rows.shape[0]} rows. Pass one number for each."
+        )
+    return values
+
+
+def read_columnwise(data: Data, name: str, names: Names | None) -> FloatArray:
+    """A finite number for each column. If they are labelled, they are matched with `names`."""
+    values = floats(_frames.by_label(data, name, names), name)
+    if values.ndim != 1:
+        raise ValueError(f"{name} has the shape {values.shape}. Pass one number for each column.")
+    return finite(values, name)
+
+
+def read_symmetric(data: Data, name: str, *, stack: bool = False) -> FloatArray:
+    """A finite symmetric matrix, or with `stack` any array of them. Rounding may have made the halves differ."""
+    given = numbers(data, name)
+    matrix = finite(floats(given, name), name)
+    if (
+        matrix.ndim < 2
+        or (matrix.ndim > 2 and not stack)
+        or matrix.shape[-1] != matrix.shape[-2]
+        or not matrix.shape[-1]
+    ):
+        raise ValueError(f"{name} must be a square matrix, but has the shape {matrix.shape}.")
+    mirrored = matrix.swapaxes(-1, -2)
+    if np.array_equal(matrix, mirrored):
+        return matrix
+    half, other = matrix / 2, mirrored / 2
+    tolerance = 1e-5 if given.dtype == np.float32 else 1e-10
+    apart = np.abs(half - other) > tolerance * np.abs(half).max(axis=(-1, -2), keepdims=True)
+    if apart.any():
+        place = tuple(np.argwhere(apart)[0].tolist())
+        raise ValueError(
+            f"{name} is not symmetric: it has {matrix[place]} at {place} but {mirrored[place]} across the diagonal. "
+            "Fill in both triangles alike."
+        )
+    return np.ascontiguousarray(half + other)

@@ -1,0 +1,280 @@
+"""A fitted model, and all that follows from it."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from karhunen import _arguments, _core, _scoring
+from karhunen._display import Table, component_names
+from karhunen._immutable import Immutable, derived, frozen
+
+if TYPE_CHECKING:
+    from karhunen._types import Array, Data, FloatArray, Keep, Names, State
+
+
+class PCAResult(Immutable):
+    """Principal components, as `fit` returns them. n rows of p columns gave k components.
+
+    The model sees a row x as z = (x - mean) / scale. All arrays are read-only float64.
+    """
+
+    _model: _core.Model
+    #: The names of the columns, if they came in a table.
+    feature_names: Names | None
+
+    def __init__(self, model: _core.Model, feature_names: Names | None = None) -> None:
+        fields = self.__dict__
+        fields["_model"], fields["feature_names"] = model, feature_names
+
+    @derived
+    def _state(self) -> State:
+        state = self._model.state()
+        for value in state.values():
+            frozen(value)
+        return state
+
+    def _replace(self, **changes: Any) -> PCAResult:
+        state = {**self._state, **changes}
+        return _rebuild(state | {"components": np.ascontiguousarray(state["components"])}, self.feature_names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, ({**self._state, "components": np.ascontiguousarray(self.components)}, self.feature_names)
+
+    def _true(self, values: Any, power: int = 2) -> Any:
+        """Variances, or with `power=1` deviations, in true units. The model's own stay in range when these do not."""
+        if not (exponent := self._state["exponent"]):
+            return values
+        with np.errstate(over="ignore", under="ignore"):
+            return np.ldexp(values, power * exponent)
+
+    def _whole_spectrum(self, purpose: str) -> FloatArray:
+        """Every eigenvalue that can be above 0, in the model's own units."""
+        spectrum = self._state["spectrum"]
+        if spectrum is None:
+            raise ValueError(
+                f"{purpose} needs every eigenvalue, but the solver {self.solver!r} found only the first "
+                f'{self.n_components}. Fit with kl.fit(X, {self.n_components}, solver="eigh").'
+            )
+        return spectrum[: self._state["dimensions"]]
+
+    @derived
+    def eigenvalues(self) -> FloatArray:
+        """The variance along each component, descending, shape (k,)."""
+        return self._model.eigenvalues()
+
+    @derived
+    def components(self) -> FloatArray:
+        """Orthonormal rows, shape (k, p). In each, the entry of largest magnitude is positive."""
+        return self._model.components()
+
+    @derived
+    def mean(self) -> FloatArray:
+        """What is subtracted from each column, shape (p,)."""
+        return self._state["reference"]
+
+    @derived
+    def scale(self) -> FloatArray:
+        """What each column is then divided by, shape (p,)."""
+        return self._state["scale"]
+
+    @derived
+    def spectrum(self) -> FloatArray | None:
+        """Every eigenvalue that can be above 0, kept or not. None after a solver that finds only the first k."""
+        spectrum = self._state["spectrum"]
+        return None if spectrum is None else self._true(spectrum)
+
+    @property
+    def total_variance(self) -> float:
+        """The variance of all components, kept or not."""
+        return float(self._true(self._state["total_variance"]))
+
+    @property
+    def residual_variance(self) -> float:
+        """The variance of the dropped components."""
+        return float(self._true(self._state["residual_variance"]))
+
+    @property
+    def relative_error(self) -> float:
+        """The root of `residual_variance / total_variance`."""
+        return math.sqrt(self._state["residual_variance"] / (self._state["total_variance"] or 1))
+
+    @derived
+    def explained_variance_ratio(self) -> FloatArray:
+        """Each component's share of `total_variance`, shape (k,)."""
+        return np.minimum(self._state["eigenvalues"] / (self._state["total_variance"] or 1), 1)
+
+    @derived
+    def cumulative_variance_ratio(self) -> FloatArray:
+        """The share of the components up to each, shape (k,)."""
+        return np.minimum(self.explained_variance_ratio.cumsum(), 1)
+
+    @derived
+    def _loadings(self) -> FloatArray:
+        return self.components.T * np.sqrt(self._state["eigenvalues"])
+
+    @derived
+    def loadings(self) -> FloatArray:
+        """Components scaled by their standard deviations, shape (p, k)."""
+        loadings: FloatArray = self._true(self._loadings, 1)
+        return loadings
+
+    @derived
+    def correlations(self) -> FloatArray:
+        """Of each column with each component, shape (p, k). A constant column has 0."""
+        deviations = np.sqrt(self._state["variances"])
+        return np.clip(self._loadings / np.where(deviations > 0, deviations, np.inf)[:, None], -1, 1)
+
+    @derived
+    def communalities(self) -> FloatArray:
+        """The share of each column's variance that the components keep, shape (p,)."""
+        shares: FloatArray = np.square(self.correlations).sum(axis=1)
+        return np.minimum(shares, 1)
+
+    @derived
+    def contributions(self) -> FloatArray:
+        """The per cent of each component that each column makes, shape (p, k)."""
+        return 100 * np.square(self.components.T)
+
+    @property
+    def rank(self) -> int:
+        """How many kept components have an eigenvalue above 0."""
+        return int(np.count_nonzero(self._state["eigenvalues"]))
+
+    @property
+    def n_samples(self) -> int | float | None:
+        """The rows that had weight, each as often as its count. None if `fit_covariance` was not told."""
+        count = self._state["count"]
+        return None if math.isnan(count) else int(count) if count.is_integer() else count
+
+    @property
+    def n_features(self) -> int:
+        """p."""
+        return self._model.shape[1]
+
+    @property
+    def n_components(self) -> int:
+        """k."""
+        return self._model.shape[0]
+
+    @property
+    def solver(self) -> str:
+        """The solver that ran."""
+        return self._state["solver"]
+
+    @derived
+    def _scorer(self) -> _core.Model:
+        """The model, if it knows enough to score rows."""
+        for name, values in (("mean", self.mean), ("std", self.scale)):
+            if math.isnan(values[0]):
+                raise ValueError(
+                    f"This model cannot score rows, for it lacks their {name}. Fit it with kl.fit_covariance(C, {name}=...)."
+                )
+        return self._model
+
+    def transform(self, X: Data, *, whiten: bool = False, out: Array | None = None) -> Data:
+        """The scores of rows, shape (n, k), or (k,) for a 1-D row. They are float32 for float32 rows.
+
+        `whiten` scales each component's scores to unit variance. `out` is an array to write them to. A table gives a
+        table with the columns PC1, PC2, ...
+        """
+        if type(X) is np.ndarray and out is None and (whiten is False or whiten is True):
+            try:
+                scores = self._scorer.project(X, whiten, None)
+            except _core.NotFiniteError:
+                scores = None
+            if scores is not None:
+                return scores
+        return _scoring.transform(self, X, _arguments.flag(whiten, "whiten"), out)
+
+    def inverse_transform(self, scores: Data, *, whiten: bool = False) -> Data:
+        """The rows that have these scores, in the units of X, shape (n, p)."""
+        what: Literal["whitened", "scores"] = "whitened" if _arguments.flag(whiten, "whiten") else "scores"
+        return _scoring.restore(self, _scoring.read_scores(self, scores), what)
+
+    def reconstruct(self, X: Data) -> Data:
+        """The part of each row that the components explain, with the mean, in the units of X."""
+        return _scoring.restore(self, _scoring.read_features(self, X), "reconstruction")
+
+    def residuals(self, X: Data) -> Data:
+        """X less its reconstruction, in the units of X."""
+        return _scoring.restore(self, _scoring.read_features(self, X), "residuals")
+
+    def reproduced(self, component: int | None = None) -> FloatArray:
+        """The covariance of z that the kept components give, or the one numbered `component` from 0, shape (p, p)."""
+        loadings = self._loadings
+        if component is not None:
+            loadings = loadings[:, [_arguments.integer(component, "component", 0, self.n_components - 1)]]
+        matrix: FloatArray = self._true(loadings @ loadings.T)
+        return matrix
+
+    def truncate(self, n_components: Keep) -> PCAResult:
+        """The model of the first components: an int, a share of the variance, or a rule, as for `fit`."""
+        keep, state = _arguments.n_components(n_components), self._state
+        if keep is None or isinstance(keep, int):
+            count = keep or self.n_components
+        else:
+            count = max(self._count_by_rule(keep), 1)
+        if count > self.n_components:
+            raise ValueError(
+                f"n_components={n_components!r} needs {count} components, but the model kept {self.n_components}. Fit again with it."
+            )
+        values = state["eigenvalues"]
+        residual = state["residual_variance"] + float(values[count:].sum())
+        spectrum = None if state["spectrum"] is None else state["spectrum"][: max(count, state["dimensions"])]
+        return self._replace(
+            eigenvalues=values[:count],
+            components=self.components[:count],
+            spectrum=spectrum,
+            residual_variance=residual,
+        )
+
+    def _count_by_rule(self, rule: str | float) -> int:
+        state = self._state
+        if state["spectrum"] is None and isinstance(rule, float):
+            # A share that the kept components reach needs only the sum of the others.
+            count = _core.count_by_rule(np.append(state["eigenvalues"], state["residual_variance"]), rule)
+            if count <= self.n_components:
+                return count
+        purpose = f"The rule {rule!r}" if isinstance(rule, str) else f"A share of {rule}"
+        return _core.count_by_rule(self._whole_spectrum(purpose), rule)
+
+    def align(self, reference: PCAResult) -> PCAResult:
+        """This model, with each component's sign chosen to follow the same component of `reference`."""
+        theirs = _scoring.matched_components(self, reference)[: self.n_components]
+        signs = np.ones(self.n_components)
+        signs[: len(theirs)][np.einsum("ij,ij->i", self.components[: len(theirs)], theirs) < 0] = -1
+        return self._replace(components=self.components * signs[:, None])
+
+    def affine(self, whiten: bool = False) -> tuple[FloatArray, FloatArray]:
+        """(W, b), of shapes (p, k) and (k,), such that the scores are `X @ W + b`.
+
+        That formula cancels where the mean is far larger than the spread. `transform` does not.
+        """
+        state, weights = self._state, self._scorer.components().T
+        if _arguments.flag(whiten, "whiten"):
+            values = state["eigenvalues"]
+            weights = self._true(weights / np.where(values > 0, np.sqrt(values), np.inf), -1)
+        weights = np.ascontiguousarray(weights / self.scale[:, None])
+        return weights, -(state["reference"] @ weights + state["remainder"] @ weights)
+
+    def summary(self) -> Table:
+        """Each component's eigenvalue, standard deviation and share of the variance, as a table."""
+        deviations = self._true(np.sqrt(self._state["eigenvalues"]), 1)
+        columns = [self.eigenvalues, deviations, self.explained_variance_ratio, self.cumulative_variance_ratio]
+        rows = "" if self.n_samples is None else f"{self.n_samples:,} rows and "
+        title = f"PCA of {rows}{self.n_features:,} {'standardised ' if self._state['standardized'] else ''}columns"
+        headings = ["eigenvalue", "std dev", "share", "cumulative"]
+        return Table(np.column_stack(columns), component_names(self.n_components), headings, title)
+
+    def __repr__(self) -> str:
+        return (
+            f"PCAResult(n_components={self.n_components}, n_features={self.n_features}, n_samples={self.n_samples}, "
+            f"explained={self.cumulative_variance_ratio[-1]:.1%}, solver={self.solver!r})"
+        )
+
+
+def _rebuild(state: dict[str, Any], feature_names: Names | None) -> PCAResult:
+    return PCAResult(_core.Model(state), feature_names)

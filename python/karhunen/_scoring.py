@@ -1,0 +1,98 @@
+"""Matches new rows with a model, and hands them to it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from karhunen import _core, _frames
+from karhunen._display import component_names
+from karhunen._input import Rows, read_rows
+
+if TYPE_CHECKING:
+    from karhunen._result import PCAResult
+    from karhunen._types import Array, Data, FloatArray
+
+_SCORE_GAPS = 'Pass missing="fit" to transform, or fill the gaps with impute.'
+#: Up to this many scores, `out` is filled from a copy, which is quicker than checking the rows first.
+_COPIED_SCORES = 1 << 16
+
+
+def read_features(pca: PCAResult, X: Data, name: str = "X") -> Rows:
+    """Rows with the columns that the model was fitted on."""
+    rows = read_rows(X, name, pca.feature_names, flat=True)
+    if rows.shape[1] != pca.n_features:
+        raise ValueError(
+            f"{name} has {rows.shape[1]} columns, but the model was fitted on {pca.n_features}. Pass the same columns."
+        )
+    return rows
+
+
+def read_scores(pca: PCAResult, scores: Data) -> Rows:
+    """Rows with a score for each component. Columns named as `transform` names them are matched by name."""
+    rows, names = read_rows(scores, "scores", flat=True), tuple(component_names(pca.n_components))
+    if rows.names is not None and rows.names != names and set(names) <= set(rows.names):
+        rows = read_rows(scores, "scores", names)
+    if rows.shape[1] != pca.n_components:
+        raise ValueError(
+            f"scores has {rows.shape[1]} columns, but the model has {pca.n_components} components. "
+            "For fewer, use pca.truncate(k).inverse_transform(scores)."
+        )
+    return rows
+
+
+def transform(pca: PCAResult, X: Data, whiten: bool, out: Array | None) -> Data:
+    model, rows = pca._scorer, read_features(pca, X)
+    try:
+        if out is not None and _takes_scores_directly(out, rows, pca.n_components):
+            _core.check_finite(rows.cells)
+            return model.project(rows.cells, whiten, out)
+        scores = model.project(rows.cells, whiten, None)
+    except _core.NotFiniteError as error:
+        raise rows.not_finite(error, _SCORE_GAPS) from None
+    assert scores is not None
+    if out is None:
+        return rows.wrap(scores, component_names(pca.n_components))
+    out[...] = scores
+    return out
+
+
+def _takes_scores_directly(out: Array, rows: Rows, count: int) -> bool:
+    """Checks `out`, and tells whether the extension should write to it."""
+    arrays = rows.cells if isinstance(rows.cells, list) else [rows.cells]
+    shape = (count,) if arrays[0] is rows.cells and arrays[0].ndim == 1 else (rows.shape[0], count)
+    dtype = np.dtype(np.float32 if all(array.dtype == np.float32 for array in arrays) else np.float64)
+    if not isinstance(out, np.ndarray) or out.dtype != dtype:
+        raise TypeError(
+            f"out must be a NumPy array of {dtype} for these rows, but is {getattr(out, 'dtype', type(out))}."
+        )
+    if out.shape != shape or not out.flags.writeable:
+        problem = f"has the shape {out.shape}" if out.flags.writeable else "is read-only"
+        raise ValueError(f"out must be a writeable array of the shape {shape}, but {problem}.")
+    plain = out.size > _COPIED_SCORES and out.flags.c_contiguous and out.flags.aligned
+    return plain and not any(np.may_share_memory(out, array) for array in arrays)
+
+
+def restore(pca: PCAResult, rows: Rows, what: Literal["scores", "whitened", "reconstruction", "residuals"]) -> Data:
+    from_scores = what in ("scores", "whitened")
+    try:
+        values = pca._scorer.restore(rows.cells, what)
+    except _core.NotFiniteError as error:
+        raise rows.not_finite(
+            error, "Use 0 for an unknown score." if from_scores else "Fill the gaps with impute."
+        ) from None
+    return rows.wrap(values, pca.feature_names if from_scores else rows.names)
+
+
+def matched_components(pca: PCAResult, reference: PCAResult) -> FloatArray:
+    """The components of `reference`, with their columns in the order of those of `pca`."""
+    if not isinstance(reference, type(pca)):
+        raise TypeError(f"reference must be a PCAResult, but is a {type(reference).__name__}.")
+    if pca.feature_names is not None and reference.feature_names is not None:
+        return reference.components[:, _frames.positions(reference.feature_names, pca.feature_names, "reference")]
+    if reference.n_features != pca.n_features:
+        raise ValueError(
+            f"reference has {reference.n_features} columns, but this model has {pca.n_features}. Fit both on the same."
+        )
+    return reference.components

@@ -1,0 +1,42 @@
+"""Type aliases. Import them only under `TYPE_CHECKING`, which keeps `import karhunen` quick."""
+
+from collections.abc import Hashable
+from typing import Any, Literal, TypeAlias, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+FloatArray: TypeAlias = NDArray[np.float64]
+Array: TypeAlias = NDArray[Any]
+#: Anything with rows: an array-like, a sparse matrix, or a pandas, polars or pyarrow table.
+Data: TypeAlias = Any
+#: What the extension reads in place: a 2-D array, a 1-D row, or a list of 1-D columns.
+Cells: TypeAlias = Array | list[Array]
+Names: TypeAlias = tuple[Hashable, ...]
+Keep: TypeAlias = int | float | Literal["kaiser", "broken-stick", "scree"] | None
+Scale: TypeAlias = bool | ArrayLike
+Solver: TypeAlias = Literal["auto", "jacobi", "eigh", "power", "krylov"]
+#: n_components, center, scale, ddof, solver and seed, once checked.
+Options: TypeAlias = tuple[Keep, bool, bool | FloatArray, float, str, int]
+
+
+class State(TypedDict):
+    """The fields of a model. Variances are those of (X - reference - remainder) / scale / 2**exponent."""
+
+    reference: FloatArray
+    remainder: FloatArray
+    scale: FloatArray
+    exponent: int
+    eigenvalues: FloatArray
+    components: FloatArray
+    spectrum: FloatArray | None
+    variances: FloatArray
+    total_variance: float
+    residual_variance: float
+    count: float
+    effective_size: float
+    dimensions: int
+    ddof: float
+    centered: bool
+    standardized: bool
+    solver: str

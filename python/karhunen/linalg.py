@@ -1,0 +1,54 @@
+"""The kernels on their own."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from karhunen import _arguments, _core, _input
+from karhunen._covariance import require_semidefinite
+
+if TYPE_CHECKING:
+    from karhunen._types import Data, FloatArray
+
+__all__ = ["covariance", "jacobi_eigh", "power_eigh"]
+
+
+def covariance(
+    X: Data, *, center: bool = True, weights: Data = None, counts: Data = None, ddof: float = 1
+) -> FloatArray:
+    """The covariance of the columns of `X`, shape (p, p), in one pass. The options are those of `fit`.
+
+    >>> covariance([[0, 0], [2, 4]]).tolist()
+    [[2.0, 4.0], [4.0, 8.0]]
+    """
+    rows = _input.read_rows(X)
+    rows.require_cells()
+    weights, counts = _input.read_rowwise(weights, "weights", rows), _input.read_rowwise(counts, "counts", rows)
+    try:
+        return _core.covariance(
+            rows.cells, weights, counts, _arguments.flag(center, "center"), _arguments.number(ddof, "ddof")
+        )
+    except _core.NotFiniteError as error:
+        raise rows.not_finite(error, 'Drop the row, or use kl.fit(X, p, missing="fit").reproduced().') from None
+
+
+def jacobi_eigh(A: Data) -> tuple[FloatArray, FloatArray]:
+    """The eigenvalues of a symmetric matrix, descending, and its eigenvectors as columns, by Jacobi rotations.
+
+    Small eigenvalues of a graded, positive definite matrix are as accurate, relative to their size, as large ones.
+
+    >>> jacobi_eigh([[2, 1], [1, 2]])[0].tolist()
+    [3.0, 1.0]
+    """
+    return _core.jacobi_eigh(_input.read_symmetric(A, "A"))
+
+
+def power_eigh(A: Data, k: int, *, seed: int = 0) -> tuple[FloatArray, FloatArray]:
+    """The `k` largest eigenvalues of a positive semi-definite matrix, and their eigenvectors as columns.
+
+    They are found by deflated power iteration from a start that `seed` draws.
+    """
+    matrix = _input.read_symmetric(A, "A")
+    count, seed = _arguments.integer(k, "k", 1, len(matrix)), _arguments.seed(seed)
+    require_semidefinite(matrix, "A")
+    return _core.power_eigh(matrix, count, seed)
