@@ -6,13 +6,25 @@
 [0.7724, 0.2276]
 """
 
-from karhunen import linalg, select
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from karhunen import linalg
 from karhunen._core import VERSION as __version__
 from karhunen._core import ConvergenceError
 from karhunen._covariance import fit_covariance
 from karhunen._fit import fit
 from karhunen._result import PCAResult
 from karhunen._runtime import build_info, set_threads
+
+if TYPE_CHECKING:
+    from karhunen import select
+
+#: Names that load on first use, each with its module. A submodule is its own. Each is also imported above, for types.
+_LAZY = {
+    "plot": "plot",
+    "select": "select",
+}
 
 __all__ = [
     "ConvergenceError",
@@ -25,3 +37,18 @@ __all__ = [
     "select",
     "set_threads",
 ]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
+
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'karhunen' has no attribute {name!r}")
+        module = import_module(f"karhunen.{_LAZY[name]}")
+        value = globals()[name] = module if _LAZY[name] == name else getattr(module, name)
+        return value
