@@ -2,6 +2,7 @@
 //!
 //! The Python package checks arguments first, and words the errors that need the names of columns.
 
+mod allocator;
 mod arrays;
 mod call;
 mod fit;

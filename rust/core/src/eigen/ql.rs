@@ -14,7 +14,7 @@ const NEGLIGIBLE_SQUARE: f64 = 1e-280;
 /// The eigenvalues, in no order. The rows of `vectors`, if given, are rotated along.
 pub fn solve(form: &Tridiagonal, mut vectors: Option<&mut Matrix>) -> Result<Vec<f64>> {
     let Tridiagonal { diagonal: mut d, off: mut e } = form.clone();
-    let floor = f64::EPSILON / 8.0 * form.norm();
+    let floor = f64::EPSILON * form.norm();
     for first in 0..d.len() {
         if d.len() > 256 {
             pool::checkpoint()?;

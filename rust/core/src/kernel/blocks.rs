@@ -2,8 +2,10 @@
 //!
 //! None depends on the number of threads, so neither does the order of any sum.
 
-/// The longest run of products that is summed in registers, which for `f32` bounds the rounding error.
+/// The longest run of products that is summed in registers.
 pub const DEPTH: usize = 256;
+/// The same for a scatter matrix in `f32`, where it holds the worst rounding error of a run under 1e-5.
+pub const SINGLE_DEPTH: usize = 160;
 /// The shortest run that repays loading and storing a tile of sums.
 const MIN_DEPTH: usize = 128;
 /// Bytes of a panel that stays in the first-level cache.

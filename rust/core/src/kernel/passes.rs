@@ -9,7 +9,7 @@ use super::pack::{Panel, Source, Totals};
 use super::prefetch::Prefetch;
 use super::product::{multiply_packed, stages};
 use super::simd::Real;
-use super::table::Table;
+use super::table::{Kind, Table};
 use super::tile::{Operand, Target, Update};
 use super::{pool, vector};
 use crate::Result;
@@ -66,6 +66,7 @@ pub fn scatter<T: Real>(
     } else {
         blocks::panel_depth(row_bytes)
     };
+    let depth = if T::KIND == Kind::F32 { depth.min(blocks::SINGLE_DEPTH) } else { depth };
     let mut panel =
         if full { Panel::strips(depth.min(longest), cols)? } else { Panel::rows(depth.min(longest), cols)? };
     let mut products = Matrix::zeros(extent.rows(cols), cols)?;

@@ -1,12 +1,13 @@
 //! The one multiplication kernel: a tile of sums held in registers, and the loop that covers a block with tiles.
 
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::blocks::BAND;
 use super::matrix::{View, ViewMut};
 use super::prefetch::{BURST, NEAR, Prefetch, touch};
-use super::simd::{InstructionSet, MAX_LANES, Real, Simd, Vector, dispatch, load, store};
+use super::simd::{InstructionSet, Real, Simd, Vector, dispatch, load, store};
 use super::simd::{SimdBase as _, SimdFloat as _};
 
 /// What a product does to its output.
@@ -247,23 +248,17 @@ unsafe fn tile<S: Simd, T: Real, U: Real, const ROWS: usize, const WIDTH: usize,
             }
             prefetch.cursor = cursor;
 
-            let room = if target.padded { target.cols.next_multiple_of(U::STRIP) } else { target.cols } - col;
-            let out_lanes = Vector::<S, U>::LEN;
+            // A copy: were the address of the sums themselves taken, they would be stored at every step.
+            let mut finished = [[MaybeUninit::uninit(); WIDTH]; ROWS];
             for i in 0..ROWS {
                 for v in 0..WIDTH {
-                    for part in (0..lanes).step_by(out_lanes) {
-                        let first = v * lanes + part;
-                        if i < rows && first < room {
-                            // SAFETY: the lanes from `part` fill a vector of `U`, which is no shorter than `T`. The
-                            // target has row `i`, and `room` entries of it from the tile's start.
-                            unsafe {
-                                let sum = load::<S, T, U>(simd, sums[i][v].as_slice().as_ptr().add(part));
-                                write(simd, product.update, sum, out.add(i * target.row_step + first), room - first);
-                            }
-                        }
-                    }
+                    finished[i][v].write(sums[i][v]);
                 }
             }
+            let room = if target.padded { target.cols.next_multiple_of(U::STRIP) } else { target.cols } - col;
+            let shape = (rows, room.min(WIDTH * lanes));
+            // SAFETY: a vector is its lanes, all are written, and the target has `shape` entries from `out`.
+            unsafe { write::<S, T, U>(simd, product.update, finished.as_ptr().cast(), WIDTH * lanes, shape, out, target.row_step) };
         },
     );
 }
@@ -295,39 +290,39 @@ unsafe fn step<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize>(
     }
 }
 
-/// Updates a vector of the output with `sum`, or only its first `room` entries.
+/// Updates `rows` by `cols` entries of the output with sums whose rows are `sums_step` apart.
 ///
 /// # Safety
-/// That many entries must be ours to write at `out`.
+/// Those entries must be ours to write, and the sums readable.
 #[inline(always)]
-unsafe fn write<S: Simd, U: Real>(simd: S, update: Update, sum: Vector<S, U>, out: *mut U, room: usize) {
-    // SAFETY: the caller vouches for the entries, and a whole vector is touched only if there is room.
-    unsafe {
-        if room < Vector::<S, U>::LEN {
-            let mut lanes = [U::default(); MAX_LANES];
-            store::<S, U>(sum, lanes.as_mut_ptr());
-            return write_some(update, &lanes[..room], out);
+unsafe fn write<S: Simd, T: Real, U: Real>(
+    simd: S,
+    update: Update,
+    sums: *const T,
+    sums_step: usize,
+    (rows, cols): (usize, usize),
+    out: *mut U,
+    out_step: usize,
+) {
+    let lanes = Vector::<S, U>::LEN;
+    let sign = U::from_f64(if update == Update::Subtract { -1.0 } else { 1.0 });
+    for first in (0..cols).step_by(lanes) {
+        let (mut sums, mut out) = (sums.wrapping_add(first), out.wrapping_add(first));
+        for _ in 0..rows {
+            // SAFETY: the caller vouches for the entries, and a whole vector is touched only if it lies among them.
+            unsafe {
+                if first + lanes <= cols {
+                    let sum = load::<S, T, U>(simd, sums);
+                    let value = if update == Update::Set { sum } else { sum.mul_add(sign, load::<S, U, U>(simd, out)) };
+                    store::<S, U>(value, out);
+                } else {
+                    for l in (0..lanes - 1).take_while(|l| first + l < cols) {
+                        let sum = U::from_f64((*sums.add(l)).to_f64());
+                        *out.add(l) = if update == Update::Set { sum } else { sum * sign + *out.add(l) };
+                    }
+                }
+            }
+            (sums, out) = (sums.wrapping_add(sums_step), out.wrapping_add(out_step));
         }
-        let updated = match update {
-            Update::Set => sum,
-            Update::Add => load::<S, U, U>(simd, out) + sum,
-            Update::Subtract => load::<S, U, U>(simd, out) - sum,
-        };
-        store::<S, U>(updated, out);
-    }
-}
-
-/// # Safety
-/// As many entries as `sums` has must be ours to write at `out`.
-#[inline(never)]
-unsafe fn write_some<U: Real>(update: Update, sums: &[U], out: *mut U) {
-    // SAFETY: the caller vouches for the entries.
-    let out = unsafe { std::slice::from_raw_parts_mut(out, sums.len()) };
-    for (out, &sum) in out.iter_mut().zip(sums).take(MAX_LANES - 1) {
-        *out = match update {
-            Update::Set => sum,
-            Update::Add => *out + sum,
-            Update::Subtract => *out - sum,
-        };
     }
 }
