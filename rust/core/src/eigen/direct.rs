@@ -93,7 +93,7 @@ impl Reduced {
 
     /// The `count` leading pairs of the matrix, from pairs of its tridiagonal form.
     fn restore(&self, mut pairs: Pairs, count: usize) -> Result<Pairs> {
-        self.reflections.restore(pairs.vectors.view_mut())?;
+        self.reflections.restore(&mut pairs.vectors)?;
         let values = self.unscaled(&pairs.values);
         let ranks = &descending(&values)[..count];
         let mut vectors = Matrix::zeros(count, self.order.len() + self.empty.len())?;

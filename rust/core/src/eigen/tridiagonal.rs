@@ -1,15 +1,18 @@
 //! Reduction to tridiagonal form by Householder reflections, in panels (Dongarra, Sorensen and Hammarling, 1989).
 
 use crate::Result;
-use crate::kernel::matrix::{Matrix, ViewMut};
+use crate::kernel::matrix::Matrix;
 use crate::kernel::product::{multiply, product};
 use crate::kernel::simd::{Simd, dispatch};
 use crate::kernel::tile::{Target, Update};
-use crate::kernel::vector::{add_multiple, add_multiple_with, dot_with};
+use crate::kernel::vector::{add_multiple, add_multiple_with, dot_with, reflect_with};
 use crate::kernel::{blocks, pool, symmetric};
 
 /// Squares of entries that sum to less than this, in a matrix of unit size, need no reflection.
 const NEGLIGIBLE_SQUARE: f64 = 1e-280;
+
+/// Up to this size, gathering reflections into blocks costs more than it saves.
+const SINGLY: usize = 40;
 
 /// A symmetric tridiagonal matrix. `off[i]` joins rows i and i + 1, and its last entry is 0.
 #[derive(Debug, Clone)]
@@ -130,9 +133,21 @@ impl Pending {
 }
 
 impl Reflections {
+    #[inline(always)]
+    fn reflect_singly<S: Simd>(&self, simd: S, rows: &mut Matrix) {
+        let stride = rows.stride();
+        for (j, &factor) in self.factors.iter().enumerate().filter(|&(_, &factor)| factor != 0.0) {
+            reflect_with(simd, rows.padded_mut(), stride, &self.vectors.row(j)[..j.next_multiple_of(8)], factor);
+        }
+    }
+
     /// Turns eigenvectors of the tridiagonal matrix, as rows, into those of the matrix that was reduced.
-    pub fn restore(&self, mut rows: ViewMut) -> Result<()> {
-        let (count, size) = rows.shape();
+    pub fn restore(&self, rows: &mut Matrix) -> Result<()> {
+        let (count, size) = rows.view().shape();
+        if size <= SINGLY {
+            dispatch!(simd => self.reflect_singly(simd, rows));
+            return Ok(());
+        }
         let width = if size.min(count) < 256 { 24 } else { 96 };
         for block in blocks::cut(size, width) {
             // Together the block's reflections are I - Vᵀ T V, with T triangular (Schreiber and Van Loan, 1989).
@@ -145,7 +160,7 @@ impl Reflections {
                 column[i] = factor;
                 t.row_mut(i).copy_from_slice(&column);
             }
-            let part = rows.reborrow().cols(0..block.end);
+            let part = rows.view_mut().cols(0..block.end);
             let along = product(product(part.view(), v.t())?.view(), t.view().t())?;
             multiply(Target::of(part), Update::Subtract, along.view(), v)?;
         }

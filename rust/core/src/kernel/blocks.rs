@@ -28,9 +28,14 @@ pub const CELL_NANOS: f64 = 0.5;
 /// The least work that repays a task of its own.
 pub const TASK_NANOS: f64 = 20e3;
 
-/// Rows of a panel whose rows take `row_bytes` each.
+/// Rows of a panel for the first-level cache, whose rows take `row_bytes` each.
+pub fn near_depth(row_bytes: usize) -> usize {
+    (NEAR_BYTES / row_bytes.max(1) / 16 * 16).clamp(16, DEPTH)
+}
+
+/// The same for a panel whose rows are summed over.
 pub fn panel_depth(row_bytes: usize) -> usize {
-    (NEAR_BYTES / row_bytes.max(1) / 16 * 16).clamp(MIN_DEPTH, DEPTH)
+    near_depth(row_bytes).max(MIN_DEPTH)
 }
 
 /// Rows of a panel that is used twice, for `vectors` vectors, and whose rows take `row_bytes` each.

@@ -49,50 +49,39 @@ pub struct Sums {
     pub varies: Vec<bool>,
 }
 
-/// Sums the rows of `source` that lie in `stretches`, and their products. Runs of `T` are totalled in `f64`.
-pub fn scatter<T: Real>(
-    source: &Source<T>,
-    stretches: impl Iterator<Item = Range<usize>> + Clone,
-    extent: Extent,
-) -> Result<Sums> {
-    let cols = source.shape().1;
-    let longest = stretches.clone().map(|rows| rows.len()).max().unwrap_or(0);
-    let full = extent == Extent::Full;
+/// Sums these rows of `source`, and their products. Runs of `T` are totalled in `f64`.
+pub fn scatter<T: Real>(source: &Source<T>, rows: Range<usize>, extent: Extent) -> Result<Sums> {
+    let (cols, full) = (source.shape().1, extent == Extent::Full);
     let row_bytes = cols.next_multiple_of(T::STRIP) * size_of::<T>();
-    let depth = if !full {
-        32
-    } else if cols > blocks::BAND {
-        DEPTH
-    } else {
-        blocks::panel_depth(row_bytes)
+    let depth = match extent {
+        Extent::Full if cols > blocks::BAND => DEPTH,
+        Extent::Full => blocks::panel_depth(row_bytes),
+        _ => blocks::near_depth(row_bytes),
     };
-    let depth = if T::KIND == Kind::F32 { depth.min(blocks::SINGLE_DEPTH) } else { depth };
-    let mut panel =
-        if full { Panel::strips(depth.min(longest), cols)? } else { Panel::rows(depth.min(longest), cols)? };
+    let depth = depth.min(if T::KIND == Kind::F32 { blocks::SINGLE_DEPTH } else { DEPTH }).min(rows.len().max(1));
+    let mut panel = if full { Panel::strips(depth, cols)? } else { Panel::rows(depth, cols)? };
     let mut products = Matrix::zeros(extent.rows(cols), cols)?;
     let totalled = if source.transposed { 0 } else { cols };
     let (mut columns, mut totals, mut ahead) = (vec![0.0; totalled], Totals::new(totalled)?, Prefetch::default());
     let work = cols * (cols + T::STRIP) / 2;
     let alone = pool::share((depth * work) as f64 * FMA_NANOS / 4.0) == 1;
-    for stretch in stretches {
-        for (index, start) in stretch.clone().step_by(depth).enumerate() {
-            if index % 16 == 15 || cols > blocks::PRIVATE_SCATTER {
-                pool::checkpoint()?;
+    for (index, start) in rows.clone().step_by(depth).enumerate() {
+        if index % 16 == 15 || cols > blocks::PRIVATE_SCATTER {
+            pool::checkpoint()?;
+        }
+        let end = rows.end.min(start + depth);
+        panel.pack(source, start..end, 0..cols, (totalled > 0).then_some(&mut totals))?;
+        totals.drain(&mut columns);
+        if full {
+            let (mut target, block) = (Target::lower(products.view_padded()), panel.operand());
+            if alone {
+                ahead.aim::<T>(source.block(end..rows.end.min(end + depth), 0..cols), depth * work.max(192));
+                target.update(Update::Add, block, block, &mut ahead);
+            } else {
+                multiply_packed(target, Update::Add, block, block)?;
             }
-            let end = stretch.end.min(start + depth);
-            panel.pack(source, start..end, 0..cols, (totalled > 0).then_some(&mut totals))?;
-            totals.drain(&mut columns);
-            if full {
-                let (mut target, block) = (Target::lower(products.view_padded()), panel.operand());
-                if alone {
-                    ahead.aim::<T>(source.block(end..stretch.end.min(end + depth), 0..cols), depth * work.max(192));
-                    target.update(Update::Add, block, block, &mut ahead);
-                } else {
-                    multiply_packed(target, Update::Add, block, block)?;
-                }
-            } else if extent == Extent::Diagonal {
-                vector::add_squares(products.row_mut(0), panel.view());
-            }
+        } else if extent == Extent::Diagonal {
+            vector::add_squares(products.row_mut(0), panel.view());
         }
     }
     Ok(Sums { products, columns, varies: totals.varies() })
@@ -102,7 +91,7 @@ pub fn scatter<T: Real>(
 pub fn gram<T: Real>(source: &Source<T>) -> Result<Matrix> {
     let (rows, cols) = source.shape();
     let (size, nanos) = Extent::Full.parts(rows, cols);
-    let part = |rows| Ok(scatter(source, std::iter::once(rows), Extent::Full)?.products);
+    let part = |rows| Ok(scatter(source, rows, Extent::Full)?.products);
     pool::reduce(blocks::cut(rows, size), nanos, part, add)
 }
 
@@ -221,7 +210,7 @@ pub fn check_finite(table: Table) -> Result<()> {
     let ((rows, cols), source) = (table.shape(), Source::<f64>::plain(table));
     let ((size, nanos), finite) = (Extent::Nothing.parts(rows, cols), AtomicBool::new(true));
     pool::for_each(blocks::cut(rows, size), nanos, |rows| {
-        let sums = scatter(&source, std::iter::once(rows), Extent::Nothing)?.columns;
+        let sums = scatter(&source, rows, Extent::Nothing)?.columns;
         finite.fetch_and(sums.iter().all(|sum| sum.is_finite()), Ordering::Relaxed);
         Ok(())
     })?;

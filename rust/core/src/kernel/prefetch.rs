@@ -3,7 +3,7 @@
 use super::table::{Order, Table};
 
 /// Steps of a tile's loop between two calls of [`Cursor::fetch`], and the addresses that each call touches.
-pub(super) const BURST: usize = 4;
+pub(super) const BURST: usize = 8;
 
 /// The stretches of memory that a block of a table occupies, and how far they have been fetched.
 #[derive(Default)]

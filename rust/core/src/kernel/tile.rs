@@ -231,20 +231,18 @@ unsafe fn tile<S: Simd, T: Real, U: Real, const ROWS: usize, const WIDTH: usize,
             let mut right = b.values.as_ptr().wrapping_add(b.offset(col));
             let mut sums = [[Vector::<S, T>::splat(simd, T::default()); WIDTH]; ROWS];
             let mut cursor = prefetch.cursor;
-            // SAFETY: there are `depth` steps in all. Every entry of an operand lies within its values, and so do
-            // whole strips of `b`, and of `a` if `ADJACENT`.
-            unsafe {
-                for _ in 0..a.depth / BURST {
-                    cursor.fetch(prefetch);
-                    for _ in 0..BURST {
-                        step(simd, &mut sums, left, &down, right, &across);
-                        (left, right) = (left.wrapping_add(a.depth_step), right.wrapping_add(b.depth_step));
-                    }
-                }
-                for _ in 0..a.depth % BURST {
-                    step(simd, &mut sums, left, &down, right, &across);
+            let mut steps = a.depth;
+            while steps > 0 {
+                cursor.fetch(prefetch);
+                // Of a fixed length, this loop would become one block, whose loads are hoisted until registers spill.
+                let burst = steps.min(BURST);
+                for _ in 0..burst {
+                    // SAFETY: there are `depth` steps in all. Every entry of an operand lies within its values, and so
+                    // do whole strips of `b`, and of `a` if `ADJACENT`.
+                    unsafe { step(simd, &mut sums, left, &down, right, &across) };
                     (left, right) = (left.wrapping_add(a.depth_step), right.wrapping_add(b.depth_step));
                 }
+                steps -= burst;
             }
             prefetch.cursor = cursor;
 
@@ -258,7 +256,17 @@ unsafe fn tile<S: Simd, T: Real, U: Real, const ROWS: usize, const WIDTH: usize,
             let room = if target.padded { target.cols.next_multiple_of(U::STRIP) } else { target.cols } - col;
             let shape = (rows, room.min(WIDTH * lanes));
             // SAFETY: a vector is its lanes, all are written, and the target has `shape` entries from `out`.
-            unsafe { write::<S, T, U>(simd, product.update, finished.as_ptr().cast(), WIDTH * lanes, shape, out, target.row_step) };
+            unsafe {
+                write::<S, T, U>(
+                    simd,
+                    product.update,
+                    finished.as_ptr().cast(),
+                    WIDTH * lanes,
+                    shape,
+                    out,
+                    target.row_step,
+                )
+            };
         },
     );
 }

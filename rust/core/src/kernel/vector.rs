@@ -63,6 +63,22 @@ pub fn rotate_with<S: Simd>(simd: S, x: &mut [f64], y: &mut [f64], c: f64, s: f6
     }
 }
 
+/// Multiplies the start of each row by I - factor v vᵀ, for a `v` of whole strips.
+#[inline(always)]
+pub fn reflect_with<S: Simd>(simd: S, rows: &mut [f64], stride: usize, v: &[f64], factor: f64) {
+    let lanes = S::f64s::LEN;
+    for row in rows.chunks_exact_mut(stride) {
+        let mut sum = S::f64s::splat(simd, 0.0);
+        for (x, v) in row.chunks_exact(lanes).zip(v.chunks_exact(lanes)) {
+            sum = S::f64s::from_slice(simd, x).mul_add(S::f64s::from_slice(simd, v), sum);
+        }
+        let along = -factor * sum.reduce_sum();
+        for (x, v) in row.chunks_exact_mut(lanes).zip(v.chunks_exact(lanes)) {
+            S::f64s::from_slice(simd, v).mul_add(along, S::f64s::from_slice(simd, x)).store_slice(x);
+        }
+    }
+}
+
 /// The largest magnitude. NaN is passed over.
 pub fn largest(x: &[f64]) -> f64 {
     dispatch!(simd => largest_with(simd, x))

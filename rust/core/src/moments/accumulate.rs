@@ -6,9 +6,9 @@
 
 use std::ops::Range;
 
-use libm::{ilogb, scalbn};
+use libm::ilogb;
 
-use super::{ColumnMoments, Extent, Moments, Precision, Roots, Weighting, is_safe};
+use super::{ColumnMoments, Extent, Moments, Precision, Roots, Weighting, is_safe, shifted};
 use crate::kernel::matrix::Matrix;
 use crate::kernel::pack::{Affine, ColumnMap, Source};
 use crate::kernel::passes::{self, Sums};
@@ -19,8 +19,9 @@ use crate::{Error, Result};
 
 /// Variances alone are summed for this many columns at a time.
 const VARIANCE_BAND: usize = 1024;
-/// The sample is stretches of this many rows, which cost one read of memory in either order.
-const STRETCH: usize = 8;
+/// The sample is stretches of up to this many rows, which cost one read of memory in either order.
+const MAX_STRETCH: usize = 8;
+const MIN_SAMPLE: usize = 8;
 /// The sum of squares may exceed that about the mean by this factor, by which its rounding then grows.
 const MAX_LOSS: [f64; 2] = [6.0, 16.0];
 /// A mean square in `f32` has lost nothing to underflow above this.
@@ -90,10 +91,10 @@ fn of_part(table: Table, roots: &Roots, extent: Extent, precision: Precision) ->
         return Moments::empty(table.shape().1, extent);
     }
     let mut part = Part::new(table, roots, precision);
-    part.center_on_sample()?;
-    let (rows, mass) = (table.shape().0, roots.tally.mass);
+    part.center_on_sample();
+    let mass = roots.tally.mass;
     for _ in 0..MAX_PASSES {
-        let sums = part.sweep(std::iter::once(0..rows), extent)?;
+        let sums = part.sweep(extent)?;
         let square = |j: usize| sums.products[(if extent == Extent::Full { j } else { 0 }, j)];
         let mut columns = 0..part.columns.len();
         if !columns.clone().all(|j| part.is_in_range(square(j), sums.varies[j])) {
@@ -103,7 +104,7 @@ fn of_part(table: Table, roots: &Roots, extent: Extent, precision: Precision) ->
         let (most, lost) =
             (1.0 - 1.0 / MAX_LOSS[part.precision as usize], |j: usize| sums.columns[j] / mass * sums.columns[j]);
         let cancels = columns.any(|j| lost(j) > most * square(j));
-        part.move_center(&sums, mass);
+        part.move_center(&sums.columns, mass);
         if !cancels {
             let Part { columns, precision, .. } = part;
             return Ok(Moments {
@@ -153,7 +154,7 @@ impl<'a> Part<'a> {
     }
 
     /// Starts at a heavy row, which makes a constant column exactly 0, and moves to the mean of a sample.
-    fn center_on_sample(&mut self) -> Result<()> {
+    fn center_on_sample(&mut self) {
         let rows = self.table.shape().0;
         let first = self.roots.map_or(0, |roots| {
             let heavy = vector::largest(roots) / 2.0;
@@ -163,39 +164,41 @@ impl<'a> Part<'a> {
             (self.columns[j].reference, self.columns[j].remainder) = (high, low);
         });
         // With about √n / 2 rows, no single outlier among them can drag the point too far.
-        let count = (rows.isqrt() / (2 * STRETCH)).max(4).min(rows.div_ceil(STRETCH));
-        let stretches = (0..count).map(move |i| {
-            let start = (2 * i + 1) * rows / (2 * count) / STRETCH * STRETCH;
-            start..rows.min(start + STRETCH)
-        });
-        let weigh =
-            |rows: Range<usize>| self.roots.map_or(rows.len() as f64, |roots| vector::squared_norm(&roots[rows]));
-        let mass: f64 = stretches.clone().map(weigh).sum();
-        let sums = self.sweep(stretches, Extent::Nothing)?;
-        if mass > 0.0 && sums.columns.iter().all(|sum| (sum / mass).is_finite()) {
+        let wanted = (rows.isqrt() / 2).max(MIN_SAMPLE).min(rows);
+        let length = (wanted / 4).clamp(1, MAX_STRETCH);
+        let (count, mut mass, mut sums) = (wanted / length, 0.0, vec![0.0; self.columns.len()]);
+        for start in (0..count).map(|i| (2 * i + 1) * (rows + 1 - length) / (2 * count)) {
+            let weight = |i: usize| self.roots.map_or(1.0, |roots| roots[start + i] * roots[start + i]);
+            mass += (0..length).map(weight).sum::<f64>();
+            self.table.rows(start..start + length).for_each(|i, j, high, low| {
+                if weight(i) > 0.0 {
+                    sums[j] += weight(i) * self.columns[j].distance_to(high, low);
+                }
+            });
+        }
+        if mass > 0.0 && sums.iter().all(|sum| (sum / mass).is_finite()) {
             self.move_center(&sums, mass);
         }
-        Ok(())
     }
 
-    fn move_center(&mut self, sums: &Sums, mass: f64) {
-        self.columns.iter_mut().zip(&sums.columns).for_each(|(column, sum)| column.shift(sum / mass));
+    fn move_center(&mut self, sums: &[f64], mass: f64) {
+        self.columns.iter_mut().zip(sums).for_each(|(column, sum)| column.shift(sum / mass));
     }
 
-    fn sweep(&self, stretches: impl Iterator<Item = Range<usize>> + Clone, extent: Extent) -> Result<Sums> {
+    fn sweep(&self, extent: Extent) -> Result<Sums> {
         match self.precision {
-            Precision::Single => self.sweep_in::<f32>(stretches, extent),
-            Precision::Double => self.sweep_in::<f64>(stretches, extent),
+            Precision::Single => self.sweep_in::<f32>(extent),
+            Precision::Double => self.sweep_in::<f64>(extent),
         }
     }
 
-    fn sweep_in<T: Real>(&self, stretches: impl Iterator<Item = Range<usize>> + Clone, extent: Extent) -> Result<Sums> {
+    fn sweep_in<T: Real>(&self, extent: Extent) -> Result<Sums> {
         let affine = Affine::<T>::new(self.columns.len(), |j| {
             let ColumnMoments { reference, remainder, exponent, .. } = self.columns[j];
-            ColumnMap { reference, remainder, factor: scalbn(1.0, -exponent), gain: 1.0 }
+            ColumnMap { reference, remainder, factor: shifted(1.0, -exponent), gain: 1.0 }
         })?;
         let source = Source { table: self.table, affine: Some(&affine), roots: self.roots, transposed: false };
-        passes::scatter(&source, stretches, extent)
+        passes::scatter(&source, 0..self.table.shape().0, extent)
     }
 
     /// Whether a column's sum of squares has escaped overflow and underflow.
@@ -227,6 +230,7 @@ impl<'a> Part<'a> {
             }
             self.rescaled = true;
         }
-        self.center_on_sample()
+        self.center_on_sample();
+        Ok(())
     }
 }

@@ -35,19 +35,20 @@ pub struct ColumnMoments {
 impl ColumnMoments {
     /// Moves the mean by `step`, which is in the units of the products.
     pub fn shift(&mut self, step: f64) {
-        let [reference, remainder] = [self.reference, self.remainder].map(|x| scalbn(x, -self.exponent));
+        let [reference, remainder] = [self.reference, self.remainder].map(|x| shifted(x, -self.exponent));
         let rest = remainder + step;
         // Knuth's two-sum.
         let sum = reference + rest;
         let part = sum - reference;
         let error = (reference - (sum - part)) + (rest - part);
-        [self.reference, self.remainder] = [sum, error].map(|x| scalbn(x, self.exponent));
+        [self.reference, self.remainder] = [sum, error].map(|x| shifted(x, self.exponent));
     }
 
-    /// The mean of `other` less ours, in the units of our products.
-    fn distance_to(&self, other: &Self) -> f64 {
-        let scaled = |x| scalbn(x, -self.exponent);
-        (scaled(other.reference) - scaled(self.reference)) + scaled(other.remainder - self.remainder)
+    /// `high + low` less our mean, in the units of our products.
+    #[inline]
+    fn distance_to(&self, high: f64, low: f64) -> f64 {
+        let scaled = |x| shifted(x, -self.exponent);
+        (scaled(high) - scaled(self.reference)) + scaled(low - self.remainder)
     }
 }
 
@@ -87,7 +88,7 @@ impl Moments {
         for i in 0..cols {
             for j in 0..=i {
                 moments.products[(i, j)] =
-                    scalbn(matrix.at(i, j), -moments.columns[i].exponent - moments.columns[j].exponent);
+                    shifted(matrix.at(i, j), -moments.columns[i].exponent - moments.columns[j].exponent);
             }
         }
         Ok(moments)
@@ -136,7 +137,7 @@ impl Moments {
 
     /// Brings column `j` of both sides to one unit, in which the distance of their means is safe, and returns that.
     fn align(&mut self, other: &mut Self, j: usize) -> f64 {
-        let distance = self.columns[j].distance_to(&other.columns[j]);
+        let distance = self.columns[j].distance_to(other.columns[j].reference, other.columns[j].remainder);
         if self.columns[j].exponent == other.columns[j].exponent && is_safe(distance) {
             return distance;
         }
@@ -148,7 +149,7 @@ impl Moments {
             magnitudes.filter(|&(x, _)| x != 0.0).map(|(x, exponent)| ilogb(x) + exponent).max().unwrap_or(0);
         self.rescale(j, exponent);
         other.rescale(j, exponent);
-        self.columns[j].distance_to(&other.columns[j])
+        self.columns[j].distance_to(other.columns[j].reference, other.columns[j].remainder)
     }
 
     fn rescale(&mut self, j: usize, exponent: i32) {
@@ -158,7 +159,7 @@ impl Moments {
                 Extent::Full => ((i.max(j), i.min(j)), if i == j { 2 } else { 1 }),
                 _ => ((0, j), 2),
             };
-            self.products[place] = scalbn(self.products[place], times * change);
+            self.products[place] = shifted(self.products[place], times * change);
         }
     }
 
@@ -170,12 +171,18 @@ impl Moments {
         for (i, a) in self.columns.iter().enumerate() {
             for (j, b) in self.columns[..=i].iter().enumerate() {
                 let of_means = if center { 0.0 } else { a.reference * b.reference / divisor };
-                matrix[(i, j)] = scalbn(self.products[(i, j)] / divisor, a.exponent + b.exponent) + of_means;
+                matrix[(i, j)] = shifted(self.products[(i, j)] / divisor, a.exponent + b.exponent) + of_means;
             }
         }
         matrix.mirror();
         Ok(matrix)
     }
+}
+
+/// `x * 2^exponent`. The exponent is nearly always 0.
+#[inline]
+pub fn shifted(x: f64, exponent: i32) -> f64 {
+    if exponent == 0 { x } else { scalbn(x, exponent) }
 }
 
 fn is_safe(deviation: f64) -> bool {
