@@ -129,7 +129,7 @@ impl Model {
                 if !totals.drain_finite(width) {
                     finite.store(false, Ordering::Relaxed);
                 }
-                ahead.aim::<f64>(table.rows(end..part.end.min(end + depth)), count * cols * kept.max(24));
+                ahead.aim::<f64>(table.rows(end..part.end.min(end + depth)), count * cols * kept.max(8));
                 if let Some(weights) = &weights {
                     passes::score(block, weights, scores.view_mut(count), &mut ahead);
                 }

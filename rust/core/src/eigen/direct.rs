@@ -7,8 +7,6 @@ use super::{Pairs, descending, divide, inverse, ql};
 use crate::Result;
 use crate::kernel::matrix::Matrix;
 
-/// Divide and conquer overtakes the QL iteration at this size.
-const DIVIDE_SIZE: usize = 256;
 /// Inverse iteration is faster for up to one vector in this many.
 const FEW: usize = 4;
 
@@ -55,7 +53,7 @@ impl Reduced {
 
     /// Every eigenvalue, descending.
     pub fn values(&self) -> Result<Vec<f64>> {
-        let mut values = self.unscaled(&ql::solve(&self.form, None)?);
+        let mut values = self.unscaled(&ql::solve(self.form.clone(), None)?);
         values.sort_by(|a, b| b.total_cmp(a));
         Ok(values)
     }
@@ -66,24 +64,13 @@ impl Reduced {
         let positive = values.last().is_some_and(|&value| value > 0.0);
         match if positive { inverse::solve(&self.form, &scaled)? } else { None } {
             Some(vectors) => self.restore(Pairs { values: scaled, vectors }, values.len()),
-            None => self.restore(self.tridiagonal_pairs()?, values.len()),
+            None => self.restore(divide::solve(&self.form)?, values.len()),
         }
     }
 
     /// Every pair, by descending value.
     pub fn all(&self) -> Result<Pairs> {
-        self.restore(self.tridiagonal_pairs()?, self.order.len() + self.empty.len())
-    }
-
-    fn tridiagonal_pairs(&self) -> Result<Pairs> {
-        let size = self.order.len();
-        if size >= DIVIDE_SIZE
-            && let Some(pairs) = divide::solve(&self.form)?
-        {
-            return Ok(pairs);
-        }
-        let mut vectors = Matrix::identity(size)?;
-        Ok(Pairs { values: ql::solve(&self.form, Some(&mut vectors))?, vectors })
+        self.restore(divide::solve(&self.form)?, self.order.len() + self.empty.len())
     }
 
     /// These eigenvalues in the matrix's units, and then those of the empty rows.

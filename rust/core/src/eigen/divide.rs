@@ -1,48 +1,123 @@
-//! All eigenpairs of a large tridiagonal matrix, by faer's divide and conquer. This is the one module that uses faer.
+//! All eigenpairs of a tridiagonal matrix by divide and conquer (Cuppen, 1981).
+//!
+//! The matrix is two halves plus a term of rank one. In the halves' eigenvectors it is D + ρ z zᵀ, which
+//! [`secular`] solves once the pairs that the term leaves alone are set aside.
 
-use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::evd::{self, ComputeEigenvectors, SelfAdjointEvdParams};
-use faer::{Auto, ColMut, ColRef, MatMut, Par};
-
-use super::Pairs;
+use super::secular::Secular;
 use super::tridiagonal::Tridiagonal;
+use super::{Pairs, ql};
 use crate::Result;
-use crate::kernel::matrix::Matrix;
-use crate::kernel::vector;
+use crate::kernel::matrix::{Matrix, ViewMut};
+use crate::kernel::pool;
+use crate::kernel::product::multiply;
+use crate::kernel::tile::{Target, Update};
 
-/// Blocks up to this size are left to faer's QR iteration.
-const LEAF: usize = 32;
+/// Up to this size the QL iteration is faster.
+const LEAF: usize = 40;
+/// Up to this size the halves are one task each. Larger ones share out their own work.
+const TASK_SIZE: usize = 640;
 
-/// The pairs of a matrix of unit size, in no order, or `None` if they fail the check of residuals and orthogonality.
-pub fn solve(form: &Tridiagonal) -> Result<Option<Pairs>> {
-    let size = form.diagonal.len();
-    let mut pairs = Pairs { values: vec![0.0; size], vectors: Matrix::zeros(size, size)? };
-    let params = SelfAdjointEvdParams { recursion_threshold: LEAF, ..Auto::<f64>::auto() };
-    let scratch = evd::self_adjoint_evd_scratch::<f64>(size, ComputeEigenvectors::Yes, Par::Seq, params.into());
-    let Ok(mut scratch) = MemBuffer::try_new(scratch) else { return Ok(None) };
-    let stride = pairs.vectors.stride();
-    let outcome = evd::tridiagonal_self_adjoint_evd(
-        ColRef::from_slice(&form.diagonal).as_diagonal(),
-        ColRef::from_slice(&form.off).as_diagonal(),
-        ColMut::from_slice_mut(&mut pairs.values).as_diagonal_mut(),
-        Some(MatMut::from_column_major_slice_with_stride_mut(pairs.vectors.padded_mut(), size, size, stride)),
-        Par::Seq,
-        MemStack::new(&mut scratch),
-        params.into(),
-    );
-    Ok((outcome.is_ok() && is_sound(form, &pairs)).then_some(pairs))
+/// The pairs of a matrix of unit size, in no order, each with a residual of a few ε.
+pub fn solve(form: &Tridiagonal) -> Result<Pairs> {
+    let mut vectors = Matrix::identity(form.diagonal.len())?;
+    if vectors.rows() <= LEAF {
+        return Ok(Pairs { values: ql::solve(form.clone(), Some(&mut vectors))?, vectors });
+    }
+    let mut values = form.diagonal.clone();
+    conquer(&mut values, &form.off, vectors.view_mut(), 2.0 * f64::EPSILON * form.norm())?;
+    Ok(Pairs { values, vectors })
 }
 
-/// Checks every residual, and that the vectors return a random probe whole, which only an orthonormal set does.
-fn is_sound(form: &Tridiagonal, Pairs { values, vectors }: &Pairs) -> bool {
-    let (tolerance, mut random) = (4.0 * form.tolerance(), fastrand::Rng::with_seed(0));
-    let probe: Vec<f64> = values.iter().map(|_| if random.bool() { 1.0 } else { -1.0 }).collect();
-    let mut rest = probe.clone();
-    for (i, &value) in values.iter().enumerate() {
-        vector::add_multiple(&mut rest, -vector::dot(&probe, vectors.row(i)), vectors.row(i));
-        if !(0.0..=tolerance).contains(&form.residual(value, vectors.row(i))) {
-            return false;
-        }
+/// Turns a diagonal into eigenvalues, and fills `vectors`, which are 0 off their diagonal. Changes below `negligible`
+/// are allowed.
+fn conquer(values: &mut [f64], off: &[f64], mut vectors: ViewMut, negligible: f64) -> Result<()> {
+    let size = values.len();
+    if size <= LEAF {
+        let mut leaf = Tridiagonal { diagonal: values.to_vec(), off: off[..size].to_vec() };
+        leaf.off[size - 1] = 0.0;
+        let mut rows = Matrix::identity(size)?;
+        // A leaf may be far smaller than the whole, whose size decides what is negligible.
+        leaf.off.iter_mut().filter(|e| e.abs() <= negligible / 4.0).for_each(|e| *e = 0.0);
+        values.copy_from_slice(&ql::solve(leaf, Some(&mut rows))?);
+        vectors.assign(rows.view());
+        return Ok(());
     }
-    vector::largest(&rest) <= 32.0 * f64::EPSILON * (values.len() as f64).sqrt()
+    let half = (size / 2 + 4) / 8 * 8;
+    let coupling = off[half - 1];
+    values[half - 1] -= coupling.abs();
+    values[half] -= coupling.abs();
+    let ((first, second), (upper, lower)) = (values.split_at_mut(half), vectors.reborrow().split(half));
+    let halves = [(first, off, upper.cols(0..half)), (second, &off[half..], lower.cols(half..size))];
+    let nanos = if size <= TASK_SIZE { 8.0 * (size * size) as f64 } else { 0.0 };
+    pool::for_each(halves.into_iter(), nanos, |(values, off, vectors)| conquer(values, off, vectors, negligible))?;
+    merge(values, vectors, half, coupling, negligible)
+}
+
+/// The columns in which an eigenvector is not 0.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Support {
+    First,
+    Both,
+    Second,
+}
+
+/// Turns the eigenpairs of two halves into those of the whole.
+fn merge(values: &mut [f64], mut vectors: ViewMut, half: usize, coupling: f64, negligible: f64) -> Result<()> {
+    let (size, rho) = (values.len(), coupling.abs());
+    let edge = |i: usize| {
+        if i < half { vectors.view().at(i, half - 1) } else { vectors.view().at(i, half) * coupling.signum() }
+    };
+    let mut z: Vec<f64> = (0..size).map(edge).collect();
+    let mut supports: Vec<Support> =
+        (0..size).map(|i| if i < half { Support::First } else { Support::Second }).collect();
+    let mut order: Vec<usize> = (0..size).collect();
+    order.sort_by(|&i, &j| values[i].total_cmp(&values[j]));
+
+    let (mut moved, mut unmoved): (Vec<usize>, Vec<usize>) = (Vec::with_capacity(size), Vec::new());
+    for j in order {
+        if rho * z[j].abs() <= negligible {
+            unmoved.push(j);
+            continue;
+        }
+        // Between two close eigenvalues, a rotation can give one of them all the weight.
+        if let Some(&i) = moved.last() {
+            let (gap, square) = (values[j] - values[i], z[i] * z[i] + z[j] * z[j]);
+            if (gap * z[i] * z[j]).abs() <= negligible * square {
+                let (c, s) = (z[j] / square.sqrt(), z[i] / square.sqrt());
+                rotate(vectors.reborrow(), i, j, c, s);
+                (values[i], values[j], z[j]) = (values[i] + s * s * gap, values[j] - s * s * gap, square.sqrt());
+                supports[j] = if supports[i] == supports[j] { supports[j] } else { Support::Both };
+                unmoved.extend(moved.pop());
+            }
+        }
+        moved.push(j);
+    }
+
+    // Grouped by support, the blocks of zeros stay out of the products.
+    let ascending: Vec<f64> = moved.iter().map(|&i| values[i]).collect();
+    moved.sort_by_key(|&i| supports[i]);
+    let found = Secular::new(moved.iter().map(|&i| (values[i], z[i])), rho)?.solve(&ascending)?;
+    let count = moved.len();
+    let mut before = Matrix::zeros(size, size)?;
+    moved
+        .iter()
+        .chain(&unmoved)
+        .enumerate()
+        .for_each(|(to, &from)| before.row_mut(to).copy_from_slice(vectors.row(from)));
+    let start = |support: Support| moved.partition_point(|&i| supports[i] < support);
+    for (rows, cols) in [(0..start(Support::Second), 0..half), (start(Support::Both)..count, half..size)] {
+        let out = Target::of(vectors.reborrow().rows(0..count).cols(cols.clone()));
+        multiply(out, Update::Set, found.vectors.view().cols(rows.clone()), before.view().rows(rows).cols(cols))?;
+    }
+    vectors.rows(count..size).assign(before.view().rows(count..size));
+    let all: Vec<f64> = found.values.into_iter().chain(unmoved.iter().map(|&i| values[i])).collect();
+    values.copy_from_slice(&all);
+    Ok(())
+}
+
+/// (x, y) = (c x - s y, s x + c y) for rows `i` and `j`.
+fn rotate(vectors: ViewMut, i: usize, j: usize, c: f64, s: f64) {
+    let (mut before, mut after) = vectors.split(i.max(j));
+    let (x, y) = if i < j { (before.row(i), after.row(0)) } else { (after.row(0), before.row(j)) };
+    x.iter_mut().zip(y).for_each(|(x, y)| (*x, *y) = (c * *x - s * *y, s * *x + c * *y));
 }

@@ -97,7 +97,7 @@ impl Lanczos {
     fn extend(&mut self, search: &mut Search) -> Result<()> {
         let (new, offset) = (self.size..self.size + self.next, self.first);
         let basis = |range: std::ops::Range<usize>| offset + range.start..offset + range.end;
-        let mut images = search.operator.apply(self.rows.view().rows(basis(new.clone())))?;
+        let mut images = search.apply(self.rows.view_mut().rows(basis(new.clone())))?;
         let own = product(images.view(), self.rows.view().rows(basis(new.clone())).t())?;
         self.projected.view_mut().rows(new.clone()).cols(new.clone()).assign(own.view());
         let known = self.projected.view().rows(new.clone()).cols(self.coupled..new.end);

@@ -6,11 +6,11 @@
 use libm::scalbn;
 
 use super::operator::Operator;
-use super::orthogonal::{Draw, orthonormalize, random_rows};
+use super::orthogonal::{Draw, deflate, orthonormalize, random_rows};
 use super::refine::LEVEL;
 use super::{Pairs, lanczos, power};
 use crate::Result;
-use crate::kernel::matrix::{Matrix, View};
+use crate::kernel::matrix::{Matrix, View, ViewMut};
 
 /// A pair has converged when ‖C v - λ v‖ is this share of λ.
 pub const TOLERANCE: f64 = 1e-10;
@@ -47,6 +47,16 @@ pub(super) struct Search<'a> {
 }
 
 impl Search<'_> {
+    /// The operator on the complement of `found`.
+    ///
+    /// The block is cleared of those rows once more, for their eigenvalues would magnify even a last bit.
+    pub fn apply(&self, mut block: ViewMut) -> Result<Matrix> {
+        deflate(block.reborrow(), self.found)?;
+        let mut images = self.operator.apply(block.view())?;
+        deflate(images.view_mut(), self.found)?;
+        Ok(images)
+    }
+
     /// The residual at which a pair with this `value` is done, in a run whose largest is `top`.
     pub fn allowed(&self, value: f64, top: f64, noise: f64) -> f64 {
         if value <= noise {

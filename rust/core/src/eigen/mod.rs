@@ -12,6 +12,7 @@ pub mod orthogonal;
 mod power;
 mod ql;
 pub mod refine;
+mod secular;
 mod tridiagonal;
 
 use libm::{ilogb, scalbn};

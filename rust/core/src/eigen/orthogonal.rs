@@ -38,10 +38,11 @@ pub fn orthonormalize(mut rows: ViewMut, first: usize, draw: &mut Draw) -> Resul
 
 /// Takes from `rows` what lies along the orthonormal rows of `basis`, and returns that, a column for each row.
 pub fn deflate(rows: ViewMut, basis: View) -> Result<Matrix> {
-    let along = product(basis, rows.view().t())?;
-    if along.rows() > 0 {
-        multiply(Target::of(rows), Update::Subtract, along.view().t(), basis)?;
+    if basis.shape().0 == 0 {
+        return Matrix::zeros(0, 0);
     }
+    let along = product(basis, rows.view().t())?;
+    multiply(Target::of(rows), Update::Subtract, along.view().t(), basis)?;
     Ok(along)
 }
 

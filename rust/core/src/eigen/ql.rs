@@ -12,9 +12,9 @@ const MAX_SWEEPS: usize = 200;
 const NEGLIGIBLE_SQUARE: f64 = 1e-280;
 
 /// The eigenvalues, in no order. The rows of `vectors`, if given, are rotated along.
-pub fn solve(form: &Tridiagonal, mut vectors: Option<&mut Matrix>) -> Result<Vec<f64>> {
-    let Tridiagonal { diagonal: mut d, off: mut e } = form.clone();
+pub fn solve(form: Tridiagonal, mut vectors: Option<&mut Matrix>) -> Result<Vec<f64>> {
     let floor = f64::EPSILON * form.norm();
+    let Tridiagonal { diagonal: mut d, off: mut e } = form;
     for first in 0..d.len() {
         if d.len() > 256 {
             pool::checkpoint()?;

@@ -218,9 +218,8 @@ impl<'a, T: Real> Block<'a, T> {
         let (rows, cols) = source.orient(rows, cols);
         let width = cols.len().next_multiple_of(T::STRIP);
         let terms = source.affine.map(|Affine(terms)| {
-            std::array::from_fn(|term| {
-                &terms.padded()[term * terms.stride()..][..terms.stride()][cols.start..][..width]
-            })
+            let term = |term: usize| &terms.padded()[term * terms.stride()..][..terms.stride()][cols.start..][..width];
+            [term(FACTOR), term(SHIFT), term(GAIN), term(LIFT)]
         });
         let totals = totals.map(|(sums, bits)| (&mut sums[..width], &mut bits[..width]));
         let roots = source.roots.map(|roots| &roots[rows]);
@@ -243,14 +242,25 @@ impl<'a, T: Real> Block<'a, T> {
         let by_rows = table.nearest_order() == Order::Rows;
         let (outer, inner) = if by_rows { (rows, cols) } else { (cols, rows) };
         let direct = table.order().is_some() && table.kind() == Some(X::KIND);
+        let regular = table.lines();
         for first in (0..outer).step_by(lanes) {
             // The rows or columns of these squares. Those past the edge repeat the last.
             let mut lines = [std::ptr::null::<X>(); MAX_LANES];
             let mut highest = lines[0];
-            for l in 0..lanes {
-                let line = (first + l).min(outer - 1);
-                lines[l] = if by_rows { table.address(line, 0) } else { table.address(0, line) }.cast();
-                highest = highest.max(lines[l]);
+            match regular {
+                Some((start, step)) if first + lanes <= outer => {
+                    for l in 0..lanes {
+                        lines[l] = start.wrapping_offset((first + l) as isize * step).cast();
+                    }
+                    highest = lines[0].max(lines[lanes - 1]);
+                }
+                _ => {
+                    for l in 0..lanes {
+                        let line = (first + l).min(outer - 1);
+                        lines[l] = if by_rows { table.address(line, 0) } else { table.address(0, line) }.cast();
+                        highest = highest.max(lines[l]);
+                    }
+                }
             }
             // A last vector may run past its line into cells that are not ours: those lanes are never used.
             let whole = inner.next_multiple_of(lanes);
@@ -334,7 +344,9 @@ impl<'a, T: Real> Block<'a, T> {
         } else if self.totals.is_some() {
             for l in 0..lanes {
                 bits |= square[l].to_bits();
-                sum += square[l];
+            }
+            for l in 0..lanes / 2 {
+                sum += square[2 * l] + square[2 * l + 1];
             }
         }
         if let Some((sums, seen)) = &mut self.totals {

@@ -75,7 +75,7 @@ pub fn scatter<T: Real>(source: &Source<T>, rows: Range<usize>, extent: Extent) 
         if full {
             let (mut target, block) = (Target::lower(products.view_padded()), panel.operand());
             if alone {
-                ahead.aim::<T>(source.block(end..rows.end.min(end + depth), 0..cols), depth * work.max(192));
+                ahead.aim::<T>(source.block(end..rows.end.min(end + depth), 0..cols), depth * work);
                 target.update(Update::Add, block, block, &mut ahead);
             } else {
                 multiply_packed(target, Update::Add, block, block)?;
@@ -126,7 +126,7 @@ pub fn project<T: Real>(source: &Source<T>, weights: &Panel<T>, out: ViewMut<T>)
                     true => source.block(start..end, range.end..cols.min(range.end + width)),
                     false => source.block(end..part.end.min(end + depth), 0..width),
                 };
-                ahead.aim::<T>(next, depth * range.len() * kept.max(3 * T::STRIP));
+                ahead.aim::<T>(next, depth * range.len() * kept.max(T::STRIP));
                 target.update(update, Operand::of(panel.view().t()), weights.operand().depths(range), ahead);
             }
         }
@@ -183,7 +183,7 @@ fn scored<R: Send>(
             pool::checkpoint()?;
             let end = part.end.min(first + depth);
             panel.pack(source, first..end, 0..cols, None)?;
-            ahead.aim::<f64>(source.block(end..part.end.min(end + depth), 0..cols), 2 * depth * cols * count.max(12));
+            ahead.aim::<f64>(source.block(end..part.end.min(end + depth), 0..cols), 2 * depth * cols * count.max(8));
             score(&panel, &weights, scores.view_padded().rows(0..end - first), &mut ahead);
             visit(&mut total, &mut panel, scores.view().rows(0..end - first), &mut ahead);
         }

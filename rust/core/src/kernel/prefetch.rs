@@ -1,9 +1,13 @@
 //! Fetches the next block of a table while the current one is multiplied, so that neither waits for the other.
 
+use super::simd::InstructionSet;
 use super::table::{Order, Table};
 
-/// Steps of a tile's loop between two calls of [`Cursor::fetch`], and the addresses that each call touches.
+/// Steps of a tile's loop between two calls of [`Cursor::fetch`].
 pub(super) const BURST: usize = 8;
+/// Vector multiply-adds for each address that is touched. Prefetches any closer together would queue and stall the
+/// tile, and what they leave is read faster by packing, which the processor's own prefetcher serves.
+pub(super) const SPACING: usize = 32;
 
 /// The stretches of memory that a block of a table occupies, and how far they have been fetched.
 #[derive(Default)]
@@ -19,7 +23,7 @@ pub(super) struct Cursor {
     at: usize,
     end: usize,
     next: usize,
-    /// Bytes for each step of a tile's loop.
+    /// Bytes from one address to the next.
     pace: usize,
 }
 
@@ -43,7 +47,7 @@ impl Prefetch {
             Order::Rows if !block.is_picked() && whole.1 <= rows * (row(0).1 + 64) => self.set(1, |_| whole),
             Order::Rows => self.set(rows, row),
         }
-        let steps = (products / super::tile::products_per_step::<T>()).max(1);
+        let steps = (products * size_of::<T>() / InstructionSet::current().vector_bytes() / SPACING).max(1);
         // A tenth to spare covers the lines that the ends of a stretch share.
         self.cursor.pace = (self.starts.len() * self.bytes * 11 / 10).div_ceil(steps).min(64);
     }
@@ -56,12 +60,12 @@ impl Prefetch {
 
 impl Cursor {
     #[inline(always)]
-    pub(super) fn fetch(&mut self, plan: &Prefetch) {
+    pub(super) fn fetch(&mut self, plan: &Prefetch, addresses: usize) {
         if self.at >= self.end {
             let Some(&start) = plan.starts.get(self.next) else { return };
             (self.at, self.end, self.next) = (start & !63, start + plan.bytes, self.next + 1);
         }
-        for _ in 0..BURST {
+        for _ in 0..addresses {
             touch::<FAR>(self.at);
             self.at += self.pace;
         }

@@ -63,6 +63,10 @@ impl InstructionSet {
         ["baseline", "avx2", "avx512"][self as usize]
     }
 
+    pub fn vector_bytes(self) -> usize {
+        16 << self as usize
+    }
+
     /// Keeps kernels from using anything wider than `self`. Call it while no kernel runs.
     pub fn cap(self) {
         CAP.store(self as u8, Ordering::Relaxed);

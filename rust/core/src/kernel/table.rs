@@ -244,6 +244,13 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// The start of the first row or column, in the nearest order, and the bytes to the next, if those are regular.
+    pub(super) fn lines(&self) -> Option<(*const u8, isize)> {
+        let Layout::Strided { first, step, .. } = self.layout else { return None };
+        let step = if self.nearest_order() == Order::Rows { first.step } else { step };
+        self.picks.is_none().then(|| (self.address(0, 0), step))
+    }
+
     /// Whether all bytes from a cell up to `end` belong to the table's buffer.
     #[inline(always)]
     pub(super) fn reaches(&self, end: *const u8) -> bool {

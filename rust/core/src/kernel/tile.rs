@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use super::blocks::BAND;
 use super::matrix::{View, ViewMut};
-use super::prefetch::{BURST, NEAR, Prefetch, touch};
-use super::simd::{InstructionSet, Real, Simd, Vector, dispatch, load, store};
+use super::prefetch::{BURST, NEAR, Prefetch, SPACING, touch};
+use super::simd::{Real, Simd, Vector, dispatch, load, store};
 use super::simd::{SimdBase as _, SimdFloat as _};
 
 /// What a product does to its output.
@@ -149,12 +149,6 @@ struct Product<'a, 't, T, U> {
 /// Vectors across the widest tile. With 8 rows that makes 24 of 32 registers, and with 4 rows 12 of 16.
 const WIDEST: usize = 3;
 
-/// Multiply-adds in one step of a typical tile.
-pub(super) fn products_per_step<T>() -> usize {
-    let bytes = [4 * 16, 4 * 32, 8 * 64][InstructionSet::current() as usize];
-    WIDEST * bytes / size_of::<T>()
-}
-
 #[inline(always)]
 fn cover<S: Simd, T: Real, U: Real>(simd: S, product: &Product<T, U>, prefetch: &mut Prefetch) {
     let (target, lanes) = (product.target, Vector::<S, T>::LEN);
@@ -233,7 +227,7 @@ unsafe fn tile<S: Simd, T: Real, U: Real, const ROWS: usize, const WIDTH: usize,
             let mut cursor = prefetch.cursor;
             let mut steps = a.depth;
             while steps > 0 {
-                cursor.fetch(prefetch);
+                cursor.fetch(prefetch, BURST * ROWS * WIDTH / SPACING);
                 // Of a fixed length, this loop would become one block, whose loads are hoisted until registers spill.
                 let burst = steps.min(BURST);
                 for _ in 0..burst {
