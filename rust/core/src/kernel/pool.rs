@@ -233,15 +233,19 @@ fn run(threads: usize, work: &(dyn Fn() + Sync)) -> Result<()> {
 fn workers() -> Option<&'static rayon_core::ThreadPool> {
     static POOL: AtomicPtr<(u32, rayon_core::ThreadPool)> = AtomicPtr::new(std::ptr::null_mut());
     let (process, size) = (std::process::id(), threads().max(2) - 1);
+    let current = POOL.load(Ordering::Acquire);
     // SAFETY: the pointer is null or comes from a box that is never freed.
-    if let Some((owner, pool)) = unsafe { POOL.load(Ordering::Acquire).as_ref() }
+    if let Some((owner, pool)) = unsafe { current.as_ref() }
         && *owner == process
         && pool.current_num_threads() >= size
     {
         return Some(pool);
     }
     let builder = rayon_core::ThreadPoolBuilder::new().num_threads(size).thread_name(|i| format!("karhunen-{i}"));
-    let entry: &'static _ = Box::leak(Box::new((process, builder.build().ok()?)));
-    POOL.store(std::ptr::from_ref(entry).cast_mut(), Ordering::Release);
-    Some(&entry.1)
+    let entry = Box::into_raw(Box::new((process, builder.build().ok()?)));
+    if POOL.compare_exchange(current, entry, Ordering::AcqRel, Ordering::Acquire).is_err() {
+        // SAFETY: another caller published its pool first, so this box was never shared.
+        drop(unsafe { Box::from_raw(entry) });
+    }
+    workers()
 }
