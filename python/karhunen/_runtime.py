@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from karhunen import _arguments, _core
+from karhunen import _arguments, _core, _threadpoolctl
 
 
 def set_threads(n: int) -> None:
@@ -31,3 +31,4 @@ def _read_environment() -> None:
 
 
 _read_environment()
+_threadpoolctl.install()

@@ -4,6 +4,11 @@ use karhunen_core::kernel::pool;
 use karhunen_core::kernel::simd::InstructionSet;
 use pyo3::prelude::*;
 
+/// threadpoolctl tells this library from others of the same file name by this symbol.
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+pub static KARHUNEN_POOL: u8 = 1;
+
 #[pyfunction]
 fn threads() -> usize {
     pool::threads()
