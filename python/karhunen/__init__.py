@@ -19,15 +19,18 @@ from karhunen._runtime import build_info, set_threads
 
 if TYPE_CHECKING:
     from karhunen import select
+    from karhunen._moments import Moments
 
 #: Names that load on first use, each with its module. A submodule is its own. Each is also imported above, for types.
 _LAZY = {
+    "Moments": "_moments",
     "plot": "plot",
     "select": "select",
 }
 
 __all__ = [
     "ConvergenceError",
+    "Moments",
     "PCAResult",
     "__version__",
     "build_info",

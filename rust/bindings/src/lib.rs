@@ -8,6 +8,7 @@ mod call;
 mod fit;
 mod linalg;
 mod model;
+mod moments;
 mod runtime;
 
 use pyo3::prelude::*;
@@ -18,6 +19,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     fit::register(module)?;
     linalg::register(module)?;
     model::register(module)?;
+    moments::register(module)?;
     runtime::register(module)?;
     Ok(())
 }

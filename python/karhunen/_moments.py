@@ -1,0 +1,174 @@
+"""The mean and covariance of a stream of rows."""
+
+from __future__ import annotations
+
+from threading import RLock
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from karhunen import _arguments, _core, _frames
+from karhunen._immutable import frozen
+from karhunen._input import read_rows, read_rowwise
+from karhunen._result import PCAResult
+
+if TYPE_CHECKING:
+    from karhunen._types import Data, FloatArray, Keep, Names, Scale, Solver
+
+_DROP_GAPS = "Drop the row, or give it a weight of 0."
+
+
+class Moments:
+    """The mean and covariance of all rows seen so far, in O(p²) memory, from which a PCA can be fitted at any time.
+
+    Moments add with `+`, `+=` and `sum`, so threads, processes and machines can each sum a share of the rows. Several
+    threads may also update one.
+
+    >>> moments = Moments().update([[0, 0], [2, 2]]) + Moments().update([[4, 4]])
+    >>> moments.n_samples, moments.fit().eigenvalues.round(9).tolist()
+    (3, [8.0, 0.0])
+    """
+
+    __slots__ = ("__weakref__", "_lock", "_names", "_sums")
+
+    def __init__(self) -> None:
+        self._sums: _core.Moments | None = None
+        self._names: Names | None = None
+        # It keeps the sums and their names in step. Rows are read outside it.
+        self._lock = RLock()
+
+    def update(self, chunk: Data, weights: Data = None, counts: Data = None) -> Self:
+        """Add rows, and return these moments. A chunk that is refused or interrupted leaves them as they were.
+
+        Args:
+            chunk: Any number of rows, shape (n, p), or one as a 1-D array. The first chunk fixes the number of
+                columns, and the first table their names, by which later tables are matched.
+            weights: The rows' masses, shape (n,). All chunks share one unit, in which the default is 1.
+            counts: The rows' frequencies, shape (n,).
+        """
+        if _is_blank(chunk) and weights is None and counts is None:
+            return self
+        rows = read_rows(chunk, "chunk", self._names, flat=True)
+        self._require_columns(rows.shape[1], "chunk")
+        if weights is not None or counts is not None:
+            weights, counts = read_rowwise(weights, "weights", rows), read_rowwise(counts, "counts", rows)
+        try:
+            sums = _core.Moments.of_rows(rows.cells, weights, counts)
+        except _core.NotFiniteError as error:
+            raise rows.not_finite(error, _DROP_GAPS) from None
+        return self._absorb(sums, rows.names, "chunk")
+
+    def _require_columns(self, count: int, name: str) -> None:
+        if count == 0:
+            raise ValueError(f"{name} has no columns.")
+        if self._sums is not None and count != self._sums.n_features:
+            raise ValueError(
+                f"{name} has {count} columns, but earlier rows had {self.n_features}. Pass the same columns."
+            )
+
+    def _absorb(self, sums: _core.Moments | None, names: Names | None, name: str) -> Self:
+        """Takes over `sums`, which nothing else may hold."""
+        if sums is None:
+            return self
+        with self._lock:
+            self._require_columns(sums.n_features, name)
+            if self._names is not None:
+                if names is not None and names != self._names:
+                    sums = _reordered(sums, _frames.positions(names, self._names, name))
+                names = self._names
+            if self._sums is None:
+                self._sums, self._names = sums, names
+            else:
+                self._names = names
+                self._sums.absorb(sums)
+        return self
+
+    def _snapshot(self) -> tuple[_core.Moments | None, Names | None]:
+        with self._lock:
+            return None if self._sums is None else self._sums.copy(), self._names
+
+    def copy(self) -> Moments:
+        """Moments that later updates of these do not change."""
+        return Moments().__iadd__(self)
+
+    __copy__ = copy
+
+    def __iadd__(self, other: Moments) -> Self:
+        if not isinstance(other, Moments):
+            return NotImplemented
+        return self._absorb(*other._snapshot(), "The Moments added")
+
+    def __add__(self, other: Moments) -> Moments:
+        return self.copy().__iadd__(other)
+
+    def __radd__(self, other: int) -> Moments:
+        """`sum` starts from 0."""
+        return self.copy() if type(other) is int and other == 0 else NotImplemented
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self._lock:
+            return _rebuild, (None if self._sums is None else self._sums.state(), self._names)
+
+    @property
+    def n_samples(self) -> int | float:
+        """The rows that had weight, each as often as its count."""
+        count = 0.0 if self._sums is None else self._sums.count
+        return int(count) if count.is_integer() else count
+
+    @property
+    def n_features(self) -> int | None:
+        """p, or None before the first chunk."""
+        return None if self._sums is None else self._sums.n_features
+
+    @property
+    def feature_names(self) -> Names | None:
+        """The names of the columns, if any chunk was a table."""
+        return self._names
+
+    def _filled(self) -> _core.Moments:
+        if self._sums is None or self._sums.count == 0:
+            raise ValueError("These Moments hold no rows, or only rows of weight 0. Call update(chunk) first.")
+        return self._sums
+
+    @property
+    def mean(self) -> FloatArray:
+        """The weighted mean of each column, shape (p,)."""
+        return frozen(self._filled().mean())
+
+    def covariance(self, ddof: float = 1, *, center: bool = True) -> FloatArray:
+        """The covariance of the columns, shape (p, p). The options are those of `karhunen.fit`."""
+        return self._filled().covariance(_arguments.flag(center, "center"), _arguments.number(ddof, "ddof"))
+
+    def fit(
+        self,
+        n_components: Keep = None,
+        *,
+        center: bool = True,
+        scale: Scale = False,
+        ddof: float = 1,
+        solver: Solver = "auto",
+        seed: int = 0,
+    ) -> PCAResult:
+        """The principal components of the rows so far. The options are those of `karhunen.fit`."""
+        settings = _arguments.options(n_components, center, scale, ddof, solver, seed, self._names)
+        return PCAResult(self._filled().fit(settings), self._names)
+
+    def __repr__(self) -> str:
+        return f"Moments(n_samples={self.n_samples}, n_features={self.n_features})"
+
+
+def _is_blank(chunk: Data) -> bool:
+    """Whether `chunk` is empty and tells nothing of the columns. Empty tables often lack theirs, or their types."""
+    if isinstance(chunk, np.ndarray):
+        return chunk.shape in ((0,), (0, 0))
+    return (isinstance(chunk, (list, tuple)) or _frames.is_frame(chunk)) and len(chunk) == 0
+
+
+def _reordered(sums: _core.Moments, order: list[int]) -> _core.Moments:
+    state = sums.state()
+    arrays = {name: x[np.ix_(*[order] * x.ndim)] for name, x in state.items() if isinstance(x, np.ndarray)}
+    return _core.Moments(state | arrays)
+
+
+def _rebuild(state: dict[str, Any] | None, feature_names: Names | None) -> Moments:
+    return Moments()._absorb(None if state is None else _core.Moments(state), feature_names, "The saved Moments")

@@ -1,0 +1,139 @@
+//! The sums that a `karhunen.Moments` wraps.
+//!
+//! No borrow of them outlives the GIL, so Python's threads see each call whole. Long work is done on a copy.
+
+use karhunen_core::fit::fit_moments;
+use karhunen_core::kernel::matrix::Matrix;
+use karhunen_core::moments::{self, ColumnMoments, Extent, Precision, Tally};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::arrays::{self, Cells, Values};
+use crate::call::{run, translate};
+use crate::fit::{Settings, products, weighting};
+use crate::model::Model;
+
+/// No power of two beyond this can bring one finite `f64` to the size of another.
+const MAX_EXPONENT: u32 = 2200;
+
+#[pyclass(module = "karhunen._core")]
+pub struct Moments(moments::Moments);
+
+fn mismatch() -> PyErr {
+    PyValueError::new_err("The shapes or exponents of the moments' arrays do not agree.")
+}
+
+#[pymethods]
+impl Moments {
+    /// The inverse of `state`. It checks the shapes and exponents, on which the kernels rely.
+    #[new]
+    fn new(state: &Bound<PyDict>) -> PyResult<Self> {
+        let field = |name| state.as_any().get_item(name);
+        let values = |name| field(name)?.extract::<Values>();
+        let (reference, remainder, rounding) = (values("reference")?, values("remainder")?, values("rounding")?);
+        let (reference, remainder, rounding) = (reference.slice(), remainder.slice(), rounding.slice());
+        let (exponents, products) = (field("exponents")?.extract::<Vec<i32>>()?, values("products")?.matrix()?);
+        let tally = Tally {
+            rows: field("rows")?.extract()?,
+            count: field("count")?.extract()?,
+            mass: field("mass")?.extract()?,
+            exponent: field("mass_exponent")?.extract()?,
+            concentration: field("concentration")?.extract()?,
+            spread: field("spread")?.extract()?,
+            massive: field("weighted")?.extract()?,
+        };
+        let cols = products.cols();
+        let sizes = [reference.len(), remainder.len(), rounding.len(), exponents.len(), products.rows()];
+        if sizes != [cols; 5] || exponents.iter().chain([&tally.exponent]).any(|x| x.unsigned_abs() > MAX_EXPONENT) {
+            return Err(mismatch());
+        }
+        let column = |j: usize| ColumnMoments {
+            reference: reference[j],
+            remainder: remainder[j],
+            exponent: exponents[j],
+            rounding: rounding[j],
+        };
+        let columns = (0..cols).map(column).collect();
+        Ok(Self(moments::Moments { tally, columns, products, extent: Extent::Full, precision: Precision::Double }))
+    }
+
+    /// Every field, as copies.
+    fn state<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (state, tally) = (PyDict::new(py), self.0.tally);
+        let mut products = Matrix::of(self.0.products.view()).map_err(translate)?;
+        products.mirror();
+        let exponents: Vec<i64> = self.0.columns.iter().map(|column| column.exponent.into()).collect();
+        state.set_item("reference", self.mean(py))?;
+        state.set_item("remainder", self.columnwise(py, |column| column.remainder))?;
+        state.set_item("rounding", self.columnwise(py, |column| column.rounding))?;
+        state.set_item("exponents", numpy::PyArray::from_slice(py, &exponents))?;
+        state.set_item("products", arrays::matrix(py, products.view())?)?;
+        state.set_item("rows", tally.rows)?;
+        state.set_item("count", tally.count)?;
+        state.set_item("mass", tally.mass)?;
+        state.set_item("mass_exponent", tally.exponent)?;
+        state.set_item("concentration", tally.concentration)?;
+        state.set_item("spread", tally.spread)?;
+        state.set_item("weighted", tally.massive)?;
+        Ok(state)
+    }
+
+    /// A stream sees no row twice, so even `f32` rows are summed in `f64`.
+    #[staticmethod]
+    fn of_rows(py: Python, cells: Cells, weights: Option<Values>, counts: Option<Values>) -> PyResult<Self> {
+        let table = cells.table()?;
+        let (rows, cols) = table.shape();
+        let weighting = weighting(&weights, &counts, rows)?;
+        let work = || moments::Moments::of(table, weighting, Extent::Full, Precision::Double);
+        run(py, rows as f64 * cols as f64 * cols.max(8) as f64, work).map(Self)
+    }
+
+    /// Moves the rows of `other` here, which leaves it without columns.
+    fn absorb(&mut self, mut other: PyRefMut<Self>) -> PyResult<()> {
+        if other.n_features() != self.n_features() {
+            return Err(mismatch());
+        }
+        let nothing = moments::Moments::empty(0, Extent::Full).map_err(translate)?;
+        self.0.merge(std::mem::replace(&mut other.0, nothing));
+        Ok(())
+    }
+
+    fn copy(&self) -> PyResult<Self> {
+        self.0.try_clone().map(Self).map_err(translate)
+    }
+
+    #[getter]
+    fn n_features(&self) -> usize {
+        self.0.columns.len()
+    }
+
+    #[getter]
+    fn count(&self) -> f64 {
+        self.0.tally.count
+    }
+
+    fn mean<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
+        self.columnwise(py, |column| column.reference)
+    }
+
+    fn covariance<'py>(&self, py: Python<'py>, center: bool, ddof: f64) -> PyResult<Bound<'py, PyAny>> {
+        arrays::matrix(py, self.0.covariance(center, ddof).map_err(translate)?.view())
+    }
+
+    fn fit(this: &Bound<Self>, settings: Settings) -> PyResult<Model> {
+        let (Self(moments), options) = (this.try_borrow()?.copy()?, settings.options());
+        let cols = moments.columns.len();
+        run(this.py(), products((cols, cols)), || fit_moments(moments, &options)).map(Model::from)
+    }
+}
+
+impl Moments {
+    fn columnwise<'py>(&self, py: Python<'py>, part: fn(&ColumnMoments) -> f64) -> Bound<'py, PyAny> {
+        arrays::vector(py, &self.0.columns.iter().map(part).collect::<Vec<_>>())
+    }
+}
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_class::<Moments>()
+}
