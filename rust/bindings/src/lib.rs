@@ -10,6 +10,7 @@ mod linalg;
 mod model;
 mod moments;
 mod runtime;
+mod sparse;
 
 use pyo3::prelude::*;
 
@@ -21,5 +22,6 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     model::register(module)?;
     moments::register(module)?;
     runtime::register(module)?;
+    sparse::register(module)?;
     Ok(())
 }

@@ -12,5 +12,6 @@ pub mod model;
 pub mod moments;
 pub mod project;
 pub mod select;
+pub mod sparse;
 
 pub use error::{Error, Result};

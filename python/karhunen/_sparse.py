@@ -1,0 +1,88 @@
+"""SciPy's sparse matrices, checked and in a form that the extension reads in place.
+
+SciPy's own conversions trust the index arrays, and its flags for sorted and canonical form can be stale. So the arrays
+are checked before anything else touches them, and no flag is read.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from karhunen import _core
+from karhunen._input import numbers
+
+if TYPE_CHECKING:
+    from karhunen._types import Array, Data
+
+_INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
+
+
+def read_sparse(data: Data, name: str = "X") -> Data:
+    """A 2-D sparse matrix as CSR or CSC with sorted indices and no duplicates: `data` itself, if it is that already.
+
+    Its cells are those of `data.toarray()`. They are not checked for NaN. A 1-D array becomes one row.
+    """
+    if data.ndim > 2:
+        raise ValueError(f"{name} must have 2 dimensions, rows by columns, but has the shape {data.shape}. Reshape it.")
+    numbers(np.empty((0, 0), data.dtype), name)
+    try:
+        return _canonical(data if data.format in ("csr", "csc") else _compressed(data), name)
+    except ValueError as error:
+        raise ValueError(f"{name} is a malformed sparse matrix: {error}. Build it again from valid arrays.") from None
+
+
+def _canonical(data: Data, name: str) -> Data:
+    shape, values = (1, *data.shape)[-2:], np.require(numbers(data.data, name), requirements="CA")
+    starts, indices, canonical = _checked(data, shape if data.format == "csr" else shape[::-1], 1)
+    if canonical and data.ndim == 2 and values is data.data and starts is data.indptr and indices is data.indices:
+        return data
+    matrix = type(data)((values, indices, starts), shape, copy=not canonical)
+    if not canonical:
+        matrix.sum_duplicates()
+    return matrix
+
+
+def _checked(data: Data, shape: tuple[int, int], value_axes: int) -> tuple[Array, Array, bool]:
+    """The `indptr` and `indices` of `shape[0]` lines, and whether they are canonical."""
+    starts, indices = _index_array(data.indptr, "indptr"), _index_array(data.indices, "indices")
+    _require_values(data, len(indices), value_axes)
+    return starts, indices, _core.check_indices(starts, indices, shape, len(indices))
+
+
+def _index_array(array: Array, name: str) -> Array:
+    if not isinstance(array, np.ndarray) or array.ndim != 1 or array.dtype.kind not in "iu":
+        raise ValueError(f"{name} is not a 1-D array of integers")
+    if array.dtype in _INDEX_TYPES and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    return array.astype(np.int64)
+
+
+def _require_values(data: Data, count: int, axes: int) -> None:
+    if np.ndim(data.data) != axes or len(data.data) != count:
+        raise ValueError(f"data has the shape {np.shape(data.data)}, but there are {count} indices")
+
+
+def _compressed(data: Data) -> Data:
+    """Any other format as CSR, or if it is wide as CSC: the products are fastest along the longer axis."""
+    if data.format == "dok":
+        data = data.tocoo()
+    if data.format == "coo":
+        for axis, size in zip(data.coords if data.ndim == 1 else (data.row, data.col), data.shape, strict=True):
+            _require_values(data, len(_index_array(axis, "a coordinate")), 1)
+            if len(axis) and (axis.min() < 0 or axis.max() >= size):
+                raise ValueError(f"a coordinate is negative or not below {size}")
+        if data.ndim == 2 and data.shape[1] > data.shape[0]:
+            return data.tocsc()
+    elif data.format == "bsr":
+        _require_values(data, len(data.indices), 3)
+        height, width = data.blocksize
+        if not height * width or data.shape[0] % height or data.shape[1] % width:
+            raise ValueError(f"blocks of the shape {data.blocksize} do not tile it")
+        _checked(data, (data.shape[0] // height, data.shape[1] // width), 3)
+    elif data.format == "dia":
+        _require_values(data, len(_index_array(data.offsets, "offsets")), 2)
+    elif len(data.rows) != data.shape[0] or list(map(len, data.rows)) != list(map(len, data.data)):
+        raise ValueError("its lists of columns and of values do not agree")
+    return data.tocsr()

@@ -1,0 +1,78 @@
+//! SciPy's sparse matrices as arguments, and the calls that take them.
+
+use karhunen_core::kernel::table::Kind;
+use karhunen_core::sparse::{self, Compressed, Indices};
+use numpy::PyUntypedArray;
+use pyo3::exceptions::PyTypeError;
+use pyo3::intern;
+use pyo3::prelude::*;
+
+use crate::arrays::{self, Values};
+use crate::call::{run, translate};
+
+#[derive(FromPyObject)]
+enum IndexArray<'py> {
+    Narrow(Values<'py, i32>),
+    Wide(Values<'py, i64>),
+}
+
+impl IndexArray<'_> {
+    fn indices(&self) -> Indices<'_> {
+        match self {
+            Self::Narrow(array) => Indices::Narrow(array.slice()),
+            Self::Wide(array) => Indices::Wide(array.slice()),
+        }
+    }
+}
+
+/// An argument that is a CSR or CSC matrix, as `karhunen._sparse.read_sparse` returns it.
+pub struct Sparse<'py> {
+    starts: IndexArray<'py>,
+    indices: IndexArray<'py>,
+    bytes: Values<'py, u8>,
+    kind: Kind,
+    shape: (usize, usize),
+    by_rows: bool,
+}
+
+impl<'py> FromPyObject<'_, 'py> for Sparse<'py> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let py = object.py();
+        let data = object.getattr(intern!(py, "data"))?.cast_into::<PyUntypedArray>()?;
+        let kind = arrays::table(&data).and_then(|table| table.kind());
+        Ok(Self {
+            starts: object.getattr(intern!(py, "indptr"))?.extract()?,
+            indices: object.getattr(intern!(py, "indices"))?.extract()?,
+            bytes: data.call_method1(intern!(py, "view"), (numpy::dtype::<u8>(py),))?.extract()?,
+            kind: kind.ok_or_else(|| PyTypeError::new_err("The sparse matrix's values cannot be read."))?,
+            shape: object.getattr(intern!(py, "shape"))?.extract()?,
+            by_rows: object.getattr(intern!(py, "format"))?.eq(intern!(py, "csr"))?,
+        })
+    }
+}
+
+impl Sparse<'_> {
+    pub fn matrix(&self) -> PyResult<Compressed<'_>> {
+        let indices = (self.starts.indices(), self.indices.indices());
+        Compressed::new(indices, (self.bytes.slice(), self.kind), self.shape, self.by_rows).map_err(translate)
+    }
+}
+
+/// Whether the index arrays are canonical. Malformed ones are a `ValueError`.
+#[pyfunction]
+fn check_indices(
+    py: Python,
+    starts: IndexArray,
+    indices: IndexArray,
+    shape: (usize, usize),
+    entries: f64,
+) -> PyResult<bool> {
+    let (starts, indices) = (starts.indices(), indices.indices());
+    run(py, entries, || sparse::check_indices(starts, indices, shape))
+}
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(check_indices, module)?)
+}

@@ -1,0 +1,192 @@
+//! The user's CSR or CSC matrix where it lies. Its *lines* are the rows of the one and the columns of the other.
+//!
+//! Every access is checked against its slice, so no index can reach other memory, whatever [`check_indices`] has seen.
+
+use std::ops::Range;
+
+use bytemuck::cast_slice;
+
+use crate::error::require;
+use crate::kernel::simd::dispatch;
+use crate::kernel::table::Kind;
+use crate::kernel::{blocks, pool};
+use crate::{Error, Result};
+
+/// Lines that one task checks, and the time for each of their entries.
+const CHECKED_LINES: usize = 4096;
+const CHECK_NANOS: f64 = 0.5;
+
+/// An array of indices, in either of SciPy's types.
+#[derive(Debug, Clone, Copy)]
+pub enum Indices<'a> {
+    Narrow(&'a [i32]),
+    Wide(&'a [i64]),
+}
+
+/// Evaluates `$body` with the slice of `$indices`, whichever its type.
+macro_rules! with_slice {
+    ($indices:expr, $slice:ident => $body:expr) => {
+        match $indices {
+            Indices::Narrow($slice) => $body,
+            Indices::Wide($slice) => $body,
+        }
+    };
+}
+
+impl Indices<'_> {
+    fn len(self) -> usize {
+        with_slice!(self, slice => slice.len())
+    }
+
+    /// A negative index reads as one beyond any size.
+    #[inline(always)]
+    fn at(self, i: usize) -> usize {
+        with_slice!(self, slice => slice[i] as usize)
+    }
+}
+
+/// Checks that `starts` cuts `indices` into `lines` lines of positions below `width`.
+///
+/// Tells whether they are canonical: ascending within each line, without repeats.
+pub fn check_indices(starts: Indices, indices: Indices, (lines, width): (usize, usize)) -> Result<bool> {
+    require!(starts.len() == lines + 1, "indptr has {} values instead of {}", starts.len(), lines + 1);
+    let ascends = with_slice!(starts, starts => starts[0] == 0 && starts.is_sorted());
+    require!(ascends && starts.at(lines) <= indices.len(), "indptr does not ascend from 0 to the number of entries");
+    let part = |lines: Range<usize>| {
+        let span = starts.at(lines.start)..starts.at(lines.end);
+        let (outside, descents) = with_slice!(indices, all => {
+            let part = &all[span.clone()];
+            dispatch!(_ => (
+                part.iter().fold(false, |any, &index| any | (index as usize >= width)),
+                part.iter().zip(part.get(1..).unwrap_or_default()).map(|(a, b)| usize::from(a >= b)).sum::<usize>(),
+            ))
+        });
+        require!(!outside, "indices has a value that is negative or not below {width}");
+        // In canonical form, the indices fail to ascend only where a line starts.
+        let firsts = lines.map(|line| starts.at(line)..starts.at(line + 1)).filter(|line| !line.is_empty()).skip(1);
+        Ok(descents == firsts.filter(|line| indices.at(line.start - 1) >= indices.at(line.start)).count())
+    };
+    if lines == 0 {
+        return Ok(true);
+    }
+    pool::reduce(blocks::cut(lines, CHECKED_LINES), indices.len() as f64 * CHECK_NANOS, part, |all, part| {
+        *all &= part;
+        Ok(())
+    })
+}
+
+/// A borrowed sparse matrix whose indices [`check_indices`] has found canonical.
+#[derive(Debug, Clone, Copy)]
+pub struct Compressed<'a> {
+    starts: Indices<'a>,
+    indices: Indices<'a>,
+    values: &'a [u8],
+    kind: Kind,
+    width: usize,
+    by_rows: bool,
+}
+
+/// Room for the entries of a line that cannot be read in place.
+#[derive(Debug, Default)]
+pub struct Buffer {
+    pub(super) positions: Vec<u32>,
+    pub(super) values: Vec<f64>,
+}
+
+impl<'a> Compressed<'a> {
+    /// The matrix with SciPy's `indptr`, `indices` and `data`, the last as aligned bytes. CSR is `by_rows`.
+    pub fn new(
+        (starts, indices): (Indices<'a>, Indices<'a>),
+        (values, kind): (&'a [u8], Kind),
+        (rows, cols): (usize, usize),
+        by_rows: bool,
+    ) -> Result<Self> {
+        let (lines, width) = if by_rows { (rows, cols) } else { (cols, rows) };
+        let stored = indices.len().min(values.len() / kind.size());
+        require!(starts.len() == lines + 1 && starts.at(lines) <= stored, "The sparse matrix's arrays do not agree.");
+        if u32::try_from(width).is_err() {
+            let what = if by_rows { "columns" } else { "rows" };
+            return Err(Error::Memory(format!("The sparse matrix has {width} {what}. Pass fewer than 2**32.")));
+        }
+        Ok(Self { starts, indices, values, kind, width, by_rows })
+    }
+
+    pub fn shape(&self) -> (usize, usize) {
+        self.orient(self.lines(), self.width)
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    pub fn by_rows(&self) -> bool {
+        self.by_rows
+    }
+
+    pub fn lines(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// The number of stored entries.
+    pub fn entries(&self) -> usize {
+        self.starts.at(self.lines())
+    }
+
+    /// A line and a position within it as a row and a column, or the other way round.
+    #[inline(always)]
+    pub fn orient<P>(&self, line: P, position: P) -> (P, P) {
+        if self.by_rows { (line, position) } else { (position, line) }
+    }
+
+    /// The positions of the entries of line `i`, ascending, and their values.
+    #[inline(always)]
+    pub fn line<'b>(&'b self, i: usize, buffer: &'b mut Buffer) -> (&'b [u32], &'b [f64]) {
+        self.read(self.span(i, &(0..self.width)), buffer)
+    }
+
+    /// Which of all entries are those of `line` at the positions in `window`.
+    #[inline(always)]
+    pub(super) fn span(&self, line: usize, window: &Range<usize>) -> Range<usize> {
+        let (start, end) = (self.starts.at(line), self.starts.at(line + 1));
+        let before = |limit: usize| with_slice!(self.indices, all => all[start..end].partition_point(|&at| (at as usize) < limit));
+        (if window.start == 0 { start } else { start + before(window.start) })..(if window.end >= self.width {
+            end
+        } else {
+            start + before(window.end)
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn read<'b>(&'b self, span: Range<usize>, buffer: &'b mut Buffer) -> (&'b [u32], &'b [f64]) {
+        macro_rules! widened {
+            ($type:ty) => {
+                converted(&cast_slice::<u8, $type>(self.values)[span.clone()], &mut buffer.values, |x| x as f64)
+            };
+        }
+        let values = match self.kind {
+            Kind::F64 => &cast_slice(self.values)[span.clone()],
+            Kind::F32 => widened!(f32),
+            Kind::I64 => widened!(i64),
+            Kind::I32 => widened!(i32),
+            Kind::I16 => widened!(i16),
+            Kind::I8 => widened!(i8),
+            Kind::U64 => widened!(u64),
+            Kind::U32 => widened!(u32),
+            Kind::U16 => widened!(u16),
+            Kind::U8 => widened!(u8),
+        };
+        match self.indices {
+            Indices::Narrow(all) => (cast_slice(&all[span]), values),
+            Indices::Wide(all) => (converted(&all[span], &mut buffer.positions, |at| at as u32), values),
+        }
+    }
+}
+
+#[inline(always)]
+fn converted<'b, X: Copy, Y: Copy + Default>(from: &[X], to: &'b mut Vec<Y>, convert: impl Fn(X) -> Y) -> &'b [Y] {
+    if to.len() < from.len() {
+        to.resize(from.len(), Y::default());
+    }
+    to.iter_mut().zip(from).for_each(|(to, &from)| *to = convert(from));
+    &to[..from.len()]
+}
