@@ -9,6 +9,7 @@ mod fit;
 mod linalg;
 mod model;
 mod moments;
+mod progress;
 mod runtime;
 mod sparse;
 

@@ -15,3 +15,6 @@ pub mod select;
 pub mod sparse;
 
 pub use error::{Error, Result};
+
+/// Told by a long call how many more of its steps are done. An error ends the call.
+pub type Progress<'a> = &'a (dyn Fn(usize) -> Result<()> + Sync);
