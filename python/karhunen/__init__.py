@@ -18,7 +18,7 @@ from karhunen._result import PCAResult
 from karhunen._runtime import build_info, set_threads
 
 if TYPE_CHECKING:
-    from karhunen import select
+    from karhunen import plot, select
     from karhunen._moments import Moments
 
 #: Names that load on first use, each with its module. A submodule is its own. Each is also imported above, for types.
@@ -37,6 +37,7 @@ __all__ = [
     "fit",
     "fit_covariance",
     "linalg",
+    "plot",
     "select",
     "set_threads",
 ]

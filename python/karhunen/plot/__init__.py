@@ -1,0 +1,11 @@
+"""Plots of a PCA, on matplotlib.
+
+Each function draws on `ax`, or else on a new figure, and returns the `Axes`. None calls `show`. Arguments number
+components from 0, and pictures from 1: `components=(0, 1)` draws PC1 and PC2.
+"""
+
+from karhunen.plot._columns import correlation_circle, loadings
+from karhunen.plot._rows import biplot, scores
+from karhunen.plot._variance import cumulative, scree
+
+__all__ = ["biplot", "correlation_circle", "cumulative", "loadings", "scores", "scree"]

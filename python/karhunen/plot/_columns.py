@@ -1,0 +1,120 @@
+"""The columns in the space of the components."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from karhunen import _arguments
+from karhunen._result import PCAResult
+from karhunen.plot import _canvas, _components
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from matplotlib.axes import Axes
+
+    from karhunen._types import Array, FloatArray
+    from karhunen.plot._labels import Labels
+
+#: The components that a heat map shows unless it is told which.
+_USUAL_COMPONENTS = 15
+#: The width and height of a heat map's cell in a new figure, and the least that holds a number, in inches.
+_CELL, _LEAST_CELL = np.array([0.56, 0.27]), np.array([0.4, 0.14])
+
+
+def correlation_circle(
+    pca: PCAResult, components: Sequence[int] = (0, 1), *, max_features: int = 15, ax: Axes | None = None
+) -> Axes:
+    """Each column's correlations with two components. A column that reaches the circle lies wholly in their plane.
+
+    The `max_features` columns nearest to the circle get an arrow and a name, and the others a dot.
+    """
+    _canvas.require(pca, "pca", PCAResult)
+    numbers = _components.chosen(pca, components, 2, 2)
+    max_features = _arguments.integer(max_features, "max_features", 1)
+    ax = _canvas.axes(ax, (6.4, 5.0))
+    from matplotlib.patches import Circle
+
+    ax.add_patch(Circle((0, 0), 1, fill=False, color=_canvas.GREY, linewidth=0.8))
+    _canvas.origin_lines(ax)
+    tips = pca.correlations[:, numbers]
+    order = longest_first(tips)
+    if len(rest := tips[order[max_features:]]):
+        ax.scatter(rest[:, 0], rest[:, 1], 8, _canvas.BLUE, alpha=0.4, lw=0, rasterized=len(rest) > _canvas.CROWD)
+    arrows(ax, pca, tips, order[:max_features])
+    across, up = (f"Correlation with {title}" for title in _components.titles(pca, numbers))
+    ticks = np.linspace(-1, 1, 5)
+    # Names are wider than they are tall.
+    ax.set(xlabel=across, ylabel=up, xticks=ticks, yticks=ticks, xlim=(-1.5, 1.5), ylim=(-1.2, 1.2), aspect="equal")
+    return ax
+
+
+def longest_first(tips: FloatArray) -> Array:
+    return np.argsort(-np.hypot(*tips.T), kind="stable")
+
+
+def arrows(ax: Axes, model: PCAResult, tips: FloatArray, columns: Array) -> Labels:
+    """A named arrow for each of `columns`, to its place in `tips`, shape (p, 2)."""
+    from karhunen.plot._labels import Labels
+
+    ends = tips[columns]
+    style: dict[str, Any] = {"units": "inches", "width": 0.012, "headwidth": 5, "headlength": 7, "headaxislength": 6}
+    style |= {"angles": "xy", "scale_units": "xy", "scale": 1, "zorder": 3}
+    ax.quiver(*np.zeros_like(ends).T, *ends.T, color=_canvas.ink(ax), alpha=0.85, **style)
+    names = Labels(ax, np.zeros(2))
+    names.avoid(np.linspace(0, ends, 20).reshape(-1, 2))
+    names.add(ends, _components.column_names(model, columns), fontsize="small")
+    return names
+
+
+def loadings(
+    pca: PCAResult, components: Sequence[int] | None = None, *, max_features: int = 30, ax: Axes | None = None
+) -> Axes:
+    """A heat map of the loadings, with a row for each column of the data. By default it has the first 15 components.
+
+    Of more than `max_features` columns it shows each component's strongest, in the order that they have in the data.
+    """
+    _canvas.require(pca, "pca", PCAResult)
+    count, size = pca.n_components, pca.n_features
+    usual = range(min(count, _USUAL_COMPONENTS))
+    numbers = _components.chosen(pca, usual if components is None else components, 1, count)
+    values = pca.loadings[:, numbers]
+    rows = _strongest(values, _arguments.integer(max_features, "max_features", 1))
+    names, power = _components.column_names(pca, rows), _canvas.power_of_ten(np.abs(values).max())
+    values = values[rows] / 10.0**power
+    limit = 1 if pca._state["standardized"] and np.abs(values).max() <= 1 else np.abs(values).max() or 1
+
+    width, height = np.maximum(_CELL * values.shape[::-1], 1.6)
+    ax = _canvas.axes(ax, (width + 1.5 + 0.08 * max(map(len, names)), height + 0.9))
+    image = ax.imshow(values, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest")
+    bar = ax.figure.colorbar(image, ax=ax, aspect=height / 0.16, pad=0.03)
+    bar.set_label(_canvas.in_units("Loading", power))
+    cell = np.divide(ax.bbox.size, ax.figure.dpi) / values.shape[::-1]
+    roomy = bool(cell[0] >= _LEAST_CELL[0])
+    headings = _components.titles(pca, numbers, "{}\n{}" if roomy else "{} ({})")
+    ax.set_xticks(range(len(numbers)), headings, fontsize="small", rotation=0 if roomy else 90)
+    ax.set_yticks(range(len(rows)), names, fontsize=min(9, 62 * cell[1]), **_canvas.LITERAL)
+    ax.tick_params(length=0)
+    ax.grid(False)
+    ax.spines[:].set_visible(False)
+    if components is None and len(numbers) < count:
+        ax.set_xlabel(f"The first {len(numbers)} of {count:,} components")
+    if len(rows) < size:
+        ax.set_ylabel(f"The {len(rows)} strongest of {size:,} columns")
+    if (cell >= _LEAST_CELL).all() and 0.1 <= limit < 1e4:
+        decimals = max(0, 2 - int(np.log10(max(limit, 1))))
+        for (row, column), value in np.ndenumerate(values):
+            number = f"{value:z.{decimals}f}".replace("-", "−")
+            color = "white" if abs(value) > 0.6 * limit else "black"
+            ax.text(column, row, number, ha="center", va="center", fontsize="x-small", color=color, in_layout=False)
+    return ax
+
+
+def _strongest(values: FloatArray, most: int) -> Array:
+    """The numbers of `most` rows, ascending: the largest in each column, then the second largest in each, and so on."""
+    sizes = np.abs(values)
+    ranks = np.argsort(np.argsort(-sizes, axis=0, kind="stable"), axis=0)
+    best = np.where(sizes > 0, ranks, len(values)).min(axis=1)
+    return np.sort(np.lexsort((-sizes.max(axis=1), best))[:most])

@@ -1,0 +1,45 @@
+"""The components that a plot shows, and the names of those and of the columns."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from karhunen import _arguments
+from karhunen._display import component_names
+from karhunen.plot import _canvas
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from karhunen._result import PCAResult
+
+
+def chosen(model: PCAResult, components: Any, least: int, most: int) -> list[int]:
+    """From `least` to `most` different numbers of components that `model` kept."""
+    if isinstance(components, str) or not np.iterable(components):
+        raise TypeError(f"components must list components' numbers, such as (0, 1), but is {components!r}.")
+    numbers = [_arguments.integer(number, "Each of components", 0) for number in components]
+    kept = model.n_components
+    if (last := max(numbers, default=0)) >= kept:
+        alone = ", or pass components=(0,)" if kept == least == 1 else ""
+        raise ValueError(
+            f"components has {last}, which is PC{last + 1}, but the model kept only {kept}. They are numbered from 0. "
+            f"Fit with n_components={last + 1} or more{alone}."
+        )
+    if not least <= len(numbers) <= most or len(set(numbers)) < len(numbers):
+        count = least if least == most else f"{least} to {most}"
+        raise ValueError(f"components must list {count} different components, but is {tuple(numbers)}.")
+    return numbers
+
+
+def titles(model: PCAResult, numbers: Iterable[int], pattern: str = "{} ({})") -> list[str]:
+    """Each component's name and its share of the variance."""
+    names, shares = component_names(model.n_components), model.explained_variance_ratio
+    return [pattern.format(names[i], _canvas.percent(shares[i])) for i in numbers]
+
+
+def column_names(model: PCAResult, columns: Iterable[int]) -> list[str]:
+    names = model.feature_names
+    return [f"x{j}" if names is None else str(names[j]) for j in columns]

@@ -1,0 +1,182 @@
+"""The rows in the space of the components."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from karhunen import _arguments, _frames, _input
+from karhunen._result import PCAResult
+from karhunen.plot import _canvas, _columns, _components, _groups
+from karhunen.plot._cloud import Cloud
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from matplotlib.axes import Axes
+
+    from karhunen._types import Data, FloatArray
+
+_SIZE = (6.4, 5.0)
+_USUAL_LEVEL = 0.95
+
+
+def scores(
+    pca: PCAResult,
+    X: Data,
+    components: Sequence[int] = (0, 1),
+    groups: Data = None,
+    labels: Data = None,
+    ellipse: float | bool | None = None,
+    *,
+    max_labels: int = 50,
+    ax: Axes | None = None,
+) -> Axes:
+    """The scores of the rows of X on two or three components, to one scale. One is drawn against the row's number.
+
+    `groups` has a label for each row, or names a column of X. Numbers with more than 30 different values are shown on a
+    colour scale. `labels` has a name for each row, or names a column, or is True for the index. The `max_labels` rows
+    furthest from the centre are named. `ellipse` is a share, or True for 0.95: each group gets the ellipse that holds
+    this share of a normal distribution with the group's mean and covariance.
+    """
+    _canvas.require(pca, "pca", PCAResult)
+    numbers, level = _components.chosen(pca, components, 1, 3), _level(ellipse)
+    points, power = _points(pca.transform(X), numbers)
+    titles = [_canvas.in_units(title, power) for title in _components.titles(pca, numbers)]
+    named = _named_rows(points, labels, X, _arguments.integer(max_labels, "max_labels", 0))
+    if len(numbers) == 1:
+        if level is not None:
+            raise ValueError("An ellipse needs two or three components, but components has one. Pass ellipse=None.")
+        points, titles = np.column_stack([np.arange(len(points)), points]), ["Row", *titles]
+    cloud = Cloud(points, groups, X)
+
+    ax = _canvas.axes(ax, _SIZE, solid=len(numbers) == 3)
+    cloud.draw(ax, level)
+    ax.set(**dict(zip(("xlabel", "ylabel", "zlabel"), titles, strict=False)))
+    if len(numbers) == 1:
+        _canvas.whole_ticks(ax.xaxis)
+    elif len(numbers) == 2:
+        _plane(ax)
+    else:
+        _space(ax)
+    if named:
+        from karhunen.plot._labels import Labels
+
+        _name_rows(Labels(ax, points.mean(axis=0)), points, named)
+    return ax
+
+
+def biplot(
+    pca: PCAResult,
+    X: Data,
+    components: Sequence[int] = (0, 1),
+    groups: Data = None,
+    labels: Data = None,
+    ellipse: float | bool | None = None,
+    *,
+    scaling: Literal["distance", "correlation"] = "distance",
+    max_labels: int = 50,
+    max_features: int = 15,
+    ax: Axes | None = None,
+) -> Axes:
+    """The rows as points and the columns as arrows (Gabriel, 1971).
+
+    With `scaling="distance"` points are scores and arrows are the entries of the components, so distances between rows
+    are true. With "correlation" points are whitened scores and arrows are loadings, so the angles between arrows show
+    the columns' correlations. All arrows are stretched by one factor, which the title states. Without it, a point times
+    an arrow is that cell of `(X - mean) / scale` as the two components reconstruct it.
+
+    The `max_features` columns with the most variance in the plane get an arrow and a name, and the others a faint line.
+    The other arguments are those of `scores`.
+    """
+    _canvas.require(pca, "pca", PCAResult)
+    numbers, level = _components.chosen(pca, components, 2, 2), _level(ellipse)
+    whiten = _arguments.choice(scaling, "scaling", ("distance", "correlation")) == "correlation"
+    max_features = _arguments.integer(max_features, "max_features", 1)
+    points, power = _points(pca.transform(X, whiten=whiten), numbers)
+    named = _named_rows(points, labels, X, _arguments.integer(max_labels, "max_labels", 0))
+    cloud = Cloud(points, groups, X)
+    tips = (pca.loadings if whiten else pca.components.T)[:, numbers]
+    # Two digits, so that the factor in the title is exact.
+    stretch = float(f"{0.9 * (np.hypot(*points.T).max() or 1) / (np.hypot(*tips.T).max() or 1):.2g}")
+
+    ax = _canvas.axes(ax, _SIZE)
+    cloud.draw(ax, level)
+    tips, order = tips * stretch, _columns.longest_first(pca.loadings[:, numbers])
+    _rays(ax, tips[order[max_features:]])
+    names = _columns.arrows(ax, pca, tips, order[:max_features])
+    # Room for the names. Margins would not do, for matplotlib gives them up to keep the aspect.
+    ax.update_datalim(tips[order[:max_features]] * [1.4, 1.15])
+    _name_rows(names, points, named)
+    across, up = (_canvas.in_units(title, power) for title in _components.titles(pca, numbers))
+    ax.set(xlabel=across, ylabel=up)
+    _plane(ax)
+    meaning = "whitened scores. Arrows: loadings" if whiten else "scores. Arrows: components"
+    part = f"\nThe {max_features} strongest of {len(tips):,} columns are named" if len(tips) > max_features else ""
+    ax.set_title(f"Points: {meaning} × {stretch:g}{part}", fontsize="medium")
+    return ax
+
+
+def _rays(ax: Axes, tips: FloatArray) -> None:
+    """Lines from the origin, the fainter the more there are."""
+    from matplotlib.collections import LineCollection
+
+    if count := len(tips):
+        style: dict[str, Any] = {"alpha": np.clip(4 / count**0.5, 0.02, 0.6), "rasterized": count > _canvas.CROWD}
+        lines = list(np.stack([np.zeros_like(tips), tips], axis=1))
+        ax.add_collection(LineCollection(lines, colors=_canvas.GREY, linewidths=0.5, zorder=1, **style))
+
+
+def _level(ellipse: object) -> float | None:
+    if ellipse is None or isinstance(ellipse, (bool, np.bool_)):
+        return _USUAL_LEVEL if ellipse else None
+    return _arguments.share(ellipse, "ellipse")
+
+
+def _points(table: Data, numbers: list[int]) -> tuple[FloatArray, int]:
+    """These columns of a table of scores, in units of ten to the power that is also returned."""
+    rows = _input.read_rows(table, flat=True)
+    rows.require_cells()
+    points = rows.array()[:, numbers].astype(np.float64, copy=False)
+    power = _canvas.power_of_ten(np.abs(points).max())
+    return points / 10.0**power, power
+
+
+def _named_rows(points: FloatArray, labels: Data, X: Data, most: int) -> dict[int, str]:
+    """The names of the `most` rows that have one and lie furthest from the centre, furthest first."""
+    if labels is None or labels is False:
+        return {}
+    if labels is True:
+        labels = X.index if _frames._is(X, "pandas", "DataFrame") else np.arange(len(points))
+    values = _groups.read(labels, "labels", len(points), X)[0]
+    named: dict[int, str] = {}
+    for row in np.argsort(-np.square(points - points.mean(axis=0)).sum(axis=1)).tolist():
+        if len(named) == most:
+            break
+        if not _groups.is_missing(values[row]) and (name := _groups.text(values[row])):
+            named[row] = name
+    return named
+
+
+def _name_rows(names: Any, points: FloatArray, named: dict[int, str]) -> None:
+    names.avoid(points)
+    names.add(points[list(named)], list(named.values()), fontsize="x-small")
+
+
+def _plane(ax: Axes) -> None:
+    """Gives both axes one scale, by widening the limits unless other axes share them."""
+    shared = any(len(group.get_siblings(ax)) > 1 for group in (ax.get_shared_x_axes(), ax.get_shared_y_axes()))
+    ax.set_aspect("equal", adjustable="box" if shared else "datalim")
+    _canvas.origin_lines(ax)
+
+
+def _space(ax: Any) -> None:
+    """Gives all three axes one scale, in a box that has no side too short for its ticks."""
+    limits = np.array([ax.get_xlim(), ax.get_ylim(), ax.get_zlim()])
+    sides = np.ptp(limits, axis=1)
+    sides = np.maximum(sides, 0.6 * sides.max())
+    low, high = limits.mean(axis=1) - sides / 2, limits.mean(axis=1) + sides / 2
+    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), zlim=(low[2], high[2]))
+    ax.set_box_aspect(sides, zoom=0.88)
+    ax.locator_params(nbins=5)

@@ -1,0 +1,117 @@
+"""How the variance is shared among the components."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from karhunen import _arguments, select
+from karhunen._result import PCAResult
+from karhunen.plot import _canvas
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from karhunen._types import FloatArray
+
+#: More markers than this run together along a line.
+_MAX_MARKERS = 60
+
+
+def scree(
+    pca: PCAResult, *, kaiser: bool = True, broken_stick: bool = True, max_components: int = 50, ax: Axes | None = None
+) -> Axes:
+    """The eigenvalues, with the lines that Kaiser's rule and the broken-stick rule hold them against.
+
+    The first `max_components` are drawn, those that the model dropped as hollow points. After a top-k solver only the
+    kept ones are known. The legend tells how many each rule keeps, as `kl.select` counts them.
+    """
+    shares, known = _shares(pca)
+    shown, size = min(known, _arguments.integer(max_components, "max_components", 1)), len(shares)
+    pieces = np.cumsum(1 / np.arange(size, 0, -1))[::-1] / size
+    kaiser, broken_stick = _arguments.flag(kaiser, "kaiser"), _arguments.flag(broken_stick, "broken_stick")
+    deviation = float(pca._true(math.sqrt(pca._state["total_variance"]), 1))
+    power = _canvas.power_of_ten(deviation)
+    total = (deviation / 10.0**power) ** 2
+
+    ax = _canvas.axes(ax)
+    _curve(ax, total * shares[:shown], pca.n_components, size)
+    if kaiser:
+        label = f"Kaiser: keep {_bounded(select.kaiser(shares), known, size)}"
+        ax.axhline(total / size, label=label, **_canvas.LIMIT)
+    if broken_stick:
+        label = f"Broken stick: keep {_bounded(select.broken_stick(shares), known, size)}"
+        steps = np.arange(1, shown + 1)
+        ax.plot(steps, total * pieces[:shown], ":", color=_canvas.GREEN, marker="_" * (shown == 1), label=label)
+    if kaiser or broken_stick:
+        ax.legend(frameon=False, loc="upper right")
+    # The room above is for the legend, should the spectrum be flat.
+    ax.set_ylim(0, total * max(1.06 * shares[0], 1.06 * pieces[0] * broken_stick, 1.35 * shares[shown // 2]) or 1)
+    ax.set_ylabel(_canvas.in_units("Eigenvalue", 2 * power))
+    if total:
+        right = ax.secondary_yaxis("right", functions=(lambda y: np.divide(y, total), lambda y: np.multiply(y, total)))
+        _canvas.share_axis(right, "Share of variance")
+    return ax
+
+
+def cumulative(pca: PCAResult, target: float | None = 0.95, *, ax: Axes | None = None) -> Axes:
+    """The share of the variance that the first components hold together, and how many reach the share `target`.
+
+    Components that the model dropped are hollow points. After a top-k solver only the kept ones are known.
+    """
+    shares, known = _shares(pca)
+    target = None if target is None else _arguments.share(target, "target", whole=True)
+    ax = _canvas.axes(ax)
+    reached = np.minimum(shares[:known].cumsum(), 1)
+    _curve(ax, reached, pca.n_components, len(shares))
+    if target is not None:
+        count, outcome = select.variance(shares, target), f"not reached by the first {known:,}"
+        if count <= known and shares.any():
+            outcome = f"{count:,} component{'s' * (count > 1)}"
+            ax.plot([count, count], [0, reached[count - 1]], ":", color=_canvas.RED, linewidth=1.2)
+        label = f"{100 * target:.10g}%: {outcome}"
+        ax.axhline(target, label=label, **_canvas.LIMIT)
+        ax.legend(loc="best", edgecolor="none", framealpha=0.9)
+    ax.set_ylim(0, 1.03)
+    _canvas.share_axis(ax, "Cumulative share of variance")
+    return ax
+
+
+def _shares(pca: PCAResult) -> tuple[FloatArray, int]:
+    """The share of every component that can have one, and how many of those are known.
+
+    The unknown ones divide the residual equally. Up to the last known one, each rule then decides as it would have.
+    """
+    _canvas.require(pca, "pca", PCAResult)
+    state = pca._state
+    size = max(state["dimensions"], 1)
+    values = (state["eigenvalues"] if state["spectrum"] is None else state["spectrum"])[:size]
+    unknown = size - len(values)
+    rest = np.full(unknown, state["residual_variance"] / max(unknown, 1))
+    return np.append(values, rest) / (state["total_variance"] or 1), len(values)
+
+
+def _bounded(count: int, known: int, size: int) -> str:
+    return f"at least {known:,}" if known <= count and known < size else f"{count:,}"
+
+
+def _curve(ax: Axes, values: FloatArray, kept: int, size: int) -> None:
+    """A value for each of the first components out of `size`."""
+    count = len(values)
+    steps = np.arange(1, count + 1)
+    style: dict[str, Any] = {
+        "color": _canvas.BLUE,
+        "markersize": 6 if count <= 25 else 4,
+        "clip_on": False,
+        "zorder": 3,
+    }
+    marked = count <= _MAX_MARKERS
+    ax.plot(steps, values, marker="o" * marked, **style)
+    if marked and kept < count:
+        ax.plot(steps[kept:], values[kept:], "o", markerfacecolor=ax.get_facecolor(), **style)
+    margin = max(0.5, count / 100)
+    ax.set_xlim(1 - margin, count + margin)
+    _canvas.whole_ticks(ax.xaxis)
+    ax.set_xlabel("Component" if count == size else f"Component (the first {count:,} of {size:,})")
