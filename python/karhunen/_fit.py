@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from karhunen import _core
 from karhunen._arguments import options
-from karhunen._input import read_rows, read_rowwise
+from karhunen._input import is_sparse, read_rows, read_rowwise
 from karhunen._result import PCAResult
+from karhunen._sparse import read_sparse_rows
 
 if TYPE_CHECKING:
     from karhunen._types import Data, Keep, Scale, Solver
@@ -28,7 +29,7 @@ def fit(
     """Find the principal components of the rows of `X`.
 
     Args:
-        X: Real numbers, shape (n, p): an array-like or a table. It is never modified.
+        X: Real numbers, shape (n, p): an array-like, a table or a SciPy sparse matrix. It is never modified.
         n_components: None for all that can have variance; an int; a share of the variance in (0, 1]; or the rule
             "kaiser", "broken-stick" or "scree".
         center: Whether to subtract the mean.
@@ -42,11 +43,11 @@ def fit(
     >>> fit([[0, 0], [2, 2], [4, 4]]).eigenvalues.round(9).tolist()
     [8.0, 0.0]
     """
-    rows = read_rows(X)
+    rows, fit_rows = (read_sparse_rows(X), _core.fit_sparse) if is_sparse(X) else (read_rows(X), _core.fit_rows)
     settings = options(n_components, center, scale, ddof, solver, seed, rows.names)
     if weights is not None or counts is not None:
         weights, counts = read_rowwise(weights, "weights", rows), read_rowwise(counts, "counts", rows)
     try:
-        return PCAResult(_core.fit_rows(rows.cells, weights, counts, settings), rows.names)
+        return PCAResult(fit_rows(rows.cells, weights, counts, settings), rows.names)
     except _core.NotFiniteError as error:
         raise rows.not_finite(error) from None

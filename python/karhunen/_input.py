@@ -63,7 +63,7 @@ def column_label(column: int, names: Names | None) -> str:
 
 
 def is_sparse(data: object) -> bool:
-    sparse = sys.modules.get("scipy.sparse")
+    sparse = None if type(data) is np.ndarray else sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(data))
 
 

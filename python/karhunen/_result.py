@@ -196,11 +196,11 @@ class PCAResult(Immutable):
 
     def reconstruct(self, X: Data) -> Data:
         """The part of each row that the components explain, with the mean, in the units of X."""
-        return _scoring.restore(self, _scoring.read_features(self, X), "reconstruction")
+        return _scoring.restore(self, _scoring.read_features(self, X, sparse=True), "reconstruction")
 
     def residuals(self, X: Data) -> Data:
         """X less its reconstruction, in the units of X."""
-        return _scoring.restore(self, _scoring.read_features(self, X), "residuals")
+        return _scoring.restore(self, _scoring.read_features(self, X, sparse=True), "residuals")
 
     def reproduced(self, component: int | None = None) -> FloatArray:
         """The covariance of z that the kept components give, or the one numbered `component` from 0, shape (p, p)."""

@@ -8,7 +8,8 @@ import numpy as np
 
 from karhunen import _core, _frames
 from karhunen._display import component_names
-from karhunen._input import Rows, read_rows
+from karhunen._input import Rows, is_sparse, read_rows
+from karhunen._sparse import SparseRows, read_sparse_rows
 
 if TYPE_CHECKING:
     from karhunen._result import PCAResult
@@ -19,9 +20,12 @@ _SCORE_GAPS = 'Pass missing="fit" to transform, or fill the gaps with impute.'
 _COPIED_SCORES = 1 << 16
 
 
-def read_features(pca: PCAResult, X: Data, name: str = "X") -> Rows:
-    """Rows with the columns that the model was fitted on."""
-    rows = read_rows(X, name, pca.feature_names, flat=True)
+def read_features(pca: PCAResult, X: Data, name: str = "X", *, sparse: bool = False) -> Rows:
+    """Rows with the columns that the model was fitted on. `sparse` allows `SparseRows`."""
+    if sparse and is_sparse(X):
+        rows = read_sparse_rows(X, name, flat=True)
+    else:
+        rows = read_rows(X, name, pca.feature_names, flat=True)
     if rows.shape[1] != pca.n_features:
         raise ValueError(
             f"{name} has {rows.shape[1]} columns, but the model was fitted on {pca.n_features}. Pass the same columns."
@@ -43,12 +47,15 @@ def read_scores(pca: PCAResult, scores: Data) -> Rows:
 
 
 def transform(pca: PCAResult, X: Data, whiten: bool, out: Array | None) -> Data:
-    model, rows = pca._scorer, read_features(pca, X)
+    model, rows = pca._scorer, read_features(pca, X, sparse=True)
     try:
         if out is not None and _takes_scores_directly(out, rows, pca.n_components):
             _core.check_finite(rows.cells)
             return model.project(rows.cells, whiten, out)
-        scores = model.project(rows.cells, whiten, None)
+        if isinstance(rows, SparseRows):
+            scores: Array | None = model.project_sparse(rows.cells, whiten)
+        else:
+            scores = model.project(rows.cells, whiten, None)
     except _core.NotFiniteError as error:
         raise rows.not_finite(error, _SCORE_GAPS) from None
     assert scores is not None
@@ -71,13 +78,16 @@ def _takes_scores_directly(out: Array, rows: Rows, count: int) -> bool:
         problem = f"has the shape {out.shape}" if out.flags.writeable else "is read-only"
         raise ValueError(f"out must be a writeable array of the shape {shape}, but {problem}.")
     plain = out.size > _COPIED_SCORES and out.flags.c_contiguous and out.flags.aligned
-    return plain and not any(np.may_share_memory(out, array) for array in arrays)
+    return plain and not is_sparse(rows.cells) and not any(np.may_share_memory(out, array) for array in arrays)
 
 
 def restore(pca: PCAResult, rows: Rows, what: Literal["scores", "whitened", "reconstruction", "residuals"]) -> Data:
     from_scores = what in ("scores", "whitened")
     try:
-        values = pca._scorer.restore(rows.cells, what)
+        if isinstance(rows, SparseRows):
+            values = rows.map_blocks(lambda block: pca._scorer.restore(block, what))
+        else:
+            values = pca._scorer.restore(rows.cells, what)
     except _core.NotFiniteError as error:
         raise rows.not_finite(
             error, "Use 0 for an unknown score." if from_scores else "Fill the gaps with impute."

@@ -11,21 +11,52 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from karhunen import _core
-from karhunen._input import numbers
+from karhunen._input import Rows, numbers
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from karhunen._types import Array, Data
 
 _INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
+#: Rows whose result is dense anyway are made dense about this many cells at a time, and at least this many rows.
+_BLOCK_CELLS, _BLOCK_ROWS = 1 << 20, 32
 
 
-def read_sparse(data: Data, name: str = "X") -> Data:
+class SparseRows(Rows):
+    """Rows whose `cells` are a matrix as `read_sparse` returns it."""
+
+    __slots__ = ()
+
+    def not_finite(self, error: Exception, remedy: str = "") -> ValueError:
+        return super().not_finite(error, f'Replace it, or pass {self.name}.toarray() with missing="fit".')
+
+    def map_blocks(self, work: Callable[[Array], Array]) -> Array:
+        """What `work` makes of these rows, a dense block at a time. It has their shape."""
+        matrix: Data = self.cells
+        values = np.empty(self.shape, np.float32 if matrix.dtype == np.float32 else np.float64)
+        matrix, step = matrix.tocsr(), max(_BLOCK_CELLS // self.shape[1], _BLOCK_ROWS)
+        for start in range(0, len(values), step):
+            try:
+                values[start : start + step] = work(matrix[start : start + step].toarray())
+            except _core.NotFiniteError as error:
+                raise _core.NotFiniteError(start + error.args[0], *error.args[1:]) from None
+        return values
+
+
+def read_sparse_rows(data: Data, name: str = "X", *, flat: bool = False) -> Rows:
+    """As `read_rows`, for a sparse matrix. `flat` allows a 1-D array, which becomes a dense row."""
+    matrix = read_sparse(data, name, flat=flat)
+    return SparseRows(matrix, name) if data.ndim == 2 else Rows(matrix.toarray()[0], name)
+
+
+def read_sparse(data: Data, name: str = "X", *, flat: bool = False) -> Data:
     """A 2-D sparse matrix as CSR or CSC with sorted indices and no duplicates: `data` itself, if it is that already.
 
-    Its cells are those of `data.toarray()`. They are not checked for NaN. A 1-D array becomes one row.
+    Its cells are those of `data.toarray()`. They are not checked for NaN. With `flat`, a 1-D array becomes one row.
     """
-    if data.ndim > 2:
-        raise ValueError(f"{name} must have 2 dimensions, rows by columns, but has the shape {data.shape}. Reshape it.")
+    if data.ndim != 2 and not (flat and data.ndim == 1):
+        raise ValueError(f"{name} must have 2 dimensions, but has the shape {data.shape}. Reshape it.")
     numbers(np.empty((0, 0), data.dtype), name)
     try:
         return _canonical(data if data.format in ("csr", "csc") else _compressed(data), name)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from karhunen import _arguments, _core, _input
 from karhunen._covariance import require_semidefinite
+from karhunen._sparse import read_sparse_rows
 
 if TYPE_CHECKING:
     from karhunen._types import Data, FloatArray
@@ -21,11 +22,12 @@ def covariance(
     >>> covariance([[0, 0], [2, 4]]).tolist()
     [[2.0, 4.0], [4.0, 8.0]]
     """
-    rows = _input.read_rows(X)
+    sparse = _input.is_sparse(X)
+    rows = read_sparse_rows(X) if sparse else _input.read_rows(X)
     rows.require_cells()
     weights, counts = _input.read_rowwise(weights, "weights", rows), _input.read_rowwise(counts, "counts", rows)
     try:
-        return _core.covariance(
+        return (_core.sparse_covariance if sparse else _core.covariance)(
             rows.cells, weights, counts, _arguments.flag(center, "center"), _arguments.number(ddof, "ddof")
         )
     except _core.NotFiniteError as error:

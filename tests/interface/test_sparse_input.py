@@ -4,9 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+import karhunen as kl
 from karhunen._sparse import read_sparse
 
 CELLS = np.random.default_rng(0).integers(1, 9, (12, 6)) * (np.random.default_rng(1).random((12, 6)) < 0.4)
@@ -26,16 +27,26 @@ def untidy(form):
 @pytest.mark.parametrize("form", FORMATS)
 @pytest.mark.parametrize("cells", [CELLS, CELLS.T, 0 * CELLS])
 def test_every_format_is_read(form, kind, cells):
-    assert_array_equal(read_sparse(getattr(sparse, f"{form}_{kind}")(cells)).toarray(), cells)
+    X, dense = getattr(sparse, f"{form}_{kind}")(cells), kl.fit(cells, 2)
+    assert_allclose(kl.fit(X, 2).eigenvalues, dense.eigenvalues, rtol=1e-12)
+    assert_allclose(kl.linalg.covariance(X), np.cov(cells.T), atol=1e-13)
+    for method in (dense.transform, dense.reconstruct, dense.residuals):
+        assert type(method(X)) is np.ndarray
+        assert_allclose(method(X), method(cells), atol=1e-13)
 
 
 @pytest.mark.parametrize("form", ["csr", "csc"])
 @pytest.mark.parametrize("index", ["i4", "i8"])
-@pytest.mark.parametrize("dtype", ["f4", "f8", "i8", "u1", "?"])
-def test_canonical_matrices_are_not_copied(form, index, dtype):
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"])
+def test_canonical_matrices_of_every_type_are_read_in_place(form, index, dtype):
     X = sparse.coo_array(CELLS.astype(dtype)).asformat(form)
     X.indices, X.indptr = X.indices.astype(index), X.indptr.astype(index)
+    X.data.flags.writeable = X.indices.flags.writeable = X.indptr.flags.writeable = False
     assert read_sparse(X) is X
+    pca, cells = kl.fit(X), CELLS.astype(dtype)
+    assert_allclose(pca.eigenvalues, kl.fit(cells).eigenvalues, atol=1e-13)
+    assert_allclose(pca.transform(X), pca.transform(cells), atol=1e-5 if dtype == "f4" else 1e-13, strict=True)
+    assert pca.residuals(X).dtype == pca.residuals(cells).dtype
 
 
 @pytest.mark.parametrize("form", ["csr", "csc"])
@@ -74,7 +85,7 @@ def test_malformed_compressed_arrays_are_refused(form, part, spoil):
     X = sparse.coo_array(CELLS).asformat(form)
     setattr(X, part, spoil(getattr(X, part)))
     with pytest.raises(ValueError, match="X is a malformed sparse matrix"):
-        read_sparse(X)
+        kl.fit(X)
 
 
 def test_other_malformed_formats_are_refused():
@@ -86,9 +97,49 @@ def test_other_malformed_formats_are_refused():
     diagonals.offsets = diagonals.offsets[:-1]
     for X in (low, high, short, lists, beyond, diagonals):
         with pytest.raises(ValueError, match="X is a malformed sparse matrix"):
-            read_sparse(X)
+            kl.fit(X)
 
 
 def test_complex_values_are_refused():
     with pytest.raises(TypeError, match="complex128"):
-        read_sparse(sparse.csr_array(CELLS * 1j))
+        kl.fit(sparse.csr_array(CELLS * 1j))
+
+
+def test_long_doubles_and_strided_arrays_are_converted():
+    X = sparse.csr_array(CELLS.astype(np.longdouble))
+    X.indices = np.repeat(X.indices, 2)[::2]
+    assert_allclose(kl.fit(X).eigenvalues, kl.fit(CELLS).eigenvalues, rtol=1e-12)
+
+
+@pytest.mark.parametrize("form", ["csr", "csc"])
+def test_transform_takes_one_row_no_rows_and_out(form):
+    pca, X = kl.fit(CELLS, 2), sparse.coo_array(CELLS).asformat(form)
+    assert_allclose(pca.transform(X[3]), pca.transform(CELLS[3]), strict=True)
+    assert_allclose(pca.transform(X[3:4]), pca.transform(CELLS[3:4]), strict=True)
+    assert (pca.transform(X[:0]).shape, pca.reconstruct(X[:0]).shape) == ((0, 2), (0, 6))
+    out = np.empty((48_000, 2))
+    assert pca.transform(sparse.vstack([X] * 4000, form), whiten=True, out=out) is out
+    assert_allclose(out[-12:], pca.transform(CELLS, whiten=True))
+    with pytest.raises(ValueError, match="has 5 columns, but the model was fitted on 6"):
+        pca.transform(X[:, 1:])
+    with pytest.raises(ValueError, match="must have 2 dimensions"):
+        kl.fit(X[3])
+
+
+@pytest.mark.parametrize("form", ["csr", "csc"])
+@pytest.mark.parametrize(("value", "words"), [(np.nan, "is missing a value"), (-np.inf, "has an infinite value")])
+def test_the_first_cell_that_is_not_finite_is_named(form, value, words):
+    cells = np.zeros((3000, 400))
+    cells[:12, :6] = CELLS
+    pca = kl.fit(cells[:12], 2)
+    cells[2900, 7] = cells[2900, 9] = cells[2950, 0] = value
+    for call in (kl.fit, lambda X: kl.fit(X, 2), kl.linalg.covariance, pca.transform, pca.residuals):
+        with pytest.raises(ValueError, match=f"X {words} at row 2900, column 7"):
+            call(sparse.coo_array(cells).asformat(form))
+
+
+@pytest.mark.parametrize("form", ["csr", "csc"])
+@pytest.mark.parametrize(("shape", "words"), [((0, 3), "no rows"), ((3, 0), "no columns"), ((1, 3), "1 row")])
+def test_too_few_cells_are_refused(form, shape, words):
+    with pytest.raises(ValueError, match=words):
+        kl.fit(sparse.coo_array(shape).asformat(form))

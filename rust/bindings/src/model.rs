@@ -3,7 +3,7 @@
 use karhunen_core::eigen::choice::Solver;
 use karhunen_core::kernel::matrix::ViewMut;
 use karhunen_core::kernel::simd::Real;
-use karhunen_core::kernel::table::{Kind, Table};
+use karhunen_core::kernel::table::Kind;
 use karhunen_core::model::{self, Frame, Sample};
 use karhunen_core::project::{Projectors, Restore};
 use numpy::Element;
@@ -13,6 +13,7 @@ use pyo3::types::PyDict;
 
 use crate::arrays::{self, Cells, Output, Values};
 use crate::call::run;
+use crate::sparse::Sparse;
 
 #[pyclass(frozen, module = "karhunen._core")]
 pub struct Model {
@@ -107,11 +108,26 @@ impl Model {
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let ((kept, cols), Self { model, projectors }) = (self.shape(), self);
         let Some(table) = cells.table().ok().filter(|table| table.shape().1 == cols) else { return Ok(None) };
-        let job = Job { py, table, flat: cells.is_flat(), width: kept, products: kept * cols, out };
+        let job = Job { py, rows: table.shape().0, flat: cells.is_flat(), width: kept, products: kept * cols, out };
         Ok(Some(match table.kind() {
             Some(Kind::F32) => job.run(|out| projectors.project_single(model, table, whiten, out))?,
             _ => job.run(|out| projectors.project(model, table, whiten, out))?,
         }))
+    }
+
+    /// The scores of sparse rows.
+    fn project_sparse<'py>(&self, cells: Sparse, whiten: bool, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let ((kept, cols), matrix, projector) = (self.shape(), cells.matrix()?, &self.projectors.sparse);
+        let (rows, width) = matrix.shape();
+        if width != cols {
+            return Err(PyValueError::new_err(format!("Expected {cols} columns.")));
+        }
+        let products = kept * (matrix.entries() + cols).div_ceil(rows.max(1));
+        let job = Job { py, rows, flat: false, width: kept, products, out: None };
+        match matrix.kind() {
+            Kind::F32 => job.run::<f32>(|out| projector.project(&self.model, matrix, whiten, out)),
+            _ => job.run::<f64>(|out| projector.project(&self.model, matrix, whiten, out)),
+        }
     }
 
     /// `what` is "scores", "whitened", "reconstruction" or "residuals".
@@ -125,7 +141,8 @@ impl Model {
         if table.shape().1 != width {
             return Err(PyValueError::new_err(format!("Expected {width} columns.")));
         }
-        let job = Job { py, table, flat: cells.is_flat(), width: cols, products: kept * cols, out: None };
+        let job =
+            Job { py, rows: table.shape().0, flat: cells.is_flat(), width: cols, products: kept * cols, out: None };
         match table.kind() {
             Some(Kind::F32) => job.run::<f32>(|out| self.model.restore(table, what, out)),
             _ => job.run::<f64>(|out| self.model.restore(table, what, out)),
@@ -134,25 +151,24 @@ impl Model {
 }
 
 /// A call that makes `width` values for each row of a table, at `products` multiply-adds a row.
-struct Job<'a, 'py> {
+struct Job<'py> {
     py: Python<'py>,
-    table: Table<'a>,
+    rows: usize,
     flat: bool,
     width: usize,
     products: usize,
     out: Option<Bound<'py, PyAny>>,
 }
 
-impl<'py> Job<'_, 'py> {
+impl<'py> Job<'py> {
     fn run<T: Element + Real>(
         self,
         work: impl FnOnce(ViewMut<T>) -> karhunen_core::Result<()> + Send,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let rows = self.table.shape().0;
-        let shape = &[rows, self.width][usize::from(self.flat)..];
+        let shape = &[self.rows, self.width][usize::from(self.flat)..];
         let mut out = self.out.map_or_else(|| Output::new(self.py, shape), |out| Output::given(&out, shape))?;
         let view = out.view();
-        run(self.py, rows as f64 * self.products as f64, || work(view))?;
+        run(self.py, self.rows as f64 * self.products as f64, || work(view))?;
         Ok(out.into_any())
     }
 }

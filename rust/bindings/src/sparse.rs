@@ -1,6 +1,8 @@
 //! SciPy's sparse matrices as arguments, and the calls that take them.
 
+use karhunen_core::fit;
 use karhunen_core::kernel::table::Kind;
+use karhunen_core::moments::{Extent, Moments};
 use karhunen_core::sparse::{self, Compressed, Indices};
 use numpy::PyUntypedArray;
 use pyo3::exceptions::PyTypeError;
@@ -9,6 +11,8 @@ use pyo3::prelude::*;
 
 use crate::arrays::{self, Values};
 use crate::call::{run, translate};
+use crate::fit::{Settings, products, weighting};
+use crate::model::Model;
 
 #[derive(FromPyObject)]
 enum IndexArray<'py> {
@@ -73,6 +77,36 @@ fn check_indices(
     run(py, entries, || sparse::check_indices(starts, indices, shape))
 }
 
+#[pyfunction]
+fn fit_sparse(
+    py: Python,
+    cells: Sparse,
+    weights: Option<Values>,
+    counts: Option<Values>,
+    settings: Settings,
+) -> PyResult<Model> {
+    let (matrix, options) = (cells.matrix()?, settings.options());
+    let weighting = weighting(&weights, &counts, matrix.shape().0)?;
+    run(py, products(matrix.shape()), || fit::fit(&matrix, weighting, &options)).map(Model::from)
+}
+
+#[pyfunction]
+fn sparse_covariance<'py>(
+    py: Python<'py>,
+    cells: Sparse,
+    weights: Option<Values>,
+    counts: Option<Values>,
+    center: bool,
+    ddof: f64,
+) -> PyResult<Bound<'py, PyAny>> {
+    let matrix = cells.matrix()?;
+    let weighting = weighting(&weights, &counts, matrix.shape().0)?;
+    let work = || Moments::of_sparse(matrix, weighting, Extent::Full)?.covariance(center, ddof);
+    arrays::matrix(py, run(py, products(matrix.shape()), work)?.view())
+}
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(fit_sparse, module)?)?;
+    module.add_function(wrap_pyfunction!(sparse_covariance, module)?)?;
     module.add_function(wrap_pyfunction!(check_indices, module)?)
 }

@@ -42,10 +42,11 @@ impl<T: Real> Projector<T> {
 pub struct Projectors {
     double: [OnceLock<Projector<f64>>; 2],
     single: [OnceLock<Option<Projector<f32>>>; 2],
+    pub sparse: crate::sparse::Projector,
 }
 
 /// No thread waits here while another builds, which a fork could turn into a wait for ever.
-fn cached<T>(cell: &OnceLock<T>, build: impl FnOnce() -> Result<T>) -> Result<&T> {
+pub(crate) fn cached<T>(cell: &OnceLock<T>, build: impl FnOnce() -> Result<T>) -> Result<&T> {
     if let Some(value) = cell.get() {
         return Ok(value);
     }
@@ -88,7 +89,7 @@ pub enum Restore {
 
 impl Model {
     /// What a score of Z on component `i` is multiplied by. A component without variance whitens to 0.
-    fn score_unit(&self, i: usize, whiten: bool) -> f64 {
+    pub(crate) fn score_unit(&self, i: usize, whiten: bool) -> f64 {
         match whiten {
             false => scalbn(1.0, self.frame.exponent),
             true if self.eigenvalues[i] > 0.0 => 1.0 / self.eigenvalues[i].sqrt(),

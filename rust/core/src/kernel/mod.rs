@@ -13,6 +13,7 @@ pub mod pool;
 pub mod prefetch;
 pub mod product;
 pub mod simd;
+pub mod sparse;
 pub mod symmetric;
 pub mod table;
 pub mod tile;

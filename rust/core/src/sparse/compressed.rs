@@ -8,6 +8,7 @@ use bytemuck::cast_slice;
 
 use crate::error::require;
 use crate::kernel::simd::dispatch;
+use crate::kernel::sparse::{Entries, prefetch};
 use crate::kernel::table::Kind;
 use crate::kernel::{blocks, pool};
 use crate::{Error, Result};
@@ -89,8 +90,15 @@ pub struct Compressed<'a> {
 /// Room for the entries of a line that cannot be read in place.
 #[derive(Debug, Default)]
 pub struct Buffer {
-    pub(super) positions: Vec<u32>,
-    pub(super) values: Vec<f64>,
+    positions: Vec<u32>,
+    values: Vec<f64>,
+}
+
+impl Buffer {
+    #[inline(always)]
+    pub(super) fn room(&mut self, len: usize) -> (&mut [u32], &mut [f64]) {
+        (room(&mut self.positions, len), room(&mut self.values, len))
+    }
 }
 
 impl<'a> Compressed<'a> {
@@ -108,6 +116,8 @@ impl<'a> Compressed<'a> {
             let what = if by_rows { "columns" } else { "rows" };
             return Err(Error::Memory(format!("The sparse matrix has {width} {what}. Pass fewer than 2**32.")));
         }
+        // An empty array of bytes need not be aligned for any other type.
+        let values = if values.is_empty() { cast_slice::<f64, u8>(&[]) } else { values };
         Ok(Self { starts, indices, values, kind, width, by_rows })
     }
 
@@ -127,6 +137,17 @@ impl<'a> Compressed<'a> {
         self.starts.len() - 1
     }
 
+    /// The number of positions in a line.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// The number of entries before `line`.
+    #[inline(always)]
+    pub fn start(&self, line: usize) -> usize {
+        self.starts.at(line)
+    }
+
     /// The number of stored entries.
     pub fn entries(&self) -> usize {
         self.starts.at(self.lines())
@@ -140,24 +161,60 @@ impl<'a> Compressed<'a> {
 
     /// The positions of the entries of line `i`, ascending, and their values.
     #[inline(always)]
-    pub fn line<'b>(&'b self, i: usize, buffer: &'b mut Buffer) -> (&'b [u32], &'b [f64]) {
-        self.read(self.span(i, &(0..self.width)), buffer)
+    pub fn line<'b>(&'b self, i: usize, buffer: &'b mut Buffer) -> Entries<'b> {
+        self.read(self.start(i)..self.start(i + 1), buffer)
     }
 
-    /// Which of all entries are those of `line` at the positions in `window`.
+    /// The first of `entries`, which lie in one line, that is at `position` or beyond.
     #[inline(always)]
-    pub(super) fn span(&self, line: usize, window: &Range<usize>) -> Range<usize> {
-        let (start, end) = (self.starts.at(line), self.starts.at(line + 1));
-        let before = |limit: usize| with_slice!(self.indices, all => all[start..end].partition_point(|&at| (at as usize) < limit));
-        (if window.start == 0 { start } else { start + before(window.start) })..(if window.end >= self.width {
-            end
-        } else {
-            start + before(window.end)
-        })
+    pub(super) fn first_from(&self, entries: Range<usize>, position: usize) -> usize {
+        entries.start + with_slice!(self.indices, all => all[entries].partition_point(|&at| (at as usize) < position))
+    }
+
+    /// What reading `entry` as a float loses, which is 0 but for integers above 2⁵³.
+    #[inline(always)]
+    pub(super) fn rounded_away(&self, entry: usize) -> f64 {
+        let exact: i128 = match self.kind {
+            Kind::I64 => cast_slice::<u8, i64>(self.values)[entry].into(),
+            Kind::U64 => cast_slice::<u8, u64>(self.values)[entry].into(),
+            _ => 0,
+        };
+        if exact.abs() < 1 << 53 { 0.0 } else { (exact - exact as f64 as i128) as f64 }
+    }
+
+    /// The cell at `row` and `column`, exactly, as a sum of two floats.
+    pub(super) fn cell(&self, row: usize, column: usize) -> (f64, f64) {
+        let (line, position) = self.orient(row, column);
+        let entry = self.first_from(self.start(line)..self.start(line + 1), position);
+        if entry == self.start(line + 1) || self.indices.at(entry) != position {
+            return (0.0, 0.0);
+        }
+        (self.read(entry..entry + 1, &mut Buffer::default()).1[0], self.rounded_away(entry))
+    }
+
+    /// The first cell, row by row, that is not finite, among the rows that `counts`.
+    pub fn check_finite(&self, counts: impl Fn(usize) -> bool) -> Result<()> {
+        let (mut buffer, mut first) = (Buffer::default(), None);
+        for line in 0..self.lines() {
+            if line % CHECKED_LINES == 0 {
+                pool::checkpoint()?;
+            }
+            let (positions, values) = self.line(line, &mut buffer);
+            let spoilt = positions.iter().zip(values).filter(|(_, value)| !value.is_finite());
+            let places = spoilt.map(|(&position, value)| (self.orient(line, position as usize), value.is_nan()));
+            first = places.filter(|&((row, _), _)| counts(row)).chain(first).min();
+        }
+        first.map_or(Ok(()), |((row, column), missing)| Err(Error::NotFinite { row, column, missing }))
     }
 
     #[inline(always)]
-    pub(super) fn read<'b>(&'b self, span: Range<usize>, buffer: &'b mut Buffer) -> (&'b [u32], &'b [f64]) {
+    pub(super) fn prefetch(&self, span: Range<usize>) {
+        prefetch(&self.values[span.start * self.kind.size()..span.end * self.kind.size()]);
+        with_slice!(self.indices, all => prefetch(&all[span]));
+    }
+
+    #[inline(always)]
+    pub(super) fn read<'b>(&'b self, span: Range<usize>, buffer: &'b mut Buffer) -> Entries<'b> {
         macro_rules! widened {
             ($type:ty) => {
                 converted(&cast_slice::<u8, $type>(self.values)[span.clone()], &mut buffer.values, |x| x as f64)
@@ -184,9 +241,15 @@ impl<'a> Compressed<'a> {
 
 #[inline(always)]
 fn converted<'b, X: Copy, Y: Copy + Default>(from: &[X], to: &'b mut Vec<Y>, convert: impl Fn(X) -> Y) -> &'b [Y] {
-    if to.len() < from.len() {
-        to.resize(from.len(), Y::default());
-    }
+    let to = room(to, from.len());
     to.iter_mut().zip(from).for_each(|(to, &from)| *to = convert(from));
-    &to[..from.len()]
+    to
+}
+
+#[inline(always)]
+fn room<Y: Copy + Default>(buffer: &mut Vec<Y>, len: usize) -> &mut [Y] {
+    if buffer.len() < len {
+        buffer.resize(len, Y::default());
+    }
+    &mut buffer[..len]
 }

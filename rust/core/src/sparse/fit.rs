@@ -1,0 +1,113 @@
+//! A sparse matrix as the data of a fit. It is always summed in `f64`, which costs it no more than `f32` would.
+
+use std::cell::OnceCell;
+
+use super::cells::{Cells, Columns};
+use super::centered::{Axis, Centered, product_nanos};
+use super::compressed::Compressed;
+use super::gram;
+use super::tiles::{Cuts, Tiles};
+use crate::Result;
+use crate::eigen::choice::Costs;
+use crate::eigen::operator::Operator;
+use crate::fit::{Data, Profile, Rows};
+use crate::kernel::matrix::{Matrix, View, ViewMut};
+use crate::moments::{Extent, Moments, Precision, Roots, Weighting};
+
+impl Data for Compressed<'_> {
+    fn shape(&self) -> (usize, usize) {
+        Compressed::shape(self)
+    }
+
+    fn costs(&self, wide: bool) -> Costs {
+        // The products take whole strips of eight vectors, so the first eight cost the same as one.
+        let (one, four) = (2.0 * product_nanos(self, 8), 2.0 * product_nanos(self, 32));
+        let vector = ((four - one) / 24.0).min(one / 8.0);
+        Costs { matrix: gram::nanos(self, wide), pass: one - 8.0 * vector, vector, sparse: true }
+    }
+
+    fn precision(&self, _: usize) -> Precision {
+        Precision::Double
+    }
+
+    fn moments(&self, weighting: Weighting, extent: Extent, _: Precision) -> Result<Moments> {
+        Moments::of_sparse(*self, weighting, extent)
+    }
+
+    fn standardized<'a>(&'a self, profile: &'a Profile, weighting: Weighting<'a>, wide: bool) -> Box<dyn Rows + 'a> {
+        Box::new(Standardized { matrix: *self, profile, weighting, wide, prepared: OnceCell::new() })
+    }
+}
+
+struct Standardized<'a> {
+    matrix: Compressed<'a>,
+    profile: &'a Profile,
+    weighting: Weighting<'a>,
+    wide: bool,
+    prepared: OnceCell<(Roots, Columns, Cuts)>,
+}
+
+impl Standardized<'_> {
+    fn prepared(&self) -> Result<&(Roots, Columns, Cuts)> {
+        if let Some(prepared) = self.prepared.get() {
+            return Ok(prepared);
+        }
+        let (rows, cols) = self.matrix.shape();
+        let roots = self.weighting.roots(rows)?;
+        let mass = roots.tally.mass;
+        let columns = Columns::new(cols, |j| (self.profile.column(j, mass), self.profile.variances[j] / mass));
+        let cuts = Cuts::new(&self.matrix, !self.wide)?;
+        Ok(self.prepared.get_or_init(|| (roots, columns, cuts)))
+    }
+
+    /// Z, or Zᵀ if wide: the operator is always its transpose times itself.
+    fn centered(&self) -> Result<Centered<'_>> {
+        let (roots, columns, cuts) = self.prepared()?;
+        let roots = roots.values.as_deref();
+        let (rows, cols) = (Axis::of_rows(roots), Axis::of_columns(&columns.gains, &columns.means));
+        let (inner, outer) = if self.wide { (cols, rows) } else { (rows, cols) };
+        Ok(Centered { tiles: Tiles::new(Cells::new(self.matrix, &columns.reading, roots), cuts), inner, outer })
+    }
+}
+
+impl Operator for Standardized<'_> {
+    fn size(&self) -> usize {
+        if self.wide { self.matrix.shape().0 } else { self.matrix.shape().1 }
+    }
+
+    fn apply(&self, vectors: View) -> Result<Matrix> {
+        self.centered()?.apply(vectors)
+    }
+
+    fn is_empty(&self, i: usize) -> bool {
+        if self.wide { !self.weighting.includes(i) } else { self.profile.variances[i] == 0.0 }
+    }
+
+    fn noise(&self) -> f64 {
+        self.profile.noise()
+    }
+
+    fn nanos(&self, count: usize) -> f64 {
+        2.0 * product_nanos(&self.matrix, count)
+    }
+}
+
+impl Rows for Standardized<'_> {
+    fn matrix(&self, _: Precision) -> Result<Matrix> {
+        let mut matrix = self.centered()?.gram(gram::nanos(&self.matrix, self.wide))?;
+        matrix.mirror();
+        Ok(matrix)
+    }
+
+    fn residual(&self, vectors: &Matrix) -> Result<f64> {
+        self.centered()?.residual(vectors)
+    }
+
+    fn combine(&self, weights: View, mut out: ViewMut) -> Result<()> {
+        assert!(self.wide, "only a wide fit combines its rows");
+        let mut columns = Matrix::zeros(out.shape().1, out.shape().0)?;
+        self.centered()?.scores(weights, columns.view_mut())?;
+        out.assign(columns.view().t());
+        Ok(())
+    }
+}
