@@ -1,19 +1,18 @@
 //! Applies a model to rows: scores, and the way back from scores to the units of the data.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use libm::scalbn;
 
 use crate::Result;
-use crate::kernel::blocks::{self, CELL_NANOS, FMA_NANOS};
+use crate::kernel::blocks::{CELL_NANOS, FMA_NANOS};
 use crate::kernel::matrix::{Matrix, ViewMut};
 use crate::kernel::pack::{Affine, ColumnMap, Panel, Source, Totals};
-use crate::kernel::prefetch::Prefetch;
+use crate::kernel::scores::{self, Block};
 use crate::kernel::simd::{Real, dispatch};
 use crate::kernel::table::Table;
 use crate::kernel::tile::{Operand, Target, Update};
-use crate::kernel::{passes, pool, vector};
+use crate::kernel::vector;
 use crate::model::Model;
 
 /// A model's frame and components, packed for scoring in the type `T`.
@@ -33,7 +32,7 @@ impl<T: Real> Projector<T> {
     /// Writes the scores of the rows of `table`. A cell that is not finite is an error, and leaves `out` spoilt.
     pub fn project(&self, table: Table, out: ViewMut<T>) -> Result<()> {
         let source = Source { affine: Some(&self.affine), ..Source::plain(table) };
-        if passes::project(&source, &self.weights, out)? { Ok(()) } else { table.check_finite(|_| true) }
+        if scores::project(&source, &self.weights, out)? { Ok(()) } else { table.check_finite(|_| true) }
     }
 }
 
@@ -99,7 +98,7 @@ impl Model {
 
     /// Writes rows in the units of the data. A cell of `table` that is not finite is an error.
     pub fn restore<T: Real>(&self, table: Table, what: Restore, out: ViewMut<T>) -> Result<()> {
-        let ((rows, width), (kept, cols)) = (table.shape(), self.components.view().shape());
+        let (kept, cols) = self.components.view().shape();
         let (affine, weights) = match what {
             Restore::FromScores { whitened } => {
                 let gain =
@@ -111,41 +110,40 @@ impl Model {
         let source = Source { affine: Some(&affine), ..Source::plain(table) };
         let units: Vec<f64> = self.frame.scale.iter().map(|&scale| scalbn(scale, self.frame.exponent)).collect();
         let (update, of_mean) = if what == Restore::Residuals { (Update::Subtract, 0.0) } else { (Update::Set, 1.0) };
-        let depth = blocks::resident_depth(4 * cols * size_of::<f64>(), kept).min(rows.max(1));
+        let depth = scores::block_depth(&Source::<f64>::plain(Table::of(out.view())), kept);
         let row_nanos = cols as f64 * (3.0 * CELL_NANOS + 2.0 * kept as f64 * FMA_NANOS);
-        let (size, finite) = (blocks::part_rows(rows, row_nanos, 0.0), AtomicBool::new(true));
-        let workspace = || Ok((Panel::rows(depth, cols)?, Panel::rows(depth, kept)?, Totals::new(width)?));
-        let parts = blocks::cut(rows, size).zip(out.blocks(size));
-        pool::for_each_with(parts, rows as f64 * row_nanos, workspace, |(block, scores, totals), (part, out)| {
-            let mut ahead = Prefetch::default();
-            for (start, mut out) in part.clone().step_by(depth).zip(out.blocks(depth)) {
-                pool::checkpoint()?;
-                let (count, end) = (out.shape().0, part.end.min(start + depth));
-                if weights.is_some() { &mut *block } else { &mut *scores }.pack(
-                    &source,
-                    start..end,
-                    0..width,
-                    Some(totals),
-                )?;
-                if !totals.drain_finite(width) {
-                    finite.store(false, Ordering::Relaxed);
-                }
-                ahead.aim::<f64>(table.rows(end..part.end.min(end + depth)), count * cols * kept.max(8));
-                if let Some(weights) = &weights {
-                    passes::score(block, weights, scores.view_mut(count), &mut ahead);
-                }
-                let (scores, mut block) = (scores.view_mut(count), block.view_mut(count));
-                let (scores, components) = (Operand::of(scores.view().t()), Operand::of(self.components.view()));
-                Target::of(block.reborrow()).update(update, scores, components, &mut ahead);
-                dispatch!(_ => for i in 0..count {
-                    let means = self.frame.reference.iter().zip(&self.frame.remainder);
-                    for (((out, z), unit), (reference, remainder)) in out.row(i).iter_mut().zip(block.row(i)).zip(&units).zip(means) {
-                        *out = T::from_f64((*z * unit + of_mean * remainder) + of_mean * reference);
+        let workspace = || Ok((Block::new(depth, cols, true)?, Panel::rows(depth, kept)?, Totals::new(kept)?));
+        let finite =
+            scores::for_each_block(out, depth, row_nanos, workspace, |(block, scores, totals), rest, mut out| {
+                let count = out.shape().0;
+                let finite = match &weights {
+                    Some(weights) => block.score(&source, rest, weights, scores.view_mut(count))?,
+                    None => {
+                        scores.pack(&source, rest.start..rest.start + count, 0..kept, Some(totals))?;
+                        totals.drain_finite(kept)
                     }
+                };
+                let scores = scores.view_mut(count);
+                block.for_each_piece(cols, |cols, piece, ahead| {
+                    let (mut piece, components) =
+                        (piece.view_mut(count).cols(0..cols.len()), self.components.view().cols(cols.clone()));
+                    Target::of(piece.reborrow()).update(
+                        update,
+                        Operand::of(scores.view().t()),
+                        Operand::of(components),
+                        ahead,
+                    );
+                    let [units, references, remainders] =
+                        [&units, &self.frame.reference, &self.frame.remainder].map(|all| &all[cols.clone()]);
+                    dispatch!(_ => for i in 0..count {
+                        let cells = out.row(i)[cols.clone()].iter_mut().zip(piece.row(i)).zip(units);
+                        for (((out, z), unit), (reference, remainder)) in cells.zip(references.iter().zip(remainders)) {
+                            *out = T::from_f64((*z * unit + of_mean * remainder) + of_mean * reference);
+                        }
+                    });
                 });
-            }
-            Ok(())
-        })?;
-        if finite.into_inner() { Ok(()) } else { table.check_finite(|_| true) }
+                Ok(finite)
+            })?;
+        if finite { Ok(()) } else { table.check_finite(|_| true) }
     }
 }

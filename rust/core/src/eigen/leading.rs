@@ -13,7 +13,7 @@ use crate::Result;
 use crate::kernel::matrix::{Matrix, View, ViewMut};
 
 /// A pair has converged when ‖C v - λ v‖ is this share of λ.
-pub const TOLERANCE: f64 = 1e-10;
+pub const TOLERANCE: f64 = 1e-9;
 /// Entries of an iterated vector tie if they agree to this share. See [`super::orient`].
 pub const TIE: f64 = 1e-7;
 

@@ -13,7 +13,7 @@ use crate::kernel::product::multiply_source;
 use crate::kernel::simd::Real;
 use crate::kernel::table::Table;
 use crate::kernel::tile::{Target, Update};
-use crate::kernel::{passes, vector};
+use crate::kernel::{passes, scores, vector};
 use crate::moments::{Extent, Moments, Precision, Roots, Weighting};
 
 impl Data for Table<'_> {
@@ -77,7 +77,7 @@ impl Operator for Standardized<'_> {
     }
 
     fn apply(&self, vectors: View) -> Result<Matrix> {
-        passes::apply(&self.source()?, vectors)
+        scores::apply(&self.source()?, vectors)
     }
 
     fn is_empty(&self, i: usize) -> bool {
@@ -111,7 +111,7 @@ impl Rows for Standardized<'_> {
     }
 
     fn residual(&self, vectors: &Matrix) -> Result<f64> {
-        passes::residual(&self.source()?, vectors)
+        scores::residual(&self.source()?, vectors)
     }
 
     fn combine(&self, weights: View, out: ViewMut) -> Result<()> {

@@ -10,8 +10,6 @@ pub const SINGLE_DEPTH: usize = 160;
 const MIN_DEPTH: usize = 128;
 /// Bytes of a panel that stays in the first-level cache.
 const NEAR_BYTES: usize = 32 << 10;
-/// Bytes of a panel that stays in the second-level cache while the next one arrives.
-const FAR_BYTES: usize = 384 << 10;
 /// Columns of a product that are finished together; their panel stays in the second-level cache.
 pub const BAND: usize = 192;
 /// The most rows of a product that one task takes.
@@ -38,9 +36,13 @@ pub fn panel_depth(row_bytes: usize) -> usize {
     near_depth(row_bytes).max(MIN_DEPTH)
 }
 
-/// Rows of a panel that is used twice, for `vectors` vectors, and whose rows take `row_bytes` each.
-pub fn resident_depth(row_bytes: usize, vectors: usize) -> usize {
-    (FAR_BYTES / row_bytes.max(1) / 8 * 8).max(vectors.next_multiple_of(8)).clamp(16, DEPTH)
+/// Rows of a panel that is scored on `vectors` vectors, whose weights it must repay reading.
+///
+/// It shares the first-level cache with the cells that it is packed from. If those run `down` the columns, it takes
+/// more of them, for short stretches of memory are slow to read.
+pub fn scored_depth(row_bytes: usize, vectors: usize, down: bool) -> usize {
+    let least = (2 * vectors).next_multiple_of(16).max(if down { 64 } else { 0 });
+    near_depth(2 * row_bytes).max(least.min(MIN_DEPTH))
 }
 
 /// Rows in each part of a pass that takes `row_nanos` a row and `part_nanos` to start and merge a part.

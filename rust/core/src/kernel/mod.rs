@@ -1,7 +1,7 @@
 //! SIMD loops, threads and memory, behind safe interfaces. All unsafe code of this crate is here.
 //!
 //! A product is three layers: [`pack`] copies a block of a [`table`] into a panel, standardising it on the way;
-//! [`tile`] multiplies panels in registers; [`product`] and [`passes`] cut the work into blocks and tasks.
+//! [`tile`] multiplies panels in registers; [`product`], [`passes`] and [`scores`] cut the work into blocks and tasks.
 #![allow(unsafe_code)]
 
 pub mod blocks;
@@ -12,6 +12,7 @@ pub mod passes;
 pub mod pool;
 pub mod prefetch;
 pub mod product;
+pub mod scores;
 pub mod simd;
 pub mod sparse;
 pub mod symmetric;

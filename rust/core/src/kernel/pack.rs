@@ -76,6 +76,11 @@ impl<'a, T: Real> Source<'a, T> {
         self.table.rows(rows).cols(cols)
     }
 
+    /// Whether neighbours in memory lie down a column.
+    pub(super) fn runs_down(&self) -> bool {
+        (self.table.nearest_order() == Order::Columns) != self.transposed
+    }
+
     fn orient<P>(&self, down: P, across: P) -> (P, P) {
         if self.transposed { (across, down) } else { (down, across) }
     }

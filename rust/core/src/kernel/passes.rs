@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::blocks::{self, CELL_NANOS, DEPTH, FMA_NANOS};
-use super::matrix::{Matrix, View, ViewMut};
+use super::matrix::Matrix;
 use super::pack::{Panel, Source, Totals};
 use super::prefetch::Prefetch;
-use super::product::{multiply_packed, stages};
+use super::product::multiply_packed;
 use super::simd::Real;
 use super::table::{Kind, Table};
-use super::tile::{Operand, Target, Update};
+use super::tile::{Target, Update};
 use super::{pool, vector};
 use crate::Result;
 
@@ -95,114 +95,9 @@ pub fn gram<T: Real>(source: &Source<T>) -> Result<Matrix> {
     pool::reduce(blocks::cut(rows, size), nanos, part, add)
 }
 
-fn add(total: &mut Matrix, part: Matrix) -> Result<()> {
+pub(super) fn add(total: &mut Matrix, part: Matrix) -> Result<()> {
     vector::add_multiple(total.padded_mut(), 1.0, part.padded());
     Ok(())
-}
-
-/// Sets `out` to Z W, and tells whether the cells' sums were finite, which they are not after NaN or infinity.
-pub fn project<T: Real>(source: &Source<T>, weights: &Panel<T>, out: ViewMut<T>) -> Result<bool> {
-    let ((rows, cols), kept) = (source.shape(), out.shape().1);
-    let width = cols.min(DEPTH);
-    let depth = blocks::panel_depth(width * size_of::<T>()).min(rows.max(1));
-    let row_nanos = cols as f64 * (CELL_NANOS + kept as f64 * FMA_NANOS) + kept as f64 * CELL_NANOS;
-    // Long tasks keep two threads from faulting in the same page of the output.
-    let size = blocks::part_rows(rows, row_nanos, 0.0);
-    let finite = AtomicBool::new(true);
-    let workspace = || Ok((Panel::rows(depth, width)?, Totals::new(width)?, Prefetch::default()));
-    let parts = blocks::cut(rows, size).zip(out.blocks(size));
-    pool::for_each_with(parts, rows as f64 * row_nanos, workspace, |(panel, totals, ahead), (part, out)| {
-        for (index, (start, out)) in part.clone().step_by(depth).zip(out.blocks(depth)).enumerate() {
-            if index % 8 == 7 {
-                pool::checkpoint()?;
-            }
-            let (end, mut target) = (part.end.min(start + depth), Target::of(out));
-            for (range, update) in stages(cols, Update::Set) {
-                panel.pack(source, start..end, range.clone(), Some(totals))?;
-                if !totals.drain_finite(range.len()) {
-                    finite.store(false, Ordering::Relaxed);
-                }
-                let next = match range.end < cols {
-                    true => source.block(start..end, range.end..cols.min(range.end + width)),
-                    false => source.block(end..part.end.min(end + depth), 0..width),
-                };
-                ahead.aim::<T>(next, depth * range.len() * kept.max(T::STRIP));
-                target.update(update, Operand::of(panel.view().t()), weights.operand().depths(range), ahead);
-            }
-        }
-        Ok(())
-    })?;
-    Ok(finite.into_inner())
-}
-
-/// The rows of `vectors` times Zᵀ Z, which is never formed.
-pub fn apply(source: &Source<f64>, vectors: View) -> Result<Matrix> {
-    let (count, cols) = vectors.shape();
-    let part = || Matrix::zeros(count, cols);
-    scored(source, vectors, part, add, |total, block, scores, ahead| {
-        Target::of(total.view_padded()).update(Update::Add, Operand::of(scores), block.operand(), ahead);
-    })
-}
-
-/// The sum of the squares of Z - Z Vᵀ V, where the rows of V are `vectors`.
-pub fn residual(source: &Source<f64>, vectors: &Matrix) -> Result<f64> {
-    let part = || Ok(0.0);
-    let merge = |total: &mut f64, part| {
-        *total += part;
-        Ok(())
-    };
-    scored(source, vectors.view(), part, merge, |total, block, scores, ahead| {
-        let mut rest = block.view_mut(scores.shape().0);
-        Target::of(rest.reborrow()).update(
-            Update::Subtract,
-            Operand::of(scores.t()),
-            Operand::of(vectors.view()),
-            ahead,
-        );
-        *total += (0..rest.shape().0).map(|i| vector::squared_norm(rest.row(i))).sum::<f64>();
-    })
-}
-
-/// Folds over blocks of Z and their scores on `vectors`, while the block is still in the cache.
-fn scored<R: Send>(
-    source: &Source<f64>,
-    vectors: View,
-    start: impl Fn() -> Result<R> + Sync,
-    merge: impl Fn(&mut R, R) -> Result<()> + Sync,
-    visit: impl Fn(&mut R, &mut Panel<f64>, View, &mut Prefetch) + Sync,
-) -> Result<R> {
-    let (rows, (count, cols)) = (source.shape().0, vectors.shape());
-    let weights = Panel::of(vectors.t())?;
-    let depth = blocks::resident_depth(cols * size_of::<f64>(), count).min(rows.next_multiple_of(8));
-    let row_nanos = cols as f64 * (CELL_NANOS + 2.0 * count as f64 * FMA_NANOS);
-    let size = blocks::part_rows(rows, row_nanos, ((count + depth / 4) * cols) as f64 * CELL_NANOS);
-    let part = |part: Range<usize>| {
-        let (mut total, mut ahead) = (start()?, Prefetch::default());
-        let (mut panel, mut scores) = (Panel::rows(depth, cols)?, Matrix::zeros(depth, count)?);
-        for first in part.clone().step_by(depth) {
-            pool::checkpoint()?;
-            let end = part.end.min(first + depth);
-            panel.pack(source, first..end, 0..cols, None)?;
-            ahead.aim::<f64>(source.block(end..part.end.min(end + depth), 0..cols), 2 * depth * cols * count.max(8));
-            score(&panel, &weights, scores.view_padded().rows(0..end - first), &mut ahead);
-            visit(&mut total, &mut panel, scores.view().rows(0..end - first), &mut ahead);
-        }
-        Ok(total)
-    };
-    pool::reduce(blocks::cut(rows, size), rows as f64 * row_nanos, part, merge)
-}
-
-/// Sets `scores` to a block in rows times `weights`.
-pub fn score(block: &Panel<f64>, weights: &Panel<f64>, scores: ViewMut, ahead: &mut Prefetch) {
-    let mut target = Target::of(scores);
-    for (range, update) in stages(block.view().shape().1, Update::Set) {
-        target.update(
-            update,
-            Operand::of(block.view().cols(range.clone()).t()),
-            weights.operand().depths(range),
-            ahead,
-        );
-    }
 }
 
 /// [`Table::check_finite`] for all rows, at the speed of memory where they are finite.

@@ -1,0 +1,174 @@
+//! Passes that score each block of a table Z on a few vectors, and use the block while it is still in the cache.
+
+use std::ops::Range;
+
+use super::blocks::{self, CELL_NANOS, DEPTH, FMA_NANOS};
+use super::matrix::{Matrix, View, ViewMut};
+use super::pack::{Panel, Source, Totals};
+use super::prefetch::Prefetch;
+use super::product::stages;
+use super::simd::Real;
+use super::tile::{Operand, Target, Update};
+use super::{pool, vector};
+use crate::Result;
+
+/// One thread's block of rows. It is packed in pieces of [`DEPTH`] columns, each scored from the first-level cache.
+pub struct Block<T> {
+    /// The last piece, and the earlier ones if they are kept.
+    last: Panel<T>,
+    earlier: Vec<Panel<T>>,
+    totals: Totals<T>,
+    ahead: Prefetch,
+    depth: usize,
+}
+
+impl<T: Real> Block<T> {
+    /// Room for `depth` rows of `cols` columns. With `keep`, all pieces can be used again after scoring.
+    pub fn new(depth: usize, cols: usize, keep: bool) -> Result<Self> {
+        let width = cols.min(DEPTH);
+        let earlier = (1..if keep { cols.div_ceil(DEPTH) } else { 0 }).map(|_| Panel::rows(depth, width));
+        let (last, totals) = (Panel::rows(depth, width)?, Totals::new(width)?);
+        Ok(Self { last, earlier: earlier.collect::<Result<_>>()?, totals, ahead: Prefetch::default(), depth })
+    }
+
+    /// Sets `scores` to rows of `source` times `weights`, starting at the first of `rest`, and aims at the next block.
+    ///
+    /// Tells whether the cells' sums were finite, which they are not after NaN or infinity.
+    pub fn score(
+        &mut self,
+        source: &Source<T>,
+        rest: Range<usize>,
+        weights: &Panel<T>,
+        scores: ViewMut<T>,
+    ) -> Result<bool> {
+        let ((rows, count), cols) = (scores.shape(), source.shape().1);
+        let (end, mut target, mut finite) = (rest.start + rows, Target::of(scores), true);
+        if end < rest.end {
+            let products = rows * cols * count.max(T::STRIP) * if self.earlier.is_empty() { 1 } else { 2 };
+            self.ahead.aim::<T>(source.block(end..rest.end.min(end + self.depth), 0..cols), products);
+        }
+        for (index, (range, update)) in stages(cols, Update::Set).enumerate() {
+            let piece = self.earlier.get_mut(index).unwrap_or(&mut self.last);
+            piece.pack(source, rest.start..end, range.clone(), (!source.transposed).then_some(&mut self.totals))?;
+            finite &= self.totals.drain_finite(range.len());
+            target.update(update, Operand::of(piece.view().t()), weights.operand().depths(range), &mut self.ahead);
+        }
+        Ok(finite)
+    }
+
+    /// Visits each kept piece, with its columns among `cols`.
+    pub fn for_each_piece(&mut self, cols: usize, mut visit: impl FnMut(Range<usize>, &mut Panel<T>, &mut Prefetch)) {
+        for (range, piece) in blocks::cut(cols, DEPTH).zip(self.earlier.iter_mut().chain([&mut self.last])) {
+            visit(range, piece, &mut self.ahead);
+        }
+    }
+}
+
+/// Rows in a block of `source` that is scored on `count` vectors.
+pub fn block_depth<T: Real>(source: &Source<T>, count: usize) -> usize {
+    let (rows, cols) = source.shape();
+    let depth = blocks::scored_depth(cols.min(DEPTH) * size_of::<T>(), count, source.runs_down());
+    depth.min(rows.max(1))
+}
+
+/// Calls `visit` for each block of `out`, with a workspace, and the rows from the block's first to its task's last.
+///
+/// `visit` tells whether the block was finite, and so does the result for all of them.
+pub fn for_each_block<T: Real, W>(
+    out: ViewMut<T>,
+    depth: usize,
+    row_nanos: f64,
+    workspace: impl Fn() -> Result<W> + Sync,
+    visit: impl Fn(&mut W, Range<usize>, ViewMut<T>) -> Result<bool> + Sync,
+) -> Result<bool> {
+    let rows = out.shape().0;
+    let part = |(part, out): (Range<usize>, ViewMut<T>)| {
+        let (mut space, mut finite) = (workspace()?, true);
+        for (index, out) in out.blocks(depth).enumerate() {
+            if index % 16 == 15 || row_nanos > 1e5 {
+                pool::checkpoint()?;
+            }
+            finite &= visit(&mut space, part.start + index * depth..part.end, out)?;
+        }
+        Ok(finite)
+    };
+    if rows <= 16 {
+        return part((0..rows, out));
+    }
+    // Long tasks keep two threads from faulting in the same page of the output.
+    let size = blocks::part_rows(rows, row_nanos, 1e3);
+    pool::reduce(blocks::cut(rows, size).zip(out.blocks(size)), rows as f64 * row_nanos, part, |all, finite| {
+        *all &= finite;
+        Ok(())
+    })
+}
+
+/// Sets `out` to Z W, and tells whether the cells' sums were finite.
+pub fn project<T: Real>(source: &Source<T>, weights: &Panel<T>, out: ViewMut<T>) -> Result<bool> {
+    let (cols, count) = (source.shape().1 as f64, out.shape().1);
+    let row_nanos = cols * (CELL_NANOS + count as f64 * FMA_NANOS) + count as f64 * CELL_NANOS;
+    let depth = block_depth(source, count);
+    let workspace = || Block::new(depth, source.shape().1, false);
+    for_each_block(out, depth, row_nanos, workspace, |block, rest, out| block.score(source, rest, weights, out))
+}
+
+/// The rows of `vectors` times Zᵀ Z, which is never formed.
+pub fn apply(source: &Source<f64>, vectors: View) -> Result<Matrix> {
+    let (count, cols) = vectors.shape();
+    let start = || Matrix::zeros(count, cols);
+    fold(source, vectors, start, super::passes::add, |total, cols, piece, scores, ahead| {
+        Target::of(total.view_mut().cols(cols)).update(Update::Add, Operand::of(scores), piece.operand(), ahead);
+    })
+}
+
+/// The sum of the squares of Z - Z Vᵀ V, where the rows of V are `vectors`.
+pub fn residual(source: &Source<f64>, vectors: &Matrix) -> Result<f64> {
+    let merge = |total: &mut f64, part| {
+        *total += part;
+        Ok(())
+    };
+    fold(
+        source,
+        vectors.view(),
+        || Ok(0.0),
+        merge,
+        |total, cols, piece, scores, ahead| {
+            let mut rest = piece.view_mut(scores.shape().0).cols(0..cols.len());
+            Target::of(rest.reborrow()).update(
+                Update::Subtract,
+                Operand::of(scores.t()),
+                Operand::of(vectors.view().cols(cols)),
+                ahead,
+            );
+            *total += (0..rest.shape().0).map(|i| vector::squared_norm(rest.row(i))).sum::<f64>();
+        },
+    )
+}
+
+/// Folds over the pieces of Z, each with its columns and the scores of its rows on `vectors`.
+fn fold<R: Send>(
+    source: &Source<f64>,
+    vectors: View,
+    start: impl Fn() -> Result<R> + Sync,
+    merge: impl Fn(&mut R, R) -> Result<()> + Sync,
+    visit: impl Fn(&mut R, Range<usize>, &mut Panel<f64>, View, &mut Prefetch) + Sync,
+) -> Result<R> {
+    let (rows, (count, cols)) = (source.shape().0, vectors.shape());
+    let (weights, depth) = (Panel::of(vectors.t())?, block_depth(source, count));
+    let row_nanos = cols as f64 * (CELL_NANOS + 2.0 * count as f64 * FMA_NANOS);
+    let size = blocks::part_rows(rows, row_nanos, (2 * count * cols) as f64 * CELL_NANOS);
+    let part = |part: Range<usize>| {
+        let (mut total, mut block) = (start()?, Block::new(depth, cols, true)?);
+        let mut scores = Matrix::zeros(depth, count)?;
+        for first in part.clone().step_by(depth) {
+            pool::checkpoint()?;
+            let rows = 0..depth.min(part.end - first);
+            block.score(source, first..part.end, &weights, scores.view_padded().rows(rows.clone()))?;
+            block.for_each_piece(cols, |cols, piece, ahead| {
+                visit(&mut total, cols, piece, scores.view().rows(rows.clone()), ahead)
+            });
+        }
+        Ok(total)
+    };
+    pool::reduce(blocks::cut(rows, size), rows as f64 * row_nanos, part, merge)
+}
