@@ -38,11 +38,10 @@ pub fn panel_depth(row_bytes: usize) -> usize {
 
 /// Rows of a panel that is scored on `vectors` vectors, whose weights it must repay reading.
 ///
-/// It shares the first-level cache with the cells that it is packed from. If those run `down` the columns, it takes
-/// more of them, for short stretches of memory are slow to read.
+/// If the cells run `down` the columns, it takes more rows, for short stretches of memory are slow to read.
 pub fn scored_depth(row_bytes: usize, vectors: usize, down: bool) -> usize {
-    let least = (2 * vectors).next_multiple_of(16).max(if down { 64 } else { 0 });
-    near_depth(2 * row_bytes).max(least.min(MIN_DEPTH))
+    let least = if down { MIN_DEPTH } else { (2 * vectors).next_multiple_of(16).min(MIN_DEPTH) };
+    near_depth(row_bytes / 2).max(least)
 }
 
 /// Rows in each part of a pass that takes `row_nanos` a row and `part_nanos` to start and merge a part.

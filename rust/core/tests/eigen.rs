@@ -1,0 +1,92 @@
+//! LAPACK's acceptance test for symmetric eigensolvers: ‖A - V Λ Vᵀ‖₁ / (‖A‖₁ n ε) and ‖I - V Vᵀ‖₁ / (n ε) below 50.
+
+mod common;
+
+use common::{on_each_instruction_set, random};
+use karhunen_core::eigen::direct::{self, Reduced};
+use karhunen_core::eigen::orthogonal::{orthonormalize, random_rows};
+use karhunen_core::eigen::{Pairs, jacobi};
+use karhunen_core::kernel::matrix::Matrix;
+use karhunen_core::kernel::product::product;
+
+const EPSILON: f64 = f64::EPSILON;
+const LIMIT: f64 = 50.0;
+
+fn norm(rows: usize, cols: usize, entry: impl Fn(usize, usize) -> f64) -> f64 {
+    let sums = (0..rows).map(|i| (0..cols).map(|j| entry(i, j).abs()).sum::<f64>());
+    sums.inspect(|sum| assert!(sum.is_finite())).fold(0.0, f64::max)
+}
+
+/// Zero, the identity, and even, geometric and clustered spectra: diagonal and rotated, definite and not. Then the
+/// glued Wilkinson matrix and a chain, whose eigenvalues pair up and whose halves are alike.
+fn matrices(size: usize) -> Vec<Matrix> {
+    let mut rotation = random(size, size, size as u64);
+    orthonormalize(rotation.view_mut(), 0, &mut random_rows(0, |_| false)).unwrap();
+    let place = |i: usize| i as f64 / (size.max(2) - 1) as f64;
+    let spectra: [&dyn Fn(usize) -> f64; 6] = [
+        &|_| 0.0,
+        &|_| 1.0,
+        &|i| 1.0 - place(i) * (1.0 - EPSILON),
+        &|i| EPSILON.powf(place(i)),
+        &|i| if i == 0 { 1.0 } else { EPSILON },
+        &|i| 1.0 - 1e-14 * i as f64,
+    ];
+    let mut all = Vec::new();
+    for (spectrum, sign) in spectra.into_iter().flat_map(|spectrum| [(spectrum, 1.0), (spectrum, -1.0f64)]) {
+        let diagonal = Matrix::from_fn(size, size, |i, j| if i == j { spectrum(i) * sign.powi(i as i32) } else { 0.0 }).unwrap();
+        let mut rotated = product(rotation.view().t(), product(diagonal.view(), rotation.view()).unwrap().view()).unwrap();
+        rotated.mirror();
+        all.extend([diagonal, rotated]);
+    }
+    let banded = |diagonal: &dyn Fn(usize) -> f64, off: &dyn Fn(usize) -> f64| {
+        Matrix::from_fn(size, size, |i, j| [diagonal(i), off(i.max(j)), 0.0][i.abs_diff(j).min(2)]).unwrap()
+    };
+    all.push(banded(&|i| (i % 21).abs_diff(10) as f64 / 16.0, &|i| if i % 21 == 0 { 1e-9 } else { 1.0 / 16.0 }));
+    all.push(banded(&|_| 0.0, &|_| 0.5));
+    all
+}
+
+/// Checks the leading pairs that `solve` finds for each matrix, also scaled close to overflow and to underflow.
+fn accept(sizes: &[usize], solve: impl Fn(&Matrix) -> Pairs) {
+    for &size in sizes {
+        for (index, a) in matrices(size).iter().enumerate() {
+            for magnitude in [1.0, 2f64.powi(1000), 2f64.powi(-960)].into_iter().take(if size < 100 { 3 } else { 1 }) {
+                let Pairs { values, vectors } = solve(&Matrix::from_fn(size, size, |i, j| a[(i, j)] * magnitude).unwrap());
+                let (count, unit) = (values.len(), size as f64 * EPSILON);
+                let images = product(vectors.view(), a.view()).unwrap();
+                let gram = product(vectors.view(), vectors.view().t()).unwrap();
+                let residual = norm(count, size, |i, j| images[(i, j)] - values[i] / magnitude * vectors[(i, j)]);
+                let skew = norm(count, count, |i, j| gram[(i, j)] - f64::from(i == j));
+                let place = format!("matrix {index} of size {size} times {magnitude:e}");
+                assert!(residual <= LIMIT * unit * norm(size, size, |i, j| a[(i, j)]), "residual {residual:e}, {place}");
+                assert!(skew < LIMIT * unit, "skew {skew:e}, {place}");
+                assert!(values.is_sorted_by(|a, b| a >= b), "order, {place}");
+            }
+        }
+    }
+}
+
+const SMALL: [usize; 16] = [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 32, 33, 40, 41, 49, 81];
+
+#[test]
+fn jacobi_is_accepted() {
+    on_each_instruction_set(|_| accept(&SMALL[..14], |a| jacobi::solve(a).unwrap()));
+}
+
+#[test]
+fn the_tridiagonal_solver_is_accepted() {
+    on_each_instruction_set(|_| accept(&SMALL, |a| direct::solve(a).unwrap()));
+}
+
+#[test]
+fn the_tridiagonal_solver_is_accepted_where_its_blocks_change() {
+    accept(&[127, 128, 255, 256, 513, 641], |a| direct::solve(a).unwrap());
+}
+
+#[test]
+fn a_few_leading_vectors_are_accepted() {
+    accept(&[1, 5, 33, 81, 200], |a| {
+        let reduced = Reduced::new(a).unwrap();
+        reduced.leading(&reduced.values().unwrap()[..a.rows().div_ceil(4)]).unwrap()
+    });
+}
