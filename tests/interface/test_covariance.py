@@ -12,9 +12,14 @@ C, R, MEAN, STD = np.cov(X.T), np.corrcoef(X.T), X.mean(axis=0), X.std(axis=0, d
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize(("matrix", "options", "scale"), [(C, {}, False), (C, {"scale": True}, True), (R, {"std": STD}, True)])
+@pytest.mark.parametrize(
+    ("matrix", "options", "scale"), [(C, {}, False), (C, {"scale": True}, True), (R, {"std": STD}, True)]
+)
 def test_a_matrix_gives_the_model_of_its_rows(solver, matrix, options, scale):
-    pca, expected = kl.fit_covariance(matrix, 4, n_samples=178, mean=MEAN, solver=solver, **options), kl.fit(X, 4, scale=scale)
+    pca, expected = (
+        kl.fit_covariance(matrix, 4, n_samples=178, mean=MEAN, solver=solver, **options),
+        kl.fit(X, 4, scale=scale),
+    )
     assert_allclose(pca.eigenvalues, expected.eigenvalues, rtol=1e-10)
     assert_allclose(pca.transform(X), expected.transform(X), atol=1e-6)
     assert (pca.n_samples, pca.residual_variance) == (178, pytest.approx(expected.residual_variance))
@@ -34,7 +39,9 @@ def test_few_rows_limit_the_components_only_if_the_matrix_agrees():
     assert kl.fit_covariance(np.cov(wide.T) + np.eye(10), n_samples=6).rank == 10
 
 
-@pytest.mark.parametrize("printed", [lambda A: A.round(2), lambda A: A.round(3), np.vectorize(lambda x: float(f"{1e5 * x:.3e}")), np.float32])
+@pytest.mark.parametrize(
+    "printed", [lambda A: A.round(2), lambda A: A.round(3), np.vectorize(lambda x: float(f"{1e5 * x:.3e}")), np.float32]
+)
 def test_negative_eigenvalues_from_rounding_become_zero(printed):
     matrix = printed(np.corrcoef(with_spectrum([3, 2, 1], 40, 8).T))
     values, pca = np.linalg.eigvalsh(matrix.astype(float))[::-1], kl.fit_covariance(matrix)

@@ -40,7 +40,10 @@ FORMS = {
     "float16": lambda X: X.astype("f2"),
     "long double": lambda X: X.astype("g"),
     "bool": lambda X: X > X.mean(axis=0),
-    **{code: lambda X, code=code: np.abs(10 * X).astype(code) for code in ("i1", "i2", ">i4", "i8", "u1", "u2", "u4", "u8")},
+    **{
+        code: lambda X, code=code: np.abs(10 * X).astype(code)
+        for code in ("i1", "i2", ">i4", "i8", "u1", "u2", "u4", "u8")
+    },
 }
 
 
@@ -70,7 +73,10 @@ def test_scores_are_float32_only_for_float32_rows(dtype, scores):
 
 @pytest.mark.parametrize("shape", [(200, 3), (90_000, 12), (20, 5000), (2500, 900)])
 @pytest.mark.parametrize(("dtype", "order"), [("f8", "C"), ("f4", "F")])
-@pytest.mark.parametrize(("value", "words"), [(np.nan, 'missing a value at row 17, column 2.*missing="fit"'), (-np.inf, "infinite value at row 17, column 2")])
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [(np.nan, 'missing a value at row 17, column 2.*missing="fit"'), (-np.inf, "infinite value at row 17, column 2")],
+)
 def test_the_first_cell_that_is_not_finite_is_named(shape, dtype, order, value, words):
     X = np.random.default_rng(0).random(shape).astype(dtype, order)
     pca = kl.fit(X[:10], 2)
@@ -118,7 +124,10 @@ def test_bad_data_is_refused(X, error, words):
     [
         *(({"n_components": k}, ValueError, "n_components") for k in (0, -1, 4, 10**30, 0.0, 1.5, 2.0, np.nan, "mle")),
         *(({"n_components": k}, TypeError, "n_components") for k in (True, [2])),
-        *(({"scale": s}, ValueError, "scale") for s in ([1, 2], [1, 0, 1], [1, -1, 1], [1, np.nan, 1], [1, np.inf, 1], [[1, 1, 1]])),
+        *(
+            ({"scale": s}, ValueError, "scale")
+            for s in ([1, 2], [1, 0, 1], [1, -1, 1], [1, np.nan, 1], [1, np.inf, 1], [[1, 1, 1]])
+        ),
         *(({"scale": s}, TypeError, "scale") for s in (1, None, "yes")),
         *(({"ddof": d}, ValueError, "ddof") for d in (-1, 200, np.nan)),
         ({"center": "no"}, TypeError, "center"),

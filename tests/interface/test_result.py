@@ -87,13 +87,19 @@ def test_out_receives_the_scores_or_is_left_alone(rows):
         pca.transform(spoilt, out=out)
     assert_array_equal(out, expected)
     assert_array_equal(pca.transform(data, out=data), expected)
-    for bad, error in ((out[1:], ValueError), (out.astype("f4"), TypeError), (np.broadcast_to(0.0, out.shape), ValueError)):
+    for bad, error in (
+        (out[1:], ValueError),
+        (out.astype("f4"), TypeError),
+        (np.broadcast_to(0.0, out.shape), ValueError),
+    ):
         with pytest.raises(error, match="out must be"):
             pca.transform(data, out=bad)
 
 
 @pytest.mark.parametrize("keep", [1, 4, 0.5, 0.9, 1.0, "kaiser", "broken-stick", "scree"])
-@pytest.mark.parametrize("data", [dataset("wine")[0], correlated(400, 90), correlated(50, 200)], ids=["wine", "tall", "wide"])
+@pytest.mark.parametrize(
+    "data", [dataset("wine")[0], correlated(400, 90), correlated(50, 200)], ids=["wine", "tall", "wide"]
+)
 def test_truncating_equals_fitting(keep, data):
     cut, fitted = kl.fit(data, scale=True).truncate(keep), kl.fit(data, keep, scale=True)
     assert_allclose(cut.components, fitted.components, atol=1e-10)

@@ -33,8 +33,10 @@ fn matrices(size: usize) -> Vec<Matrix> {
     ];
     let mut all = Vec::new();
     for (spectrum, sign) in spectra.into_iter().flat_map(|spectrum| [(spectrum, 1.0), (spectrum, -1.0f64)]) {
-        let diagonal = Matrix::from_fn(size, size, |i, j| if i == j { spectrum(i) * sign.powi(i as i32) } else { 0.0 }).unwrap();
-        let mut rotated = product(rotation.view().t(), product(diagonal.view(), rotation.view()).unwrap().view()).unwrap();
+        let diagonal =
+            Matrix::from_fn(size, size, |i, j| if i == j { spectrum(i) * sign.powi(i as i32) } else { 0.0 }).unwrap();
+        let mut rotated =
+            product(rotation.view().t(), product(diagonal.view(), rotation.view()).unwrap().view()).unwrap();
         rotated.mirror();
         all.extend([diagonal, rotated]);
     }
@@ -51,14 +53,18 @@ fn accept(sizes: &[usize], solve: impl Fn(&Matrix) -> Pairs) {
     for &size in sizes {
         for (index, a) in matrices(size).iter().enumerate() {
             for magnitude in [1.0, 2f64.powi(1000), 2f64.powi(-960)].into_iter().take(if size < 100 { 3 } else { 1 }) {
-                let Pairs { values, vectors } = solve(&Matrix::from_fn(size, size, |i, j| a[(i, j)] * magnitude).unwrap());
+                let Pairs { values, vectors } =
+                    solve(&Matrix::from_fn(size, size, |i, j| a[(i, j)] * magnitude).unwrap());
                 let (count, unit) = (values.len(), size as f64 * EPSILON);
                 let images = product(vectors.view(), a.view()).unwrap();
                 let gram = product(vectors.view(), vectors.view().t()).unwrap();
                 let residual = norm(count, size, |i, j| images[(i, j)] - values[i] / magnitude * vectors[(i, j)]);
                 let skew = norm(count, count, |i, j| gram[(i, j)] - f64::from(i == j));
                 let place = format!("matrix {index} of size {size} times {magnitude:e}");
-                assert!(residual <= LIMIT * unit * norm(size, size, |i, j| a[(i, j)]), "residual {residual:e}, {place}");
+                assert!(
+                    residual <= LIMIT * unit * norm(size, size, |i, j| a[(i, j)]),
+                    "residual {residual:e}, {place}"
+                );
                 assert!(skew < LIMIT * unit, "skew {skew:e}, {place}");
                 assert!(values.is_sorted_by(|a, b| a >= b), "order, {place}");
             }

@@ -29,12 +29,22 @@ fn a_product_updates_its_output_and_nothing_beside_it() {
     on_each_instruction_set(|_| {
         for ((rows, cols), depth) in shapes().zip([0, 1, 7, 8, 9, 40, 257].into_iter().cycle()) {
             let (left, right) = (random_values(rows * depth, 1), random_values(depth * cols, 2));
-            for (a, b) in both_orders(&left, rows, depth).into_iter().flat_map(|a| both_orders(&right, depth, cols).map(|b| (a, b))) {
+            for (a, b) in both_orders(&left, rows, depth)
+                .into_iter()
+                .flat_map(|a| both_orders(&right, depth, cols).map(|b| (a, b)))
+            {
                 let product = plain_product(a, b);
-                for (update, old, sign) in [(Update::Set, 0.0, 1.0), (Update::Add, 1.0, 1.0), (Update::Subtract, 1.0, -1.0)] {
+                for (update, old, sign) in
+                    [(Update::Set, 0.0, 1.0), (Update::Add, 1.0, 1.0), (Update::Subtract, 1.0, -1.0)]
+                {
                     let mut out = vec![1.0; rows * (cols + 1)];
                     multiply(Target::of(ViewMut::new(&mut out, rows, cols, cols + 1)), update, a, b).unwrap();
-                    let expected = Matrix::from_fn(rows, cols + 1, |i, j| if j < cols { old + sign * product[(i, j)] } else { 1.0 });
+                    let expected =
+                        Matrix::from_fn(
+                            rows,
+                            cols + 1,
+                            |i, j| if j < cols { old + sign * product[(i, j)] } else { 1.0 },
+                        );
                     assert_close(View::new(&out, rows, cols + 1, cols + 1), expected.unwrap().view(), 1e-13);
                 }
             }
@@ -56,7 +66,8 @@ fn moments_are_right_in_every_type_and_order_with_and_without_weights() {
             let singles: Vec<f32> = random_values(rows * cols, 3).iter().map(|x| (x + 10.0) as f32).collect();
             let doubles: Vec<f64> = singles.iter().map(|&x| f64::from(x)).collect();
             let (ones, weights) = (vec![1.0; rows], (0..rows).map(|i| ((i + 1) % 3) as f64).collect::<Vec<_>>());
-            for (double, single) in both_orders(&doubles, rows, cols).into_iter().zip(both_orders(&singles, rows, cols)) {
+            for (double, single) in both_orders(&doubles, rows, cols).into_iter().zip(both_orders(&singles, rows, cols))
+            {
                 for weights in [None, Some(&weights[..])] {
                     let expected = plain_covariance(double, weights.unwrap_or(&ones));
                     for (table, precision, tolerance) in [
@@ -64,8 +75,13 @@ fn moments_are_right_in_every_type_and_order_with_and_without_weights() {
                         (Table::of(single), Precision::Double, 1e-14),
                         (Table::of(single), Precision::Single, 1e-6),
                     ] {
-                        let moments = Moments::of(table, Weighting::new(weights, None, rows).unwrap(), Extent::Full, precision);
-                        assert_close(moments.unwrap().covariance(true, 0.0).unwrap().view(), expected.view(), tolerance);
+                        let moments =
+                            Moments::of(table, Weighting::new(weights, None, rows).unwrap(), Extent::Full, precision);
+                        assert_close(
+                            moments.unwrap().covariance(true, 0.0).unwrap().view(),
+                            expected.view(),
+                            tolerance,
+                        );
                     }
                 }
             }
@@ -89,8 +105,14 @@ fn passes_over_a_table_and_its_transpose_are_right() {
                     assert_close(applied.view(), plain_product(vectors.view(), square.view()).view(), 1e-11);
                     let mut out = vec![0.0; z.shape().0 * count];
                     let weights = Panel::of(vectors.view().t()).unwrap();
-                    assert!(scores::project(&source, &weights, ViewMut::new(&mut out, z.shape().0, count, count)).unwrap());
-                    assert_close(View::new(&out, z.shape().0, count, count), plain_product(z, vectors.view().t()).view(), 1e-12);
+                    assert!(
+                        scores::project(&source, &weights, ViewMut::new(&mut out, z.shape().0, count, count)).unwrap()
+                    );
+                    assert_close(
+                        View::new(&out, z.shape().0, count, count),
+                        plain_product(z, vectors.view().t()).view(),
+                        1e-12,
+                    );
                 }
             }
         }
@@ -102,8 +124,13 @@ fn picked_rows_are_read_like_their_copy() {
     let (x, picks) = (random(50, 11, 6), [49, 0, 7, 7, 21, 3, 48, 49, 30, 2, 11]);
     let copy = x.pick(&picks).unwrap();
     on_each_instruction_set(|_| {
-        let moments = Moments::of(Table::of(x.view()).pick(&picks), Weighting::default(), Extent::Full, Precision::Double);
-        assert_close(moments.unwrap().covariance(true, 0.0).unwrap().view(), plain_covariance(copy.view(), &[1.0; 11]).view(), 1e-15);
+        let moments =
+            Moments::of(Table::of(x.view()).pick(&picks), Weighting::default(), Extent::Full, Precision::Double);
+        assert_close(
+            moments.unwrap().covariance(true, 0.0).unwrap().view(),
+            plain_covariance(copy.view(), &[1.0; 11]).view(),
+            1e-15,
+        );
     });
 }
 
@@ -125,7 +152,8 @@ fn every_instruction_set_gives_the_model_of_the_baseline() {
         let (x, mut baseline) = (random(rows, cols, 8), None);
         on_each_instruction_set(|_| {
             let model = fit(&Table::of(x.view()), Weighting::default(), &Options::default()).unwrap();
-            let (values, components) = baseline.get_or_insert_with(|| (model.eigenvalues.clone(), Matrix::of(model.components.view()).unwrap()));
+            let (values, components) = baseline
+                .get_or_insert_with(|| (model.eigenvalues.clone(), Matrix::of(model.components.view()).unwrap()));
             assert!(values.iter().zip(&model.eigenvalues).all(|(a, b)| (a - b).abs() < 1e-14));
             assert_close(model.components.view(), components.view(), 1e-11);
         });
