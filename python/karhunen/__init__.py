@@ -18,28 +18,48 @@ from karhunen._result import PCAResult
 from karhunen._runtime import build_info, set_threads
 
 if TYPE_CHECKING:
-    from karhunen import plot, select
+    from karhunen import plot, select, stats
+    from karhunen._clustering import Clustering, cluster
+    from karhunen._display import Table
     from karhunen._moments import Moments
+    from karhunen._regression import Regression, regress
+    from karhunen._rotation import Rotation, rotate
 
 #: Names that load on first use, each with its module. A submodule is its own. Each is also imported above, for types.
 _LAZY = {
+    "Clustering": "_clustering",
     "Moments": "_moments",
+    "Regression": "_regression",
+    "Rotation": "_rotation",
+    "Table": "_display",
+    "cluster": "_clustering",
     "plot": "plot",
+    "regress": "_regression",
+    "rotate": "_rotation",
     "select": "select",
+    "stats": "stats",
 }
 
 __all__ = [
+    "Clustering",
     "ConvergenceError",
     "Moments",
     "PCAResult",
+    "Regression",
+    "Rotation",
+    "Table",
     "__version__",
     "build_info",
+    "cluster",
     "fit",
     "fit_covariance",
     "linalg",
     "plot",
+    "regress",
+    "rotate",
     "select",
     "set_threads",
+    "stats",
 ]
 
 

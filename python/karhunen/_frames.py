@@ -4,77 +4,182 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
+from collections.abc import Mapping
+from functools import lru_cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Hashable, Sequence
 
     from karhunen._types import Array, Cells, Data, Names
 
-_FRAME_TYPES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"))
+_FRAME_TYPES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
+#: Tables that hold no rows yet, each with what to pass instead.
+_LAZY_TYPES = {
+    ("polars", "LazyFrame"): "{}.collect()",
+    ("pyarrow", "RecordBatchReader"): "{}.read_all(), or feed its batches to kl.Moments",
+    ("pyarrow.dataset", "Dataset"): "{}.to_table(), or feed its batches to kl.Moments",
+    ("dask.dataframe", "DataFrame"): "{}.compute(), or use karhunen.dask",
+}
 
 
 def _is(data: object, library: str, kind: str) -> bool:
-    module = sys.modules.get(library)
-    return module is not None and isinstance(data, getattr(module, kind))
+    return isinstance(data, getattr(sys.modules.get(library), kind, ()))
+
+
+@lru_cache(maxsize=64)
+def _kind(cls: type) -> tuple[str, str] | None:
+    """The library and the name of the kind of table that `cls` is, if any."""
+    kinds = (*_FRAME_TYPES, *_LAZY_TYPES)
+    return next((kind for kind in kinds if issubclass(cls, getattr(sys.modules.get(kind[0]), kind[1], ()))), None)
+
+
+def library(data: object) -> str | None:
+    """The library whose table `data` is, if any."""
+    cls: type = type(data)
+    kind = _kind(cls)
+    return kind and kind[0]
 
 
 def is_frame(data: object) -> bool:
-    return any(_is(data, *kind) for kind in _FRAME_TYPES)
+    return library(data) is not None
 
 
-def positions(present: Sequence[Any], wanted: Names | None, name: str) -> list[int]:
-    """Where the `wanted` names, or all, are among those `present`."""
-    counts, places = Counter(present), {label: j for j, label in enumerate(present)}
+def is_series(data: object) -> bool:
+    return _is(data, "pandas", "Series") or _is(data, "polars", "Series")
+
+
+def positions(present: Sequence[Any], wanted: Names | None, name: str) -> Sequence[int]:
+    """Where the `wanted` names, or all, are among those `present`.
+
+    A name that is absent matches one that prints the same, for files, polars and pyarrow turn names into text.
+    """
+    places = {label: j for j, label in enumerate(present)}
+    if len(places) == len(present):
+        if wanted is None or wanted == tuple(present):
+            return range(len(present))
+        if all(label in places for label in wanted):
+            return [places[label] for label in wanted]
+    places |= {str(label): j for j, label in enumerate(present) if str(label) not in places}
+    counts, found = Counter(present), {}
     for label in present if wanted is None else wanted:
-        if counts[label] == 0:
+        place = places.get(label, places.get(str(label)))
+        if place is None or (place in found and counts[label] <= 1):
             raise ValueError(f"{name} has no column {label!r}, which the model was fitted on. Add or rename it.")
-        if counts[label] > 1:
-            raise ValueError(f"{name} has {counts[label]} columns named {label!r}. Give each its own name.")
-    return list(range(len(present))) if wanted is None else [places[label] for label in wanted]
+        if (count := counts[present[place]]) > 1:
+            raise ValueError(f"{name} has {count} columns named {label!r}. Give each its own name.")
+        found[place] = label
+    return list(found)
 
 
 def columns(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
-    """The columns that `names` lists, or all, with NaN for nulls, and their names."""
-    import narwhals as nw
+    """The columns that `names` lists, or all, with NaN for nulls, and the names that the frame has for them."""
+    from karhunen import _columns
 
-    present = list(frame.column_names if _is(frame, "pyarrow", "Table") else frame.columns)
-    places = positions(present, names, name)
-    table = nw.from_native(frame, eager_only=True)
-    arrays = []
-    for label in (present[j] for j in places):
-        column = table.get_column(label)
-        if not (column.dtype.is_numeric() or column.dtype in (nw.Boolean, nw.Object)):
-            raise TypeError(
-                f"{name} has the type {column.dtype} in column {label!r}, but PCA needs real numbers. Convert or drop it."
-            )
-        arrays.append(column.to_numpy())
-    return arrays, tuple(present[j] for j in places)
+    cls: type = type(frame)
+    kind = _kind(cls)
+    assert kind is not None
+    if kind in _LAZY_TYPES:
+        raise TypeError(f"{name} is a lazy {'.'.join(kind)}. Pass {_LAZY_TYPES[kind].format(name)}.")
+    return _columns.READERS[kind[0]](frame, name, names)
 
 
-def like(frame: Data, values: Array, names: Sequence[Any] | None) -> Data:
-    """`values` as a table of the same kind as `frame`, with its index."""
-    if _is(frame, "pandas", "DataFrame"):
-        return sys.modules["pandas"].DataFrame(values, frame.index, names, copy=False)
-    import narwhals as nw
+def like(frame: Data, values: Array, names: Sequence[Any] | None, index: Data = None) -> Data:
+    """`values` as a table of the same kind as `frame`. A pandas one gets `index`, or else that of `frame`."""
+    source = library(frame)
+    if source == "pandas":
+        labels = None if names is None else _pandas_labels(names)
+        return sys.modules["pandas"].DataFrame(values, frame.index if index is None else index, labels, copy=False)
+    texts = [f"column_{j}" for j in range(values.shape[1])] if names is None else _texts(names)
+    if source == "polars":
+        return sys.modules["polars"].from_numpy(values, texts, orient="row")
+    return type(frame).from_arrays(list(np.ascontiguousarray(values.T)), names=texts)
 
-    schema = None if names is None else [str(label) for label in names]
-    return nw.from_numpy(values, schema, backend=nw.get_native_namespace(frame)).to_native()
+
+def column_like(frame: Data, values: Array, name: Hashable) -> Data:
+    """`values`, one for each row of `frame`, as a column of its library."""
+    source = library(frame)
+    if source == "pandas":
+        return sys.modules["pandas"].Series(values, frame.index, name=name, copy=False)
+    if source == "polars":
+        return sys.modules["polars"].Series(str(name), values)
+    return values if source is None else sys.modules["pyarrow"].array(values)
+
+
+def row_labels(frame: Data, count: int) -> Sequence[Any]:
+    """The index of a pandas table, or else the numbers of the rows."""
+    return frame.index if library(frame) == "pandas" else range(count)
+
+
+def labelled(target: str, values: Array, index: Sequence[Any], names: Names, index_name: str) -> Data:
+    """A new table of the library `target`. Where it has no index, the labels of the rows come first."""
+    module = import_module(target)
+    if target == "pandas":
+        rows = index.copy() if isinstance(index, module.Index) else _pandas_labels(index)
+        if rows.names == [None]:
+            rows.name = index_name
+        return module.DataFrame(values, rows, _pandas_labels(names), copy=True)
+    labels = list(index)
+    if len(set(map(type, labels))) > 1 or (labels and not _is_plain(labels[0])):
+        labels = [str(label) for label in labels]
+    texts = _texts(names)
+    while index_name in texts:
+        index_name += "_"
+    table = {index_name: labels, **dict(zip(texts, np.array(values.T, order="C"), strict=True))}
+    return module.DataFrame(table) if target == "polars" else module.table(table)
+
+
+def _is_plain(label: object) -> bool:
+    """Whether polars and pyarrow have a type for `label`."""
+    from datetime import date, timedelta
+
+    return isinstance(label, (str, int, float, date, timedelta))
+
+
+def _texts(names: Sequence[Any]) -> list[str]:
+    texts = [str(label) for label in names]
+    positions(texts, None, "As text, the result")
+    return texts
+
+
+def _pandas_labels(labels: Sequence[Any]) -> Data:
+    if isinstance(labels, range):
+        return sys.modules["pandas"].Index(labels)
+    if set(map(type, labels)) == {str}:
+        return _text_index(tuple(labels)).view()
+    return sys.modules["pandas"].Index(list(labels))
+
+
+@lru_cache(maxsize=8)
+def _text_index(labels: tuple[str, ...]) -> Data:
+    """Making an index of text takes pandas longer than scoring a small table takes us."""
+    return sys.modules["pandas"].Index(list(labels))
 
 
 def by_label(data: Data, name: str, names: Names | None) -> Data:
-    """A pandas series with a value for each column, in the order of `names`. Anything else is returned as it is."""
-    if names is None or not _is(data, "pandas", "Series") or type(data.index).__name__ == "RangeIndex":
+    """A pandas series or a dict with a value for each column, in the order of `names`. Anything else is unchanged."""
+    if names is None:
         return data
-    return np.asarray(data)[positions(list(data.index), names, name)]
+    if isinstance(data, Mapping):
+        values = list(data.values())
+        return [values[j] for j in positions(list(data), names, name)]
+    if not _is(data, "pandas", "Series"):
+        return data
+    labels = data.index.tolist()
+    # The default index labels nothing, unless the columns are named by those very numbers.
+    if _is(data.index, "pandas", "RangeIndex") and labels == [*range(len(labels))] and not set(names) <= set(labels):
+        return data
+    return data.to_numpy()[positions(labels, names, name)]
 
 
 def check_index(data: Data, name: str, frame: Data) -> None:
     """Refuses a labelled `data` whose rows are not those of `frame`."""
-    labelled = _is(data, "pandas", "Series") or _is(data, "pandas", "DataFrame")
-    if labelled and _is(frame, "pandas", "DataFrame") and not data.index.equals(frame.index):
+    has_index = _is(data, "pandas", "Series") or _is(data, "pandas", "DataFrame")
+    if has_index and library(frame) == "pandas" and not data.index.equals(frame.index):
         raise ValueError(
-            f"The index of {name} differs from that of X. Pass {name}.loc[X.index], or {name}.to_numpy() to match by position."
+            f"The index of {name} differs from that of X. "
+            f"Pass {name}.loc[X.index], or {name}.to_numpy() to match by position."
         )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar, overloa
 import numpy as np
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
 
 Value = TypeVar("Value")
 
@@ -47,3 +47,39 @@ class derived(Generic[Value]):
             return self
         value = instance.__dict__[self._name] = frozen(self._compute(instance))
         return value
+
+
+class Record(Immutable):
+    """A result that is no more than its fields, which it pickles as a plain dict."""
+
+    _fields: tuple[str, ...]
+
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        self.__dict__.update({name: frozen(value) for name, value in fields.items()}, _fields=tuple(fields))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ({name: self.__dict__[name] for name in self._fields},)
+
+    def _describe(self, *names: str) -> str:
+        """A repr that shows these attributes, and of an array only its shape."""
+
+        def brief(value: object) -> str:
+            if isinstance(value, np.ndarray):
+                return f"<array {value.shape}>"
+            return f"{value:.6g}" if isinstance(value, float) else repr(value)
+
+        return f"{type(self).__name__}({', '.join(f'{name}={brief(getattr(self, name))}' for name in names)})"
+
+
+def checked_fields(fields: Mapping[str, Any], kinds: Mapping[str, Any], owner: str) -> dict[str, Any]:
+    """The fields that `kinds` names, each of which must have its type, or be float64 of its shape (a list)."""
+    for name, kind in kinds.items():
+        value = fields.get(name)
+        if isinstance(kind, list):
+            valid = isinstance(value, np.ndarray) and value.dtype == np.float64 and [*value.shape] == kind
+        else:
+            valid = isinstance(value, kind)
+        if not valid:
+            wanted = f"an array of float64 with the shape {tuple(kind)}" if isinstance(kind, list) else kind
+            raise ValueError(f"The field {name!r} of a {owner} must be {wanted}.")
+    return {name: fields.get(name) for name in kinds}

@@ -77,13 +77,26 @@ def read_rows(data: Data, name: str = "X", names: Names | None = None, *, flat: 
     if _frames.is_frame(data):
         columns, names = _frames.columns(data, name, names)
         if isinstance(columns, list):
-            return Rows([numbers(x, name, column_label(j, names)) for j, x in enumerate(columns)], name, names, data)
-        return Rows(numbers(columns, name), name, names, data)
+            arrays = [
+                x if x.dtype in _READABLE else numbers(x, name, column_label(j, names)) for j, x in enumerate(columns)
+            ]
+            return Rows(arrays, name, names, data)
+        return Rows(columns if columns.dtype in _READABLE else numbers(columns, name), name, names, data)
     cells = numbers(_frames.by_label(data, name, names) if flat else data, name)
     if cells.ndim != 2 and not (flat and cells.ndim == 1):
         remedy = f"For a single column, pass {name}.reshape(-1, 1)." if cells.ndim == 1 else "Reshape it."
         raise ValueError(f"{name} must have 2 dimensions, rows by columns, but has the shape {cells.shape}. {remedy}")
     return Rows(cells, name, names)
+
+
+def read_variables(data: Data, name: str) -> Rows:
+    """As `read_rows`, but a 1-D array or a series is a single column."""
+    if _frames.is_series(data):
+        data = data.to_frame()
+    if _frames.is_frame(data):
+        return read_rows(data, name)
+    cells = numbers(data, name)
+    return read_rows(cells[:, None] if cells.ndim == 1 else cells, name)
 
 
 def numbers(data: Data, name: str, place: str | None = None) -> Array:

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from karhunen import _arguments, _core, _scoring
-from karhunen._display import Table, component_names
+from karhunen._display import Table, component_names, feature_labels
 from karhunen._immutable import Immutable, derived, frozen
 
 if TYPE_CHECKING:
-    from karhunen._types import Array, Data, FloatArray, Keep, Names, State
+    from karhunen._types import Array, ByFeature, Data, FloatArray, Keep, Names, State
+
+_BY_FEATURE = ("loadings", "correlations", "contributions", "components", "communalities", "mean", "scale")
 
 
 class PCAResult(Immutable):
@@ -267,7 +269,14 @@ class PCAResult(Immutable):
         rows = "" if self.n_samples is None else f"{self.n_samples:,} rows and "
         title = f"PCA of {rows}{self.n_features:,} {'standardised ' if self._state['standardized'] else ''}columns"
         headings = ["eigenvalue", "std dev", "share", "cumulative"]
-        return Table(np.column_stack(columns), component_names(self.n_components), headings, title)
+        return Table(np.column_stack(columns), component_names(self.n_components), headings, title, "component")
+
+    def table(self, name: ByFeature = "loadings") -> Table:
+        """The attribute `name`, with the names of the columns. It has a row for each, so `components` is transposed."""
+        values = getattr(self, _arguments.choice(name, "name", _BY_FEATURE))
+        headings = [name] if values.ndim == 1 else component_names(self.n_components)
+        labels = feature_labels(self.feature_names, self.n_features)
+        return Table(values.T if name == "components" else values, labels, headings, name.capitalize(), "feature")
 
     def __repr__(self) -> str:
         return (

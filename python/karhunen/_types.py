@@ -16,6 +16,9 @@ Names: TypeAlias = tuple[Hashable, ...]
 Keep: TypeAlias = int | float | Literal["kaiser", "broken-stick", "scree"] | None
 Scale: TypeAlias = bool | ArrayLike
 Solver: TypeAlias = Literal["auto", "jacobi", "eigh", "power", "krylov"]
+ByFeature: TypeAlias = Literal[
+    "loadings", "correlations", "contributions", "components", "communalities", "mean", "scale"
+]
 #: n_components, center, scale, ddof, solver and seed, once checked.
 Options: TypeAlias = tuple[Keep, bool, bool | FloatArray, float, str, int]
 

@@ -3,6 +3,7 @@
 //! The Python package checks arguments first, and words the errors that need the names of columns.
 
 mod allocator;
+mod analysis;
 mod arrays;
 mod call;
 mod fit;
@@ -17,6 +18,7 @@ use pyo3::prelude::*;
 
 #[pymodule]
 fn _core(module: &Bound<PyModule>) -> PyResult<()> {
+    analysis::register(module)?;
     call::register(module)?;
     fit::register(module)?;
     linalg::register(module)?;

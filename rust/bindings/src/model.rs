@@ -99,6 +99,8 @@ impl Model {
     }
 
     /// The scores, or `None` unless `cells` can be read in place and have the model's columns.
+    ///
+    /// An `out` of float64 asks for that type even for float32 rows.
     fn project<'py>(
         &self,
         cells: Cells<'py>,
@@ -109,8 +111,9 @@ impl Model {
         let ((kept, cols), Self { model, projectors }) = (self.shape(), self);
         let Some(table) = cells.table().ok().filter(|table| table.shape().1 == cols) else { return Ok(None) };
         let job = Job { py, rows: table.shape().0, flat: cells.is_flat(), width: kept, products: kept * cols, out };
+        let double = out.as_ref().is_some_and(|out| out.extract::<Values>().is_ok());
         Ok(Some(match table.kind() {
-            Some(Kind::F32) => job.run(|out| projectors.project_single(model, table, whiten, out))?,
+            Some(Kind::F32) if !double => job.run(|out| projectors.project_single(model, table, whiten, out))?,
             _ => job.run(|out| projectors.project(model, table, whiten, out))?,
         }))
     }

@@ -11,6 +11,8 @@ pub mod kernel;
 pub mod model;
 pub mod moments;
 pub mod project;
+pub mod resample;
+pub mod rotation;
 pub mod select;
 pub mod sparse;
 

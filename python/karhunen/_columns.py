@@ -1,0 +1,144 @@
+"""The columns of pandas, polars and pyarrow tables as NumPy arrays, which share the table's memory where they can.
+
+A column is copied only if it has nulls, several chunks, or a type that NumPy lacks.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from karhunen._frames import positions
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Sequence
+
+    from karhunen._types import Array, Cells, Data, Names
+
+#: So many cells of a text column are searched for one that shows why it is text.
+_SEARCHED_CELLS = 100_000
+
+
+class _NotNumbers(Exception):
+    """Its arguments are a column's type and its first cells."""
+
+
+def _read(
+    convert: Callable[[Any], Array], source: Sequence[Any], present: list[Any], places: Sequence[int], name: str
+) -> tuple[Cells, Names]:
+    """Converts the columns of `source` at `places`."""
+    arrays = []
+    for j in places:
+        try:
+            arrays.append(convert(source[j]))
+        except _NotNumbers as error:
+            dtype, cells = error.args
+            raise TypeError(
+                f"{name} has the type {dtype} in column {present[j]!r}{_culprit(cells)}, but PCA needs real numbers. "
+                "Convert or drop it."
+            ) from None
+    return arrays, tuple([present[j] for j in places])
+
+
+def _culprit(cells: Iterable[object]) -> str:
+    """The first text that is no number, such as the "n/a" that made a CSV reader take a column for text."""
+    for row, cell in enumerate(cells):
+        if isinstance(cell, str):
+            try:
+                float(cell)
+            except ValueError:
+                return f" (row {row} is {cell[:40]!r})"
+    return ""
+
+
+def _pandas(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
+    present = frame.columns.tolist()
+    places = positions(present, names, name)
+    # The public way to a column makes a Series, which costs more than a whole small fit. It remains as the fallback.
+    blocks = getattr(getattr(frame, "_mgr", None), "blocks", None)
+    if blocks is None:
+        return _read(_from_pandas, [column.array for _, column in frame.items()], present, places, name)
+    if len(blocks) == 1 and type(values := blocks[0].values) is np.ndarray and values.dtype.kind in "fiub" and places:
+        within = blocks[0].mgr_locs
+        if type(places) is range and within.is_slice_like and within.as_slice.step == 1:
+            return values.T, tuple(present)
+        picked = within.as_array.argsort()[places]
+        if len(steps := set(np.diff(picked).tolist())) <= 1:
+            evenly_spaced = values[picked[0] :: steps.pop() if steps else 1][: len(picked)]
+            return evenly_spaced.T, tuple([present[j] for j in places])
+    source: list[Any] = [None] * len(present)
+    for block in blocks:
+        values = block.values
+        for i, j in enumerate(block.mgr_locs.as_array.tolist()):
+            source[j] = values[i] if values.ndim == 2 else values
+    return _read(_from_pandas, source, present, places, name)
+
+
+def _from_pandas(column: Data) -> Array:
+    if type(column) is np.ndarray:
+        return column
+    pandas, dtype = sys.modules["pandas"], column.dtype
+    if isinstance(dtype, pandas.ArrowDtype):
+        return _from_arrow(column.__arrow_array__())
+    if isinstance(column, (pandas.arrays.NumpyExtensionArray, pandas.arrays.SparseArray)) and dtype != "string":
+        return np.asarray(column)
+    if dtype.kind not in "fiub":
+        if column.isna().all():
+            return np.full(len(column), np.nan)
+        raise _NotNumbers(dtype, () if dtype.name == "category" else column[:_SEARCHED_CELLS])
+    plain = getattr(dtype, "numpy_dtype", np.float64)
+    array: Array = column.to_numpy(np.float64, na_value=np.nan) if column.isna().any() else column.to_numpy(plain)
+    return array.astype(plain, copy=False) if dtype.kind == "f" else array
+
+
+def _polars(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
+    present = frame.columns
+    return _read(_from_polars, frame.get_columns(), present, positions(present, names, name), name)
+
+
+def _from_polars(column: Data) -> Array:
+    polars, dtype = sys.modules["polars"], column.dtype
+    kind = type(dtype).__name__
+    if not (dtype.is_float() or kind == "Object"):
+        if not (dtype.is_numeric() or kind == "Boolean"):
+            if column.null_count() == len(column):
+                return np.full(len(column), np.nan)
+            raise _NotNumbers(dtype, column[:_SEARCHED_CELLS] if kind == "String" else ())
+        if kind.endswith("Int128") and not column.cast(polars.Int64, strict=False).null_count():
+            column = column.cast(polars.Int64)
+        elif kind.endswith(("Decimal", "Int128")) or column.null_count():
+            column = column.cast(polars.Float64)
+    array: Array = column.to_numpy()
+    return array
+
+
+def _arrow(table: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
+    present = table.column_names
+    # A table made from a pandas frame holds that frame's index as further columns, which are labels and not data.
+    index = (table.schema.pandas_metadata or {}).get("index_columns", ())
+    if names is None and index:
+        names = tuple(label for label in present if label not in index)
+    return _read(_from_arrow, table.columns, present, positions(present, names, name), name)
+
+
+def _from_arrow(column: Data) -> Array:
+    arrow, dtype = sys.modules["pyarrow"], column.type
+    types = arrow.types
+    if types.is_decimal(dtype):
+        # The direct cast does not round correctly.
+        column = column.cast(arrow.string()).cast(arrow.float64())
+    elif not types.is_floating(dtype):
+        if column.null_count == len(column):
+            return np.full(len(column), np.nan)
+        if not (types.is_integer(dtype) or types.is_boolean(dtype)):
+            raise _NotNumbers(dtype, column[:_SEARCHED_CELLS].to_pylist() if "string" in str(dtype) else ())
+        if column.null_count:
+            column = column.cast(arrow.float64(), safe=False)
+    array: Array = column.to_numpy(zero_copy_only=False)
+    return array
+
+
+#: For each library, the reader of a table, given the argument's name and the wanted columns or None.
+READERS = {"pandas": _pandas, "polars": _polars, "pyarrow": _arrow}

@@ -1,0 +1,51 @@
+"""Linear functions of a model's scores, which the extension evaluates on rows as it does the scores themselves."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from karhunen import _core
+from karhunen._result import PCAResult
+
+if TYPE_CHECKING:
+    from karhunen._input import Rows
+    from karhunen._types import FloatArray
+
+
+def require_result(pca: object, name: str = "pca") -> PCAResult:
+    if not isinstance(pca, PCAResult):
+        raise TypeError(f"{name} must be a PCAResult, but is a {type(pca).__name__}. Pass what kl.fit returns.")
+    return pca
+
+
+def whitening(pca: PCAResult) -> FloatArray:
+    """The weights, shape (k, p), that turn a row in the model's own units into its whitened scores."""
+    deviations = np.sqrt(pca._state["eigenvalues"])
+    return pca.components / np.where(deviations > 0, deviations, np.inf)[:, None]
+
+
+def scorer(pca: PCAResult, weights: FloatArray) -> PCAResult:
+    """A stand-in for `pca` whose whitened scores are a row, in the model's own units, times each row of `weights`."""
+    pca._scorer  # noqa: B018 (it raises if the model cannot score rows)
+    # The size of the weights goes where the extension looks when it decides whether float32 has the range.
+    sizes = np.ldexp(1.0, np.frexp(np.abs(weights).max(axis=1))[1])
+    return pca._replace(components=weights / sizes[:, None], eigenvalues=sizes**-2, spectrum=None)
+
+
+def whitened(pca: PCAResult, rows: Rows) -> FloatArray:
+    """The whitened scores of `rows`, as float64 of the shape (n, k) whatever the rows' type and dimensions."""
+    scores = np.empty((rows.shape[0], pca.n_components))
+    try:
+        pca._scorer.project(rows.cells if isinstance(rows.cells, list) else rows.array(), True, scores)
+    except _core.NotFiniteError as error:
+        raise rows.not_finite(error, "Fill the gaps with pca.impute, or drop the row.") from None
+    return scores
+
+
+def center(scores: FloatArray) -> FloatArray:
+    """Subtracts each column's mean in place, and returns the means."""
+    means: FloatArray = np.einsum("ij->j", scores) / len(scores)
+    scores -= means
+    return means

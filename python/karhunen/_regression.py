@@ -1,0 +1,251 @@
+"""Least squares on the scores of a model or of its rotation."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from karhunen import _arguments, _core, _frames, _input, _linear, _scoring
+from karhunen._display import Table, component_names, feature_labels
+from karhunen._immutable import Record, checked_fields, derived
+from karhunen._result import PCAResult
+from karhunen._rotation import Rotation
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from karhunen._types import Data, FloatArray
+
+#: Scores whose correlations have an eigenvalue below this are dependent, but for rounding.
+_DEPENDENT = 1e-13
+#: Below this eigenvalue the normal equations lose digits, which solving again for the residuals wins back.
+_WELL_CONDITIONED = 1e-2
+_REFINEMENTS = 3
+#: A score that varies by less than this share of its mean varies only by rounding.
+_CONSTANT = 1e-14
+
+
+class Regression(Record):
+    """y = intercept + a coefficient times each of k unit-variance scores, as `regress` returns it.
+
+    Attributes:
+        coefficients, standard_errors: Shape (k + 1,), with the intercept first. So are `t` and `p_values`.
+        betas: The coefficients of the standardised scores for the standardised y, shape (k,).
+        r2: The share of the variance of y that is explained.
+        f: The statistic of the test that all coefficients but the intercept are 0.
+        residual_error: The standard deviation of the residuals, with `dof` degrees of freedom.
+        n_samples: The number of rows that were regressed.
+        pca: The model behind the scores.
+    """
+
+    coefficients: FloatArray
+    standard_errors: FloatArray
+    betas: FloatArray
+    r2: float
+    f: float
+    residual_error: float
+    n_samples: int
+    pca: PCAResult
+    #: The coefficients of the model's whitened scores, which differ from `coefficients` after a rotation.
+    _slopes: FloatArray
+    #: The method of the rotation, if there was one.
+    rotation: str | None
+
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        count = checked_fields(fields, {"pca": PCAResult}, "Regression")["pca"].n_components
+        kinds: dict[str, Any] = {"pca": PCAResult, "rotation": str | None, "n_samples": int}
+        kinds |= {"coefficients": [count + 1], "standard_errors": [count + 1], "betas": [count], "_slopes": [count]}
+        super().__init__(
+            checked_fields(fields, kinds | dict.fromkeys(("r2", "f", "residual_error"), float), "Regression")
+        )
+        if self.dof < 1 or not 0 <= self.r2 <= 1:
+            raise ValueError("The fields 'n_samples' and 'r2' of a Regression are out of range.")
+
+    @property
+    def dof(self) -> int:
+        """The degrees of freedom of the residuals, n - k - 1."""
+        return self.n_samples - len(self.coefficients)
+
+    @derived
+    def t(self) -> FloatArray:
+        """Each coefficient over its standard error, shape (k + 1,)."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(self.coefficients == 0, 0.0, self.coefficients / self.standard_errors)
+
+    @derived
+    def p_values(self) -> FloatArray:
+        """Of the two-sided test that each coefficient is 0, shape (k + 1,)."""
+        from scipy.special import stdtr
+
+        p_values: FloatArray = 2 * stdtr(self.dof, -np.abs(self.t))
+        return p_values
+
+    @property
+    def r(self) -> float:
+        """The correlation of y with its prediction."""
+        return math.sqrt(self.r2)
+
+    @property
+    def adjusted_r2(self) -> float:
+        """`r2`, less what k useless scores would explain by chance."""
+        return 1 - (1 - self.r2) * (self.n_samples - 1) / self.dof
+
+    @property
+    def f_p_value(self) -> float:
+        """The p-value of `f`."""
+        from scipy.special import fdtrc
+
+        return float(fdtrc(len(self.betas), self.dof, self.f))
+
+    @derived
+    def _equation(self) -> tuple[FloatArray, int]:
+        """The coefficients of a row in the model's own units, over 2**exponent, and that exponent."""
+        exponent = int(np.frexp(np.abs(self._slopes).max())[1])
+        return np.ldexp(self._slopes, -exponent) @ _linear.whitening(self.pca), exponent
+
+    @derived
+    def feature_coefficients(self) -> FloatArray:
+        """The same equation in the units of X, shape (p,): y = `X @ feature_coefficients + feature_intercept`."""
+        (weights, exponent), (fractions, powers) = self._equation, np.frexp(self.pca.scale)
+        with np.errstate(over="ignore", under="ignore"):
+            return np.ldexp(weights / fractions, exponent - self.pca._state["exponent"] - powers)
+
+    @derived
+    def feature_intercept(self) -> float:
+        """The prediction for a row of zeros."""
+        return float(self.predict(np.zeros(self.pca.n_features)))
+
+    @derived
+    def _scorer(self) -> PCAResult:
+        return _linear.scorer(self.pca, self._equation[0][None])
+
+    def predict(self, X: Data) -> Data:
+        """The predicted y of rows, shape (n,), or a float for a 1-D row. A table gives a column of its library."""
+        rows = _scoring.read_features(self.pca, X)
+        values = _linear.whitened(self._scorer, rows)[:, 0]
+        np.ldexp(values, self._equation[1], out=values)
+        values += self.coefficients[0]
+        flat = not isinstance(rows.cells, list) and rows.cells.ndim == 1
+        return values[0] if flat else _frames.column_like(rows.frame, values, "prediction")
+
+    def table(self, name: Literal["coefficients", "feature_coefficients"] = "coefficients") -> Table:
+        """The equation with labels: in the scores, as `summary` gives it, or in the columns of X."""
+        if _arguments.choice(name, "name", ("coefficients", "feature_coefficients")) == "coefficients":
+            return self.summary()
+        labels = ["intercept", *feature_labels(self.pca.feature_names, self.pca.n_features)]
+        values = np.append(self.feature_intercept, self.feature_coefficients)
+        return Table(values, labels, ["coefficient"], "The regression in the units of X", "term")
+
+    def summary(self) -> Table:
+        """Each coefficient with its test, and below them the fit as a whole. The intercept's beta is 0."""
+        count = len(self.betas)
+        columns = [self.coefficients, self.standard_errors, np.append(0, self.betas), self.t, self.p_values]
+        kind = f"{self.rotation} " if self.rotation else ""
+        notes = [
+            f"R = {self.r:.4f}, R² = {self.r2:.4f}, adjusted R² = {self.adjusted_r2:.4f}",
+            f"F({count}, {self.dof}) = {self.f:.5g}, p = {self.f_p_value:.3g}",
+            f"Residual error = {self.residual_error:.6g}",
+        ]
+        return Table(
+            np.column_stack(columns),
+            ["intercept", *component_names(count)],
+            ["coefficient", "std error", "beta", "t", "p value"],
+            f"Regression of {self.n_samples:,} rows on {count} {kind}score{'s' * (count > 1)}",
+            "term",
+            notes,
+        )
+
+    def __repr__(self) -> str:
+        return self._describe("coefficients", "n_samples", "r2", "residual_error")
+
+
+def regress(pca_or_rotation: PCAResult | Rotation, X: Data, y: Data) -> Regression:
+    """Regress `y` on the unit-variance scores of the rows of `X`, by least squares with an intercept.
+
+    The rows need not be those that the model was fitted on. All count alike, even if the fit had weights.
+
+    >>> import karhunen as kl
+    >>> X = [[0, 0], [1, 1], [2, 2], [3, 3]]
+    >>> regress(kl.fit(X, 1), X, [1, 3, 5, 7]).feature_coefficients.round(9).tolist()
+    [1.0, 1.0]
+    """
+    if isinstance(pca_or_rotation, Rotation):
+        rotation, pca = pca_or_rotation, pca_or_rotation._model("A regression")
+    else:
+        rotation, pca = None, _linear.require_result(pca_or_rotation, "pca_or_rotation")
+    rows, count = _scoring.read_features(pca, X), pca.n_components
+    if pca.rank < count:
+        remedy = f"Pass pca.truncate({pca.rank})." if pca.rank else "Fit rows that differ."
+        raise ValueError(f"Only {pca.rank} of the model's {count} components have any variance. {remedy}")
+    if (size := rows.shape[0]) < count + 2:
+        raise ValueError(
+            f"A regression on {count} components needs at least {count + 2} rows, but X has {size}. "
+            "Pass more rows, or keep fewer components."
+        )
+    target, level, exponent = _read_target(y, rows)
+    scores = _linear.whitened(rotation._scorer if rotation else pca, rows)
+    means = _linear.center(scores)
+    slopes, inverse, deviations, residuals = _least_squares(scores, means, target)
+
+    unexplained, total = float(residuals @ residuals), float(target @ target)
+    variance = unexplained / (size - count - 1)
+    explained = float(np.square(np.linalg.solve(inverse, slopes)).sum())
+    errors = math.sqrt(variance) * np.sqrt(
+        np.append(1 / size + np.square(means @ inverse).sum(), np.square(inverse).sum(1))
+    )
+    coefficients = np.ldexp(np.append(level - means @ slopes, slopes), exponent)
+    fields = {
+        "pca": pca,
+        "rotation": rotation and rotation.method,
+        "n_samples": size,
+        "coefficients": coefficients,
+        "standard_errors": np.ldexp(errors, exponent),
+        "betas": slopes * deviations / math.sqrt(total),
+        "_slopes": np.linalg.solve(rotation.matrix.T, coefficients[1:]) if rotation else coefficients[1:],
+        "r2": explained / (explained + unexplained),
+        "f": explained / count / variance if variance else math.inf,
+        "residual_error": math.ldexp(math.sqrt(variance), exponent),
+    }
+    return Regression(fields)
+
+
+def _read_target(y: Data, rows: _input.Rows) -> tuple[FloatArray, float, int]:
+    """y less its mean, and that mean, both over 2**exponent, and that exponent."""
+    _frames.check_index(y, "y", rows.frame)
+    values = _input.read_rows(y, "y").array() if _frames.is_frame(y) else _input.numbers(y, "y")
+    read = _input.read_rowwise(values[:, 0] if values.shape[1:] == (1,) else values, "y", rows)
+    assert read is not None
+    low, high = read.min(), read.max()
+    if not (math.isfinite(low) and math.isfinite(high)):
+        row = int(np.isfinite(read).argmin())
+        raise ValueError(f"y has {read[row]} at row {row}, but must be finite. Leave that row out of X and y.")
+    if low == high:
+        raise ValueError(f"y is {low} in every row, so there is nothing to explain. Pass a y that varies.")
+    exponent = math.frexp(max(-low, high))[1]
+    target = np.ldexp(read, -exponent)[:, None]
+    # The second mean is the rounding error of the first, which a large offset makes as large as the spread.
+    level = _linear.center(target) + _linear.center(target)
+    return target[:, 0], float(level[0]), exponent
+
+
+def _least_squares(
+    scores: FloatArray, means: FloatArray, target: FloatArray
+) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
+    """For centred scores S: the slopes, a G such that G Gᵀ is the inverse of Sᵀ S, the lengths of S, the residuals."""
+    size, count = scores.shape
+    design = PCAResult(_core.fit_rows(scores, None, None, _arguments.options(count, True, True, 0)))
+    spread = design.scale * (design._state["variances"] > 0)
+    if design.eigenvalues[-1] < _DEPENDENT or (spread <= _CONSTANT * np.abs(means)).any():
+        raise ValueError(
+            "On the rows of X some scores are constant or depend on the others, so their coefficients are not "
+            "determined. Pass more varied rows, or keep fewer components."
+        )
+    lengths = design.scale * math.sqrt(size)
+    inverse = _linear.whitening(design).T / lengths[:, None]
+    slopes, residuals = np.zeros(count), target
+    for _ in range(1 if design.eigenvalues[-1] > _WELL_CONDITIONED else _REFINEMENTS):
+        slopes += inverse @ (residuals @ scores @ inverse)
+        residuals = target - scores @ slopes
+    return slopes, inverse, lengths, residuals

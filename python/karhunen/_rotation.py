@@ -1,0 +1,283 @@
+"""Rotations of loadings towards simple structure."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from karhunen import _arguments, _core, _frames, _input, _linear
+from karhunen._display import Table, component_names, feature_labels
+from karhunen._immutable import Record, checked_fields, derived
+from karhunen._result import PCAResult
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from karhunen._types import Data, FloatArray, Names
+
+_METHODS = ("varimax", "quartimax", "promax", "oblimin")
+_PROMAX_POWER = 4
+#: Loadings below this share of their column's deviation are rounding, which normalising must not blow up.
+_ROUNDING = 1e-14
+#: Loadings, or variances, within this share of each other are tied, and the first wins.
+_TIE = 1e-9
+#: Oblique factors are taken to be dependent beyond this condition number, where their correlations round to 1.
+_MOST_CONDITION = 1e7
+
+
+class Rotation(Record):
+    """Rotated loadings, as `rotate` returns them, for p columns and k factors in order of variance.
+
+    Attributes:
+        matrix: Shape (k, k). The unrotated loadings times it are `loadings`.
+        unrotated: The loadings that were rotated, shape (p, k), if they were given without a model.
+        pca: The model that was rotated, or None.
+        method, normalize: As given to `rotate`.
+        feature_names: The names of the columns, or None.
+    """
+
+    matrix: FloatArray
+    unrotated: FloatArray | None
+    pca: PCAResult | None
+    method: str
+    normalize: bool
+    feature_names: Names | None
+
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        pca = fields.get("pca")
+        has_model = isinstance(pca, PCAResult)
+        source = pca.components.T if isinstance(pca, PCAResult) else np.atleast_2d(fields.get("unrotated", ()))
+        size, count = source.shape[:2]
+        kinds = {
+            "pca": PCAResult | None,
+            "unrotated": type(None) if has_model else [max(size, 1), max(count, 1)],
+            "matrix": [count, count],
+            "method": str,
+            "normalize": bool,
+            "feature_names": tuple | None,
+        }
+        super().__init__(checked_fields(fields, kinds, "Rotation"))
+        _arguments.choice(self.method, "method", _METHODS)
+        _input.finite(self.matrix, "matrix")
+        if self.feature_names is not None and len(self.feature_names) != size:
+            raise ValueError(f"A Rotation of {size} columns cannot have {len(self.feature_names)} feature_names.")
+
+    @derived
+    def _own(self) -> tuple[FloatArray, int]:
+        """The loadings over 2**exponent, whose squares are in range, and that exponent."""
+        loadings, exponent = _in_range(self.unrotated if self.pca is None else self.pca)
+        return loadings @ self.matrix, exponent
+
+    @derived
+    def _variances(self) -> FloatArray:
+        return _variances(self._own[0], self.factor_correlations)
+
+    @derived
+    def loadings(self) -> FloatArray:
+        """The weight of each factor in each column (the pattern matrix), shape (p, k)."""
+        return _times_power(*self._own)
+
+    @derived
+    def structure(self) -> FloatArray:
+        """The covariance of each scaled column with each factor, shape (p, k). Unless oblique, it is `loadings`."""
+        return _times_power(self._own[0] @ self.factor_correlations, self._own[1])
+
+    @derived
+    def factor_correlations(self) -> FloatArray:
+        """The correlations of the rotated scores, shape (k, k): the identity unless the rotation is oblique."""
+        return _correlations(self.matrix, self.method)
+
+    @derived
+    def variances(self) -> FloatArray:
+        """The variance that each factor accounts for, descending, shape (k,). They sum to the kept eigenvalues."""
+        return _times_power(self._variances, 2 * self._own[1])
+
+    @property
+    def _shares(self) -> FloatArray:
+        """Each factor's share of the model's total variance."""
+        kept = self._model("A share").cumulative_variance_ratio[-1]
+        shares: FloatArray = self._variances * (kept / (self._variances.sum() or 1))
+        return shares
+
+    @property
+    def n_components(self) -> int:
+        """k."""
+        return len(self.matrix)
+
+    def _model(self, purpose: str) -> PCAResult:
+        if self.pca is None:
+            raise ValueError(f"{purpose} needs a model, but only loadings were rotated. Use kl.rotate(kl.fit(X, k)).")
+        return self.pca
+
+    @derived
+    def _scorer(self) -> PCAResult:
+        """A stand-in model whose whitened scores are the rotated ones."""
+        pca = self._model("Scoring rows")
+        return _linear.scorer(pca, np.linalg.solve(self.matrix, _linear.whitening(pca)))
+
+    def transform(self, X: Data, *, missing: Literal["raise", "fit"] = "raise") -> Data:
+        """The rotated scores of rows, shape (n, k), with unit variance on the rows that were fitted.
+
+        A table gives a table with the columns PC1, PC2, ... `missing="fit"` fills gaps as the model's `impute` does.
+        """
+        if missing != "raise":
+            _arguments.choice(missing, "missing", ("raise", "fit"))
+            X = self._model("Scoring rows").impute(X)
+        return self._scorer.transform(X, whiten=True)
+
+    def table(self, name: Literal["loadings", "structure", "factor_correlations", "matrix"] = "loadings") -> Table:
+        """The attribute `name`, with labels."""
+        _arguments.choice(name, "name", ("loadings", "structure", "factor_correlations", "matrix"))
+        factors, values = component_names(self.n_components), getattr(self, name)
+        title = f"{name.replace('_', ' ').capitalize()} after {self.method} rotation"
+        if name in ("factor_correlations", "matrix"):
+            return Table(values, factors, factors, title, "component")
+        return Table(values, feature_labels(self.feature_names, len(values)), factors, title, "feature")
+
+    def summary(self) -> Table:
+        """The loadings as a table, with the variances below it."""
+        table, shown = self.table(), self.n_components <= 12
+        lines = {"Variances": [f"{x:.4g}" for x in self.variances]}
+        if self.pca is not None:
+            lines["Shares"] = [f"{x:.1%}" for x in self._shares]
+        notes = [f"{name}: {', '.join(texts if shown else [*texts[:10], '...'])}" for name, texts in lines.items()]
+        title = table.title + " with Kaiser normalisation" * self.normalize
+        return Table(table.values, table.index, table.columns, title, table.index_name, notes)
+
+    def __repr__(self) -> str:
+        return self._describe("method", "normalize", "n_components", "loadings")
+
+
+def rotate(
+    pca_or_loadings: PCAResult | Data,
+    method: Literal["varimax", "quartimax", "promax", "oblimin"] = "varimax",
+    *,
+    normalize: bool = True,
+) -> Rotation:
+    """Turn the kept components so that each column loads on few of them.
+
+    Args:
+        pca_or_loadings: A model, or loadings of the shape (p, k). Only the rotation of a model can score rows.
+        method: "varimax" and "quartimax" keep the factors uncorrelated. "promax" (power 4) and "oblimin" (γ = 0)
+            let them correlate.
+        normalize: Kaiser normalisation: every column counts alike, whatever its communality.
+
+    Components without variance stay as they are, and a fit's constant columns have no say.
+
+    >>> rotate([[0.6, 0.6], [0.5, -0.5]]).loadings.round(4).tolist()[0][0]
+    0.8485
+    """
+    method, normalize = _arguments.choice(method, "method", _METHODS), _arguments.flag(normalize, "normalize")
+    fields: dict[str, Any] = {"method": method, "normalize": normalize}
+    if isinstance(pca := pca_or_loadings, PCAResult):
+        fields |= {"pca": pca, "feature_names": pca.feature_names}
+        varying = pca._state["variances"] > 0
+        loadings, exponent = _in_range(pca)
+        loadings = loadings[varying]
+        deviations = _times_power(np.sqrt(pca._state["variances"][varying]), pca._state["exponent"] - exponent)
+    else:
+        fields["unrotated"], fields["feature_names"] = _read_loadings(pca_or_loadings)
+        loadings, deviations = _in_range(fields["unrotated"])[0], np.ones(1)
+    matrix, active = np.eye(loadings.shape[1]), np.flatnonzero(loadings.any(axis=0))
+    if len(active) > 1:
+        matrix[np.ix_(active, active)] = _solve(loadings[:, active], deviations, method, normalize)
+    if len(active):
+        matrix = _ordered_and_signed(loadings, matrix, method)
+    return Rotation(fields | {"matrix": matrix})
+
+
+def _read_loadings(data: Data) -> tuple[FloatArray, Names | None]:
+    if isinstance(data, Table):
+        data, labels = data.values, data.index
+    else:
+        labels = _frames.row_labels(data, 0)
+    rows = _input.read_rows(data, "loadings")
+    rows.require_cells()
+    unnamed = isinstance(labels, range) or type(labels).__name__ == "RangeIndex"
+    return _input.finite(np.array(rows.array(), np.float64, order="C"), "loadings"), None if unnamed else tuple(labels)
+
+
+def _times_power(values: Any, exponent: int) -> FloatArray:
+    with np.errstate(over="ignore", under="ignore"):
+        result: FloatArray = np.ldexp(values, exponent)
+    return result
+
+
+def _in_range(source: Any) -> tuple[FloatArray, int]:
+    """The loadings of a model, or these, over the power of two that brings the largest near 1, and its exponent."""
+    loadings, own = (source._loadings, source._state["exponent"]) if isinstance(source, PCAResult) else (source, 0)
+    exponent = int(np.frexp(np.abs(loadings).max())[1])
+    return _times_power(loadings, -exponent), own + exponent
+
+
+def _solve(loadings: FloatArray, deviations: FloatArray, method: str, normalize: bool) -> FloatArray:
+    """The rotation matrix, in no particular order."""
+    scaled = loadings
+    if normalize:
+        lengths = np.hypot.reduce(loadings, axis=1)
+        scaled = loadings / np.where(lengths > _ROUNDING * deviations, lengths, np.inf)[:, None]
+    if method in ("promax", "oblimin"):
+        _require_independent(scaled, method)
+    varimax = _sweeps(scaled, 1.0)
+    if method == "varimax":
+        return varimax
+    if method == "promax":
+        # As in R's stats::promax, the target is made of the varimax loadings with their normalisation undone.
+        return varimax @ _promax(loadings @ varimax)
+    # These criteria have local optima and saddles, so a second start competes.
+    gamma = 0.0 if method == "quartimax" else None
+    first, second = _sweeps(scaled, gamma), varimax @ _sweeps(scaled @ varimax, gamma)
+    return second if _complexity(scaled @ second) < _complexity(scaled @ first) * (1 - _TIE) else first
+
+
+def _sweeps(loadings: FloatArray, gamma: float | None) -> FloatArray:
+    return _core.rotate(np.ascontiguousarray(loadings.T), gamma).T
+
+
+def _complexity(loadings: FloatArray) -> float:
+    """The sum of the products of a row's squared loadings, which both quartimax and oblimin minimise."""
+    squares = np.square(loadings)
+    return float(np.triu(squares.T @ squares, 1).sum())
+
+
+def _promax(varimax: FloatArray) -> FloatArray:
+    """The matrix that brings these loadings closest to their powers, and leaves the factors with unit variance."""
+    sizes = np.abs(varimax).max(axis=0)
+    unit = varimax / sizes
+    oblique = np.linalg.lstsq(unit, unit * np.abs(unit) ** (_PROMAX_POWER - 1), rcond=None)[0]
+    _require_independent(oblique, "promax")
+    result: FloatArray = oblique / sizes[:, None] * np.linalg.norm(np.linalg.inv(oblique) * sizes, axis=1)
+    return result
+
+
+def _require_independent(matrix: FloatArray, method: str) -> None:
+    values = np.linalg.svd(matrix / np.maximum(np.abs(matrix).max(axis=0), np.finfo(float).tiny), compute_uv=False)
+    if len(values) < matrix.shape[1] or values[-1] * _MOST_CONDITION <= values[0]:
+        raise ValueError(
+            f"These loadings have no {method} rotation, for its factors would depend on each other. "
+            'Rotate fewer components, fit with scale=True, or use "varimax".'
+        )
+
+
+def _correlations(matrix: FloatArray, method: str) -> FloatArray:
+    if method in ("varimax", "quartimax"):
+        return np.eye(len(matrix))
+    axes = np.linalg.inv(matrix)
+    correlations: FloatArray = np.clip(axes @ axes.T, -1, 1)
+    np.fill_diagonal(correlations, 1)
+    return correlations
+
+
+def _variances(loadings: FloatArray, correlations: FloatArray) -> FloatArray:
+    variances: FloatArray = np.einsum("ij,ij->j", loadings, loadings @ correlations)
+    return variances
+
+
+def _ordered_and_signed(loadings: FloatArray, matrix: FloatArray, method: str) -> FloatArray:
+    rotated = loadings @ matrix
+    sizes = np.abs(rotated)
+    peaks = (sizes >= sizes.max(axis=0) * (1 - _TIE)).argmax(axis=0)
+    signs = np.where(rotated[peaks, np.arange(len(peaks))] < 0, -1.0, 1.0)
+    order = np.argsort(-_variances(rotated, _correlations(matrix, method)), kind="stable")
+    return np.ascontiguousarray((matrix * signs + 0.0)[:, order])

@@ -1,0 +1,37 @@
+"""Tests, intervals and diagnostics for a fitted model.
+
+With masses, the n of every formula is the effective number of rows, (Σw)² / Σw².
+"""
+
+from karhunen.stats._bootstrap import Bootstrap, bootstrap
+from karhunen.stats._rows import Monitoring, RowQuality, monitor, row_quality, supplementary
+from karhunen.stats._significance import (
+    KMO,
+    ChiSquared,
+    LoadingTests,
+    bartlett,
+    eigenvalue_intervals,
+    equal_eigenvalues,
+    kmo,
+    loading_tests,
+    wilks,
+)
+
+__all__ = [
+    "KMO",
+    "Bootstrap",
+    "ChiSquared",
+    "LoadingTests",
+    "Monitoring",
+    "RowQuality",
+    "bartlett",
+    "bootstrap",
+    "eigenvalue_intervals",
+    "equal_eigenvalues",
+    "kmo",
+    "loading_tests",
+    "monitor",
+    "row_quality",
+    "supplementary",
+    "wilks",
+]

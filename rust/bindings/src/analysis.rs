@@ -1,0 +1,97 @@
+//! Rotations, and the statistics that go back to the rows.
+
+use karhunen_core::kernel::memory;
+use karhunen_core::resample::{self, Columns, Draws};
+use karhunen_core::rotation;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::arrays::{self, Cells, Output, Values};
+use crate::call::{run, translate};
+use crate::fit::{Settings, products};
+use crate::model::Model;
+
+/// The orthomax rotation with this `gamma`, or without one the quartimin rotation. Factors are rows.
+#[pyfunction]
+fn rotate<'py>(py: Python<'py>, loadings: Values, gamma: Option<f64>) -> PyResult<Bound<'py, PyAny>> {
+    let loadings = loadings.matrix()?;
+    let matrix = run(py, 10.0 * products(loadings.view().t().shape()), || match gamma {
+        Some(gamma) => rotation::orthomax(loadings, gamma),
+        None => rotation::quartimin(loadings),
+    })?;
+    arrays::matrix(py, matrix.view())
+}
+
+/// The transpose of `weights`, which has a row for each of the table's, times the standardised table.
+#[pyfunction]
+fn combine_standardized<'py>(
+    py: Python<'py>,
+    cells: Cells,
+    settings: Settings,
+    weights: Values,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (table, options, weights) = (cells.table()?, settings.options(), weights.view()?.t());
+    let ((rows, cols), (count, depth)) = (table.shape(), weights.shape());
+    if rows != depth || rows.min(cols).min(count) == 0 {
+        return Err(PyValueError::new_err("Expected a row of weights for each row of a table with cells."));
+    }
+    let mut out = Output::new(py, &[count, cols])?;
+    let view = out.view();
+    run(py, rows as f64 * cols as f64 * 8.0, || resample::combine_standardized(table, &options, weights, view))?;
+    Ok(out.into_any())
+}
+
+/// A table, standardised once for all the draws of a parallel analysis.
+#[pyclass(frozen, module = "karhunen._core")]
+struct Shuffler {
+    columns: Columns,
+    shape: (usize, usize),
+}
+
+#[pymethods]
+impl Shuffler {
+    #[new]
+    fn new(py: Python, cells: Cells, settings: Settings) -> PyResult<Self> {
+        let (table, options) = (cells.table()?, settings.options());
+        Ok(Self { columns: run(py, products(table.shape()), || Columns::of(table, &options))?, shape: table.shape() })
+    }
+
+    fn spectrum<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Ok(arrays::vector(py, &run(py, products(self.shape), || self.columns.spectrum())?))
+    }
+
+    /// Fills each row of `out` with the spectrum of a draw, from the one numbered `first` on.
+    fn draw(&self, py: Python, seed: u64, first: usize, out: Bound<PyAny>) -> PyResult<()> {
+        let count = out.len()?;
+        let mut out = Output::given(&out, &[count, self.shape.0.min(self.shape.1)])?;
+        let (draws, view) = (Draws { seed, numbers: first..first + count }, out.view());
+        run(py, count as f64 * products(self.shape), || self.columns.shuffled_spectra(&draws, view))
+    }
+}
+
+/// Fills `out`, of the shape (draws, k, 1 + p), from the draw numbered `first` on.
+#[pyfunction]
+fn bootstrap(cells: Cells, settings: Settings, model: &Model, first: usize, out: Bound<PyAny>) -> PyResult<()> {
+    let (py, table, options, count) = (out.py(), cells.table()?, settings.options(), out.len()?);
+    let (kept, cols) = model.model.components.view().shape();
+    if cols != table.shape().1 {
+        return Err(PyValueError::new_err(format!("Expected {cols} columns.")));
+    }
+    let mut out = Output::given(&out, &[count, kept, 1 + cols])?;
+    let (draws, view) = (Draws { seed: options.seed, numbers: first..first + count }, out.view());
+    run(py, count as f64 * products(table.shape()), || resample::bootstrap(table, &options, &model.model, &draws, view))
+}
+
+/// Raises `MemoryError`, with `advice`, unless the machine can hold `bytes`.
+#[pyfunction]
+fn require_memory(bytes: f64, advice: String) -> PyResult<()> {
+    memory::ensure(bytes, || advice).map_err(translate)
+}
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_class::<Shuffler>()?;
+    module.add_function(wrap_pyfunction!(rotate, module)?)?;
+    module.add_function(wrap_pyfunction!(combine_standardized, module)?)?;
+    module.add_function(wrap_pyfunction!(bootstrap, module)?)?;
+    module.add_function(wrap_pyfunction!(require_memory, module)?)
+}

@@ -1,0 +1,167 @@
+//! Fits of many random rearrangements of one table, and the standardised table that they start from.
+//!
+//! Each draw has a generator of its own, so its result depends neither on the threads nor on the other draws.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+use libm::scalbn;
+
+use crate::Result;
+use crate::eigen::direct::Reduced;
+use crate::fit::{self, Data, Keep, Options, Profile};
+use crate::kernel::blocks::FMA_NANOS;
+use crate::kernel::matrix::{Matrix, View, ViewMut};
+use crate::kernel::pack::{Affine, Panel, Source};
+use crate::kernel::table::Table;
+use crate::kernel::{blocks, memory, passes, pool, vector};
+use crate::model::Model;
+use crate::moments::{Extent, Moments, Precision, Weighting};
+
+/// A draw finds this many components beyond the kept ones, for the last kept one may trade places with them.
+const SPARE_COMPONENTS: usize = 3;
+/// Nanoseconds that one core takes to move a cell to a random place.
+const SHUFFLE_NANOS: f64 = 1.5;
+
+/// The draws with these numbers, among those of a seed.
+#[derive(Debug, Clone)]
+pub struct Draws {
+    pub seed: u64,
+    pub numbers: Range<usize>,
+}
+
+impl Draws {
+    fn generators(&self) -> impl ExactSizeIterator<Item = Rng> + Send {
+        // Hashed, for generators whose seeds are close give related numbers.
+        let hash = |seed| Rng::with_seed(seed).u64(..);
+        let first = hash(self.seed);
+        self.numbers.clone().map(move |number| Rng::with_seed(hash(hash(first ^ number as u64))))
+    }
+
+    /// The time that they all take, if each fits a table of this shape.
+    fn nanos(&self, (rows, cols): (usize, usize)) -> f64 {
+        let size = rows.min(cols) as f64;
+        self.numbers.len() as f64 * (2e3 + rows as f64 * cols as f64 * (SHUFFLE_NANOS + size * FMA_NANOS))
+    }
+}
+
+/// How a fit with these options would centre and scale the table.
+fn profile(table: Table, options: &Options) -> Result<Profile> {
+    Profile::new(&Moments::of(table, Weighting::default(), Extent::Diagonal, Precision::Double)?, options)
+}
+
+/// Sets `out` to `weights` times Z, where Zᵀ Z is the matrix that a fit of `table` would decompose.
+pub fn combine_standardized(table: Table, options: &Options, weights: View, out: ViewMut) -> Result<()> {
+    let profile = profile(table, options)?;
+    table.standardized(&profile, Weighting::default(), false).combine(weights, out)
+}
+
+/// The columns of a table as a fit would see them, each as a row, ready to be shuffled.
+pub struct Columns(Matrix);
+
+impl Columns {
+    pub fn of(table: Table, options: &Options) -> Result<Self> {
+        let (rows, cols) = table.shape();
+        let copies = (pool::threads() + 1) as f64;
+        memory::ensure(copies * rows as f64 * cols as f64 * size_of::<f64>() as f64, || {
+            "Each thread shuffles a copy of X. Pass a sample of its rows, or use fewer threads.".into()
+        })?;
+        let profile = profile(table, options)?;
+        let affine = Affine::new(cols, |j| profile.column(j, profile.tally.mass))?;
+        let source = Source { affine: Some(&affine), ..Source::plain(table) };
+        let (mut columns, mut panel) = (Matrix::zeros(cols, rows)?, Panel::rows(rows.min(blocks::DEPTH), cols)?);
+        for block in blocks::cut(rows, blocks::DEPTH) {
+            pool::checkpoint()?;
+            panel.pack(&source, block.clone(), 0..cols, None)?;
+            columns.view_mut().cols(block).assign(panel.view().t());
+        }
+        Ok(Self(columns))
+    }
+
+    /// The eigenvalues of the table as it is, descending. Their unit is that of [`Self::shuffled_spectra`].
+    pub fn spectrum(&self) -> Result<Vec<f64>> {
+        spectrum(&self.0)
+    }
+
+    /// Sets each row of `out` to the leading eigenvalues after one draw has shuffled the columns independently.
+    pub fn shuffled_spectra(&self, draws: &Draws, out: ViewMut) -> Result<()> {
+        let (shape, tasks) = (self.0.view().shape(), draws.generators().zip(out.blocks(1)));
+        let workspace = || Matrix::of(self.0.view());
+        pool::for_each_with(tasks, draws.nanos(shape), workspace, |shuffled, (mut random, mut out)| {
+            // The order of the rows does not matter, so the first column stays as it is.
+            for j in 1..shape.0 {
+                if shape.1 > 1 << 14 {
+                    pool::checkpoint()?;
+                }
+                shuffle(self.0.row(j), shuffled.row_mut(j), &mut random);
+            }
+            out.row(0).iter_mut().zip(spectrum(shuffled)?).for_each(|(out, value)| *out = value);
+            Ok(())
+        })
+    }
+}
+
+/// The eigenvalues of the smaller of the two products of `columns` with its transpose.
+fn spectrum(columns: &Matrix) -> Result<Vec<f64>> {
+    let view = if columns.rows() <= columns.cols() { columns.view().t() } else { columns.view() };
+    let mut matrix = passes::gram(&Source::<f64>::plain(Table::of(view)))?;
+    matrix.mirror();
+    Reduced::new(&matrix)?.values()
+}
+
+/// Fills `to` with `from` in a random order: Fisher and Yates's shuffle, inside out.
+fn shuffle(from: &[f64], to: &mut [f64], random: &mut Rng) {
+    // The high half of a product is a place, and the low half is still random, so 64 bits give two places.
+    let mut place = |i: usize, bits: u64| {
+        let product = u128::from(bits) * (i as u128 + 1);
+        let j = (product >> 64) as usize;
+        to[i] = to[j];
+        to[j] = from[i];
+        product as u64
+    };
+    for i in (1..from.len()).step_by(2) {
+        let rest = place(i - 1, random.u64(..));
+        place(i, rest);
+    }
+    if from.len() % 2 == 1 {
+        place(from.len() - 1, random.u64(..));
+    }
+}
+
+/// Refits `model`, which `options` made of `table`, on rows drawn with replacement.
+///
+/// A draw fills k rows of `out`, one for each component of the model: the eigenvalue of the draw's matching component,
+/// and then its p loadings, with the sign that agrees. Both are in the model's own units.
+pub fn bootstrap(table: Table, options: &Options, model: &Model, draws: &Draws, out: ViewMut) -> Result<()> {
+    let (rows, kept) = (table.shape().0, model.eigenvalues.len());
+    let found = (kept + SPARE_COMPONENTS).min(model.sample.dimensions).max(kept);
+    let options = Options { keep: Keep::Count(found), ..*options };
+    let (tasks, workspace) = (draws.generators().zip(out.blocks(kept)), || memory::zeros::<f64>(rows));
+    pool::for_each_with(tasks, draws.nanos(table.shape()), workspace, |counts, (mut random, mut out)| {
+        counts.fill(0.0);
+        (0..rows).for_each(|_| counts[random.usize(..rows)] += 1.0);
+        let draw = fit::fit(&table, Weighting::new(None, Some(counts), rows)?, &options)?;
+        for (i, (j, cosine)) in matches(&model.components, &draw.components).into_iter().enumerate() {
+            let value = scalbn(draw.eigenvalues[j], 2 * (draw.frame.exponent - model.frame.exponent));
+            let row = out.row(i);
+            row[0] = value;
+            row[1..].copy_from_slice(draw.components.row(j));
+            vector::scale(&mut row[1..], value.sqrt().copysign(cosine));
+        }
+        Ok(())
+    })
+}
+
+/// For each row of `ours`, a different row of `theirs` and their cosine. The closest pairs are matched first.
+fn matches(ours: &Matrix, theirs: &Matrix) -> Vec<(usize, f64)> {
+    let pairs = (0..ours.rows()).flat_map(|i| (0..theirs.rows()).map(move |j| (i, j)));
+    let mut cosines: Vec<_> = pairs.map(|(i, j)| (vector::dot(ours.row(i), theirs.row(j)), i, j)).collect();
+    cosines.sort_by(|a, b| b.0.abs().total_cmp(&a.0.abs()));
+    let (mut matched, mut taken) = (vec![None; ours.rows()], vec![false; theirs.rows()]);
+    for (cosine, i, j) in cosines {
+        if matched[i].is_none() && !taken[j] {
+            (matched[i], taken[j]) = (Some((j, cosine)), true);
+        }
+    }
+    matched.into_iter().flatten().collect()
+}

@@ -1,0 +1,149 @@
+//! Rotations of loadings towards simple structure, by sweeps over pairs of factors.
+//!
+//! Loadings have a row for each factor and entries of at most about 1. Each routine returns the matrix M, with a row
+//! for each new factor, such that the new loadings are M times the old.
+
+use crate::kernel::matrix::Matrix;
+use crate::kernel::simd::dispatch;
+use crate::kernel::{pool, vector};
+use crate::{Error, Result};
+
+/// A slope below this share of the terms that make it is rounding.
+const FLAT: f64 = 1e-13;
+/// Where the optimum is degenerate the slope falls ever more slowly. After `PATIENT_SWEEPS`, this is enough.
+const NEARLY_FLAT: f64 = 1e-8;
+const PATIENT_SWEEPS: usize = 3_000;
+const MAX_SWEEPS: usize = 100_000;
+/// Below this slope the optimum has been chosen, and steps are lengthened to reach it sooner.
+const NEAR: f64 = 1e-3;
+/// Successive over-relaxation. Any factor below 2 still improves the criterion at every step.
+const OVERSHOOT: f64 = 1.7;
+const LANES: usize = 8;
+
+/// The orthogonal rotation that maximises Σ l⁴ - `gamma` Σ (Σ l²)² / p: varimax for 1, and quartimax for 0.
+///
+/// Each pair is turned by its best angle (Kaiser, 1958), so a start at a minimum or a saddle does not stall.
+pub fn orthomax(mut loadings: Matrix, gamma: f64) -> Result<Matrix> {
+    let (count, share) = (loadings.rows(), gamma / loadings.cols() as f64);
+    let mut matrix = Matrix::identity(count)?;
+    sweep(count, (0..count).flat_map(|i| (i + 1..count).map(move |j| (i, j))), |i, j, stretch| {
+        let (x, y) = two_rows(&mut loadings, i, j);
+        let [u, v, uu, vv, uv] = sums(x, y, x, |x, y, _| {
+            let (u, v) = (x * x - y * y, 2.0 * x * y);
+            [u, v, u * u, v * v, u * v]
+        });
+        let (sine, cosine) = (2.0 * (uv - share * u * v), uu - vv - share * (u * u - v * v));
+        let slope = sine.abs().max(-cosine) / (uu + vv).max(f64::MIN_POSITIVE);
+        if slope > FLAT {
+            let (s, c) = (stretch * sine.atan2(cosine) / 4.0).sin_cos();
+            for (x, y) in [(x, y), two_rows(&mut matrix, i, j)] {
+                dispatch!(simd => vector::rotate_with(simd, x, y, c, -s));
+            }
+        }
+        slope
+    })?;
+    Ok(matrix)
+}
+
+/// The oblique rotation that minimises the sum of the products of squared loadings on different factors, which is
+/// direct oblimin with γ = 0 (Jennrich and Sampson, 1966).
+///
+/// A step tilts one factor towards another, f ← (f + δ g) / length, and the criterion is a quartic in δ.
+pub fn quartimin(mut loadings: Matrix) -> Result<Matrix> {
+    let count = loadings.rows();
+    let (mut matrix, mut axes) = (Matrix::identity(count)?, Matrix::identity(count)?);
+    let mut squares = vec![0.0; loadings.stride()];
+    let pairs = (0..count).flat_map(|i| (0..count).filter(move |&j| j != i).map(move |j| (i, j)));
+    sweep(count, pairs, |i, j, stretch| {
+        // Summed afresh for each factor, so that the updates below cannot drift.
+        if j == usize::from(i == 0) {
+            squares.fill(0.0);
+            vector::add_squares(&mut squares, loadings.view());
+        }
+        let (a, b) = two_rows(&mut loadings, i, j);
+        let [aabb, aaab, aaaa, others_aa, others_ab, size] = sums(a, b, &squares, |a, b, all| {
+            let (aa, ab, others) = (a * a, a * b, all - a * a - b * b);
+            [ab * ab, aa * ab, aa * aa, others * aa, others * ab, all * (aa + ab.abs())]
+        });
+        let (r, own) = (vector::dot(axes.row(i), axes.row(j)), aabb + others_aa);
+        let linear = 2.0 * (r * own - aaab - others_ab);
+        let quadratic = own - 4.0 * r * aaab + aaaa + others_aa;
+        let slope = linear.abs().max(-quadratic) / size.max(f64::MIN_POSITIVE);
+        if slope > FLAT {
+            let tilt = descend([linear, quadratic, 2.0 * (r * aaaa - aaab), aaaa], stretch);
+            let (f, g) = two_rows(&mut axes, i, j);
+            vector::add_multiple(f, tilt, g);
+            let length = vector::squared_norm(f).sqrt();
+            vector::scale(f, 1.0 / length);
+            dispatch!(_ => for ((all, a), b) in squares.iter_mut().zip(&*a).zip(&*b) {
+                *all += tilt * a * (2.0 * (r * a - b) + 2.0 * tilt * a);
+            });
+            for (a, b) in [(a, b), two_rows(&mut matrix, i, j)] {
+                vector::add_multiple(b, -tilt, a);
+                vector::scale(a, length);
+            }
+        }
+        slope
+    })?;
+    Ok(matrix)
+}
+
+/// An x at which the polynomial with these coefficients of x, x², x³ and x⁴ is below 0: a damped Newton step.
+fn descend([c1, c2, c3, c4]: [f64; 4], stretch: f64) -> f64 {
+    let longest = if c2 > 0.0 { (stretch * c1.abs() / (2.0 * c2)).min(0.5) } else { 0.5 };
+    let steps = std::iter::successors(Some(longest.copysign(-c1)), |x| Some(x / 2.0));
+    steps.take(60).find(|x| x * (c1 + x * (c2 + x * (c3 + x * c4))) < 0.0).unwrap_or(0.0)
+}
+
+/// Runs `step(i, j, stretch)` on all `pairs`, again and again, until the slopes that it returns are flat.
+fn sweep(
+    count: usize,
+    pairs: impl Iterator<Item = (usize, usize)> + Clone,
+    mut step: impl FnMut(usize, usize, f64) -> f64,
+) -> Result<()> {
+    let mut stretch = 1.0;
+    let mut before = f64::INFINITY;
+    for sweeps in 0..MAX_SWEEPS {
+        let mut steepest = 0.0f64;
+        for (index, (i, j)) in pairs.clone().enumerate() {
+            if index % (4 * count) == 0 {
+                pool::checkpoint()?;
+            }
+            steepest = steepest.max(step(i, j, stretch));
+        }
+        if steepest <= if sweeps < PATIENT_SWEEPS { FLAT } else { NEARLY_FLAT } {
+            return Ok(());
+        }
+        // Longer steps shrink the slope by at best `OVERSHOOT - 1` a sweep, so they help only where it falls slower.
+        if steepest < NEAR && steepest > (OVERSHOOT - 1.0) * before {
+            stretch = OVERSHOOT;
+        }
+        before = steepest;
+    }
+    Err(Error::Convergence(format!(
+        "The rotation did not settle in {MAX_SWEEPS} sweeps. Rotate fewer components, or fit with scale=True."
+    )))
+}
+
+/// Two different rows, with their padding.
+fn two_rows(matrix: &mut Matrix, i: usize, j: usize) -> (&mut [f64], &mut [f64]) {
+    let stride = matrix.stride();
+    let rows = matrix.padded_mut().get_disjoint_mut([i, j].map(|row| row * stride..(row + 1) * stride));
+    rows.expect("different rows of the matrix").into()
+}
+
+/// The sums of `terms` along three vectors of whole strips.
+#[inline(always)]
+fn sums<const N: usize>(x: &[f64], y: &[f64], z: &[f64], terms: impl Fn(f64, f64, f64) -> [f64; N]) -> [f64; N] {
+    let [x, y, z] = [x, y, z].map(|values| values.as_chunks::<LANES>().0);
+    dispatch!(_ => {
+        let mut totals = [[0.0; LANES]; N];
+        for ((x, y), z) in x.iter().zip(y).zip(z) {
+            for lane in 0..LANES {
+                totals.iter_mut().zip(terms(x[lane], y[lane], z[lane])).for_each(|(total, term)| total[lane] += term);
+            }
+        }
+        std::hint::black_box(totals)
+    })
+    .map(|lanes| lanes.iter().sum())
+}
