@@ -110,8 +110,8 @@ impl Model {
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let ((kept, cols), Self { model, projectors }) = (self.shape(), self);
         let Some(table) = cells.table().ok().filter(|table| table.shape().1 == cols) else { return Ok(None) };
-        let job = Job { py, rows: table.shape().0, flat: cells.is_flat(), width: kept, products: kept * cols, out };
         let double = out.as_ref().is_some_and(|out| out.extract::<Values>().is_ok());
+        let job = Job { py, rows: table.shape().0, flat: cells.is_flat(), width: kept, products: kept * cols, out };
         Ok(Some(match table.kind() {
             Some(Kind::F32) if !double => job.run(|out| projectors.project_single(model, table, whiten, out))?,
             _ => job.run(|out| projectors.project(model, table, whiten, out))?,
