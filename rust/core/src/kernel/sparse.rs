@@ -2,8 +2,12 @@
 
 use fearless_simd::f64x8;
 
+use super::prefetch::{NEAR, touch};
 use super::simd::Simd;
 use super::simd::{SimdBase as _, SimdFloat as _};
+
+/// How far ahead the values of later lines are fetched.
+const AHEAD_BYTES: usize = 2048;
 
 /// A cache line of numbers.
 pub type Strip = [f64; 8];
@@ -19,6 +23,8 @@ pub fn gather<S: Simd, const N: usize>(simd: S, entries: Entries, rows: &[[Strip
     let mut sums = [[f64x8::splat(simd, 0.0); N]; 4];
     let (mut positions, mut values) = (entries.0.chunks_exact(turns), entries.1.chunks_exact(turns));
     for (positions, values) in (&mut positions).zip(&mut values) {
+        touch::<NEAR>(positions.as_ptr().addr() + AHEAD_BYTES / 2);
+        touch::<NEAR>(values.as_ptr().addr() + AHEAD_BYTES);
         for turn in 0..turns {
             add_row(simd, &mut sums[turn], values[turn], &rows[(positions[turn] - first) as usize]);
         }
@@ -63,6 +69,6 @@ pub fn scatter<S: Simd, const N: usize>(
 #[inline(always)]
 pub fn prefetch<T>(values: &[T]) {
     for offset in (0..size_of_val(values).min(512) + 63).step_by(64) {
-        super::prefetch::touch::<{ super::prefetch::NEAR }>(values.as_ptr().addr() + offset);
+        touch::<NEAR>(values.as_ptr().addr() + offset);
     }
 }

@@ -111,13 +111,19 @@ impl<'a> Cells<'a> {
     ) -> Entries<'b> {
         let (first, Buffers(stored, mapped)) = (span.start, buffers);
         let entries = self.matrix.read(span, stored);
-        if self.reading.factors.is_none() && self.reading.explicit.is_empty() && self.mask.is_none() {
+        if self.is_plain() {
             entries
         } else if self.matrix.by_rows() {
             self.map_row(line, window, first, entries, mapped)
         } else {
             self.map_column(line, window, first, entries, mapped)
         }
+    }
+
+    /// Whether the entries are read as they are stored.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.reading.factors.is_none() && self.reading.explicit.is_empty() && self.mask.is_none()
     }
 
     fn includes(&self, row: usize) -> bool {

@@ -213,6 +213,12 @@ impl<'a> Compressed<'a> {
         with_slice!(self.indices, all => prefetch(&all[span]));
     }
 
+    /// All entries, if their types need no conversion.
+    pub(super) fn in_place(&self) -> Option<Entries<'a>> {
+        let Indices::Narrow(indices) = self.indices else { return None };
+        (self.kind == Kind::F64).then(|| (cast_slice(indices), cast_slice(self.values)))
+    }
+
     #[inline(always)]
     pub(super) fn read<'b>(&'b self, span: Range<usize>, buffer: &'b mut Buffer) -> Entries<'b> {
         macro_rules! widened {

@@ -127,6 +127,7 @@ impl<'a> Tiles<'a> {
         let (matrix, range) = (&self.cells.matrix, self.range(tile..tile + 1));
         let (lines, window) =
             if self.has_whole_lines() { (range, 0..matrix.width()) } else { (0..matrix.lines(), range) };
+        let in_place = matrix.in_place().filter(|_| self.cells.is_plain());
         for line in lines.clone() {
             let span = if let Some(cuts) = self.cuts {
                 let span =
@@ -136,7 +137,10 @@ impl<'a> Tiles<'a> {
             } else {
                 matrix.start(line)..matrix.start(line + 1)
             };
-            visit(line, self.cells.read(line, &window, span, buffers));
+            match in_place {
+                Some((positions, values)) => visit(line, (&positions[span.clone()], &values[span])),
+                None => visit(line, self.cells.read(line, &window, span, buffers)),
+            }
         }
     }
 
