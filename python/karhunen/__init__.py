@@ -19,20 +19,27 @@ from karhunen._runtime import build_info, set_threads
 
 if TYPE_CHECKING:
     from karhunen import plot, select, stats
+    from karhunen._batch import PCABatch
     from karhunen._clustering import Clustering, cluster
     from karhunen._display import Table
     from karhunen._moments import Moments
     from karhunen._regression import Regression, regress
+    from karhunen._repeated import fit_groups, fit_many, fit_neighborhoods, fit_rolling
     from karhunen._rotation import Rotation, rotate
 
 #: Names that load on first use, each with its module. A submodule is its own. Each is also imported above, for types.
 _LAZY = {
     "Clustering": "_clustering",
     "Moments": "_moments",
+    "PCABatch": "_batch",
     "Regression": "_regression",
     "Rotation": "_rotation",
     "Table": "_display",
     "cluster": "_clustering",
+    "fit_groups": "_repeated",
+    "fit_many": "_repeated",
+    "fit_neighborhoods": "_repeated",
+    "fit_rolling": "_repeated",
     "plot": "plot",
     "regress": "_regression",
     "rotate": "_rotation",
@@ -44,6 +51,7 @@ __all__ = [
     "Clustering",
     "ConvergenceError",
     "Moments",
+    "PCABatch",
     "PCAResult",
     "Regression",
     "Rotation",
@@ -53,6 +61,10 @@ __all__ = [
     "cluster",
     "fit",
     "fit_covariance",
+    "fit_groups",
+    "fit_many",
+    "fit_neighborhoods",
+    "fit_rolling",
     "linalg",
     "plot",
     "regress",

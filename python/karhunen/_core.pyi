@@ -1,7 +1,7 @@
 from collections.abc import Mapping
-from typing import Any, Literal, Self, final
+from typing import Any, Literal, Self, TypeAlias, final
 
-from karhunen._types import Array, Cells, FloatArray, Options, State
+from karhunen._types import Array, Cells, FloatArray, Options, Outcome, State
 
 # Calls
 
@@ -60,6 +60,24 @@ def rotate(loadings: FloatArray, gamma: float | None) -> FloatArray: ...
 def combine_standardized(cells: Cells, settings: Options, weights: FloatArray) -> FloatArray: ...
 def bootstrap(cells: Cells, settings: Options, model: Model, first: int, out: FloatArray) -> None: ...
 def require_memory(bytes: float, advice: str) -> None: ...
+
+# Repeated fits
+
+_Problems: TypeAlias = Array | tuple[Cells, Array, Array | None] | list[Cells]
+
+def fit_batch(given: _Problems, weights: FloatArray | None, shared: bool, settings: Options, mark: bool) -> Outcome: ...
+def fit_windows(
+    cells: Cells,
+    weights: FloatArray | None,
+    windows: tuple[int | None, float | None, int, int],
+    settings: Options,
+    mark: bool,
+) -> Outcome: ...
+def group_rows(labels: Array) -> list[Array]: ...
+def score_batch(
+    state: Mapping[str, Any], rows: tuple[Cells, Array | None] | _Problems, whiten: bool, single: bool
+) -> Array: ...
+def jacobi_stack(matrices: FloatArray) -> tuple[FloatArray, FloatArray]: ...
 
 # Kernels
 

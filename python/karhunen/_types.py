@@ -21,6 +21,8 @@ ByFeature: TypeAlias = Literal[
 ]
 #: n_components, center, scale, ddof, solver and seed, once checked.
 Options: TypeAlias = tuple[Keep, bool, bool | FloatArray, float, str, int]
+#: A batch's arrays, and the index and error of the first problem that failed.
+Outcome: TypeAlias = tuple[dict[str, FloatArray], tuple[int, Exception] | None]
 
 
 class State(TypedDict):

@@ -37,12 +37,17 @@ def covariance(
 def jacobi_eigh(A: Data) -> tuple[FloatArray, FloatArray]:
     """The eigenvalues of a symmetric matrix, descending, and its eigenvectors as columns, by Jacobi rotations.
 
+    A stack of the shape (..., p, p) gives values of the shape (..., p) and vectors of its own shape.
     Small eigenvalues of a graded, positive definite matrix are as accurate, relative to their size, as large ones.
 
     >>> jacobi_eigh([[2, 1], [1, 2]])[0].tolist()
     [3.0, 1.0]
     """
-    return _core.jacobi_eigh(_input.read_symmetric(A, "A"))
+    matrices = _input.read_symmetric(A, "A", stack=True)
+    if matrices.ndim == 2:
+        return _core.jacobi_eigh(matrices)
+    values, vectors = _core.jacobi_stack(matrices.reshape(-1, *matrices.shape[-2:]))
+    return values.reshape(matrices.shape[:-1]), vectors.reshape(matrices.shape)
 
 
 def power_eigh(A: Data, k: int, *, seed: int = 0) -> tuple[FloatArray, FloatArray]:

@@ -6,6 +6,7 @@
 
 use std::marker::PhantomData;
 
+use karhunen_core::kernel::interleave::Stack;
 use karhunen_core::kernel::matrix::{Matrix, View, ViewMut};
 use karhunen_core::kernel::simd::Real;
 use karhunen_core::kernel::table::{Column, Kind, Table};
@@ -56,6 +57,13 @@ pub fn table<'a>(array: &'a Bound<PyUntypedArray>) -> Option<Table<'a>> {
             _ => None,
         }
     }
+}
+
+/// A 3-D array as a stack of tables.
+pub fn stack<'a>(array: &'a Bound<PyUntypedArray>) -> PyResult<Stack<'a>> {
+    let (first, shape) = (column(array, 1).ok_or_else(unreadable)?, array.shape().try_into()?);
+    // SAFETY: an array's cells lie in one buffer, which the borrowed array keeps alive.
+    Ok(unsafe { Stack::new(first, shape, array.strides()[0], array.strides()[2]) })
 }
 
 /// An argument that is a table: an array as for [`table`], or a list of 1-D columns of one length.

@@ -5,6 +5,7 @@
 mod allocator;
 mod analysis;
 mod arrays;
+mod batch;
 mod call;
 mod fit;
 mod linalg;
@@ -19,6 +20,7 @@ use pyo3::prelude::*;
 #[pymodule]
 fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     analysis::register(module)?;
+    batch::register(module)?;
     call::register(module)?;
     fit::register(module)?;
     linalg::register(module)?;

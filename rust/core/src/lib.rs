@@ -4,6 +4,7 @@
 //!
 //! [`fit`] leads from the first to the last, and [`project`] applies a model to rows.
 
+pub mod batch;
 pub mod eigen;
 mod error;
 pub mod fit;

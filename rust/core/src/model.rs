@@ -12,7 +12,7 @@ use crate::kernel::matrix::Matrix;
 use crate::kernel::pack::ColumnMap;
 
 /// An eigenvalue above these shares of the largest is reported even if the rounding of the data could explain it.
-const ALWAYS_KEPT: [f64; 2] = [1e-6, 1e-16];
+pub const ALWAYS_KEPT: [f64; 2] = [1e-6, 1e-16];
 
 /// How a model sees a row: Z = (X - reference - remainder) / scale / 2^exponent.
 ///
@@ -29,12 +29,17 @@ impl Frame {
     /// The map from column `j` of X to Z.
     #[inline]
     pub fn column(&self, j: usize) -> ColumnMap {
-        let (reference, remainder, scale) = (self.reference[j], self.remainder[j], self.scale[j]);
-        if self.exponent == 0 && (1e-250..1e250).contains(&scale) {
+        Self::map(self.reference[j], self.remainder[j], self.scale[j], self.exponent)
+    }
+
+    /// The map of a column with these parts of a frame.
+    #[inline]
+    pub fn map(reference: f64, remainder: f64, scale: f64, exponent: i32) -> ColumnMap {
+        if exponent == 0 && (1e-250..1e250).contains(&scale) {
             return ColumnMap { reference, remainder, factor: 1.0, gain: 1.0 / scale };
         }
         // Huge cells shrink before the subtraction. Tiny ones are subtracted exactly, and grow after it.
-        let power = -ilogb(scale) - self.exponent;
+        let power = -ilogb(scale) - exponent;
         let early = if power < 0 { power.max(-1000) } else { (power - 900).clamp(0, 1000) };
         let gain = scalbn(1.0 / scalbn(scale, -ilogb(scale)), power - early);
         ColumnMap { reference, remainder, factor: scalbn(1.0, early), gain }

@@ -86,14 +86,19 @@ pub enum Restore {
     Residuals,
 }
 
+/// What a score of Z is multiplied by, in a frame with this `exponent`. A component without variance whitens to 0.
+#[inline]
+pub fn score_unit(eigenvalue: f64, exponent: i32, whiten: bool) -> f64 {
+    match whiten {
+        false => crate::moments::shifted(1.0, exponent),
+        true if eigenvalue > 0.0 => 1.0 / eigenvalue.sqrt(),
+        true => 0.0,
+    }
+}
+
 impl Model {
-    /// What a score of Z on component `i` is multiplied by. A component without variance whitens to 0.
     pub(crate) fn score_unit(&self, i: usize, whiten: bool) -> f64 {
-        match whiten {
-            false => scalbn(1.0, self.frame.exponent),
-            true if self.eigenvalues[i] > 0.0 => 1.0 / self.eigenvalues[i].sqrt(),
-            true => 0.0,
-        }
+        score_unit(self.eigenvalues[i], self.frame.exponent, whiten)
     }
 
     /// Writes rows in the units of the data. A cell of `table` that is not finite is an error.

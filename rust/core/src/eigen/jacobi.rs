@@ -1,63 +1,104 @@
-//! Cyclic Jacobi rotations, for any finite symmetric matrix.
+//! Cyclic Jacobi rotations, for any finite symmetric matrix, or for one in each SIMD lane.
 //!
 //! A pair is left alone once |a_ij| ≤ ε √|a_ii a_jj|. For a positive definite matrix that gives every eigenvalue to a
 //! relative error of about ε times the condition number of its correlation matrix (Demmel and Veselić, 1992).
 
 use libm::scalbn;
 
-use super::Pairs;
+use super::{Pairs, descending};
+use crate::kernel::lanes::{Lanes, set_identity, triangle};
 use crate::kernel::matrix::Matrix;
-use crate::kernel::simd::{Simd, dispatch};
-use crate::kernel::{pool, vector};
+use crate::kernel::simd::dispatch;
+use crate::kernel::{memory, pool};
 use crate::{Error, Result};
 
 /// Convergence is quadratic: ten sweeps are usual.
 const MAX_SWEEPS: usize = 100;
 /// The largest entry is scaled to this power of two, where squares have most room before they underflow.
-const WORKING_EXPONENT: i32 = 470;
+pub const WORKING_EXPONENT: i32 = 470;
 /// A smaller square belongs to an entry under 1e-280 of the largest.
 const NEGLIGIBLE_SQUARE: f64 = 1e-290;
 
 /// All eigenpairs, by descending value. Only the lower triangle is read.
 pub fn solve(matrix: &Matrix) -> Result<Pairs> {
-    let (mut a, exponent) = super::scaled(matrix, WORKING_EXPONENT)?;
-    let mut vectors = Matrix::identity(a.rows())?;
+    let (size, exponent) = (matrix.rows(), super::scaling(matrix, WORKING_EXPONENT));
+    let mut buffer = memory::zeros(triangle(size) + size * size)?;
+    let (a, rows) = buffer.split_at_mut(triangle(size));
+    for i in 0..size {
+        a[triangle(i)..][..=i].iter_mut().zip(matrix.row(i)).for_each(|(entry, &x)| *entry = scalbn(x, exponent));
+    }
+    if size > 0 {
+        set_identity(rows, size);
+        dispatch!(_ => diagonalize(a, rows, size))?;
+    }
+    let values: Vec<f64> = (0..size).map(|i| scalbn(a[triangle(i) + i], -exponent)).collect();
+    let order = descending(&values);
+    let vectors = Matrix::from_fn(size, size, |i, j| rows[order[i] * size + j])?;
+    Ok(Pairs { values: order.iter().map(|&i| values[i]).collect(), vectors })
+}
+
+/// Rotates the lower [`triangle`] `a` until its diagonal holds the eigenvalues, and the rows of `vectors` with it.
+///
+/// The squares of the entries must be finite. A lane of NaN is left alone.
+#[inline(always)]
+pub fn diagonalize<L: Lanes>(a: &mut [L], vectors: &mut [L], size: usize) -> Result<()> {
+    let (a, vectors) = (&mut a[..triangle(size)], &mut vectors[..size * size]);
     for _ in 0..MAX_SWEEPS {
-        if !dispatch!(simd => sweep(simd, &mut a, &mut vectors))? {
-            let values = (0..a.rows()).map(|i| scalbn(a[(i, i)], exponent)).collect();
-            return Pairs { values, vectors }.sorted();
+        let mut rotated = false;
+        for i in 0..size {
+            if size > 64 {
+                pool::checkpoint()?;
+            }
+            for j in i + 1..size {
+                rotated |= rotate(a, vectors, size, i, j);
+            }
+        }
+        if !rotated {
+            return Ok(());
         }
     }
     Err(Error::Convergence(format!("Jacobi rotations did not converge in {MAX_SWEEPS} sweeps. Try solver=\"eigh\".")))
 }
 
-/// Rotates every pair that needs it, and tells whether any did.
+/// Zeroes the entry (j, i) in the lanes that need it, and tells whether any did. The others turn by exactly 0.
 #[inline(always)]
-fn sweep<S: Simd>(simd: S, a: &mut Matrix, vectors: &mut Matrix) -> Result<bool> {
-    let (size, stride, mut rotated) = (a.rows(), vectors.stride(), false);
-    for i in 0..size {
-        if size > 64 {
-            pool::checkpoint()?;
-        }
-        for j in i + 1..size {
-            let (first, second, coupling) = (a[(i, i)], a[(j, j)], a[(j, i)]);
-            let square = coupling * coupling;
-            if square <= (f64::EPSILON * f64::EPSILON / 4.0 * (first * second).abs()).max(NEGLIGIBLE_SQUARE) {
-                continue;
-            }
-            rotated = true;
-            let half = 0.5 * (second - first);
-            let t = coupling / (half + (half * half + square).sqrt().copysign(half));
-            let c = 1.0 / (1.0 + t * t).sqrt();
-            let s = t * c;
-            (a[(i, i)], a[(j, j)], a[(j, i)]) = (first - t * coupling, second + t * coupling, 0.0);
-            let mut turn = |x, y| (a[x], a[y]) = (c * a[x] - s * a[y], s * a[x] + c * a[y]);
-            (0..i).for_each(|k| turn((i, k), (j, k)));
-            (i + 1..j).for_each(|k| turn((k, i), (j, k)));
-            (j + 1..size).for_each(|k| turn((k, i), (k, j)));
-            let (before, after) = vectors.padded_mut().split_at_mut(j * stride);
-            vector::rotate_with(simd, &mut before[i * stride..][..stride], &mut after[..stride], c, s);
+fn rotate<L: Lanes>(a: &mut [L], vectors: &mut [L], size: usize, i: usize, j: usize) -> bool {
+    let (row_i, row_j) = (triangle(i), triangle(j));
+    let (first, second, coupling) = (a[row_i + i], a[row_j + j], a[row_j + i]);
+    let (zero, square) = (first.splat(0.0), coupling * coupling);
+    let least = (first * second).abs() * zero.splat(f64::EPSILON * f64::EPSILON / 4.0);
+    let needed = square.above(least.max(zero.splat(NEGLIGIBLE_SQUARE)));
+    if !L::any(needed) {
+        return false;
+    }
+    // The angle has the tangent `rise / run`.
+    let half = (second - first) * zero.splat(0.5);
+    let run = half.abs() + half.times_plus(half, square).root();
+    let rise = (zero - coupling).when(zero.above(half), coupling);
+    let inverse = run.times_plus(run, square).inverse_root();
+    let (c, s) = ((run * inverse).when(needed, zero.splat(1.0)), (rise * inverse).when(needed, zero));
+    let step = (rise / run * coupling).when(needed, zero);
+    (a[row_i + i], a[row_j + j], a[row_j + i]) = (first - step, second + step, zero.when(needed, coupling));
+    for k in 0..i {
+        (a[row_i + k], a[row_j + k]) = turn(a[row_i + k], a[row_j + k], c, s);
+    }
+    let mut row_k = row_i;
+    for k in i + 1..size {
+        row_k += k;
+        if k != j {
+            let other = if k < j { row_j + k } else { row_k + j };
+            (a[row_k + i], a[other]) = turn(a[row_k + i], a[other], c, s);
         }
     }
-    Ok(rotated)
+    let (before, after) = vectors.split_at_mut(j * size);
+    for (x, y) in before[i * size..][..size].iter_mut().zip(&mut after[..size]) {
+        (*x, *y) = turn(*x, *y, c, s);
+    }
+    true
+}
+
+/// (c x - s y, s x + c y).
+#[inline(always)]
+pub(super) fn turn<L: Lanes>(x: L, y: L, c: L, s: L) -> (L, L) {
+    (s.times_from(y, c * x), s.times_plus(x, c * y))
 }

@@ -7,6 +7,7 @@ mod inverse;
 pub mod jacobi;
 mod lanczos;
 pub mod leading;
+pub mod lockstep;
 pub mod operator;
 pub mod orthogonal;
 mod power;

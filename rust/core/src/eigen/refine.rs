@@ -8,6 +8,7 @@ use super::operator::Operator;
 use super::orthogonal::{orthonormalize, random_rows};
 use super::{Pairs, descending, direct};
 use crate::Result;
+use crate::kernel::lanes::Lanes;
 use crate::kernel::matrix::Matrix;
 use crate::kernel::product::{multiply, product};
 use crate::kernel::tile::{Target, Update};
@@ -17,7 +18,7 @@ use crate::moments::Precision;
 /// One solve gives eigenvalues down to this share of its largest to a relative 1e-10.
 pub const LEVEL: f64 = 1e-5;
 /// Variances that differ by more than this factor can make eigenvalues below [`LEVEL`] without any dependence.
-const GRADED: f64 = 1e4;
+pub const GRADED: f64 = 1e4;
 /// Enough levels for columns whose sizes differ by 1e30.
 const MAX_LEVELS: usize = 16;
 
@@ -43,6 +44,14 @@ impl Precision {
 pub fn is_graded(diagonal: &[f64]) -> bool {
     let least = vector::largest(diagonal) / GRADED;
     diagonal.iter().any(|&variance| variance > 0.0 && variance < least)
+}
+
+/// The error of an eigenvalue of this `size` and `value` that was measured on scores of `terms` terms.
+#[inline(always)]
+pub fn measured_error<L: Lanes>(terms: usize, size: L, value: L) -> L {
+    // A score is a sum of rounded terms, and its error enters an eigenvalue squared, or times the score.
+    let share = size.splat(f64::EPSILON * (256.0 + terms as f64).sqrt());
+    share * (share * size + (size * value.abs()).sqrt())
 }
 
 /// Eigenpairs of a matrix by descending value, with a bound on the error of each value.
@@ -97,9 +106,7 @@ impl Bounded {
 
     /// Measures the eigenvalues from `first` on against the rows themselves, until `count` in all are known.
     pub fn measure(&mut self, first: usize, count: usize, rows: &dyn Operator) -> Result<()> {
-        // A score is a sum of this many rounded terms, and its error enters an eigenvalue squared, or times the score.
-        let share = f64::EPSILON * (256.0 + rows.size() as f64).sqrt();
-        self.solve_from(first, count, rows, |size, value| share * (share * size + (size * value.abs()).sqrt()))
+        self.solve_from(first, count, rows, |size, value| measured_error(rows.size(), size, value))
     }
 
     /// Solves again, level by level, while that helps. `noise` bounds the operator's error by size and value.

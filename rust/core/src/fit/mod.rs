@@ -4,7 +4,7 @@ mod dense;
 mod profile;
 mod solve;
 
-pub use self::profile::Profile;
+pub use self::profile::{PLAIN_EXPONENT, Profile};
 use self::solve::Request;
 pub use self::solve::Solution;
 use crate::Result;

@@ -11,7 +11,7 @@ use crate::model::{Frame, Sample};
 use crate::moments::{Extent, Moments, Precision, Tally};
 
 /// Deviations within this power of two of 1 are left as they are: the solvers square their variances once more.
-const PLAIN_EXPONENT: i32 = 100;
+pub const PLAIN_EXPONENT: i32 = 100;
 
 /// All that a model takes from its rows but the eigenpairs.
 pub struct Profile {
@@ -40,16 +40,21 @@ pub(super) fn check_count(keep: Keep, rows: usize, cols: usize) -> Result<()> {
 }
 
 impl Profile {
-    pub fn new(moments: &Moments, options: &Options) -> Result<Self> {
-        let (tally, cols, centered) = (moments.tally, moments.columns.len(), options.center);
+    /// Checks that these rows are enough for `options`, and returns their [`Tally::divisor`].
+    pub fn admit(tally: &Tally, cols: usize, options: &Options) -> Result<f64> {
         let rows = tally.repeated_rows();
         require!(
-            rows != 1 || !centered,
+            rows != 1 || !options.center,
             "X has 1 row{}, so it has no variance. Pass at least two.",
             if tally.massive { " with weight" } else { "" }
         );
         let divisor = tally.divisor(options.ddof)?;
-        check_count(options.keep, rows, cols)?;
+        check_count(options.keep, rows, cols).map(|()| divisor)
+    }
+
+    pub fn new(moments: &Moments, options: &Options) -> Result<Self> {
+        let (tally, cols, centered) = (moments.tally, moments.columns.len(), options.center);
+        let (rows, divisor) = (tally.repeated_rows(), Self::admit(&tally, cols, options)?);
         if let Scale::By(scale) = options.scale {
             require!(
                 scale.len() == cols,

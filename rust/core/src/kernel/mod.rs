@@ -5,6 +5,8 @@
 #![allow(unsafe_code)]
 
 pub mod blocks;
+pub mod interleave;
+pub mod lanes;
 pub mod matrix;
 pub mod memory;
 pub mod pack;

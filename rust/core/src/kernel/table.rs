@@ -115,6 +115,7 @@ impl<'a> Table<'a> {
     ///
     /// # Safety
     /// All cells must lie in one allocation, which stays readable for `'a`. They need not be aligned.
+    #[inline]
     pub unsafe fn strided(first: Column, step: isize, rows: usize, cols: usize) -> Self {
         let size = first.kind.size() as isize;
         let reach = |count: usize, step: isize| (count.saturating_sub(1) as isize).wrapping_mul(step).max(0);
@@ -160,6 +161,7 @@ impl<'a> Table<'a> {
         self.column(j).kind.rounding()
     }
 
+    #[inline]
     pub fn rows(self, range: Range<usize>) -> Self {
         assert!(range.start <= range.end && range.end <= self.rows);
         match self.picks {
@@ -179,8 +181,23 @@ impl<'a> Table<'a> {
 
     /// The table of the listed rows, which may repeat. A table can be picked from once.
     pub fn pick(self, rows: &'a [usize]) -> Self {
-        assert!(self.picks.is_none() && rows.iter().all(|&row| row < self.rows));
-        Self { rows: rows.len(), picks: Some(rows), order: self.order.filter(|&order| order == Order::Rows), ..self }
+        self.try_pick(rows).expect("the rows exist")
+    }
+
+    /// As [`Self::pick`], or `None` if a row does not exist.
+    #[inline]
+    pub fn try_pick(self, rows: &'a [usize]) -> Option<Self> {
+        assert!(self.picks.is_none() && self.rows <= isize::MAX as usize);
+        // The top bit is set by a row that is too large, or by the difference. This loop has no branch.
+        let beyond = rows.iter().fold(0, |bits, &row| bits | row | self.rows.wrapping_sub(1).wrapping_sub(row));
+        let order = self.order.filter(|&order| order == Order::Rows);
+        (beyond <= isize::MAX as usize).then_some(Self { rows: rows.len(), picks: Some(rows), order, ..self })
+    }
+
+    /// The number that row `i` had before any rows were cut off or picked.
+    #[inline(always)]
+    pub fn origin(&self, i: usize) -> usize {
+        self.first_row + self.picks.map_or(i, |picks| picks[i])
     }
 
     /// Calls `visit(i, j, high, low)` for every cell, a column at a time. The cell is exactly `high + low`, and `low`
@@ -279,7 +296,6 @@ impl<'a> Table<'a> {
 
     #[inline(always)]
     fn cell(&self, column: Column, i: usize) -> *const u8 {
-        let row = self.first_row + self.picks.map_or(i, |picks| picks[i]);
-        column.start.wrapping_offset(row as isize * column.step)
+        column.start.wrapping_offset(self.origin(i) as isize * column.step)
     }
 }

@@ -23,7 +23,7 @@ const VARIANCE_BAND: usize = 1024;
 const MAX_STRETCH: usize = 8;
 const MIN_SAMPLE: usize = 8;
 /// The sum of squares may exceed that about the mean by this factor, by which its rounding then grows.
-const MAX_LOSS: [f64; 2] = [6.0, 16.0];
+pub const MAX_LOSS: [f64; 2] = [6.0, 16.0];
 /// A mean square in `f32` has lost nothing to underflow above this.
 const SINGLE_FLOOR: f64 = 1e-26;
 /// A change of precision, one of units, and moves to the mean, each of which gains about 16 digits.

@@ -1,0 +1,253 @@
+"""The models of many fits."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+import numpy as np
+
+from karhunen import _arguments, _core, _input, _labels, _stacks
+from karhunen._display import component_names
+from karhunen._immutable import Immutable, derived, frozen
+from karhunen._input import Rows
+from karhunen._result import PCAResult
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping
+
+    from karhunen._types import Array, Data, FloatArray, Names
+
+#: The arrays with a row for each problem, and their other axes. The spectrum has q values, from k to p.
+_AXES = {
+    "spectrum": "q",
+    "components": "kp",
+    "reference": "p",
+    "remainder": "p",
+    "variances": "p",
+    "scale": "p",
+    "count": "",
+    "effective_size": "",
+    "exponent": "",
+    "residual_variance": "",
+}
+_SCORE_GAPS = "Fill it in, or leave the row out."
+
+
+class PCABatch(Immutable):
+    """The principal components of m problems, each with k components of p columns.
+
+    `batch[i]` is one of them as a `PCAResult`. All arrays are read-only. A problem that `errors="mark"` let fail has
+    NaN in all of them, and False in `ok`.
+    """
+
+    #: The arrays of `_AXES` in each model's own units, and `ddof`, `centered`, `standardized` and perhaps `keys`.
+    #: A `scale` that all problems share has the shape (p,).
+    _state: dict[str, Any]
+    #: The names of the columns, if they came in a table.
+    feature_names: Names | None
+
+    def __init__(self, state: Mapping[str, Any], feature_names: Names | None = None) -> None:
+        self.__dict__.update(_state=_checked(state, feature_names), feature_names=feature_names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PCABatch, (dict(self._state), self.feature_names)
+
+    def _true(self, values: FloatArray) -> FloatArray:
+        """Variances with a row for each problem, in true units."""
+        exponents = self._state["exponent"]
+        if not exponents.any():
+            return np.ascontiguousarray(values)
+        with np.errstate(over="ignore", under="ignore"):
+            return np.ascontiguousarray(np.ldexp(values.T, 2 * exponents.astype(np.intc)).T)
+
+    @derived
+    def _total(self) -> FloatArray:
+        total: FloatArray = np.einsum("ij->i", self._state["variances"])
+        return total
+
+    @derived
+    def eigenvalues(self) -> FloatArray:
+        """The variance along each component, descending, shape (m, k)."""
+        return self._true(self._state["spectrum"][:, : self.n_components])
+
+    @derived
+    def components(self) -> FloatArray:
+        """Orthonormal rows for each problem, shape (m, k, p)."""
+        components: FloatArray = self._state["components"]
+        return components
+
+    @derived
+    def mean(self) -> FloatArray:
+        """What is subtracted from each column, shape (m, p)."""
+        mean: FloatArray = self._state["reference"]
+        return mean
+
+    @derived
+    def scale(self) -> FloatArray:
+        """What each column is then divided by, shape (m, p)."""
+        return np.where(self.ok[:, None], self._state["scale"], np.nan)
+
+    @derived
+    def total_variance(self) -> FloatArray:
+        """The variance of all components, kept or not, shape (m,)."""
+        return self._true(self._total)
+
+    @derived
+    def residual_variance(self) -> FloatArray:
+        """The variance of the dropped components, shape (m,)."""
+        return self._true(np.where(self.ok, self._state["residual_variance"], np.nan))
+
+    @derived
+    def explained_variance_ratio(self) -> FloatArray:
+        """Each component's share of `total_variance`, shape (m, k)."""
+        total = np.where(self._total == 0, 1, self._total)
+        shares: FloatArray = self._state["spectrum"][:, : self.n_components] / total[:, None]
+        return np.minimum(shares, 1)
+
+    @derived
+    def cumulative_variance_ratio(self) -> FloatArray:
+        """The share of the components up to each, shape (m, k)."""
+        return np.minimum(self.explained_variance_ratio.cumsum(axis=1), 1)
+
+    @derived
+    def n_samples(self) -> Array:
+        """The rows that had weight, as integers, shape (m,). A problem that failed has 0."""
+        counts: Array = self._state["count"].astype(np.int64)
+        return counts
+
+    @derived
+    def ok(self) -> Array:
+        """Whether each problem could be fitted, shape (m,)."""
+        fitted: Array = self._state["count"] > 0
+        return fitted
+
+    @derived
+    def keys(self) -> Array:
+        """What identifies each problem, shape (m,): its label, its window's last row, or else its number."""
+        keys: Array | None = self._state.get("keys")
+        return np.arange(len(self)) if keys is None else keys
+
+    @property
+    def n_components(self) -> int:
+        """k."""
+        return self.components.shape[1]
+
+    @property
+    def n_features(self) -> int:
+        """p."""
+        return self.components.shape[2]
+
+    def __len__(self) -> int:
+        return len(self.components)
+
+    def __iter__(self) -> Iterator[PCAResult]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: SupportsIndex) -> PCAResult:
+        """The model at this position. For that of a key, see `at`."""
+        if not hasattr(index, "__index__") or np.ndim(index):  # type: ignore[arg-type]
+            raise TypeError(f"A PCABatch takes a position, not {type(index).__name__}. For a key, use batch.at(key).")
+        i, state = operator.index(index), self._state
+        if not -len(self) <= i < len(self):
+            raise IndexError(f"The batch has {len(self)} problems, so there is none at {i}.")
+        if not self.ok[i]:
+            raise ValueError(f"Problem {i} could not be fitted, so it has no model. Check batch.ok first.")
+        item = {name: state[name] if name == "scale" and state[name].ndim == 1 else state[name][i] for name in _AXES}
+        kept, cols, spectrum = self.n_components, self.n_features, item["spectrum"]
+        dimensions = min(cols, int(item["count"]) - state["centered"])
+        whole = not np.isnan(spectrum[-1])
+        item.update(
+            {name: state[name] for name in ("ddof", "centered", "standardized")},
+            exponent=int(item["exponent"]),
+            eigenvalues=spectrum[:kept],
+            spectrum=spectrum[: max(kept, dimensions)] if whole else None,
+            dimensions=dimensions,
+            total_variance=self._total[i],
+            solver="krylov" if not whole else "jacobi" if cols <= 3 else "eigh",
+        )
+        return PCAResult(_core.Model(item), self.feature_names)
+
+    def at(self, key: Any) -> PCAResult:
+        """The model of the problem with this key."""
+        return self[_labels.find(self.keys, _labels.as_array([key]))[0]]
+
+    def transform(self, X: Data, keys: Data = None, *, whiten: bool = False) -> Data:
+        """The scores of rows, each on the model of its own problem. A problem that failed gives NaN.
+
+        Args:
+            X: A stack (m, n, p) or a list of m tables; one row for each problem, shape (m, p); or any rows with `keys`.
+            keys: The key of each row's problem, shape (n,).
+            whiten: Whether to scale each component's scores to unit variance.
+
+        Returns:
+            The same form as `X`, with k columns. Scores are float32 for float32 rows.
+        """
+        whiten, labels = _arguments.flag(whiten, "whiten"), component_names(self.n_components)
+        if keys is None and _stacks.is_list(X):
+            tables = _stacks.read_list(X, "X", self.feature_names)
+            scores = self._score([rows.cells for rows in tables], tables, len(tables), whiten)
+            parts = np.split(scores, np.cumsum([rows.shape[0] for rows in tables[:-1]], dtype=np.intp))
+            return [rows.wrap(part, labels) for rows, part in zip(tables, parts, strict=True)]
+        if keys is None and len(getattr(X, "shape", ())) == 3:
+            stack = _stacks.read_array(X, "X")
+            return self._score(stack, stack, len(stack), whiten).reshape(*stack.shape[:2], self.n_components)
+        rows = _input.read_rows(X, "X", self.feature_names)
+        if keys is None:
+            return rows.wrap(self._score((rows.cells, None), [rows], rows.shape[0], whiten), labels)
+        places = np.empty(rows.shape[0], np.uintp)
+        if len(places):
+            distinct, order, bounds = _labels.group(keys, "keys", rows)
+            places[order.view(np.intp)] = _labels.find(self.keys, distinct).repeat(np.diff(bounds.view(np.intp)))
+        return rows.wrap(self._score((rows.cells, places), [rows], len(self), whiten), labels)
+
+    def _score(self, given: Any, tables: Array | list[Rows], count: int, whiten: bool) -> Array:
+        """The scores of all rows of `tables`, end to end. They are for `count` problems."""
+        if isinstance(tables, list):
+            cols = tables[0].shape[1]
+            arrays = [x for rows in tables for x in (rows.cells if isinstance(rows.cells, list) else [rows.cells])]
+        else:
+            cols, arrays = tables.shape[2], [tables]
+        if cols != self.n_features:
+            raise ValueError(f"X has {cols} columns, but the batch was fitted on {self.n_features}. Pass the same.")
+        if count != len(self):
+            raise ValueError(
+                f"X has {count} {'rows' if isinstance(given, tuple) else 'tables'}, but the batch has {len(self)} problems. "
+                "Pass one for each, or rows with the keys of their problems."
+            )
+        try:
+            return _core.score_batch(self._state, given, whiten, all(x.dtype == np.float32 for x in arrays))
+        except _core.NotFiniteError as error:
+            row, *rest = error.args
+            if isinstance(tables, list):
+                starts = np.cumsum([0, *(rows.shape[0] for rows in tables)])
+                i = int(np.searchsorted(starts, row, "right")) - 1
+                rows, row = tables[i], row - starts[i]
+            else:
+                i, row = divmod(row, tables.shape[1])
+                rows = Rows(tables[i], f"X[{i}]", self.feature_names)
+            raise rows.not_finite(ValueError(row, *rest), _SCORE_GAPS) from None
+
+    def __repr__(self) -> str:
+        failed = len(self) - int(np.count_nonzero(self.ok))
+        return (
+            f"PCABatch(problems={len(self)}, n_components={self.n_components}, n_features={self.n_features}"
+            f"{f', failed={failed}' if failed else ''})"
+        )
+
+
+def _checked(state: Mapping[str, Any], names: Names | None) -> dict[str, Any]:
+    """The state with read-only arrays, if their shapes agree. The kernels rely on that."""
+    arrays = {name: frozen(np.require(state[name], np.float64, "CA")) for name in _AXES}
+    if state.get("keys") is not None:
+        arrays["keys"] = frozen(np.asarray(state["keys"]))
+    if agree := arrays["components"].ndim == 3 and arrays["spectrum"].ndim == 2:
+        sizes = dict(zip("mkpq", (*arrays["components"].shape, arrays["spectrum"].shape[1]), strict=True))
+        shapes = {name: tuple(map(sizes.get, "m" + _AXES.get(name, ""))) for name in arrays}
+        if arrays["scale"].ndim == 1:
+            shapes["scale"] = (sizes["p"],)
+        agree = sizes["m"] > 0 < sizes["k"] <= sizes["q"] <= sizes["p"] and (names is None or len(names) == sizes["p"])
+        agree = agree and all(array.shape == shapes[name] for name, array in arrays.items())
+    if not agree:
+        raise ValueError("The shapes of the batch's arrays do not agree.")
+    return arrays | {"ddof": float(state["ddof"])} | {name: bool(state[name]) for name in ("centered", "standardized")}

@@ -1,0 +1,125 @@
+"""Labels of any sortable type: which rows have each, and where each is among a batch's keys."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from karhunen import _core, _frames
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from karhunen._input import Rows
+    from karhunen._types import Array, Data
+
+_SIGN = np.int64(-(2**63))
+
+
+def group(labels: Data, name: str, rows: Rows) -> tuple[Array, Array, Array]:
+    """The distinct labels in order, the row numbers sorted by label, and the bounds of each label's numbers."""
+    _frames.check_index(labels, name, rows.frame)
+    shape = getattr(labels, "shape", None) or ((len(labels),) if _is_sequence(labels) else ())
+    if shape != rows.shape[:1]:
+        raise ValueError(
+            f"{name} has the shape {shape}, but {rows.name} has {rows.shape[0]} rows. Pass one label for each."
+        )
+    codes, missing, pick = _encode(labels, name)
+    if missing is not None and missing.any():
+        raise ValueError(f"{name} is missing a value at row {missing.argmax()}. Fill it in, or drop that row.")
+    order, bounds = _core.group_rows(np.require(codes, np.int64, "CA"))
+    return pick(order[bounds[:-1]].view(np.intp)), order, bounds
+
+
+def _is_sequence(labels: object) -> bool:
+    return hasattr(labels, "__len__") and not isinstance(labels, (str, bytes, dict, set, np.ndarray))
+
+
+def as_array(labels: Data) -> Array:
+    """A sequence of labels as a 1-D array. Unless they are all numbers of one kind, each keeps its own type."""
+    if not isinstance(labels, (list, tuple)):
+        return np.asarray(labels)
+    kinds = set(map(type, labels))
+    if len(kinds) == 1 and issubclass(*kinds, (int, float, np.generic)):
+        array = np.asarray(labels)
+        if array.dtype.kind != "f" or kinds != {int}:
+            return array
+    return np.fromiter(labels, object, len(labels))
+
+
+def _encode(labels: Data, name: str) -> tuple[Array, Array | None, Callable[[Array], Array]]:
+    """Integers that sort as the labels do, which labels are missing, and a way to get the labels of some rows."""
+    pandas, dtype = sys.modules.get("pandas"), getattr(labels, "dtype", None)
+    if pandas is not None and isinstance(dtype, pandas.api.extensions.ExtensionDtype):
+        # Categories sort in their own order, and pandas numbers its own types far quicker than they convert.
+        codes, distinct = pandas.factorize(labels, sort=True)
+        return codes, codes < 0, lambda rows: np.asarray(distinct)[codes[rows]]
+    values = as_array(labels)
+    kind, missing = values.dtype.kind, None
+    if kind == "u":
+        codes = values.astype(np.int64) ^ _SIGN
+    elif kind in "ib":
+        codes = values
+    elif kind in "mM":
+        codes, missing = values.astype(np.int64), np.isnat(values)
+    elif kind == "f" and values.itemsize <= 8:
+        bits = np.add(values, 0.0, dtype=np.float64).view(np.int64)
+        codes, missing = np.where(bits < 0, bits ^ ~_SIGN, bits), np.isnan(values)
+    else:
+        codes = _ranks(values.tolist(), name)
+        missing = codes < 0
+    masking = sys.modules.get("numpy.ma")
+    if masking is not None and masking.is_masked(labels):
+        missing = labels.mask
+    return codes, missing, values.take
+
+
+def _ranks(labels: list[Any], name: str) -> Array:
+    """The rank of each label among the distinct ones, or -1 if it is missing."""
+    try:
+        ranks = dict.fromkeys(labels, -1)
+        ranks.update((label, rank) for rank, label in enumerate(sorted(x for x in ranks if not _is_missing(x))))
+    except TypeError as error:
+        raise TypeError(f"{name} must be hashable and sortable, but {error}. Convert them to one type.") from None
+    return np.fromiter(map(ranks.__getitem__, labels), np.int64, len(labels))
+
+
+def _is_missing(label: Any) -> bool:
+    if isinstance(label, tuple):
+        return any(map(_is_missing, label))
+    return label is None or type(label).__name__ == "NAType" or bool(label != label)
+
+
+def find(keys: Array, wanted: Array) -> Array:
+    """The position among `keys` of each of `wanted`. One that is absent, or there twice, is an error."""
+    kinds = {keys.dtype.kind, wanted.dtype.kind}
+    if "O" not in kinds and (len(kinds) == 1 or kinds <= set("iuf")):
+        order = np.argsort(keys, kind="stable")
+        first, last = (np.searchsorted(keys[order], wanted, side) for side in ("left", "right"))
+        places, counts = order[np.minimum(first, len(keys) - 1)], last - first
+    else:
+        found: dict[Any, list[int]] = {}
+        for place, key in enumerate(_objects(keys)):
+            found.setdefault(key, []).append(place)
+        matches = [found.get(key, []) for key in _objects(wanted)]
+        places, counts = np.array([match[0] if match else 0 for match in matches]), np.array(list(map(len, matches)))
+    if (counts != 1).any():
+        bad = int(np.argmax(counts != 1))
+        problem = f"{counts[bad]} problems have" if counts[bad] else "no problem has"
+        raise ValueError(f"keys has {show(wanted[bad])}, but {problem} that key. See the batch's keys.")
+    return np.asarray(places, np.uintp)
+
+
+def _objects(keys: Array) -> list[Any]:
+    """Python objects that compare as the keys do. As such, times in nanoseconds would become integers."""
+    values: list[Any] = (keys.astype(f"{keys.dtype.kind}8[us]") if keys.dtype.kind in "mM" else keys).tolist()
+    return values
+
+
+def show(key: object) -> str:
+    """A key as a message names it."""
+    if isinstance(key, (np.datetime64, np.timedelta64)):
+        return str(key)
+    return repr(key.item() if isinstance(key, np.generic) else key)

@@ -1,0 +1,82 @@
+"""What all repeated fits share: their options, their weights, and the way from the extension's arrays to a batch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from karhunen import _arguments, _core, _input, _labels
+from karhunen._batch import PCABatch
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from karhunen._input import Rows
+    from karhunen._types import Array, Data, FloatArray, Names, Outcome
+
+_MARK = 'Pass errors="mark" to fill such problems with NaN and fit the others.'
+
+
+class Request:
+    """The options of a repeated fit of `cols` columns, once checked."""
+
+    def __init__(self, cols: int, names: Names | None, keep: Any, center: Any, scale: Any, ddof: Any, errors: Any):
+        self.cols, self.names = cols, names
+        self.options = keep, _, scale, *_ = _arguments.options(keep, center, scale, ddof, names=names)
+        self.mark = _arguments.choice(errors, "errors", ("raise", "mark")) == "mark"
+        if not cols:
+            raise ValueError("The tables have no columns.")
+        if isinstance(keep, (float, str)):
+            raise TypeError(
+                f"n_components must be an int or None, for all problems of a batch keep as many, but is {keep!r}. "
+                f"Fit them all, and use batch[i].truncate({keep!r})."
+            )
+        if keep is not None and keep > cols:
+            raise ValueError(f"n_components is {keep}, but there are {cols} columns. Ask for 1 to {cols}.")
+        if not isinstance(scale, bool) and len(scale) != cols:
+            raise ValueError(f"scale has {len(scale)} values, but there are {cols} columns. Pass one for each.")
+
+    def batch(self, outcome: Outcome, keys: Array | None, noun: str, table: Callable[[int], Rows]) -> PCABatch:
+        """The batch, or else the first failure, named by `noun` and its key. `table` gives the rows it lies in."""
+        (state, failure), (keep, center, scale, ddof, *_) = outcome, self.options
+        if failure is not None and not self.mark:
+            index, error = failure
+            name = f"{noun} {index if keys is None else _labels.show(keys[index])} cannot be fitted"
+            if isinstance(error, _core.NotFiniteError):
+                error = table(index).not_finite(error, "Fill it in, or give the row a weight of 0.")
+            elif isinstance(error, ValueError):
+                name += " (X is its rows)"
+            raise type(error)(f"{name}: {error} {_MARK}") from None
+        if keep is None and "effective_size" in state:
+            # Rows of weight 0 do not count, which only the fits have found out.
+            kept = max(int(state["count"].max()) - center, 1)
+            state.update(spectrum=state["spectrum"][:, :kept], components=state["components"][:, :kept])
+        defaults = {
+            "scale": np.ones(self.cols) if isinstance(scale, bool) else scale.copy(),
+            "effective_size": state["count"],
+            "residual_variance": np.zeros(len(state["count"])),
+        }
+        facts = {"keys": keys, "ddof": ddof, "centered": center, "standardized": scale is True}
+        return PCABatch({**defaults, **state, **facts}, self.names)
+
+
+def read_weights(weights: Data, shapes: list[tuple[int, ...]]) -> FloatArray | None:
+    """Valid weights of one of these shapes, or None."""
+    if weights is None:
+        return None
+    masses = _input.floats(weights, "weights")
+    if masses.shape not in shapes:
+        raise ValueError(f"weights has the shape {masses.shape}, but must have {' or '.join(map(str, shapes))}.")
+    return check_weights(masses, "weights")
+
+
+def check_weights(masses: FloatArray, name: str) -> FloatArray:
+    """`masses`, unless one is not valid. That is a wrong argument, not a problem to mark."""
+    if masses.size and not (masses.min() >= 0 and masses.max() < np.inf):
+        place = tuple(np.argwhere(~((masses >= 0) & (masses < np.inf)))[0].tolist())
+        raise ValueError(
+            f"{name} has {masses[place]} at index {place[0] if len(place) == 1 else place}, but must be finite and "
+            "not negative. Use 0 to leave a row out."
+        )
+    return masses

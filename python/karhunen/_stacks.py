@@ -1,0 +1,44 @@
+"""Many tables with the same columns: a 3-D array, or a list of tables."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from karhunen import _frames, _input
+from karhunen._input import Rows
+
+if TYPE_CHECKING:
+    from karhunen._types import Array, Data, Names
+
+
+def is_list(data: object) -> bool:
+    """Whether `data` is a list of tables, as opposed to an array or a list of rows."""
+    return isinstance(data, (list, tuple)) and len(data) > 0 and (_frames.is_frame(data[0]) or np.ndim(data[0]) == 2)
+
+
+def read_list(data: Data, name: str, names: Names | None = None) -> list[Rows]:
+    """The tables of a list. Frames are matched by `names`, or else by the names of the first frame."""
+    tables: list[Rows] = []
+    for i, table in enumerate(data):
+        rows = _input.read_rows(table, f"{name}[{i}]", names)
+        names = rows.names
+        tables.append(rows)
+        if rows.shape[1] != tables[0].shape[1]:
+            raise ValueError(
+                f"{rows.name} has {rows.shape[1]} columns, but {name}[0] has {tables[0].shape[1]}. "
+                "Give all tables the same columns."
+            )
+    return tables
+
+
+def read_array(data: Data, name: str) -> Array:
+    """An array of the shape (m, n, p)."""
+    stack = _input.numbers(data, name)
+    if stack.ndim != 3:
+        raise ValueError(
+            f"{name} must have 3 dimensions, problems by rows by columns, or be a list of tables, but has the shape "
+            f"{stack.shape}. For one table use kl.fit, and for labelled rows kl.fit_groups."
+        )
+    return stack

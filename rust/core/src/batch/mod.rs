@@ -1,0 +1,250 @@
+//! Many fits in one call, each of which equals [`crate::fit::fit`] on its rows.
+//!
+//! [`Problems`] supplies the rows and [`Fits`] receives the models. Small problems go through [`crew`], one in each SIMD
+//! lane. Those that are large, or that a lane cannot vouch for, are then fitted one by one. Which way a problem takes,
+//! and every bit of its result, depends on that problem alone.
+
+mod crew;
+mod fits;
+pub mod labels;
+mod pairs;
+pub mod rolling;
+pub mod score;
+pub mod sources;
+mod sums;
+pub mod symmetric;
+
+use std::ops::Range;
+use std::sync::Mutex;
+
+use self::crew::Crew;
+pub use self::fits::{Field, Fits};
+use self::sums::Members;
+use crate::fit::{self, Options};
+use crate::kernel::blocks::{self, CELL_NANOS, FMA_NANOS, TASK_NANOS};
+use crate::kernel::lanes::{MAX_PACK, Pack};
+use crate::kernel::pool::{self, lock};
+use crate::kernel::simd::{Simd, dispatch};
+use crate::kernel::table::Table;
+use crate::model::Model;
+use crate::moments::{Extent, Moments, Precision, Weighting};
+use crate::{Error, Result};
+
+/// With more columns, the matrices of all lanes outgrow the second-level cache.
+const MAX_LANE_COLS: usize = 112;
+/// With this many columns, lanes are the quicker however few the rows. With more, the Gram matrix of few rows is.
+const ANY_ROWS_COLS: usize = 32;
+/// A problem with more rows, and more cells, hides the overhead of a fit of its own.
+const MAX_LANE_SIZE: (usize, usize) = (4096, 1 << 16);
+/// Long tasks keep two threads from faulting in the same page of the output.
+const TASKS: usize = 32;
+
+/// How many rows the problems have.
+#[derive(Debug, Clone, Copy)]
+pub enum Sizes<'a> {
+    Equal {
+        count: usize,
+        rows: usize,
+    },
+    /// Ascending from 0: problem i has `bounds[i + 1] - bounds[i]` rows.
+    Bounds(&'a [usize]),
+}
+
+impl Sizes<'_> {
+    pub fn count(self) -> usize {
+        match self {
+            Self::Equal { count, .. } => count,
+            Self::Bounds(bounds) => bounds.len() - 1,
+        }
+    }
+
+    /// Where the rows of a problem lie, if those of all are put end to end.
+    #[inline]
+    pub fn range(self, index: usize) -> Range<usize> {
+        match self {
+            Self::Equal { rows, .. } => index * rows..(index + 1) * rows,
+            Self::Bounds(bounds) => bounds[index]..bounds[index + 1],
+        }
+    }
+
+    pub fn total(self) -> usize {
+        self.count().checked_sub(1).map_or(0, |last| self.range(last).end)
+    }
+
+    pub fn largest(self) -> usize {
+        match self {
+            Self::Equal { rows, .. } => rows,
+            Self::Bounds(bounds) => bounds.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0),
+        }
+    }
+}
+
+/// The rows of one fit.
+#[derive(Debug, Clone, Copy)]
+pub struct Problem<'a> {
+    pub table: Table<'a>,
+    /// A mass for each row of the table.
+    pub weights: Option<&'a [f64]>,
+    pub prior: Option<Prior<'a>>,
+}
+
+/// Further rows of a problem, at least one, which are known only by their moments.
+#[derive(Debug, Clone, Copy)]
+pub struct Prior<'a> {
+    pub moments: &'a Moments,
+    /// How often their weights are halved.
+    pub halvings: f64,
+}
+
+impl<'a> From<Table<'a>> for Problem<'a> {
+    fn from(table: Table<'a>) -> Self {
+        Self { table, weights: None, prior: None }
+    }
+}
+
+/// Buffers that a problem may be built in. They hold what an earlier problem left.
+#[derive(Debug, Default)]
+pub struct Scratch {
+    pub cells: Vec<f64>,
+    pub picks: Vec<usize>,
+    pub weights: Vec<f64>,
+}
+
+/// The problems of a batch.
+pub trait Problems: Sync {
+    /// The columns of every problem, at least one.
+    fn cols(&self) -> usize;
+    /// The rows of their tables, or about as many. They serve to share out the work.
+    fn sizes(&self) -> Sizes<'_>;
+    /// A problem, which must be the same whenever it is asked for. An error is that problem's failure.
+    fn get<'a>(&'a self, index: usize, scratch: &'a mut Scratch) -> Result<Problem<'a>>;
+}
+
+/// A problem that cannot be fitted. A row in the error is numbered by [`Table::origin`].
+#[derive(Debug)]
+pub struct Failure {
+    pub index: usize,
+    pub error: Error,
+}
+
+/// Fits all problems, and returns the first that failed. `options.keep` is all or a count, and the solver is `Auto`.
+///
+/// With `mark`, failures are filled with NaN. Without it they end the work, and leave `fits` unfinished.
+pub fn fit(problems: &dyn Problems, options: &Options, mark: bool, mut fits: Fits) -> Result<Option<Failure>> {
+    let (sizes, cols) = (problems.sizes(), problems.cols());
+    let left = if cols <= MAX_LANE_COLS {
+        dispatch!(simd => fit_in_lanes(simd, problems, options, fits.reborrow()))?
+    } else {
+        (0..sizes.count()).collect()
+    };
+    let first = Mutex::new(None::<Failure>);
+    let fit_one = |scratch: &mut Scratch, (index, mut fits): (usize, Fits)| {
+        let is_later = || lock(&first).as_ref().is_some_and(|first| first.index < index);
+        if !mark && is_later() {
+            return Ok(());
+        }
+        match problems.get(index, scratch).and_then(|problem| fit_alone(problem, options)) {
+            Ok(model) => return fits.write(&model),
+            Err(error @ (Error::Interrupted | Error::Memory(_))) => return Err(error),
+            Err(error) => {
+                let mut first = lock(&first);
+                if first.as_ref().is_none_or(|first| index < first.index) {
+                    *first = Some(Failure { index, error });
+                }
+            }
+        }
+        fits.spoil();
+        Ok(())
+    };
+    // A problem that would keep one thread busy after the others have finished gets them all.
+    let cost = |&index: &usize| 3e3 + 4.0 * nanos(1, sizes.range(index).len(), cols);
+    let total: f64 = left.iter().map(cost).sum();
+    let least = (total / (2 * pool::threads()) as f64).max(50.0 * TASK_NANOS);
+    let (large, small): (Vec<usize>, Vec<usize>) = left.iter().partition(|index| cost(index) > least);
+    pool::for_each_with(fits.reborrow().each(&small), total, || Ok(Scratch::default()), fit_one)?;
+    fits.each(&large).try_for_each(|item| fit_one(&mut Scratch::default(), item))?;
+    let first = lock(&first).take();
+    Ok(first)
+}
+
+/// About the time that one core takes in lanes for `count` problems with `rows` rows in all.
+pub fn nanos(count: usize, rows: usize, cols: usize) -> f64 {
+    let (cells, size) = (rows as f64 * cols as f64, cols.min(rows / count.max(1)) as f64);
+    cells * (CELL_NANOS + size * FMA_NANOS) + count as f64 * (30.0 + size * size * (2.0 + 0.2 * size))
+}
+
+fn fit_alone(Problem { table, weights, prior }: Problem, options: &Options) -> Result<Model> {
+    let weighting = Weighting::new(weights, None, table.shape().0)?;
+    let Some(Prior { moments, halvings }) = prior else {
+        return fit::fit(&table, weighting, options).map_err(|error| located(error, &table));
+    };
+    let mut all = moments.try_clone()?;
+    rolling::fade(&mut all, halvings);
+    all.merge(moments_of(table, weighting)?);
+    fit::fit_moments(all, options)
+}
+
+fn moments_of(table: Table, weighting: Weighting) -> Result<Moments> {
+    Moments::of(table, weighting, Extent::Full, Precision::Double).map_err(|error| located(error, &table))
+}
+
+fn located(error: Error, table: &Table) -> Error {
+    match error {
+        Error::NotFinite { row, column, missing } => Error::NotFinite { row: table.origin(row), column, missing },
+        other => other,
+    }
+}
+
+/// Problems in each task, for `count` that take `nanos` in all.
+fn task_size(count: usize, nanos: f64) -> usize {
+    count.div_ceil(((nanos / TASK_NANOS / 2.0) as usize).clamp(1, TASKS)).max(1).next_multiple_of(MAX_PACK)
+}
+
+/// Fits what lanes can, and returns the other problems in order.
+#[inline(never)]
+fn fit_in_lanes<S: Simd>(simd: S, problems: &dyn Problems, options: &Options, mut fits: Fits) -> Result<Vec<usize>> {
+    let (sizes, cols, kept) = (problems.sizes(), problems.cols(), fits.kept());
+    let (nanos, longest) = (nanos(sizes.count(), sizes.total(), cols), MAX_LANE_SIZE.0.max(MAX_LANE_SIZE.1 / cols));
+    let tasks = blocks::cut(sizes.count(), task_size(sizes.count(), nanos)).map(|task| (fits.take(task.len()), task));
+    let all_left = Mutex::new(Vec::new());
+    let workspace = || Ok((Crew::new(simd, cols, kept, options), <[Scratch; MAX_PACK]>::default()));
+    pool::for_each_with(tasks, nanos, workspace, |(crew, scratches), (mut fits, task)| {
+        let (mut order, mut left): (Vec<usize>, Vec<usize>) =
+            task.clone().partition(|&index| sizes.range(index).len() <= longest);
+        if let Sizes::Bounds(_) = sizes {
+            // Every lane waits for the longest.
+            order.sort_by_key(|&index| sizes.range(index).len());
+        }
+        for (round, indices) in order.chunks(Pack::<S>::LEN).enumerate() {
+            if round % 16 == 15 {
+                pool::checkpoint()?;
+            }
+            let (mut members, mut slots) = (Members::new(), [0; MAX_PACK]);
+            for (&index, scratch) in indices.iter().zip(scratches.iter_mut()) {
+                match problems.get(index, scratch) {
+                    Ok(problem) if suits_lanes(&problem) => {
+                        slots[members.len()] = index - task.start;
+                        members.push(problem);
+                    }
+                    _ => left.push(index),
+                }
+            }
+            let slots = &slots[..members.len()];
+            let done = if slots.is_empty() { 0 } else { crew.fit(&mut members, slots, &mut fits)? };
+            left.extend((0..slots.len()).filter(|lane| done >> lane & 1 == 0).map(|lane| task.start + slots[lane]));
+        }
+        lock(&all_left).append(&mut left);
+        Ok(())
+    })?;
+    let mut left = std::mem::take(&mut *lock(&all_left));
+    left.sort_unstable();
+    Ok(left)
+}
+
+#[inline]
+fn suits_lanes(Problem { table, weights, prior }: &Problem) -> bool {
+    let (rows, cols) = table.shape();
+    let is_plain = |prior: &Prior| prior.moments.columns.iter().all(|column| column.exponent == 0);
+    weights.is_none_or(|weights| weights.len() == rows)
+        && prior.as_ref().map_or(cols <= ANY_ROWS_COLS || cols <= 3 * rows, is_plain)
+}
