@@ -14,10 +14,10 @@ const FLAT: f64 = 1e-13;
 const NEARLY_FLAT: f64 = 1e-8;
 const PATIENT_SWEEPS: usize = 3_000;
 const MAX_SWEEPS: usize = 100_000;
-/// Below this slope the optimum has been chosen, and steps are lengthened to reach it sooner.
-const NEAR: f64 = 1e-3;
-/// Successive over-relaxation. Any factor below 2 still improves the criterion at every step.
-const OVERSHOOT: f64 = 1.7;
+/// The rate of convergence is measured over this many sweeps, and the steps are then lengthened to suit it.
+const TRIAL_SWEEPS: usize = 16;
+/// A step that is stretched by less than 2 still improves the criterion.
+const MAX_STRETCH: f64 = 1.93;
 const LANES: usize = 8;
 
 /// The orthogonal rotation that maximises Σ l⁴ - `gamma` Σ (Σ l²)² / p: varimax for 1, and quartimax for 0.
@@ -101,9 +101,8 @@ fn sweep(
     pairs: impl Iterator<Item = (usize, usize)> + Clone,
     mut step: impl FnMut(usize, usize, f64) -> f64,
 ) -> Result<()> {
-    let mut stretch = 1.0;
-    let mut before = f64::INFINITY;
-    for sweeps in 0..MAX_SWEEPS {
+    let (mut stretch, mut before) = (1.0, f64::INFINITY);
+    for sweeps in 1..=MAX_SWEEPS {
         let mut steepest = 0.0f64;
         for (index, (i, j)) in pairs.clone().enumerate() {
             if index % (4 * count) == 0 {
@@ -114,15 +113,23 @@ fn sweep(
         if steepest <= if sweeps < PATIENT_SWEEPS { FLAT } else { NEARLY_FLAT } {
             return Ok(());
         }
-        // Longer steps shrink the slope by at best `OVERSHOOT - 1` a sweep, so they help only where it falls slower.
-        if steepest < NEAR && steepest > (OVERSHOOT - 1.0) * before {
-            stretch = OVERSHOOT;
+        if sweeps % TRIAL_SWEEPS == 0 {
+            stretch = best_stretch(stretch, (steepest / before).powf(1.0 / TRIAL_SWEEPS as f64));
+            before = steepest;
         }
-        before = steepest;
     }
     Err(Error::Convergence(format!(
         "The rotation did not settle in {MAX_SWEEPS} sweeps. Rotate fewer components, or fit with scale=True."
     )))
+}
+
+/// Young's factor for successive over-relaxation, given the `rate` at which steps of this `stretch` shrink the slope.
+fn best_stretch(stretch: f64, rate: f64) -> f64 {
+    if rate <= stretch - 1.0 {
+        return stretch;
+    }
+    let plain_rate = if rate < 1.0 { (rate + stretch - 1.0).powi(2) / (rate * stretch * stretch) } else { 1.0 };
+    (2.0 / (1.0 + (1.0 - plain_rate).max(0.0).sqrt())).min(MAX_STRETCH)
 }
 
 /// Two different rows, with their padding.
