@@ -1,6 +1,6 @@
 """The columns of pandas, polars and pyarrow tables as NumPy arrays, which share the table's memory where they can.
 
-A column is copied only if it has nulls, several chunks, or a type that NumPy lacks.
+A column is copied only if it is short, or has nulls, several chunks or a type that NumPy lacks.
 """
 
 from __future__ import annotations
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 #: So many cells of a text column are searched for one that shows why it is text.
 _SEARCHED_CELLS = 100_000
+#: Up to this many rows, copying a column with all others takes less time than asking for it alone.
+_SHORT_ROWS = 500
 
 
 class _NotNumbers(Exception):
@@ -40,6 +42,10 @@ def _read(
                 "Convert or drop it."
             ) from None
     return arrays, tuple([present[j] for j in places])
+
+
+def _is_short(frame: Data, places: Sequence[int]) -> bool:
+    return type(places) is range and 0 < len(frame) <= _SHORT_ROWS
 
 
 def _culprit(cells: Iterable[object]) -> str:
@@ -79,7 +85,11 @@ def _pandas(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
 def _from_pandas(column: Data) -> Array:
     if type(column) is np.ndarray:
         return column
-    pandas, dtype = sys.modules["pandas"], column.dtype
+    pandas = sys.modules["pandas"]
+    # The public way to a nullable column's numbers takes several times as long, and copies its mask.
+    if (mask := getattr(column, "_mask", None)) is not None and not np.count_nonzero(mask):
+        return np.asarray(column._data)
+    dtype = column.dtype
     if isinstance(dtype, pandas.ArrowDtype):
         return _from_arrow(column.__arrow_array__())
     if isinstance(column, (pandas.arrays.NumpyExtensionArray, pandas.arrays.SparseArray)) and dtype != "string":
@@ -94,8 +104,11 @@ def _from_pandas(column: Data) -> Array:
 
 
 def _polars(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
-    present = frame.columns
-    return _read(_from_polars, frame.get_columns(), present, positions(present, names, name), name)
+    present, polars = frame.columns, sys.modules["polars"]
+    places = positions(present, names, name)
+    if _is_short(frame, places) and set(frame.dtypes) in ({polars.Float64}, {polars.Float32}):
+        return frame.to_numpy(), tuple(present)
+    return _read(_from_polars, frame.get_columns(), present, places, name)
 
 
 def _from_polars(column: Data) -> Array:
@@ -120,7 +133,11 @@ def _arrow(table: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
     index = (table.schema.pandas_metadata or {}).get("index_columns", ())
     if names is None and index:
         names = tuple(label for label in present if label not in index)
-    return _read(_from_arrow, table.columns, present, positions(present, names, name), name)
+    places, arrow = positions(present, names, name), sys.modules["pyarrow"]
+    if _is_short(table, places) and set(table.schema.types) in ({arrow.float64()}, {arrow.float32()}):
+        batch = table.combine_chunks().to_batches()[0] if isinstance(table, arrow.Table) else table
+        return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy(), tuple(present)
+    return _read(_from_arrow, table.columns, present, places, name)
 
 
 def _from_arrow(column: Data) -> Array:

@@ -48,6 +48,6 @@ def fit(
     if weights is not None or counts is not None:
         weights, counts = read_rowwise(weights, "weights", rows), read_rowwise(counts, "counts", rows)
     try:
-        return PCAResult(fit_rows(rows.cells, weights, counts, settings), rows.names)
+        return PCAResult(fit_rows(rows.in_place, weights, counts, settings), rows.names)
     except _core.NotFiniteError as error:
         raise rows.not_finite(error) from None

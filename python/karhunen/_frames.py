@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
 from importlib import import_module
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +25,8 @@ _LAZY_TYPES = {
     ("pyarrow.dataset", "Dataset"): "{}.to_table(), or feed its batches to kl.Moments",
     ("dask.dataframe", "DataFrame"): "{}.compute(), or use karhunen.dask",
 }
+#: Chunks with fewer rows on average are quicker to join than to hand over one by one.
+_LONG_CHUNK = 4096
 
 
 def _is(data: object, library: str, kind: str) -> bool:
@@ -85,6 +88,25 @@ def columns(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
     if kind in _LAZY_TYPES:
         raise TypeError(f"{name} is a lazy {'.'.join(kind)}. Pass {_LAZY_TYPES[kind].format(name)}.")
     return _columns.READERS[kind[0]](frame, name, names)
+
+
+def may_have_long_chunks(frame: Data) -> bool:
+    cls: type = type(frame)
+    return _kind(cls) in (("polars", "DataFrame"), ("pyarrow", "Table")) and len(frame) >= 2 * _LONG_CHUNK
+
+
+def long_chunks(frame: Data) -> list[Data]:
+    """Slices of a polars or pyarrow table with one chunk to a column. Empty unless they are few and long."""
+    if library(frame) == "pyarrow":
+        lengths = (map(len, x.chunks) for x in frame.columns)
+    else:
+        lengths = (x.chunk_lengths() for x in frame.get_columns())
+    ends = {0}
+    for column in lengths:
+        ends.update(accumulate(column))
+        if len(ends) - 1 > len(frame) // _LONG_CHUNK:
+            return []
+    return [frame.slice(start, end - start) for start, end in pairwise(sorted(ends))] if len(ends) > 2 else []
 
 
 def like(frame: Data, values: Array, names: Sequence[Any] | None, index: Data = None) -> Data:

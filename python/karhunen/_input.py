@@ -14,7 +14,7 @@ from karhunen import _frames
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from karhunen._types import Array, Cells, Data, FloatArray, Names
+    from karhunen._types import Array, Cells, Chunks, Data, FloatArray, Names
 
 #: The types that need no conversion.
 _READABLE = frozenset(np.dtype(code) for code in "df?bhilqBHILQ")
@@ -35,6 +35,11 @@ class Rows:
         if isinstance(self.cells, list):
             return (len(self.cells[0]) if self.cells else 0), len(self.cells)
         return (1, len(self.cells)) if self.cells.ndim == 1 else (self.cells.shape[0], self.cells.shape[1])
+
+    @property
+    def in_place(self) -> Cells | Chunks:
+        """`cells`, or the chunks that spare copying them together. Single fits and scoring can take either."""
+        return self.cells
 
     def array(self) -> Array:
         """The cells as one 2-D array, which may be the user's own."""
@@ -58,6 +63,39 @@ class Rows:
         return ValueError(f"{self.name} has an infinite value at {place}. Replace it, or leave the row out.")
 
 
+class _ChunkedRows(Rows):
+    """A frame that is stored in chunks of rows. They are joined only if `cells` is asked for."""
+
+    __slots__ = ("_chunks",)
+
+    def __init__(self, chunks: Chunks, name: str, names: Names | None, frame: Data) -> None:
+        self._chunks, self.name, self.names, self.frame = chunks, name, names, frame
+
+    def __getattr__(self, attribute: str) -> Cells:
+        if attribute != "cells":
+            raise AttributeError(attribute)
+        self.cells = [np.concatenate(parts) for parts in zip(*self._chunks, strict=True)]
+        return self.cells
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.frame), len(self._chunks[0])
+
+    @property
+    def in_place(self) -> Chunks:
+        return self._chunks
+
+
+def _read_chunks(frame: Data, name: str, names: Names | None) -> Rows | None:
+    """The frame as its chunks, if it has long ones whose columns can all be read in place, with the same types."""
+    parts = [_frames.columns(part, name, names) for part in _frames.long_chunks(frame)]
+    chunks = tuple(cells if isinstance(cells, list) else list(cells.T) for cells, _ in parts)
+    forms = {tuple((x.dtype, x.strides[0]) for x in columns) for columns in chunks}
+    if len(forms) != 1 or not all(dtype in _READABLE and step == dtype.itemsize for dtype, step in forms.pop()):
+        return None
+    return _ChunkedRows(chunks, name, parts[0][1], frame)
+
+
 def column_label(column: int, names: Names | None) -> str:
     return f"column {column}" if names is None or column >= len(names) else f"column {names[column]!r}"
 
@@ -75,6 +113,8 @@ def read_rows(data: Data, name: str = "X", names: Names | None = None, *, flat: 
     if type(data) is np.ndarray and data.ndim == 2 and data.dtype in _READABLE:
         return Rows(data, name, names)
     if _frames.is_frame(data):
+        if _frames.may_have_long_chunks(data) and (chunked := _read_chunks(data, name, names)):
+            return chunked
         columns, names = _frames.columns(data, name, names)
         if isinstance(columns, list):
             arrays = [

@@ -8,6 +8,7 @@ import numpy as np
 
 from karhunen import _core
 from karhunen._result import PCAResult
+from karhunen._sparse import SparseRows
 
 if TYPE_CHECKING:
     from karhunen._input import Rows
@@ -34,11 +35,18 @@ def scorer(pca: PCAResult, weights: FloatArray) -> PCAResult:
     return pca._replace(components=weights / sizes[:, None], eigenvalues=sizes**-2, spectrum=None)
 
 
+def is_flat(rows: Rows) -> bool:
+    """Whether `rows` came as a single 1-D row."""
+    return getattr(rows.in_place, "ndim", 2) == 1
+
+
 def whitened(pca: PCAResult, rows: Rows) -> FloatArray:
     """The whitened scores of `rows`, as float64 of the shape (n, k) whatever the rows' type and dimensions."""
-    scores = np.empty((rows.shape[0], pca.n_components))
     try:
-        pca._scorer.project(rows.cells if isinstance(rows.cells, list) else rows.array(), True, scores)
+        if isinstance(rows, SparseRows):
+            return pca._scorer.project_sparse(rows.cells, True).astype(np.float64, copy=False)
+        scores = np.empty((rows.shape[0], pca.n_components))
+        pca._scorer.project(rows.in_place, True, scores[0] if is_flat(rows) else scores)
     except _core.NotFiniteError as error:
         raise rows.not_finite(error, "Fill the gaps with pca.impute, or drop the row.") from None
     return scores

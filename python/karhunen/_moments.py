@@ -53,7 +53,7 @@ class Moments:
         if weights is not None or counts is not None:
             weights, counts = read_rowwise(weights, "weights", rows), read_rowwise(counts, "counts", rows)
         try:
-            sums = _core.Moments.of_rows(rows.cells, weights, counts)
+            sums = _core.Moments.of_rows(rows.in_place, weights, counts)
         except _core.NotFiniteError as error:
             raise rows.not_finite(error, _DROP_GAPS) from None
         return self._absorb(sums, rows.names, "chunk")

@@ -102,7 +102,7 @@ class Regression(Record):
     @derived
     def _equation(self) -> tuple[FloatArray, int]:
         """The coefficients of a row in the model's own units, over 2**exponent, and that exponent."""
-        exponent = int(np.frexp(np.abs(self._slopes).max())[1])
+        exponent = math.frexp(np.abs(self._slopes).max())[1] - 1
         return np.ldexp(self._slopes, -exponent) @ _linear.whitening(self.pca), exponent
 
     @derived
@@ -123,12 +123,11 @@ class Regression(Record):
 
     def predict(self, X: Data) -> Data:
         """The predicted y of rows, shape (n,), or a float for a 1-D row. A table gives a column of its library."""
-        rows = _scoring.read_features(self.pca, X)
+        rows = _scoring.read_features(self.pca, X, sparse=True)
         values = _linear.whitened(self._scorer, rows)[:, 0]
-        np.ldexp(values, self._equation[1], out=values)
+        values *= 2.0 ** self._equation[1]
         values += self.coefficients[0]
-        flat = not isinstance(rows.cells, list) and rows.cells.ndim == 1
-        return values[0] if flat else _frames.column_like(rows.frame, values, "prediction")
+        return values[0] if _linear.is_flat(rows) else _frames.column_like(rows.frame, values, "prediction")
 
     def table(self, name: Literal["coefficients", "feature_coefficients"] = "coefficients") -> Table:
         """The equation with labels: in the scores, as `summary` gives it, or in the columns of X."""
@@ -175,7 +174,7 @@ def regress(pca_or_rotation: PCAResult | Rotation, X: Data, y: Data) -> Regressi
         rotation, pca = pca_or_rotation, pca_or_rotation._model("A regression")
     else:
         rotation, pca = None, _linear.require_result(pca_or_rotation, "pca_or_rotation")
-    rows, count = _scoring.read_features(pca, X), pca.n_components
+    rows, count = _scoring.read_features(pca, X, sparse=True), pca.n_components
     if pca.rank < count:
         remedy = f"Pass pca.truncate({pca.rank})." if pca.rank else "Fit rows that differ."
         raise ValueError(f"Only {pca.rank} of the model's {count} components have any variance. {remedy}")

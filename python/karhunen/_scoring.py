@@ -55,7 +55,7 @@ def transform(pca: PCAResult, X: Data, whiten: bool, out: Array | None) -> Data:
         if isinstance(rows, SparseRows):
             scores: Array | None = model.project_sparse(rows.cells, whiten)
         else:
-            scores = model.project(rows.cells, whiten, None)
+            scores = model.project(rows.in_place, whiten, None)
     except _core.NotFiniteError as error:
         raise rows.not_finite(error, _SCORE_GAPS) from None
     assert scores is not None
@@ -81,13 +81,16 @@ def _takes_scores_directly(out: Array, rows: Rows, count: int) -> bool:
     return plain and not is_sparse(rows.cells) and not any(np.may_share_memory(out, array) for array in arrays)
 
 
+def restored(pca: PCAResult, rows: Rows, what: Literal["scores", "whitened", "reconstruction", "residuals"]) -> Array:
+    if isinstance(rows, SparseRows):
+        return rows.map_blocks(lambda block: pca._scorer.restore(block, what))
+    return pca._scorer.restore(rows.in_place, what)
+
+
 def restore(pca: PCAResult, rows: Rows, what: Literal["scores", "whitened", "reconstruction", "residuals"]) -> Data:
     from_scores = what in ("scores", "whitened")
     try:
-        if isinstance(rows, SparseRows):
-            values = rows.map_blocks(lambda block: pca._scorer.restore(block, what))
-        else:
-            values = pca._scorer.restore(rows.cells, what)
+        values = restored(pca, rows, what)
     except _core.NotFiniteError as error:
         raise rows.not_finite(
             error, "Use 0 for an unknown score." if from_scores else "Fill the gaps with impute."

@@ -12,6 +12,8 @@ Array: TypeAlias = NDArray[Any]
 Data: TypeAlias = Any
 #: What the extension reads in place: a 2-D array, a 1-D row, or a list of 1-D columns.
 Cells: TypeAlias = Array | list[Array]
+#: Consecutive rows, each part as a list of columns.
+Chunks: TypeAlias = tuple[list[Array], ...]
 Names: TypeAlias = tuple[Hashable, ...]
 Keep: TypeAlias = int | float | Literal["kaiser", "broken-stick", "scree"] | None
 Scale: TypeAlias = bool | ArrayLike

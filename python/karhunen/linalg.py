@@ -28,7 +28,7 @@ def covariance(
     weights, counts = _input.read_rowwise(weights, "weights", rows), _input.read_rowwise(counts, "counts", rows)
     try:
         return (_core.sparse_covariance if sparse else _core.covariance)(
-            rows.cells, weights, counts, _arguments.flag(center, "center"), _arguments.number(ddof, "ddof")
+            rows.in_place, weights, counts, _arguments.flag(center, "center"), _arguments.number(ddof, "ddof")
         )
     except _core.NotFiniteError as error:
         raise rows.not_finite(error, 'Drop the row, or use kl.fit(X, p, missing="fit").reproduced().') from None

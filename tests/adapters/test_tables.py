@@ -12,7 +12,7 @@ import pyarrow.csv
 import pyarrow.dataset
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import B
+from support import B, correlated
 
 import karhunen as kl
 from karhunen._input import read_rows
@@ -69,11 +69,40 @@ def test_a_table_gives_the_result_of_its_clean_array_in_its_own_kind(form):
         assert not isinstance(frame, pd.DataFrame) or result.index.equals(frame.index)
 
 
-@pytest.mark.parametrize("form", ["one block", "C order", "mixed", "nullable", "polars", "record batch"])
+@pytest.mark.parametrize("form", ["one block", "C order", "mixed", "nullable", "polars", "arrow csv"])
 def test_columns_are_read_in_place(form):
     frame = FORMS[form]()
     first, second = (read_rows(frame, names=("b", "a")).cells for _ in range(2))
     assert all(map(np.shares_memory, first, second))
+
+
+def chunked(library, columns, cuts):
+    """A table whose columns are cut at different rows."""
+    table = pa.table({f"c{j}": pa.chunked_array(np.split(x, cuts[j % 2])) for j, x in enumerate(columns)})
+    return pl.from_arrow(table, rechunk=False) if library == "polars" else table
+
+
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+@pytest.mark.parametrize("dtypes", [["f8"], ["f4"], ["f8", "i8", "f4"]])
+def test_long_chunks_are_read_in_place_and_give_the_bits_of_whole_columns(library, dtypes):
+    columns = [(x * 100).astype(dtypes[j % len(dtypes)]) for j, x in enumerate(correlated(40_000, 11).T)]
+    frame = chunked(library, columns, ([0, 9001, 9002, 9005, 30_000], [9001, 20_480]))
+    whole = chunked(library, columns, ([], []))
+    assert np.shares_memory(read_rows(frame).in_place[-1][3], columns[3])
+    for options in ({}, {"scale": True, "weights": np.arange(40_000) % 3}, {"solver": "krylov"}):
+        assert_array_equal(kl.fit(frame, 2, **options).components, kl.fit(whole, 2, **options).components)
+    pca = kl.fit(whole[:99].select(["c9", "c2", "c4"]) if library == "polars" else whole, 2)
+    for call in (pca.transform, pca.residuals, kl.linalg.covariance, lambda X: kl.stats.monitor(pca, X).q):
+        assert_array_equal(call(frame), call(whole))
+    assert_array_equal(read_rows(frame).array(), np.transpose(columns))
+
+
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+@pytest.mark.parametrize("kind", [float, int])
+def test_a_null_in_a_later_chunk_has_its_row_in_the_whole_table(library, kind):
+    column = np.array([kind(i) if i != 9003 else None for i in range(20_000)])
+    with pytest.raises(ValueError, match="row 9003, column 'c1'"):
+        kl.fit(chunked(library, [np.arange(20_000), column], ([9001], [9001])))
 
 
 def test_a_frame_around_an_array_goes_as_that_array():
@@ -130,7 +159,12 @@ def test_numbers_as_names_match_their_text():
 
 def test_a_series_or_a_dict_is_one_row_matched_by_name():
     pca, numbered = kl.fit(PLAIN, 2), kl.fit(pd.DataFrame(CLEAN).iloc[:, ::-1], 2)
-    for row in (MIXED.iloc[5, ::-1], MIXED.assign(text="x").iloc[5], MIXED.iloc[5, ::-1].to_dict(), pd.Series(CLEAN[5])):
+    for row in (
+        MIXED.iloc[5, ::-1],
+        MIXED.assign(text="x").iloc[5],
+        MIXED.iloc[5, ::-1].to_dict(),
+        pd.Series(CLEAN[5]),
+    ):
         assert_allclose(pca.transform(row), pca.transform(CLEAN[5]))
     assert_allclose(numbered.transform(pd.Series(CLEAN[5])), pca.transform(CLEAN[5]))
     assert_allclose(kl.fit(PLAIN, scale=PLAIN.std()[::-1]).eigenvalues, kl.fit(CLEAN, scale=True).eigenvalues)
@@ -227,7 +261,11 @@ def test_an_empty_table_cannot_be_fitted_but_can_be_scored(make):
 
 def test_a_lazy_table_is_refused_with_the_call_that_loads_it():
     table = pa.table(PLAIN)
-    lazy = {"collect": pl.from_arrow(table).lazy(), "read_all": table.to_reader(), "to_table": pa.dataset.dataset(table)}
+    lazy = {
+        "collect": pl.from_arrow(table).lazy(),
+        "read_all": table.to_reader(),
+        "to_table": pa.dataset.dataset(table),
+    }
     for call, frame in lazy.items():
         with pytest.raises(TypeError, match=rf"lazy .* X\.{call}\(\)"):
             kl.fit(frame)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 from support import B, correlated
 
 import karhunen as kl
@@ -201,3 +202,16 @@ def test_data_in_place_of_a_model_is_a_type_error(call):
 def test_an_impossible_size_is_a_memory_error(call):
     with pytest.raises(MemoryError, match="GB"):
         call()
+
+
+def test_sparse_rows_give_the_results_of_their_dense_copy():
+    dense = np.maximum(B, 0)
+    calls = [
+        lambda rows: kl.rotate(PCA, "promax").transform(rows),
+        lambda rows: kl.regress(PCA, rows, Y).predict(rows),
+        lambda rows: kl.stats.monitor(PCA, rows).q,
+        lambda rows: kl.stats.row_quality(PCA, rows).cos2,
+        lambda rows: kl.stats.supplementary(PCA, rows, Y),
+    ]
+    for call in calls:
+        assert_allclose(call(csr_array(dense)), call(dense), atol=1e-12)

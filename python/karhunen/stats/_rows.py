@@ -113,7 +113,7 @@ def _residuals(pca: PCAResult, rows: _input.Rows) -> FloatArray:
     """The residuals of finite rows in the model's own units, shape (n, p)."""
     if pca.n_components == pca.n_features:
         return np.broadcast_to(0.0, rows.shape)
-    residuals = np.asarray(pca._scorer.restore(rows.cells, "residuals"), np.float64).reshape(rows.shape)
+    residuals = np.asarray(_scoring.restored(pca, rows, "residuals"), np.float64).reshape(rows.shape)
     if pca._state["exponent"] or (pca.scale != 1).any():
         residuals /= pca._true(pca.scale, 1)
     return residuals
@@ -126,7 +126,7 @@ def row_quality(pca: PCAResult, X: Data, *, weights: Data = None) -> RowQuality:
     If the fit had masses, or its number of rows is unknown, they are per cent of the rows of `X`, each times its
     entry of `weights` if those are given.
     """
-    rows, state = _scoring.read_features(_linear.require_result(pca), X), pca._state
+    rows, state = _scoring.read_features(_linear.require_result(pca), X, sparse=True), pca._state
     masses = _input.read_rowwise(weights, "weights", rows)
     if masses is not None and ((_input.finite(masses, "weights") < 0).any() or not masses.any()):
         raise ValueError("weights must not be negative, nor all 0.")
@@ -150,7 +150,7 @@ def supplementary(pca: PCAResult, X: Data, Y: Data) -> Data:
 
     A constant column has 0. A 1-D `Y` gives the shape (k,), and a table gives a table with a row for each column.
     """
-    rows, extra = _scoring.read_features(_linear.require_result(pca), X), _input.read_variables(Y, "Y")
+    rows, extra = _scoring.read_features(_linear.require_result(pca), X, sparse=True), _input.read_variables(Y, "Y")
     _frames.check_index(Y, "Y", rows.frame)
     extra.require_cells()
     if extra.shape[0] != rows.shape[0] or rows.shape[0] < 2:
@@ -182,7 +182,7 @@ def monitor(pca: PCAResult, X: Data, *, alpha: float = 0.01, training: bool = Fa
     if not _linear.require_result(pca).rank:
         raise ValueError("Monitoring needs a model with variance, but every column was constant. Fit rows that differ.")
     pca = _with_variance(pca)
-    rows = _scoring.read_features(pca, X)
+    rows = _scoring.read_features(pca, X, sparse=True)
     t2_limit, q_limit = _t2_limit(pca, alpha, training), _q_limit(pca, alpha, rows)
     scores = _linear.whitened(pca, rows)
     residuals = _residuals(pca, rows)

@@ -9,14 +9,14 @@ use std::marker::PhantomData;
 use karhunen_core::kernel::interleave::Stack;
 use karhunen_core::kernel::matrix::{Matrix, View, ViewMut};
 use karhunen_core::kernel::simd::Real;
-use karhunen_core::kernel::table::{Column, Kind, Table};
+use karhunen_core::kernel::table::{Chunk, Column, Kind, Table};
 use numpy::ndarray::{ArrayView2, ShapeBuilder};
 use numpy::npyffi::{_PyArray_GET_ITEM_DATA as fields, NPY_ARRAY_WRITEABLE, PY_ARRAY_API, npy_intp};
 use numpy::prelude::*;
 use numpy::{Element, PyArray, PyArray2, PyArrayDyn, PyUntypedArray};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::PyList;
+use pyo3::types::{PyList, PyTuple};
 
 use crate::call::translate;
 
@@ -66,16 +66,21 @@ pub fn stack<'a>(array: &'a Bound<PyUntypedArray>) -> PyResult<Stack<'a>> {
     Ok(unsafe { Stack::new(first, shape, array.strides()[0], array.strides()[2]) })
 }
 
-/// An argument that is a table: an array as for [`table`], or a list of 1-D columns of one length.
+/// An argument that is a table: an array as for [`table`], a list of 1-D columns of one length, or a tuple of
+/// such lists, which are chunks of its rows.
 pub enum Cells<'py> {
     Array(Bound<'py, PyUntypedArray>),
     Columns(Vec<Bound<'py, PyUntypedArray>>, Vec<Column>),
+    Chunks(Vec<Bound<'py, PyUntypedArray>>, Vec<Chunk>),
 }
 
 impl<'py> FromPyObject<'_, 'py> for Cells<'py> {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        if let Ok(parts) = object.cast_exact::<PyTuple>() {
+            return Self::chunks(&parts);
+        }
         let Ok(list) = object.cast_exact::<PyList>() else {
             return Ok(Self::Array(object.cast::<PyUntypedArray>()?.to_owned()));
         };
@@ -86,7 +91,23 @@ impl<'py> FromPyObject<'_, 'py> for Cells<'py> {
     }
 }
 
-impl Cells<'_> {
+impl<'py> Cells<'py> {
+    fn chunks(parts: &Bound<'py, PyTuple>) -> PyResult<Self> {
+        let (mut held, mut chunks) = (Vec::new(), Vec::<Chunk>::new());
+        for part in parts {
+            let Self::Columns(arrays, columns) = part.extract()? else { return Err(unreadable()) };
+            let expected = chunks.first().map_or(&columns, |first| &first.columns);
+            let forms = expected.iter().map(|column| (column.kind, column.kind.size() as isize));
+            if !forms.eq(columns.iter().map(|column| (column.kind, column.step))) {
+                return Err(unreadable());
+            }
+            let start = chunks.last().map_or(0, |last| last.rows.end);
+            chunks.push(Chunk { rows: start..start + arrays.first().map_or(0, |array| array.len()), columns });
+            held.extend(arrays);
+        }
+        if chunks.is_empty() { Err(unreadable()) } else { Ok(Self::Chunks(held, chunks)) }
+    }
+
     pub fn table(&self) -> PyResult<Table<'_>> {
         match self {
             Self::Array(array) => table(array).ok_or_else(unreadable),
@@ -94,6 +115,8 @@ impl Cells<'_> {
             Self::Columns(arrays, columns) => {
                 Ok(unsafe { Table::of_columns(columns, arrays.first().map_or(0, |a| a.len())) })
             }
+            // SAFETY: `chunks` has checked them, and `self` holds their arrays.
+            Self::Chunks(_held, chunks) => Ok(unsafe { Table::of_chunks(chunks) }),
         }
     }
 

@@ -71,6 +71,20 @@ pub struct Column {
     pub kind: Kind,
 }
 
+/// Some consecutive rows of a table that is stored in pieces, as Arrow's are. No gap separates a column's cells.
+#[derive(Debug)]
+pub struct Chunk {
+    pub rows: Range<usize>,
+    pub columns: Vec<Column>,
+}
+
+impl Chunk {
+    /// The one of `chunks` that holds `row`, or else the last.
+    fn holding(chunks: &[Self], row: usize) -> &Self {
+        &chunks[chunks.partition_point(|chunk| chunk.rows.end <= row).min(chunks.len() - 1)]
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 enum Layout<'a> {
     /// One buffer, which ends at `end`, whose columns lie `step` bytes apart.
@@ -80,6 +94,8 @@ enum Layout<'a> {
         end: *const u8,
     },
     Columns(&'a [Column]),
+    /// The chunks' columns from this one on. Rows that lie within one chunk become `Columns`, which is quick.
+    Chunks(&'a [Chunk], usize),
 }
 
 /// The direction in which cells follow each other in memory.
@@ -140,6 +156,17 @@ impl<'a> Table<'a> {
         Self { layout, rows, cols: columns.len(), first_row: 0, picks: None, kind, order, borrow: PhantomData }
     }
 
+    /// The table of these chunks.
+    ///
+    /// # Safety
+    /// There must be a chunk. Their rows must follow each other from 0, their columns must agree in number and type,
+    /// and all their cells must stay readable for `'a`.
+    pub unsafe fn of_chunks(chunks: &'a [Chunk]) -> Self {
+        // SAFETY: a table without rows has no cells.
+        let first = unsafe { Self::of_columns(&chunks[0].columns, 0) };
+        Self { layout: Layout::Chunks(chunks, 0), rows: chunks[chunks.len() - 1].rows.end, order: None, ..first }
+    }
+
     pub fn of<T: Real>(view: View<'a, T>) -> Self {
         let size = size_of::<T>() as isize;
         let first = Column { start: view.values.as_ptr().cast(), step: view.row_step as isize * size, kind: T::KIND };
@@ -166,8 +193,20 @@ impl<'a> Table<'a> {
         assert!(range.start <= range.end && range.end <= self.rows);
         match self.picks {
             Some(picks) => Self { rows: range.len(), picks: Some(&picks[range]), ..self },
-            None => Self { rows: range.len(), first_row: self.first_row + range.start, ..self },
+            None => Self { rows: range.len(), first_row: self.first_row + range.start, ..self }.narrowed(),
         }
+    }
+
+    /// The same unpicked rows, as plain columns if they lie within one chunk.
+    #[inline(always)]
+    fn narrowed(self) -> Self {
+        let Layout::Chunks(chunks, first) = self.layout else { return self };
+        let Chunk { rows, columns } = Chunk::holding(chunks, self.first_row);
+        if self.first_row + self.rows > rows.end {
+            return self;
+        }
+        let layout = Layout::Columns(&columns[first..][..self.cols]);
+        Self { layout, first_row: self.first_row - rows.start, order: self.kind.map(|_| Order::Columns), ..self }
     }
 
     pub fn cols(self, range: Range<usize>) -> Self {
@@ -175,6 +214,7 @@ impl<'a> Table<'a> {
         let layout = match self.layout {
             Layout::Strided { step, end, .. } => Layout::Strided { first: self.column(range.start), step, end },
             Layout::Columns(columns) => Layout::Columns(&columns[range.clone()]),
+            Layout::Chunks(chunks, first) => Layout::Chunks(chunks, first + range.start),
         };
         Self { layout, cols: range.len(), ..self }
     }
@@ -208,25 +248,25 @@ impl<'a> Table<'a> {
             let column = self.column(j);
             let visit = |i, high, low| visit(i, j, high, low);
             match column.kind {
-                Kind::F32 => self.down::<f32>(column, visit),
-                Kind::F64 => self.down::<f64>(column, visit),
-                Kind::I8 => self.down::<i8>(column, visit),
-                Kind::I16 => self.down::<i16>(column, visit),
-                Kind::I32 => self.down::<i32>(column, visit),
-                Kind::I64 => self.down::<i64>(column, visit),
-                Kind::U8 => self.down::<u8>(column, visit),
-                Kind::U16 => self.down::<u16>(column, visit),
-                Kind::U32 => self.down::<u32>(column, visit),
-                Kind::U64 => self.down::<u64>(column, visit),
+                Kind::F32 => self.down::<f32>(column, j, visit),
+                Kind::F64 => self.down::<f64>(column, j, visit),
+                Kind::I8 => self.down::<i8>(column, j, visit),
+                Kind::I16 => self.down::<i16>(column, j, visit),
+                Kind::I32 => self.down::<i32>(column, j, visit),
+                Kind::I64 => self.down::<i64>(column, j, visit),
+                Kind::U8 => self.down::<u8>(column, j, visit),
+                Kind::U16 => self.down::<u16>(column, j, visit),
+                Kind::U32 => self.down::<u32>(column, j, visit),
+                Kind::U64 => self.down::<u64>(column, j, visit),
             }
         }
     }
 
     #[inline(always)]
-    fn down<C: Cell>(&self, column: Column, mut visit: impl FnMut(usize, f64, f64)) {
+    fn down<C: Cell>(&self, column: Column, j: usize, mut visit: impl FnMut(usize, f64, f64)) {
         for i in 0..self.rows {
             // SAFETY: this is a cell of the table, and `C` is its column's type.
-            let (high, low) = unsafe { self.cell(column, i).cast::<C>().read_unaligned() }.parts();
+            let (high, low) = unsafe { self.cell(column, i, j).cast::<C>().read_unaligned() }.parts();
             visit(i, high, low);
         }
     }
@@ -276,12 +316,12 @@ impl<'a> Table<'a> {
 
     #[inline(always)]
     pub(super) fn address(&self, i: usize, j: usize) -> *const u8 {
-        self.cell(self.column(j), i)
+        self.cell(self.column(j), i, j)
     }
 
-    /// Whether the rows are a selection, which has no regular stride.
+    /// Whether the rows are a selection or span chunks, and so have no regular stride.
     pub(super) fn is_picked(&self) -> bool {
-        self.picks.is_some()
+        self.picks.is_some() || matches!(self.layout, Layout::Chunks(..))
     }
 
     #[inline(always)]
@@ -291,11 +331,17 @@ impl<'a> Table<'a> {
                 Column { start: first.start.wrapping_offset(j as isize * step), ..first }
             }
             Layout::Columns(columns) => columns[j],
+            Layout::Chunks(chunks, first) => chunks[0].columns[first + j],
         }
     }
 
     #[inline(always)]
-    fn cell(&self, column: Column, i: usize) -> *const u8 {
-        column.start.wrapping_offset(self.origin(i) as isize * column.step)
+    fn cell(&self, mut column: Column, i: usize, j: usize) -> *const u8 {
+        let mut row = self.origin(i);
+        if let Layout::Chunks(chunks, first) = self.layout {
+            let chunk = Chunk::holding(chunks, row);
+            (column, row) = (chunk.columns[first + j], row - chunk.rows.start);
+        }
+        column.start.wrapping_offset(row as isize * column.step)
     }
 }
