@@ -270,6 +270,13 @@ impl<'a, T: Real> Block<'a, T> {
             // A last vector may run past its line into cells that are not ours: those lanes are never used.
             let whole = inner.next_multiple_of(lanes);
             let readable = if table.reaches(highest.wrapping_add(whole).cast()) { whole } else { inner };
+            // Among columns of mixed types, those that are gapless `X` still load as vectors.
+            let mut plain = [false; MAX_LANES];
+            let mixed = table.kind().is_none() && !table.is_picked();
+            for l in (0..lanes).filter(|_| mixed) {
+                let column = table.column((first + l).min(outer - 1));
+                plain[l] = column.kind == X::KIND && column.step == size_of::<X>() as isize;
+            }
             for offset in (0..inner).step_by(lanes) {
                 let (row, col) = if by_rows { (first, offset) } else { (offset, first) };
                 let mut square = [Vector::<S, T>::splat(simd, T::default()); MAX_LANES];
@@ -282,6 +289,23 @@ impl<'a, T: Real> Block<'a, T> {
                         transpose(&mut square);
                     }
                     self.multiply_add(simd, &mut square, FACTOR, SHIFT, col);
+                } else if mixed && offset + lanes <= inner {
+                    for l in 0..lanes {
+                        let j = (first + l).min(outer - 1);
+                        square[l] = if plain[l] {
+                            // SAFETY: the column is gapless `X`, and has a whole vector of cells from `offset` on.
+                            let cells = unsafe { load::<S, X, T>(simd, lines[l].add(offset)) };
+                            match &self.terms {
+                                Some(terms) => cells.mul_add(terms[FACTOR][j], terms[SHIFT][j]),
+                                None => cells,
+                            }
+                        } else {
+                            let mut cells = [T::default(); MAX_LANES];
+                            self.convert(row..row + lanes, j..j + 1, 1, &mut cells);
+                            Vector::<S, T>::from_slice(simd, &cells[..lanes])
+                        };
+                    }
+                    transpose(&mut square);
                 } else {
                     let mut cells = [T::default(); MAX_LANES * MAX_LANES];
                     self.convert(row..rows.min(row + lanes), col..cols.min(col + lanes), lanes, &mut cells);
@@ -313,7 +337,7 @@ impl<'a, T: Real> Block<'a, T> {
 
     /// Reads and shifts cells one by one: integers, odd strides, and the end of the buffer.
     #[inline(never)]
-    fn convert(&self, rows: Range<usize>, cols: Range<usize>, lanes: usize, cells: &mut [T; MAX_LANES * MAX_LANES]) {
+    fn convert<const N: usize>(&self, rows: Range<usize>, cols: Range<usize>, lanes: usize, cells: &mut [T; N]) {
         let (mut factors, mut shifts) = ([1.0; MAX_LANES], [0.0; MAX_LANES]);
         if let Some(terms) = &self.terms {
             for (l, j) in cols.clone().enumerate() {
