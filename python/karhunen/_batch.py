@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import numpy as np
 
 from karhunen import _arguments, _core, _input, _labels, _stacks
-from karhunen._display import component_names
+from karhunen._display import Table, component_names, feature_labels
 from karhunen._immutable import Immutable, derived, frozen
 from karhunen._input import Rows
 from karhunen._result import PCAResult
@@ -31,6 +31,7 @@ _AXES = {
     "exponent": "",
     "residual_variance": "",
 }
+_BY_COMPONENT = ("eigenvalues", "explained_variance_ratio", "cumulative_variance_ratio")
 _SCORE_GAPS = "Fill it in, or leave the row out."
 
 
@@ -227,6 +228,25 @@ class PCABatch(Immutable):
                 i, row = divmod(row, tables.shape[1])
                 rows = Rows(tables[i], f"X[{i}]", self.feature_names)
             raise rows.not_finite(ValueError(row, *rest), _SCORE_GAPS) from None
+
+    def table(self, name: str = "eigenvalues") -> Table:
+        """The attribute `name`, with a row for each key. "components" has one for each key and component.
+
+        The others are "eigenvalues", "explained_variance_ratio", "cumulative_variance_ratio", "mean" and "scale".
+        """
+        values = getattr(self, _arguments.choice(name, "name", (*_BY_COMPONENT, "components", "mean", "scale")))
+        components, title = component_names(self.n_components), name.replace("_", " ").capitalize()
+        columns = components if name in _BY_COMPONENT else feature_labels(self.feature_names, self.n_features)
+        if name != "components":
+            return Table(values, self.keys, columns, title, "key")
+        labels = [(key, component) for key in self.keys for component in components]
+        return Table(values, labels, columns, title, ("key", "component"))
+
+    def summary(self) -> Table:
+        """Each problem's rows, total variance, eigenvalues and kept share of the variance, as a table."""
+        values = [self.n_samples, self.total_variance, self.eigenvalues, self.cumulative_variance_ratio[:, -1]]
+        headings = ["rows", "total variance", *component_names(self.n_components), "kept share"]
+        return Table(np.column_stack(values), self.keys, headings, f"Eigenvalues of {len(self):,} fits", "key")
 
     def __repr__(self) -> str:
         failed = len(self) - int(np.count_nonzero(self.ok))

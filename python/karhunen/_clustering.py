@@ -126,7 +126,8 @@ def _without_offset(column: Array) -> FloatArray:
     """The column as floats with the same differences. Large integers, and a huge constant, would swamp them."""
     low = column.min()
     if column.dtype.kind in "iu" and column.dtype.itemsize == 8:
-        return (column - low).astype(np.uint64).astype(np.float64)
+        column = (column - low).astype(np.uint64)
+        return column.astype(np.float64)
     return np.zeros(len(column)) if low == column.max() else column.astype(np.float64)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen._frames import positions
+from karhunen._frames import data_names, loaded_library, positions
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
@@ -129,10 +129,8 @@ def _from_polars(column: Data) -> Array:
 
 def _arrow(table: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
     present = table.column_names
-    # A table made from a pandas frame holds that frame's index as further columns, which are labels and not data.
-    index = (table.schema.pandas_metadata or {}).get("index_columns", ())
-    if names is None and index:
-        names = tuple(label for label in present if label not in index)
+    if names is None and table.schema.metadata:
+        names = tuple(data_names(table, name))
     places, arrow = positions(present, names, name), sys.modules["pyarrow"]
     if _is_short(table, places) and set(table.schema.types) in ({arrow.float64()}, {arrow.float32()}):
         batch = table.combine_chunks().to_batches()[0] if isinstance(table, arrow.Table) else table
@@ -157,5 +155,6 @@ def _from_arrow(column: Data) -> Array:
     return array
 
 
-#: For each library, the reader of a table, given the argument's name and the wanted columns or None.
-READERS = {"pandas": _pandas, "polars": _polars, "pyarrow": _arrow}
+def columns(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
+    """The columns that `names` lists, or all, with NaN for nulls, and the names that the frame has for them."""
+    return {"pandas": _pandas, "polars": _polars, "pyarrow": _arrow}[loaded_library(frame, name)](frame, name, names)

@@ -46,7 +46,7 @@ class Table(Immutable):
     Attributes:
         values: The numbers, shape (rows, columns).
         index, columns: The labels of the rows and of the columns.
-        index_name: What the rows are, such as "feature".
+        index_name: What the rows are, such as "feature"; or a tuple, if their labels have several parts.
         title, notes: The lines above and below the numbers.
 
     >>> Table([[0.5, 20], [0.25, 3]], ["a", "b"], ["share", "count"], "Two rows")
@@ -60,22 +60,23 @@ class Table(Immutable):
     index: Sequence[Any]
     columns: Names
     title: str
-    index_name: str
+    index_name: str | tuple[str, ...]
     notes: tuple[str, ...]
 
     def __init__(
         self,
         values: ArrayLike,
-        index: Sequence[Any],
+        index: Sequence[Any] | Array,
         columns: Sequence[Any],
         title: str,
-        index_name: str = "label",
+        index_name: str | tuple[str, ...] = "label",
         notes: Sequence[str] = (),
     ) -> None:
         array = frozen(np.array(values, np.float64).reshape(len(index), len(columns)))
-        # A range or a pandas index may have millions of labels, and cannot be changed anyway.
-        labels = tuple(index.tolist()) if isinstance(index, np.ndarray) else index
-        labels = tuple(labels) if isinstance(labels, list) else labels
+        # There may be millions of labels, so they stay in the form in which they came.
+        labels = (
+            frozen(index.copy()) if isinstance(index, np.ndarray) else tuple(index) if type(index) is list else index
+        )
         self.__dict__.update(
             values=array, index=labels, columns=tuple(columns), title=title, index_name=index_name, notes=tuple(notes)
         )
@@ -97,21 +98,25 @@ class Table(Immutable):
     def __getitem__(self, key: Hashable) -> Any:
         if key in self.columns:
             return self.values[:, self.columns.index(key)]
-        if isinstance(key, tuple) and len(key) == 2 and key[1] in self.columns and key[0] in self.index:
-            return float(self[key[1]][list(self.index).index(key[0])])
+        if isinstance(key, tuple) and len(key) == 2 and key[1] in self.columns and key[0] in (labels := [*self.index]):
+            return float(self[key[1]][labels.index(key[0])])
         raise KeyError(f"The table has no column, nor pair of a row and a column, {key!r}.")
+
+    @property
+    def _levels(self) -> tuple[str, ...]:
+        return (self.index_name,) if isinstance(self.index_name, str) else self.index_name
 
     def to_pandas(self) -> Data:
         """A pandas DataFrame, with the labels of the rows as its index."""
-        return _frames.labelled("pandas", self.values, self.index, self.columns, self.index_name)
+        return _frames.labelled("pandas", self.values, self.index, self.columns, self._levels)
 
     def to_polars(self) -> Data:
         """A polars DataFrame, with the labels of the rows as its first column."""
-        return _frames.labelled("polars", self.values, self.index, self.columns, self.index_name)
+        return _frames.labelled("polars", self.values, self.index, self.columns, self._levels)
 
     def to_arrow(self) -> Data:
         """A pyarrow Table, with the labels of the rows as its first column."""
-        return _frames.labelled("pyarrow", self.values, self.index, self.columns, self.index_name)
+        return _frames.labelled("pyarrow", self.values, self.index, self.columns, self._levels)
 
     def _columns(self, most: int) -> list[list[str]]:
         """The text of the labels and of up to `most` columns, each under its heading."""

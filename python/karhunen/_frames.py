@@ -78,16 +78,22 @@ def positions(present: Sequence[Any], wanted: Names | None, name: str) -> Sequen
     return list(found)
 
 
-def columns(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
-    """The columns that `names` lists, or all, with NaN for nulls, and the names that the frame has for them."""
-    from karhunen import _columns
-
+def loaded_library(frame: Data, name: str) -> str:
+    """The library of a table, which must not be lazy."""
     cls: type = type(frame)
     kind = _kind(cls)
     assert kind is not None
     if kind in _LAZY_TYPES:
         raise TypeError(f"{name} is a lazy {'.'.join(kind)}. Pass {_LAZY_TYPES[kind].format(name)}.")
-    return _columns.READERS[kind[0]](frame, name, names)
+    return kind[0]
+
+
+def data_names(frame: Data, name: str) -> list[Any]:
+    """The names of a table's columns, but for those in which pyarrow keeps the index of a pandas frame."""
+    if loaded_library(frame, name) != "pyarrow":
+        return list(frame.columns)
+    index = (frame.schema.pandas_metadata or {}).get("index_columns", ())
+    return [label for label in frame.column_names if label not in index]
 
 
 def may_have_long_chunks(frame: Data) -> bool:
@@ -136,29 +142,38 @@ def row_labels(frame: Data, count: int) -> Sequence[Any]:
     return frame.index if library(frame) == "pandas" else range(count)
 
 
-def labelled(target: str, values: Array, index: Sequence[Any], names: Names, index_name: str) -> Data:
-    """A new table of the library `target`. Where it has no index, the labels of the rows come first."""
+def labelled(target: str, values: Array, index: Sequence[Any], names: Names, levels: tuple[str, ...]) -> Data:
+    """A new table of the library `target`. Where it has no index, the labels of the rows come first.
+
+    `levels` names the labels. If there are several, each label is a tuple with a part for each.
+    """
     module = import_module(target)
     if target == "pandas":
         rows = index.copy() if isinstance(index, module.Index) else _pandas_labels(index)
-        if rows.names == [None]:
-            rows.name = index_name
+        if rows.names == [None] * len(levels):
+            rows.names = levels
         return module.DataFrame(values, rows, _pandas_labels(names), copy=True)
-    labels = list(index)
-    if len(set(map(type, labels))) > 1 or (labels and not _is_plain(labels[0])):
-        labels = [str(label) for label in labels]
-    texts = _texts(names)
-    while index_name in texts:
-        index_name += "_"
-    table = {index_name: labels, **dict(zip(texts, np.array(values.T, order="C"), strict=True))}
+    texts, table = _texts(names), {}
+    for level, labels in zip(levels, zip(*index, strict=True) if len(levels) > 1 else [index], strict=True):
+        while level in texts:
+            level += "_"
+        table[level] = _plain(labels)
+    table.update(zip(texts, np.array(values.T, order="C"), strict=True))
     return module.DataFrame(table) if target == "polars" else module.table(table)
 
 
-def _is_plain(label: object) -> bool:
-    """Whether polars and pyarrow have a type for `label`."""
+def _plain(labels: Sequence[Any]) -> Sequence[Any] | Array:
+    """The labels in one type that polars and pyarrow have, which is text unless they share another."""
     from datetime import date, timedelta
 
-    return isinstance(label, (str, int, float, date, timedelta))
+    kinds = set(map(type, labels))
+    kind = kinds.pop() if len(kinds) == 1 else object
+    if issubclass(kind, (np.datetime64, np.timedelta64)):
+        times = np.array(labels)
+        return times if np.datetime_data(times.dtype)[0] == "ns" else times.astype(f"{times.dtype.kind}8[us]")
+    if issubclass(kind, (np.number, np.bool_)):
+        return np.array(labels)
+    return list(labels) if issubclass(kind, (int, float, date, timedelta)) else [str(label) for label in labels]
 
 
 def _texts(names: Sequence[Any]) -> list[str]:
@@ -168,7 +183,7 @@ def _texts(names: Sequence[Any]) -> list[str]:
 
 
 def _pandas_labels(labels: Sequence[Any]) -> Data:
-    if isinstance(labels, range):
+    if isinstance(labels, (range, np.ndarray)) and getattr(labels, "dtype", None) != np.dtype(object):
         return sys.modules["pandas"].Index(labels)
     if set(map(type, labels)) == {str}:
         return _text_index(tuple(labels)).view()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen import _frames
+from karhunen import _columns, _frames
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -88,7 +88,7 @@ class _ChunkedRows(Rows):
 
 def _read_chunks(frame: Data, name: str, names: Names | None) -> Rows | None:
     """The frame as its chunks, if it has long ones whose columns can all be read in place, with the same types."""
-    parts = [_frames.columns(part, name, names) for part in _frames.long_chunks(frame)]
+    parts = [_columns.columns(part, name, names) for part in _frames.long_chunks(frame)]
     chunks = tuple(cells if isinstance(cells, list) else list(cells.T) for cells, _ in parts)
     forms = {tuple((x.dtype, x.strides[0]) for x in columns) for columns in chunks}
     if len(forms) != 1 or not all(dtype in _READABLE and step == dtype.itemsize for dtype, step in forms.pop()):
@@ -115,7 +115,7 @@ def read_rows(data: Data, name: str = "X", names: Names | None = None, *, flat: 
     if _frames.is_frame(data):
         if _frames.may_have_long_chunks(data) and (chunked := _read_chunks(data, name, names)):
             return chunked
-        columns, names = _frames.columns(data, name, names)
+        columns, names = _columns.columns(data, name, names)
         if isinstance(columns, list):
             arrays = [
                 x if x.dtype in _READABLE else numbers(x, name, column_label(j, names)) for j, x in enumerate(columns)

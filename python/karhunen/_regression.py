@@ -110,7 +110,8 @@ class Regression(Record):
         """The same equation in the units of X, shape (p,): y = `X @ feature_coefficients + feature_intercept`."""
         (weights, exponent), (fractions, powers) = self._equation, np.frexp(self.pca.scale)
         with np.errstate(over="ignore", under="ignore"):
-            return np.ldexp(weights / fractions, exponent - self.pca._state["exponent"] - powers)
+            slopes: FloatArray = np.ldexp(weights / fractions, exponent - self.pca._state["exponent"] - powers)
+        return slopes
 
     @derived
     def feature_intercept(self) -> float:

@@ -68,7 +68,7 @@ def fit_many(
 def _list_weights(weights: Data, tables: list[Rows]) -> FloatArray:
     """The weights of all tables' rows, end to end."""
     count = len(weights) if hasattr(weights, "__len__") else 0
-    if count and np.isscalar(next(iter(weights))):
+    if count and _is_flat(weights):
         weights, count = [weights] * len(tables), len(tables)
     if count != len(tables):
         raise ValueError(f"weights has {count} vectors, but stack has {len(tables)} tables. Pass one for each.")
@@ -77,6 +77,11 @@ def _list_weights(weights: Data, tables: list[Rows]) -> FloatArray:
         part = _input.read_rowwise(given, f"weights[{i}]", rows)
         parts.append(np.ones(rows.shape[0]) if part is None else check_weights(part, f"weights[{i}]"))
     return np.concatenate(parts)
+
+
+def _is_flat(weights: Data) -> bool:
+    """Whether the first weight is a single value, such as a number, a null or a pyarrow scalar."""
+    return not hasattr(next(iter(weights)), "__len__")
 
 
 def _row_weights(weights: Data, rows: Rows) -> FloatArray | None:
@@ -109,8 +114,8 @@ def fit_groups(
     """
     names = None
     if _frames.is_frame(X) and isinstance(labels, str):
-        present = list(X.column_names if hasattr(type(X), "column_names") else X.columns)
-        if labels not in present:
+        present = _frames.data_names(X, "X")
+        if labels not in (X.column_names if _frames.library(X) == "pyarrow" else present):
             raise ValueError(f"labels is {labels!r}, but X has no such column. Pass a label for each row, or a name.")
         names, labels = tuple(name for name in present if name != labels), X[labels]
     rows = _input.read_rows(X, "X", names)
@@ -149,7 +154,7 @@ def fit_neighborhoods(
     rows.require_cells()
     request = Request(rows.shape[1], rows.names, n_components, center, scale, ddof, errors)
     picks, bounds = _read_indices(indices)
-    shared = weights is None or not hasattr(weights, "__len__") or not len(weights) or np.isscalar(next(iter(weights)))
+    shared = weights is None or not hasattr(weights, "__len__") or not len(weights) or _is_flat(weights)
     if shared:
         masses = _row_weights(weights, rows)
     elif bounds is None:

@@ -114,7 +114,8 @@ class Rotation(Record):
     def _scorer(self) -> PCAResult:
         """A stand-in model whose whitened scores are the rotated ones."""
         pca = self._model("Scoring rows")
-        return _linear.scorer(pca, np.linalg.solve(self.matrix, _linear.whitening(pca)))
+        weights: Any = np.linalg.solve(self.matrix, _linear.whitening(pca))
+        return _linear.scorer(pca, weights)
 
     def transform(self, X: Data, *, missing: Literal["raise", "fit"] = "raise") -> Data:
         """The rotated scores of rows, shape (n, k), with unit variance on the rows that were fitted.

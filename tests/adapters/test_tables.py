@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import B, correlated
 
 import karhunen as kl
+from karhunen import _columns
 from karhunen._input import read_rows
 
 NAMES = ["a", "b", "c", "flag"]
@@ -115,9 +116,7 @@ def test_a_pandas_without_blocks_is_read_through_its_public_interface():
     class Public:
         columns, items = MIXED.columns, MIXED.items
 
-    from karhunen._columns import READERS
-
-    assert_array_equal(np.transpose(READERS["pandas"](Public, "X", None)[0]), CLEAN)
+    assert_array_equal(np.transpose(_columns._pandas(Public, "X", None)[0]), CLEAN)
 
 
 @pytest.mark.parametrize("order", [[3, 2, 1, 0], [2, 0, 3, 1], [1, 0, 2, 3]])

@@ -91,7 +91,7 @@ def test_a_table_has_its_labels_in_every_library_and_keeps_them_as_text_in_html(
     assert ([*frame.index], tuple(frame.columns)) == ([*labels], table.columns)
     assert_array_equal(frame, table.values)
     assert table.to_polars().to_dicts() == table.to_arrow().to_pylist()
-    assert_array_equal(table.to_polars().drop(table.index_name), table.values)
+    assert_array_equal(table.to_polars().drop(table._levels), table.values)
     assert table[labels[-1], table.columns[0]] == table[table.columns[0]][-1] == table.values[-1, 0]
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, _: tags.add(tag)

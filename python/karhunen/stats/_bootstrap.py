@@ -44,7 +44,11 @@ class Bootstrap(Record):
         values = np.column_stack([getattr(self.pca, name).ravel(), intervals])
         title = f"{100 * self.level:g}% intervals of the {name} from {self.draws:,} draws"
         return Table(
-            values, labels, ["estimate", "lower", "upper"], title, "component" if labels is components else "loading"
+            values,
+            labels,
+            ["estimate", "lower", "upper"],
+            title,
+            "component" if labels is components else ("feature", "component"),
         )
 
     def __repr__(self) -> str:

@@ -82,7 +82,7 @@ class Monitoring(Record):
             squares: FloatArray = self._pca._true(np.square(self._residuals))
         return squares
 
-    def table(self, name: Literal["t2_contributions", "q_contributions"]) -> Table:
+    def table(self, name: Literal["q_contributions", "t2_contributions"] = "q_contributions") -> Table:
         """The attribute `name`, with labels."""
         values = getattr(self, _arguments.choice(name, "name", ("t2_contributions", "q_contributions")))
         columns = feature_labels(self._pca.feature_names, self._pca.n_features)
