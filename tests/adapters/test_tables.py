@@ -127,7 +127,7 @@ def test_columns_are_matched_by_name_and_extra_ones_ignored(make, order):
         frame = make(extra | {NAMES[j]: CLEAN[:, j] for j in order})
         assert_allclose(np.asarray(pca.transform(frame)), pca.transform(CLEAN), atol=1e-12)
     with pytest.raises(ValueError, match="no column 'c'"):
-        pca.transform(make({name: CLEAN[:, 0] for name in ["a", "b", "C", "flag"]}))
+        pca.transform(make(dict.fromkeys(["a", "b", "C", "flag"], CLEAN[:, 0])))
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ X = pd.DataFrame(B, [f"r{i}" for i in range(len(B))], ["<b>x</b>", "$y$", "z"])
 Y = X["z"] + X["$y$"] ** 2
 PCA = kl.fit(X, 2, scale=True)
 SINGULAR = np.column_stack([B, B[:, 0] + B[:, 1]])
-GAP = X.mask(X == B[7, 2])
+GAP = X.mask(X.eq(B[7, 2]))
 
 RESULTS = {
     "rotation": (lambda: kl.rotate(PCA, "promax"), "loadings"),
