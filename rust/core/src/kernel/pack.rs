@@ -44,6 +44,25 @@ impl<T: Real> Affine<T> {
         }
         Ok(Self(terms))
     }
+
+    /// Maps in place whole strips of one row, from column `first` on, and tells whether their sum is finite.
+    #[inline(always)]
+    pub(super) fn map<S: Simd>(&self, simd: S, first: usize, cells: &mut [T]) -> bool {
+        let (lanes, mut sum) = (Vector::<S, T>::LEN, Vector::<S, T>::splat(simd, T::default()));
+        for (index, cells) in cells.chunks_exact_mut(lanes).enumerate() {
+            let mut vector = Vector::<S, T>::from_slice(simd, cells);
+            for (times, plus) in [(FACTOR, SHIFT), (GAIN, LIFT)] {
+                let term = |term: usize| &self.0.padded()[term * self.0.stride() + first + index * lanes..][..lanes];
+                vector = vector.mul_add(
+                    Vector::<S, T>::from_slice(simd, term(times)),
+                    Vector::<S, T>::from_slice(simd, term(plus)),
+                );
+            }
+            vector.store_slice(cells);
+            sum += vector;
+        }
+        sum.reduce_sum().to_f64().is_finite()
+    }
 }
 
 /// A table as the products see it: mapped, each row times the root of its weight, and perhaps transposed.

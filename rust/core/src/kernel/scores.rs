@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::blocks::{self, CELL_NANOS, DEPTH, FMA_NANOS};
 use super::matrix::{Matrix, View, ViewMut};
-use super::pack::{Panel, Source, Totals};
+use super::pack::{Affine, Panel, Source, Totals};
 use super::prefetch::Prefetch;
 use super::product::stages;
-use super::simd::Real;
+use super::simd::{Real, dispatch};
 use super::tile::{Operand, Target, Update};
 use super::{pool, vector};
 use crate::Result;
@@ -92,9 +92,6 @@ pub fn for_each_block<T: Real, W>(
         }
         Ok(finite)
     };
-    if rows <= 16 {
-        return part((0..rows, out));
-    }
     // Long tasks keep two threads from faulting in the same page of the output.
     let size = blocks::part_rows(rows, row_nanos, 1e3);
     pool::reduce(blocks::cut(rows, size).zip(out.blocks(size)), rows as f64 * row_nanos, part, |all, finite| {
@@ -105,11 +102,29 @@ pub fn for_each_block<T: Real, W>(
 
 /// Sets `out` to Z W, and tells whether the cells' sums were finite.
 pub fn project<T: Real>(source: &Source<T>, weights: &Panel<T>, out: ViewMut<T>) -> Result<bool> {
+    if let Source { table, affine: Some(affine), roots: None, transposed: false } = source
+        && let Some(row) = table.single_row()
+    {
+        return Ok(project_row(row, affine, weights, out));
+    }
     let (cols, count) = (source.shape().1 as f64, out.shape().1);
     let row_nanos = cols * (CELL_NANOS + count as f64 * FMA_NANOS) + count as f64 * CELL_NANOS;
     let depth = block_depth(source, count);
     let workspace = || Block::new(depth, source.shape().1, false);
     for_each_block(out, depth, row_nanos, workspace, |block, rest, out| block.score(source, rest, weights, out))
+}
+
+/// [`project`] for one row, to the same bits. Allocating and packing a block would take longer than all the rest.
+fn project_row<T: Real>(row: &[T], affine: &Affine<T>, weights: &Panel<T>, out: ViewMut<T>) -> bool {
+    let (mut piece, mut target, mut finite) = ([T::default(); DEPTH], Target::of(out), true);
+    for (range, update) in stages(row.len(), Update::Set) {
+        piece[..range.len()].copy_from_slice(&row[range.clone()]);
+        finite &=
+            dispatch!(simd => affine.map(simd, range.start, &mut piece[..range.len().next_multiple_of(T::STRIP)]));
+        let cells = Operand::of(View::new(&piece, range.len(), 1, 1));
+        target.update(update, cells, weights.operand().depths(range), &mut Prefetch::default());
+    }
+    finite
 }
 
 /// The rows of `vectors` times Zᵀ Z, which is never formed.
