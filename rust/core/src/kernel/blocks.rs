@@ -4,7 +4,7 @@
 
 /// The longest run of products that is summed in registers.
 pub const DEPTH: usize = 256;
-/// The same for a scatter matrix in `f32`, where it holds the worst rounding error of a run under 1e-5.
+/// The same for a run in `f32` that is totalled in `f64`. It holds the worst rounding error of a run under 1e-5.
 pub const SINGLE_DEPTH: usize = 160;
 /// The shortest run that repays loading and storing a tile of sums.
 const MIN_DEPTH: usize = 128;
@@ -34,6 +34,11 @@ pub fn near_depth(row_bytes: usize) -> usize {
 /// The same for a panel whose rows are summed over.
 pub fn panel_depth(row_bytes: usize) -> usize {
     near_depth(row_bytes).max(MIN_DEPTH)
+}
+
+/// The same for a panel of more than [`BAND`] columns, whose cells take `cell_bytes`. Its sums come from a far cache.
+pub fn broad_depth(cell_bytes: usize) -> usize {
+    if cell_bytes == 4 { 3 * SINGLE_DEPTH } else { 192 }
 }
 
 /// Rows of a panel that is scored on `vectors` vectors, whose weights it must repay reading.

@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::blocks::{self, CELL_NANOS, DEPTH, FMA_NANOS};
+use super::blocks::{self, CELL_NANOS, FMA_NANOS};
 use super::matrix::Matrix;
 use super::pack::{Panel, Source, Totals};
 use super::prefetch::Prefetch;
 use super::product::multiply_packed;
 use super::simd::Real;
-use super::table::{Kind, Table};
+use super::table::Table;
 use super::tile::{Target, Update};
 use super::{pool, vector};
 use crate::Result;
@@ -54,11 +54,11 @@ pub fn scatter<T: Real>(source: &Source<T>, rows: Range<usize>, extent: Extent) 
     let (cols, full) = (source.shape().1, extent == Extent::Full);
     let row_bytes = cols.next_multiple_of(T::STRIP) * size_of::<T>();
     let depth = match extent {
-        Extent::Full if cols > blocks::BAND => DEPTH,
+        Extent::Full if cols > blocks::BAND => blocks::broad_depth(size_of::<T>()),
         Extent::Full => blocks::panel_depth(row_bytes),
         _ => blocks::near_depth(row_bytes),
     };
-    let depth = depth.min(if T::KIND == Kind::F32 { blocks::SINGLE_DEPTH } else { DEPTH }).min(rows.len().max(1));
+    let depth = depth.min(rows.len().max(1));
     let mut panel = if full { Panel::strips(depth, cols)? } else { Panel::rows(depth, cols)? };
     let mut products = Matrix::zeros(extent.rows(cols), cols)?;
     let totalled = if source.transposed { 0 } else { cols };

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::blocks::BAND;
+use super::blocks::{BAND, SINGLE_DEPTH};
 use super::matrix::{View, ViewMut};
 use super::prefetch::{BURST, NEAR, Prefetch, SPACING, touch};
 use super::simd::{Real, Simd, Vector, dispatch, load, store};
@@ -16,6 +16,13 @@ pub enum Update {
     Set,
     Add,
     Subtract,
+}
+
+impl Update {
+    /// What the later parts of the same sum do.
+    pub(super) fn continued(self) -> Self {
+        if self == Self::Set { Self::Add } else { self }
+    }
 }
 
 /// A factor of a product, as a matrix of depth by lanes: the product of `a` and `b` is aᵀ b.
@@ -131,136 +138,163 @@ impl<'a, U: Real> Target<'a, U> {
 
     /// Updates the target with aᵀ b, on this thread, and meanwhile works through `prefetch`.
     ///
-    /// Each entry is one running sum over the depth, so its bits do not depend on how the target was cut.
+    /// Each entry is summed in the order of the depth, so its bits do not depend on how the target was cut.
     pub fn update<T: Real>(&mut self, update: Update, a: Operand<T>, b: Operand<T>, prefetch: &mut Prefetch) {
         assert!(a.depth == b.depth && (a.lanes, b.lanes) == self.shape() && b.has_whole_strips());
-        dispatch!(simd => cover(simd, &Product { update, a, b, target: self }, prefetch));
+        dispatch!(simd => self.cover(simd, update, &a, &b, prefetch));
     }
-}
 
-/// A product whose shapes `update` has checked.
-struct Product<'a, 't, T, U> {
-    update: Update,
-    a: Operand<'a, T>,
-    b: Operand<'a, T>,
-    target: &'a Target<'t, U>,
-}
-
-/// Vectors across the widest tile. With 8 rows that makes 24 of 32 registers, and with 4 rows 12 of 16.
-const WIDEST: usize = 3;
-
-#[inline(always)]
-fn cover<S: Simd, T: Real, U: Real>(simd: S, product: &Product<T, U>, prefetch: &mut Prefetch) {
-    let (target, lanes) = (product.target, Vector::<S, T>::LEN);
-    let tall = const { Vector::<S, T>::LEN == T::STRIP };
-    let height = if tall { 8 } else { 4 };
-    let adjacent = product.a.has_whole_strips();
-    for band in (0..target.cols).step_by(BAND) {
-        for row in (0..target.rows).step_by(height) {
-            let rows = height.min(target.rows - row);
-            let wanted = target.diagonal.map_or(isize::MAX, |diagonal| diagonal + (row + rows) as isize);
-            let end = target.cols.min(band + BAND).min(wanted.max(0) as usize);
-            let mut col = band;
-            while col < end {
-                // Two tiles of two vectors are faster than one of three and one of one.
-                let left = (end - col).div_ceil(lanes);
-                let width = if left == WIDEST + 1 { 2 } else { left.min(WIDEST) };
-                let tile = match (const { Vector::<S, T>::LEN == T::STRIP } && rows > 4, adjacent) {
-                    (true, true) => of_width::<S, T, U, 8, true>(width),
-                    (true, false) => of_width::<S, T, U, 8, false>(width),
-                    (false, true) => of_width::<S, T, U, 4, true>(width),
-                    (false, false) => of_width::<S, T, U, 4, false>(width),
-                };
-                // SAFETY: the tile starts inside the target, at a multiple of its height and of a vector, and each
-                // of its vectors holds a column of the target.
-                unsafe { tile(simd, product, row, col, prefetch) };
-                col += width * lanes;
+    /// [`Self::update`], once the shapes are checked.
+    #[inline(always)]
+    fn cover<S: Simd, T: Real>(
+        &mut self,
+        simd: S,
+        update: Update,
+        a: &Operand<T>,
+        b: &Operand<T>,
+        prefetch: &mut Prefetch,
+    ) {
+        let (lanes, adjacent) = (Vector::<S, T>::LEN, a.has_whole_strips());
+        let (tallest, widest) = if const { is_roomy::<S, T>() } { (TALLEST, WIDEST) } else { (6, 2) };
+        let room = if self.padded { self.cols.next_multiple_of(U::STRIP) } else { self.cols };
+        // Sums in a narrower type than the target's are added to it after short runs.
+        let longest = if T::KIND == U::KIND { usize::MAX } else { SINGLE_DEPTH };
+        let mut sums: Sums<S, T> = [[MaybeUninit::uninit(); WIDEST]; TALLEST];
+        for band in (0..self.cols).step_by(BAND) {
+            let mut row = 0;
+            while row < self.rows {
+                // Here and below, two middling tiles are faster than a large and a very small one.
+                let left = self.rows - row;
+                let rows = left.min(if left > tallest && left <= 2 * SHORT { SHORT } else { tallest });
+                let wanted = self
+                    .diagonal
+                    .map_or(isize::MAX, |diagonal| diagonal + (row + rows).next_multiple_of(SHORT) as isize);
+                let end = self.cols.min(band + BAND).min(wanted.max(0) as usize);
+                let mut col = band;
+                while col < end {
+                    let left = (end - col).div_ceil(lanes);
+                    let width = if left == WIDEST + 1 { 2 } else { left.min(widest) };
+                    let tile = choose::<S, T>(rows, width, adjacent);
+                    let (out, cols) =
+                        (self.start.wrapping_add(row * self.row_step + col), (room - col).min(width * lanes));
+                    for line in (0..cols).step_by(U::STRIP) {
+                        (0..rows).for_each(|i| touch::<NEAR>(out.wrapping_add(i * self.row_step + line).addr()));
+                    }
+                    let (mut first, mut update) = (0, update);
+                    loop {
+                        let last = first + longest.min(a.depth - first);
+                        // SAFETY: an adjacent tile starts at a multiple of 8 rows, and any at a whole vector, and each of its vectors
+                        // holds a lane of `b`. It sets the sums that are then read, and the target has those entries.
+                        unsafe {
+                            tile(simd, (a, row), (b, col), first..last, &mut sums, prefetch);
+                            write::<S, T, U>(
+                                simd,
+                                update,
+                                sums.as_ptr().cast(),
+                                WIDEST * lanes,
+                                (rows, cols),
+                                out,
+                                self.row_step,
+                            );
+                        }
+                        if last == a.depth {
+                            break;
+                        }
+                        (first, update) = (last, update.continued());
+                    }
+                    col += width * lanes;
+                }
+                row += rows;
             }
         }
     }
 }
 
-type Tile<S, T, U> = unsafe fn(S, &Product<T, U>, usize, usize, &mut Prefetch);
+/// The rows of the largest tile, and the vectors across it.
+const TALLEST: usize = 8;
+const WIDEST: usize = 3;
+/// The rows of a tile at the edge.
+const SHORT: usize = 4;
+/// Bytes ahead in a strip that a large tile, which has load slots to spare, draws into the first-level cache.
+const LOOKAHEAD: usize = 512;
+
+type Sums<S, T> = [[MaybeUninit<Vector<S, T>>; WIDEST]; TALLEST];
+/// An operand, and the first of its lanes that a tile takes.
+type Side<'a, T> = (&'a Operand<'a, T>, usize);
+type Tile<S, T> = unsafe fn(S, Side<T>, Side<T>, Range<usize>, &mut Sums<S, T>, &mut Prefetch);
+
+/// Whether vectors are whole strips, of which there are 32 registers: room for 8 by 3 sums. Otherwise it is 6 by 2.
+const fn is_roomy<S: Simd, T: Real>() -> bool {
+    Vector::<S, T>::LEN == T::STRIP
+}
 
 #[inline(always)]
-fn of_width<S: Simd, T: Real, U: Real, const ROWS: usize, const ADJACENT: bool>(width: usize) -> Tile<S, T, U> {
-    match width {
-        1 => tile::<S, T, U, ROWS, 1, ADJACENT>,
-        2 => tile::<S, T, U, ROWS, 2, ADJACENT>,
-        _ => tile::<S, T, U, ROWS, WIDEST, ADJACENT>,
+fn choose<S: Simd, T: Real>(rows: usize, width: usize, adjacent: bool) -> Tile<S, T> {
+    if const { is_roomy::<S, T>() } {
+        let tiles: [[Tile<S, T>; WIDEST]; 3] = [
+            [tile::<S, T, SHORT, 1, false>, tile::<S, T, SHORT, 2, false>, tile::<S, T, SHORT, 3, false>],
+            [tile::<S, T, TALLEST, 1, false>, tile::<S, T, TALLEST, 2, false>, tile::<S, T, TALLEST, 3, false>],
+            [tile::<S, T, TALLEST, 1, true>, tile::<S, T, TALLEST, 2, true>, tile::<S, T, TALLEST, 3, true>],
+        ];
+        tiles[if rows <= SHORT { 0 } else { 1 + usize::from(adjacent) }][width - 1]
+    } else {
+        let tiles: [[Tile<S, T>; 2]; 2] = [
+            [tile::<S, T, SHORT, 1, false>, tile::<S, T, SHORT, 2, false>],
+            [tile::<S, T, 6, 1, false>, tile::<S, T, 6, 2, false>],
+        ];
+        tiles[usize::from(rows > SHORT)][width - 1]
     }
 }
 
-/// Updates `ROWS` rows by `WIDTH` vectors of the target. `ADJACENT` says that the first factor has whole strips.
+/// Sets `ROWS` by `WIDTH` vectors of `finished` to the products over `depths`. `ADJACENT` says that `a` has whole strips.
+///
+/// It is a function of its own so that nothing else competes for its registers.
 ///
 /// # Safety
-/// `row` is a row of the target and a multiple of `ROWS`; `col` is a multiple of the vector length, and each of the
-/// `WIDTH` vectors from there holds a column of the target.
-unsafe fn tile<S: Simd, T: Real, U: Real, const ROWS: usize, const WIDTH: usize, const ADJACENT: bool>(
+/// `row` is a lane of `a`, and if `ADJACENT` a multiple of `ROWS`; `col` is a multiple of the vector length, and each of the `WIDTH`
+/// vectors from there holds a lane of `b`, which has whole strips. Both have the `depths`.
+unsafe fn tile<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize, const ADJACENT: bool>(
     simd: S,
-    product: &Product<T, U>,
-    row: usize,
-    col: usize,
+    (a, row): Side<T>,
+    (b, col): Side<T>,
+    depths: Range<usize>,
+    finished: &mut Sums<S, T>,
     prefetch: &mut Prefetch,
 ) {
     simd.vectorize(
         #[inline(always)]
         || {
-            let Product { a, b, target, .. } = product;
-            let lanes = Vector::<S, T>::LEN;
-            let rows = ROWS.min(target.rows - row);
-            let out = target.start.wrapping_add(row * target.row_step + col);
             let (mut across, mut down) = ([0; WIDTH], [0; ROWS]);
             for v in 0..WIDTH {
-                across[v] = b.offset(col + v * lanes) - b.offset(col);
+                across[v] = b.offset(col + v * Vector::<S, T>::LEN) - b.offset(col);
             }
             for i in 0..ROWS {
                 // Rows past the edge repeat the last, or read the strip's padding. Their sums are dropped.
-                down[i] = if ADJACENT { i } else { i.min(rows - 1) * a.lane_step };
-                for line in (0..WIDTH * lanes).step_by(U::STRIP) {
-                    touch::<NEAR>(out.wrapping_add(i * target.row_step + line).addr());
-                }
+                down[i] = if ADJACENT { i } else { a.offset((row + i).min(a.lanes - 1)) - a.offset(row) };
             }
-            let mut left = a.values.as_ptr().wrapping_add(a.offset(row));
-            let mut right = b.values.as_ptr().wrapping_add(b.offset(col));
+            let mut left = a.values.as_ptr().wrapping_add(depths.start * a.depth_step + a.offset(row));
+            let mut right = b.values.as_ptr().wrapping_add(depths.start * b.depth_step + b.offset(col));
             let mut sums = [[Vector::<S, T>::splat(simd, T::default()); WIDTH]; ROWS];
-            let mut cursor = prefetch.cursor;
-            let mut steps = a.depth;
+            let (mut cursor, mut steps) = (prefetch.cursor, depths.len());
+            // Of a known length the inner loop is unrolled, for which only an adjacent tile has the registers.
+            let longest = if ADJACENT { BURST } else { std::hint::black_box(BURST) };
             while steps > 0 {
                 cursor.fetch(prefetch, BURST * ROWS * WIDTH / SPACING);
-                // Of a fixed length, this loop would become one block, whose loads are hoisted until registers spill.
-                let burst = steps.min(BURST);
+                let burst = steps.min(longest);
                 for _ in 0..burst {
-                    // SAFETY: there are `depth` steps in all. Every entry of an operand lies within its values, and so
-                    // do whole strips of `b`, and of `a` if `ADJACENT`.
+                    // SAFETY: every entry of an operand lies within its values, and so do whole strips of `b`, and of
+                    // `a` if `ADJACENT`.
                     unsafe { step(simd, &mut sums, left, &down, right, &across) };
                     (left, right) = (left.wrapping_add(a.depth_step), right.wrapping_add(b.depth_step));
                 }
                 steps -= burst;
             }
             prefetch.cursor = cursor;
-
-            // A copy: were the address of the sums themselves taken, they would be stored at every step.
-            let mut finished = [[MaybeUninit::uninit(); WIDTH]; ROWS];
             for i in 0..ROWS {
                 for v in 0..WIDTH {
                     finished[i][v].write(sums[i][v]);
                 }
             }
-            let room = if target.padded { target.cols.next_multiple_of(U::STRIP) } else { target.cols } - col;
-            let shape = (rows, room.min(WIDTH * lanes));
-            // SAFETY: a vector is its lanes, all are written, and the target has `shape` entries from `out`.
-            unsafe {
-                write::<S, T, U>(
-                    simd,
-                    product.update,
-                    finished.as_ptr().cast(),
-                    WIDTH * lanes,
-                    shape,
-                    out,
-                    target.row_step,
-                )
-            };
         },
     );
 }
@@ -282,6 +316,9 @@ unsafe fn step<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize>(
     for v in 0..WIDTH {
         // SAFETY: the caller vouches for it.
         vectors[v] = unsafe { load::<S, T, T>(simd, right.add(across[v])) };
+        if ROWS * WIDTH >= 16 {
+            touch::<NEAR>(right.wrapping_add(across[v]).addr() + LOOKAHEAD);
+        }
     }
     for i in 0..ROWS {
         // SAFETY: the caller vouches for it.
