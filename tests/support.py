@@ -124,3 +124,10 @@ def run_python(code, **environment):
     done = subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def with_gaps(X, share, seed=0):
+    """A float copy with about this share of its cells missing at random, but none in the first two rows."""
+    holed = np.array(X, np.float64)
+    holed[2:][np.random.default_rng(seed).random(holed[2:].shape) < share] = np.nan
+    return holed

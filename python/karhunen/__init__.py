@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from karhunen._regression import Regression, regress
     from karhunen._repeated import fit_groups, fit_many, fit_neighborhoods, fit_rolling
     from karhunen._rotation import Rotation, rotate
+    from karhunen._tensor import TensorResult, fit_tensor
 
 #: Names that load on first use, each with its module. A submodule is its own. Each is also imported above, for types.
 _LAZY = {
@@ -35,11 +36,13 @@ _LAZY = {
     "Regression": "_regression",
     "Rotation": "_rotation",
     "Table": "_display",
+    "TensorResult": "_tensor",
     "cluster": "_clustering",
     "fit_groups": "_repeated",
     "fit_many": "_repeated",
     "fit_neighborhoods": "_repeated",
     "fit_rolling": "_repeated",
+    "fit_tensor": "_tensor",
     "plot": "plot",
     "regress": "_regression",
     "rotate": "_rotation",
@@ -56,6 +59,7 @@ __all__ = [
     "Regression",
     "Rotation",
     "Table",
+    "TensorResult",
     "__version__",
     "build_info",
     "cluster",
@@ -65,6 +69,7 @@ __all__ = [
     "fit_many",
     "fit_neighborhoods",
     "fit_rolling",
+    "fit_tensor",
     "linalg",
     "plot",
     "regress",

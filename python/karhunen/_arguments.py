@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 Choice = TypeVar("Choice", bound=str)
 
 RULES = ("kaiser", "broken-stick", "scree")
+#: The default of `missing`. Testing for this very object spares a usual call the check.
+RAISE: Final = "raise"
 _MAX_SEED = 2**64 - 1
 
 

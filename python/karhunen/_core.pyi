@@ -1,7 +1,7 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self, TypeAlias, final
 
-from karhunen._types import Array, Cells, Chunks, FloatArray, Options, Outcome, State
+from karhunen._types import Array, Cells, Chunks, FloatArray, Incomplete, Options, Outcome, State
 
 # Calls
 
@@ -82,6 +82,24 @@ def score_batch(
     state: Mapping[str, Any], rows: tuple[Cells, Array | None] | _Problems, whiten: bool, single: bool
 ) -> Array: ...
 def jacobi_stack(matrices: FloatArray) -> tuple[FloatArray, FloatArray]: ...
+
+# Gaps and tensors
+
+class EmptyColumnError(ValueError): ...
+
+def fit_incomplete(data: Incomplete, settings: Options, advance: Callable[[int], object] | None) -> Model: ...
+def fill_gaps(model: Model, cells: Cells, whiten: bool | None) -> Array: ...
+def fit_tensor(
+    data: Incomplete,
+    sizes: tuple[int, ...],
+    count: int,
+    center: bool,
+    seed: int,
+    advance: Callable[[int], object] | None,
+) -> dict[str, Any]: ...
+def score_tensor(
+    data: Incomplete, reference: FloatArray, remainder: FloatArray, exponent: int, patterns: FloatArray
+) -> Array: ...
 
 # Kernels
 

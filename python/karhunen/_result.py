@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from karhunen import _arguments, _core, _scoring
+from karhunen import _arguments, _core, _gaps, _scoring
+from karhunen._arguments import RAISE
 from karhunen._display import Table, component_names, feature_labels
 from karhunen._immutable import Immutable, derived, frozen
 
 if TYPE_CHECKING:
-    from karhunen._types import Array, ByFeature, Data, FloatArray, Keep, Names, State
+    from karhunen._types import Array, ByFeature, Data, FloatArray, Keep, Missing, Names, State
 
 _BY_FEATURE = ("loadings", "correlations", "contributions", "components", "communalities", "mean", "scale")
 
@@ -176,20 +177,25 @@ class PCAResult(Immutable):
                 )
         return self._model
 
-    def transform(self, X: Data, *, whiten: bool = False, out: Array | None = None) -> Data:
+    def transform(self, X: Data, *, whiten: bool = False, missing: Missing = RAISE, out: Array | None = None) -> Data:
         """The scores of rows, shape (n, k), or (k,) for a 1-D row. They are float32 for float32 rows.
 
         `whiten` scales each component's scores to unit variance. `out` is an array to write them to. A table gives a
-        table with the columns PC1, PC2, ...
+        table with the columns PC1, PC2, ... `missing="fit"` scores a row with gaps as `impute` fills it.
         """
-        if type(X) is np.ndarray and out is None and (whiten is False or whiten is True):
+        if type(X) is np.ndarray and out is None and missing is RAISE and (whiten is False or whiten is True):
             try:
                 scores = self._scorer.project(X, whiten, None)
             except _core.NotFiniteError:
                 scores = None
             if scores is not None:
                 return scores
-        return _scoring.transform(self, X, _arguments.flag(whiten, "whiten"), out)
+        return _scoring.transform(self, X, _arguments.flag(whiten, "whiten"), out, _gaps.allows_gaps(missing))
+
+    def impute(self, X: Data) -> Data:
+        """X with each gap filled by its expected value, given the row's other cells. Those stay as they are."""
+        rows = _scoring.read_features(self, X)
+        return rows.wrap(_gaps.fill(self._scorer, rows), rows.names)
 
     def inverse_transform(self, scores: Data, *, whiten: bool = False) -> Data:
         """The rows that have these scores, in the units of X, shape (n, p)."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from karhunen import _core, _frames
+from karhunen import _core, _frames, _gaps
 from karhunen._display import component_names
 from karhunen._input import Rows, is_sparse, read_rows
 from karhunen._sparse import SparseRows, read_sparse_rows
@@ -46,7 +46,7 @@ def read_scores(pca: PCAResult, scores: Data) -> Rows:
     return rows
 
 
-def transform(pca: PCAResult, X: Data, whiten: bool, out: Array | None) -> Data:
+def transform(pca: PCAResult, X: Data, whiten: bool, out: Array | None, gaps: bool = False) -> Data:
     model, rows = pca._scorer, read_features(pca, X, sparse=True)
     try:
         if out is not None and _takes_scores_directly(out, rows, pca.n_components):
@@ -57,7 +57,9 @@ def transform(pca: PCAResult, X: Data, whiten: bool, out: Array | None) -> Data:
         else:
             scores = model.project(rows.in_place, whiten, None)
     except _core.NotFiniteError as error:
-        raise rows.not_finite(error, _SCORE_GAPS) from None
+        if not gaps:
+            raise rows.not_finite(error, _SCORE_GAPS) from None
+        scores = _gaps.fill(model, rows, whiten)
     assert scores is not None
     if out is None:
         return rows.wrap(scores, component_names(pca.n_components))

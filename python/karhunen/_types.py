@@ -21,6 +21,9 @@ Solver: TypeAlias = Literal["auto", "jacobi", "eigh", "power", "krylov"]
 ByFeature: TypeAlias = Literal[
     "loadings", "correlations", "contributions", "components", "communalities", "mean", "scale"
 ]
+Missing: TypeAlias = Literal["raise", "fit"]
+#: Cells, whether NaN is a gap, and the weights of the cells, and the masses and counts of the rows.
+Incomplete: TypeAlias = tuple[Cells, bool, FloatArray | None, FloatArray | None, FloatArray | None]
 #: n_components, center, scale, ddof, solver and seed, once checked.
 Options: TypeAlias = tuple[Keep, bool, bool | FloatArray, float, str, int]
 #: A batch's arrays, and the index and error of the first problem that failed.

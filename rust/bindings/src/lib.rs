@@ -8,12 +8,14 @@ mod arrays;
 mod batch;
 mod call;
 mod fit;
+mod gaps;
 mod linalg;
 mod model;
 mod moments;
 mod progress;
 mod runtime;
 mod sparse;
+mod tensor;
 
 use pyo3::prelude::*;
 
@@ -23,10 +25,12 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     batch::register(module)?;
     call::register(module)?;
     fit::register(module)?;
+    gaps::register(module)?;
     linalg::register(module)?;
     model::register(module)?;
     moments::register(module)?;
     runtime::register(module)?;
     sparse::register(module)?;
+    tensor::register(module)?;
     Ok(())
 }

@@ -154,17 +154,17 @@ impl Model {
 }
 
 /// A call that makes `width` values for each row of a table, at `products` multiply-adds a row.
-struct Job<'py> {
-    py: Python<'py>,
-    rows: usize,
-    flat: bool,
-    width: usize,
-    products: usize,
-    out: Option<Bound<'py, PyAny>>,
+pub struct Job<'py> {
+    pub py: Python<'py>,
+    pub rows: usize,
+    pub flat: bool,
+    pub width: usize,
+    pub products: usize,
+    pub out: Option<Bound<'py, PyAny>>,
 }
 
 impl<'py> Job<'py> {
-    fn run<T: Element + Real>(
+    pub fn run<T: Element + Real>(
         self,
         work: impl FnOnce(ViewMut<T>) -> karhunen_core::Result<()> + Send,
     ) -> PyResult<Bound<'py, PyAny>> {

@@ -5,17 +5,21 @@
 //! [`fit`] leads from the first to the last, and [`project`] applies a model to rows.
 
 pub mod batch;
+mod accelerate;
 pub mod eigen;
 mod error;
 pub mod fit;
+pub mod gaps;
 pub mod kernel;
 pub mod model;
 pub mod moments;
+pub mod observed;
 pub mod project;
 pub mod resample;
 pub mod rotation;
 pub mod select;
 pub mod sparse;
+pub mod terms;
 
 pub use error::{Error, Result};
 

@@ -8,7 +8,7 @@ use crate::kernel::blocks::FMA_NANOS;
 use crate::kernel::memory;
 
 /// Up to this size `auto` gives the whole spectrum of dense data.
-const ALWAYS_DIRECT: usize = 200;
+pub const ALWAYS_DIRECT: usize = 200;
 /// Up to this size Jacobi is the faster direct solver.
 const JACOBI_SIZE: usize = 3;
 

@@ -80,7 +80,7 @@ fn orthonormalize_block(earlier: View, mut block: ViewMut, draw: &mut Draw) -> R
 /// The inverse of the Cholesky factor of `gram`, and the pivots.
 ///
 /// A row whose pivot is lost in rounding gets the pivot 0, and later rows are not reduced by it.
-fn inverse_factor(gram: &Matrix) -> Result<(Matrix, Vec<f64>)> {
+pub fn inverse_factor(gram: &Matrix) -> Result<(Matrix, Vec<f64>)> {
     let size = gram.rows();
     let (mut inverse, mut pivots, mut row) = (Matrix::zeros(size, size)?, vec![0.0; size], vec![0.0; size]);
     let mut lower = Matrix::zeros(size, size)?;

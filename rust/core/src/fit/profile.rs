@@ -25,9 +25,9 @@ pub struct Profile {
     pub precision: Precision,
     pub tally: Tally,
     /// See [`Tally::divisor`].
-    divisor: f64,
+    pub divisor: f64,
     /// For each column, the factor from the units of its moments to the frame's.
-    gains: Vec<f64>,
+    pub gains: Vec<f64>,
 }
 
 pub(super) fn check_count(keep: Keep, rows: usize, cols: usize) -> Result<()> {

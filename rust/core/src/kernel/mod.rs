@@ -7,6 +7,8 @@
 pub mod blocks;
 pub mod interleave;
 pub mod lanes;
+pub mod conditional;
+pub mod expectation;
 pub mod matrix;
 pub mod memory;
 pub mod pack;

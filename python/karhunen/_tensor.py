@@ -1,0 +1,221 @@
+"""Principal components of arrays with any number of axes."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from karhunen import _arguments, _core, _frames, _gaps, _input
+from karhunen._display import Table, component_names
+from karhunen._immutable import Immutable, derived, frozen
+from karhunen._input import Rows
+from karhunen._progress import progress_bar
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from karhunen._types import Data, FloatArray, Missing, Names
+
+_MAX_EXPONENT = 1000
+
+
+def fit_tensor(
+    T: Data,
+    n_components: int,
+    *,
+    center: bool = True,
+    missing: Missing = "raise",
+    cell_weights: Data = None,
+    seed: int = 0,
+    progress: bool = False,
+) -> TensorResult:
+    """Find the best rank-one term of `T`, subtract it, and go on. On a matrix this gives the singular values.
+
+    Args:
+        T: Real numbers with two or more axes, of which the first holds the observations. It is never modified.
+        n_components: The number of terms.
+        center: Whether to subtract the mean over the first axis.
+        missing: "fit" leaves missing cells out of the fit.
+        cell_weights: A weight for each cell, of the shape of `T`. A cell of weight 0 is ignored.
+        seed: For the random starts.
+        progress: Whether to show a tqdm bar.
+
+    >>> T = np.einsum("i,j,k->ijk", [1, -1], [3, 4], [0, 1, 0])
+    >>> fit_tensor(T, 1).factors[1].round(9).tolist()
+    [[0.6], [0.8]]
+    """
+    rows, shape = _read(T)
+    if len(shape) < 2 or 0 in shape:
+        raise ValueError(f"T must have 2 or more axes, none of them empty, but has the shape {shape}.")
+    center = _arguments.flag(center, "center")
+    if center and shape[0] == 1:
+        raise ValueError("T has 1 observation, so it has no variance. Pass at least two, or center=False.")
+    # No array has a higher rank than the number of its lines along its longest axis.
+    count = _arguments.integer(n_components, "n_components", 1, math.prod(shape) // max(shape))
+    data = (rows.cells, _gaps.allows_gaps(missing), _gaps.read_cell_weights(cell_weights, rows, shape), None, None)
+    try:
+        with progress_bar(progress, "fit_tensor", "step") as advance:
+            state = _core.fit_tensor(data, shape[1:], count, center, _arguments.seed(seed), advance)
+    except (_core.NotFiniteError, _core.EmptyColumnError) as error:
+        raise _refusal(error, rows, shape) from None
+    scores, *factors = (np.column_stack(vectors) for vectors in zip(*state.pop("terms"), strict=True))
+    magnitudes = np.linalg.norm(scores, axis=0)
+    # A term of magnitude 0 has no direction among the observations, so any unit vector serves.
+    scores[0, magnitudes == 0] = 1
+    for axis, factor in enumerate([scores / np.where(magnitudes > 0, magnitudes, 1), *factors]):
+        state[f"factor{axis}"] = factor
+    return TensorResult(state | {"magnitudes": magnitudes}, rows.names)
+
+
+def _read(T: Data, names: Names | None = None, sizes: tuple[int, ...] | None = None) -> tuple[Rows, tuple[int, ...]]:
+    """`T` with a row for each observation, and its own shape. An array of the shape `sizes` is one observation."""
+    if _frames.is_frame(T):
+        rows = _input.read_rows(T, "T", names)
+        return rows, rows.shape
+    array = _input.numbers(_frames.by_label(T, "T", names), "T")
+    lead = 0 if array.shape == sizes else 1
+    return Rows(array.reshape(math.prod(array.shape[:lead]), math.prod(array.shape[lead:])), "T", names), array.shape
+
+
+def _refusal(error: ValueError, rows: Rows, shape: tuple[int, ...]) -> ValueError:
+    """Words what the extension found in the cells of `rows`, which came as an array of this `shape`."""
+    if isinstance(error, _core.EmptyColumnError):
+        index = ", ".join(map(str, np.unravel_index(error.args[0], shape[1:])))
+        place = f"T[:, {index}]" if rows.names is None else _input.column_label(error.args[0], rows.names)
+        return ValueError(f"T has no observed value with a weight above 0 in {place}. Drop it, or fill it with zeros.")
+    if len(shape) == 2 and shape == rows.shape:
+        return rows.not_finite(error, _gaps.FIT_OR_WEIGH)
+    row, column, missing = error.args
+    place = f"index {tuple(map(int, np.unravel_index(row * rows.shape[1] + column, shape)))}"
+    if missing:
+        return ValueError(f"T is missing a value at {place}. {_gaps.FIT_OR_WEIGH}")
+    return ValueError(f"T has an infinite value at {place}. Replace it, or give the cell a weight of 0.")
+
+
+class TensorResult(Immutable):
+    """k rank-one terms, as `fit_tensor` returns them. All arrays are read-only float64.
+
+    Term r is `magnitudes[r]` times the outer product of column r of each of the `factors`.
+    """
+
+    #: The mean is `reference + remainder`, flattened. `magnitudes` is in units of 2**`exponent`.
+    _state: dict[str, Any]
+    #: For each axis, unit columns of the shape (size, k). After the first axis, a column's largest entry is positive.
+    factors: tuple[FloatArray, ...]
+    #: The names of the columns, if there were two axes and they came as a table.
+    feature_names: Names | None
+
+    def __init__(self, state: Mapping[str, Any], feature_names: Names | None = None) -> None:
+        axes = [f"factor{axis}" for axis in range(max(sum(key.startswith("factor") for key in state), 2))]
+        keys = ["magnitudes", "shares", "reference", "remainder", *axes]
+        if {*keys, "exponent"} - set(state):
+            raise ValueError("The tensor's arrays are not all there.")
+        own = {key: frozen(np.array(state[key], np.float64, order="C")) for key in keys}
+        exponent = _arguments.integer(state["exponent"], "The tensor's exponent", -_MAX_EXPONENT, _MAX_EXPONENT)
+        factors, count = tuple(own[axis] for axis in axes), own["magnitudes"].size
+        cells = math.prod(factor.size // (count or 1) for factor in factors[1:])
+        agree = (
+            all(factor.shape[1:] == (count,) and factor.size for factor in factors)
+            and [own[key].shape for key in keys[:4]] == [(count,), (count,), (cells,), (cells,)]
+            and (feature_names is None or (len(factors), len(feature_names)) == (2, cells))
+        )
+        if not agree:
+            raise ValueError("The shapes of the tensor's arrays do not agree.")
+        self.__dict__.update(_state=own | {"exponent": exponent}, factors=factors, feature_names=feature_names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TensorResult, (dict(self._state), self.feature_names)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the array that was fitted."""
+        return tuple(len(factor) for factor in self.factors)
+
+    @property
+    def n_components(self) -> int:
+        """k."""
+        return self.factors[0].shape[1]
+
+    def _true(self, values: FloatArray) -> FloatArray:
+        with np.errstate(over="ignore", under="ignore"):
+            return np.ldexp(values, int(self._state["exponent"]))
+
+    @derived
+    def magnitudes(self) -> FloatArray:
+        """The size of each term, in the order in which they were found, shape (k,)."""
+        return self._true(self._state["magnitudes"])
+
+    @derived
+    def mean(self) -> FloatArray:
+        """What is subtracted from each observation, shape `shape[1:]`."""
+        return np.reshape(self._state["reference"], self.shape[1:])
+
+    @derived
+    def explained_variance_ratio(self) -> FloatArray:
+        """The fall in the squared residual that each term brings, as a share of the total, shape (k,)."""
+        shares: FloatArray = np.minimum(self._state["shares"], 1)
+        return shares
+
+    @derived
+    def cumulative_variance_ratio(self) -> FloatArray:
+        """The share of the terms up to each, shape (k,)."""
+        return np.minimum(self.explained_variance_ratio.cumsum(), 1)
+
+    @derived
+    def scores(self) -> FloatArray:
+        """Those of the observations that were fitted: `factors[0] * magnitudes`, shape (n, k)."""
+        return self._true(self.factors[0] * self._state["magnitudes"])
+
+    @derived
+    def _patterns(self) -> FloatArray:
+        """Each term's outer product over the axes after the first, as a row."""
+        lines = (factor.T for factor in self.factors[1:])
+        return np.ascontiguousarray(reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), lines))
+
+    def transform(self, T: Data, *, missing: Missing = "raise", cell_weights: Data = None) -> Data:
+        """The scores of observations, shape (n, k), or (k,) for one without the first axis.
+
+        As in the fit, each term is scored on what those before it leave, so the fitted observations get `scores`.
+        """
+        sizes, state = self.shape[1:], self._state
+        rows, shape = _read(T, self.feature_names, sizes)
+        if sizes not in (shape, shape[1:]):
+            raise ValueError(f"T has the shape {shape}, but the model was fitted on observations of the shape {sizes}.")
+        data = (rows.cells, _gaps.allows_gaps(missing), _gaps.read_cell_weights(cell_weights, rows, shape), None, None)
+        try:
+            scores = _core.score_tensor(data, state["reference"], state["remainder"], state["exponent"], self._patterns)
+        except _core.NotFiniteError as error:
+            raise _refusal(error, rows, shape) from None
+        parts = rows.cells if isinstance(rows.cells, list) else [rows.cells]
+        scores = scores.astype(np.float32) if all(part.dtype == np.float32 for part in parts) else scores
+        return scores[0] if shape == sizes else rows.wrap(scores, component_names(self.n_components))
+
+    def inverse_transform(self, scores: Data) -> FloatArray:
+        """The observations that have these scores, with the mean. Scores of the shape (k,) give one."""
+        values = _input.finite(_input.floats(scores, "scores"), "scores")
+        if values.ndim not in (1, 2) or values.shape[-1] != self.n_components:
+            raise ValueError(f"scores has the shape {values.shape}, but the model has {self.n_components} terms.")
+        return self._restore(values)
+
+    def reconstruct(self) -> FloatArray:
+        """The mean plus all the terms, of the shape of the array that was fitted. Its gaps are filled too."""
+        return self._restore(self.scores)
+
+    def _restore(self, scores: FloatArray) -> FloatArray:
+        cells = scores @ self._patterns
+        cells += self._state["remainder"]
+        cells += self._state["reference"]
+        return cells.reshape(scores.shape[:-1] + self.shape[1:])
+
+    def summary(self) -> Table:
+        """Each term's magnitude and share of the variance, as a table."""
+        columns = np.column_stack([self.magnitudes, self.explained_variance_ratio, self.cumulative_variance_ratio])
+        title = f"Tensor PCA of {' × '.join(f'{size:,}' for size in self.shape)} cells"
+        return Table(columns, component_names(self.n_components), ["magnitude", "share", "cumulative"], title)
+
+    def __repr__(self) -> str:
+        explained = self.cumulative_variance_ratio[-1]
+        return f"TensorResult(n_components={self.n_components}, shape={self.shape}, explained={explained:.1%})"

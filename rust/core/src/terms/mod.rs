@@ -1,0 +1,139 @@
+//! Greedy rank-one terms: the principal components of a tensor, and those of a table whose cells have weights.
+//!
+//! A tensor comes as a table with a row for each observation, and the `sizes` of the axes that its columns run through.
+
+mod complete;
+mod factors;
+mod weighted;
+
+use libm::scalbn;
+
+use self::complete::Search;
+pub use self::factors::Factors;
+use self::weighted::{Residuals, Weighed, squares};
+use crate::eigen::orthogonal::{orthonormalize, random_rows};
+use crate::eigen::{Pairs, leading};
+use crate::error::require;
+use crate::fit::{self, Keep, Options, Profile, Solution};
+use crate::kernel::matrix::{Matrix, View, ViewMut};
+use crate::kernel::pack::{Affine, Panel, Source};
+use crate::kernel::{blocks, memory, pool, vector};
+use crate::model::{Frame, Model};
+use crate::moments::{Extent, Moments, Precision, Weighting};
+use crate::observed::{Block, Incomplete, Observed, block_rows};
+use crate::{Progress, Result};
+
+/// A term that explains no more than this share is the rounding that earlier terms left.
+const NEGLIGIBLE: f64 = 1e-28;
+
+/// A score for each observation, times a pattern of unit length.
+#[derive(Debug)]
+pub struct Term {
+    pub factors: Factors,
+    pub scores: Vec<f64>,
+    /// The fall in the loss that it brought, as a share of the loss before the first term.
+    pub share: f64,
+}
+
+impl Term {
+    fn new(factors: Factors, mut scores: Vec<f64>, mut share: f64) -> Self {
+        if share <= NEGLIGIBLE {
+            scores.fill(0.0);
+            share = 0.0;
+        }
+        Self { factors, scores, share }
+    }
+}
+
+/// The first `count` terms of a tensor, and the frame that they are in.
+pub fn fit_tensor(
+    data: &Incomplete,
+    sizes: &[usize],
+    count: usize,
+    options: &Options,
+    progress: Progress,
+) -> Result<(Frame, Vec<Term>)> {
+    let (rows, cols) = data.table.shape();
+    let fits = !sizes.is_empty() && sizes.iter().product::<usize>() == cols && rows > 0 && cols > 0;
+    require!(fits, "The sizes of the axes do not match the cells.");
+    memory::ensure(16.0 * count as f64 * (rows + cols) as f64, || "Ask for fewer components.".into())?;
+    let options = Options { keep: Keep::Count(1), ddof: 0.0, ..*options };
+    let draw = &mut random_rows(options.seed, |_| false);
+    let (frame, mut terms) = match data
+        .unless_gaps(|| Moments::of(data.table, Weighting::default(), Extent::Diagonal, Precision::Double))?
+    {
+        Some(moments) => {
+            let profile = Profile::new(&moments, &options)?;
+            let affine = Affine::new(cols, |j| profile.frame.column(j))?;
+            let source = Source { affine: Some(&affine), ..Source::plain(data.table) };
+            let mut search = Search::new(source, profile.trace() * rows as f64, count)?;
+            if let [_] = sizes {
+                let options = Options { keep: Keep::Count(count), ..options };
+                let components = fit::fit(&data.table, Weighting::default(), &options)?.components;
+                search.adopt(&Vec::from_iter((0..count).map(|r| Factors(vec![components.row(r).to_vec()]))))?;
+            }
+            while search.terms.len() < count {
+                search.extend(sizes, count - search.terms.len(), draw, progress)?;
+            }
+            (profile.frame, search.terms)
+        }
+        None => {
+            let Observed { blocks, profile, masses, .. } = data.observe(&options)?;
+            let mut residuals = Residuals::new(data, blocks, &masses)?;
+            let term = |_| residuals.best(sizes, draw, progress).and_then(|factors| residuals.subtract(factors));
+            (profile.frame, (0..count).map(term).collect::<Result<_>>()?)
+        }
+    };
+    for term in &mut terms {
+        let sign = term.factors.orient();
+        term.scores.iter_mut().for_each(|score| *score = *score * sign + 0.0);
+    }
+    Ok((frame, terms))
+}
+
+/// Writes each row's scores on the `patterns`, which are taken off it in turn, as they were in the fit.
+pub fn score(data: &Incomplete, frame: &Frame, patterns: &Matrix, out: ViewMut) -> Result<()> {
+    let (rows, cols) = data.table.shape();
+    let (affine, unit) = (Affine::new(cols, |j| frame.column(j))?, data.weight_unit());
+    let squares: Vec<Vec<f64>> = (0..patterns.rows()).map(|r| squares(patterns.row(r))).collect();
+    let parts = blocks::cut(rows, block_rows(cols)).zip(out.blocks(block_rows(cols)));
+    pool::for_each(parts, data.nanos() * (2 + patterns.rows()) as f64, |(rows, mut out)| {
+        let mut block = Block { cells: Panel::rows(rows.len(), cols)?, rows };
+        data.read(&affine, &mut block)?;
+        let mut rows = Weighed::new(data, block, |_| unit)?;
+        for (r, squares) in squares.iter().enumerate() {
+            rows.subtract(patterns.row(r), squares);
+            rows.scores.iter().enumerate().for_each(|(i, &score)| out.row(i)[r] = scalbn(score, frame.exponent));
+        }
+        Ok(())
+    })
+}
+
+/// The first `count` components of a table whose cells have weights.
+///
+/// An eigenvalue is the variance of a component's scores, each weighted by how well its row determines it: Σ w v² over the
+/// row. Otherwise a row that has next to no weight on the component would swamp the rest. A column's variance is what the components give it, plus the
+/// weighted variance of its residuals.
+pub fn fit_weighted(data: &Incomplete, count: usize, options: &Options, progress: Progress) -> Result<Model> {
+    let Observed { blocks, mut profile, masses, .. } = data.observe(options)?;
+    let (cols, mut residuals) = (profile.variances.len(), Residuals::new(data, blocks, &masses)?);
+    let (mut values, mut vectors) = (Vec::new(), Matrix::zeros(count, cols)?);
+    let draw = &mut random_rows(options.seed, |_| false);
+    let weights = residuals.losses()?.row(1).to_vec();
+    for r in 0..count {
+        let best = residuals.best(&[cols], draw, progress)?;
+        vectors.view_mut().rows(r..r + 1).assign(View::new(&best.0[0], 1, cols, cols));
+        orthonormalize(vectors.view_mut().rows(0..r + 1), r, draw)?;
+        let term = residuals.subtract(Factors(vec![vectors.row(r).to_vec()]))?;
+        let weight = vector::dot(&squares(vectors.row(r)), &weights);
+        values.push(factors::ratio(term.share * residuals.total, weight) / profile.divisor);
+    }
+    let (losses, mut residual) = (residuals.losses()?, 0.0);
+    for (j, variance) in profile.variances.iter_mut().enumerate() {
+        let left = factors::ratio(losses[(0, j)], weights[j]) / profile.divisor;
+        *variance = left + (0..count).map(|r| values[r] * vectors[(r, j)].powi(2)).sum::<f64>();
+        residual += left;
+    }
+    let (pairs, residual) = (Pairs { values, vectors }.sorted()?, Some(residual));
+    Model::finish(profile, Solution { pairs, kept: count, dropped: None, residual, solver: "als", tie: leading::TIE })
+}

@@ -1,0 +1,176 @@
+//! Rank-one terms of cells that have weights, by alternating least squares, one term after another.
+
+use super::factors::{CYCLES, FIRST_CYCLES, Factors, normalize, ratio};
+use super::{NEGLIGIBLE, Term};
+use crate::accelerate::{Step, Steps, fixed_point};
+use crate::eigen::orthogonal::Draw;
+use crate::kernel::matrix::Matrix;
+use crate::kernel::simd::dispatch;
+use crate::kernel::{memory, pool, vector};
+use crate::observed::{Block, Incomplete, add, sum_blocks};
+use crate::{Progress, Result};
+
+/// Power steps on the weighted cells before each start. Many lead to the leading pattern, and few to others.
+const POWER_STEPS: [usize; 3] = [8, 2, 0];
+/// Steps that each start gets before the best is picked.
+const TRIAL_STEPS: usize = 3;
+
+/// Some rows: the weights of their cells, and their residuals times those.
+pub struct Weighed {
+    block: Block,
+    weights: Matrix,
+    /// The scores on the last pattern.
+    pub scores: Vec<f64>,
+}
+
+impl Weighed {
+    /// `unit(i)` multiplies the cell weights of row `i`.
+    pub fn new(data: &Incomplete, mut block: Block, unit: impl Fn(usize) -> f64) -> Result<Self> {
+        let (count, cols) = (block.rows.len(), data.table.shape().1);
+        let (mut weights, mut cells) = (Matrix::zeros(count, cols)?, block.cells.view_mut(count));
+        for (i, row) in block.rows.clone().enumerate() {
+            let (weights, unit) = (weights.row_mut(i), unit(row));
+            match data.weights_of(row) {
+                Some(given) => weights.copy_from_slice(given),
+                None => weights.fill(1.0),
+            }
+            dispatch!(_ => for (x, weight) in cells.row(i).iter_mut().zip(weights.iter_mut()) {
+                (*x, *weight) = if x.is_nan() { (0.0, 0.0) } else { (*x * (*weight * unit), *weight * unit) };
+            });
+        }
+        Ok(Self { block, weights, scores: vec![0.0; count] })
+    }
+
+    /// Scores the rows on a pattern, given its `squares`. `visit` gets each row's score, the fall in the loss that it
+    /// brings, its weighted residuals and its weights.
+    fn score(&mut self, pattern: &[f64], squares: &[f64], mut visit: impl FnMut(f64, f64, &mut [f64], &[f64])) {
+        let mut cells = self.block.cells.view_mut(self.scores.len());
+        for (i, score) in self.scores.iter_mut().enumerate() {
+            let (cells, weights) = (cells.row(i), self.weights.row(i));
+            let along = vector::dot(cells, pattern);
+            *score = ratio(along, vector::dot(weights, squares));
+            visit(*score, *score * along, cells, weights);
+        }
+    }
+
+    /// Scores the rows on a pattern, subtracts the term, and returns the fall in the loss.
+    pub fn subtract(&mut self, pattern: &[f64], squares: &[f64]) -> f64 {
+        let mut total = 0.0;
+        self.score(pattern, squares, |score, fall, cells, weights| {
+            total += fall;
+            dispatch!(_ => cells.iter_mut().zip(weights).zip(pattern).for_each(|((x, w), v)| *x -= score * v * w));
+        });
+        total
+    }
+}
+
+pub fn squares(pattern: &[f64]) -> Vec<f64> {
+    pattern.iter().map(|x| x * x).collect()
+}
+
+/// What the terms so far have left of a table.
+pub struct Residuals {
+    blocks: Vec<Weighed>,
+    cols: usize,
+    nanos: f64,
+    /// The loss before the first term.
+    pub total: f64,
+}
+
+impl Residuals {
+    pub fn new(data: &Incomplete, blocks: Vec<Block>, masses: &[f64]) -> Result<Self> {
+        let unit = data.weight_unit();
+        let weigh = |block| Ok(vec![Weighed::new(data, block, |i| unit * masses[i])?]);
+        let blocks = pool::reduce(blocks.into_iter(), data.nanos(), weigh, |all, more| {
+            all.extend(more);
+            Ok(())
+        })?;
+        let mut residuals = Self { blocks, cols: data.table.shape().1, nanos: 2.0 * data.nanos(), total: 0.0 };
+        residuals.total = residuals.losses()?.row(0).iter().sum();
+        Ok(residuals)
+    }
+
+    /// Two rows: each column's weighted sum of squares, and its weight.
+    pub fn losses(&mut self) -> Result<Matrix> {
+        let visit = |sums: &mut Matrix, rows: &mut Weighed| {
+            let mut cells = rows.block.cells.view_mut(rows.scores.len());
+            dispatch!(_ => for i in 0..rows.scores.len() {
+                let (cells, weights) = (cells.row(i), rows.weights.row(i));
+                sums.row_mut(0).iter_mut().zip(&*cells).zip(weights).for_each(|((sum, x), w)| *sum += x * ratio(*x, *w));
+                add(sums.row_mut(1), weights);
+            });
+            Ok(())
+        };
+        sum_blocks(&mut self.blocks, self.nanos, (2, self.cols), visit, add)
+    }
+
+    /// One pass: the best scores for `factors`, and then the best factors for those. Returns the fall in the loss that
+    /// the term brought before that.
+    fn improve(&mut self, factors: &mut Factors) -> Result<f64> {
+        let pattern = factors.pattern();
+        let squares = squares(&pattern);
+        let visit = |sums: &mut Matrix, rows: &mut Weighed| {
+            rows.score(&pattern, &squares, |score, fall, cells, weights| {
+                vector::add_multiple(sums.row_mut(0), score, cells);
+                vector::add_multiple(sums.row_mut(1), score * score, weights);
+                sums[(2, 0)] += fall;
+            });
+            Ok(())
+        };
+        let sums = sum_blocks(&mut self.blocks, self.nanos, (3, self.cols), visit, add)?;
+        factors.refit(sums.row(0), Some(sums.row(1)), CYCLES);
+        Ok(sums[(2, 0)])
+    }
+
+    fn start(&mut self, sizes: &[usize], power_steps: usize, draw: &mut Draw) -> Result<(f64, Factors)> {
+        let (mut factors, mut face) = (Factors::random(sizes, draw), memory::zeros(self.cols)?);
+        draw(&mut face);
+        for _ in 0..=power_steps {
+            let visit = |sums: &mut Matrix, rows: &mut Weighed| {
+                let mut cells = rows.block.cells.view_mut(rows.scores.len());
+                (0..rows.scores.len()).for_each(|i| {
+                    vector::add_multiple(sums.row_mut(0), vector::dot(cells.row(i), &face), cells.row(i))
+                });
+                Ok(())
+            };
+            face = sum_blocks(&mut self.blocks, self.nanos, (1, self.cols), visit, add)?.row(0).to_vec();
+            normalize(&mut face);
+        }
+        factors.refit(&face, None, FIRST_CYCLES);
+        let fall = (0..TRIAL_STEPS).try_fold(0.0, |_, _| self.improve(&mut factors))?;
+        Ok((fall, factors))
+    }
+
+    /// The factors of the term that lowers the loss most, as far as a few starts can tell.
+    pub fn best(&mut self, sizes: &[usize], draw: &mut Draw, progress: Progress) -> Result<Factors> {
+        let mut best = self.start(sizes, POWER_STEPS[0], draw)?;
+        for &power_steps in &POWER_STEPS[1..] {
+            let other = self.start(sizes, power_steps, draw)?;
+            if other.0 > best.0 {
+                best = other;
+            }
+        }
+        if best.0 <= NEGLIGIBLE * self.total {
+            return Ok(best.1);
+        }
+        let entries = fixed_point(best.1.0.concat(), Steps::new("A weighted component", progress), |entries| {
+            let mut factors = Factors::split(entries, sizes);
+            let fall = self.improve(&mut factors)?;
+            Ok(Step { next: factors.0.concat(), loss: -fall, rounding: 16.0 * f64::EPSILON * fall })
+        })?;
+        Ok(Factors::split(&entries, sizes))
+    }
+
+    /// Takes away the term with these factors and their best scores.
+    pub fn subtract(&mut self, factors: Factors) -> Result<Term> {
+        let pattern = factors.pattern();
+        let squares = squares(&pattern);
+        let visit = |sum: &mut Matrix, rows: &mut Weighed| {
+            sum[(0, 0)] += rows.subtract(&pattern, &squares);
+            Ok(())
+        };
+        let fall = sum_blocks(&mut self.blocks, self.nanos, (1, 1), visit, add)?[(0, 0)];
+        let scores = self.blocks.iter().flat_map(|rows| &rows.scores).copied().collect();
+        Ok(Term::new(factors, scores, ratio(fall, self.total)))
+    }
+}

@@ -1,0 +1,157 @@
+"""Tensors and cell weights, against planted terms, the SVD and the conditions for a least-squares fit."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_digits
+from support import assert_orthonormal, assert_same_up_to_sign, correlated, dataset, rotation, signed, tables, with_gaps
+
+import karhunen as kl
+
+
+def total(magnitudes, factors):
+    operands = [part for axis, factor in enumerate(factors) for part in (factor, [axis + 1, 0])]
+    return np.einsum(magnitudes, [0], *operands, range(1, len(factors) + 1))
+
+
+def planted(shape, magnitudes):
+    factors = [rotation(size, len(magnitudes), seed) for seed, size in enumerate(shape)]
+    return total(magnitudes, factors), factors
+
+
+@pytest.mark.parametrize("shape", [(30, 20, 14), (13, 12, 14, 13)])
+@pytest.mark.parametrize("magnitudes", [[9, 5, 1e-3], [3.001, 3, 2.999], np.linspace(12, 1, 12)])
+def test_planted_orthogonal_terms_are_recovered(shape, magnitudes):
+    T, factors = planted(shape, magnitudes)
+    result = kl.fit_tensor(T, len(magnitudes), center=False)
+    assert_allclose(result.magnitudes, magnitudes, rtol=1e-9)
+    assert_allclose(result.explained_variance_ratio, np.square(magnitudes) / np.sum(T**2), rtol=1e-9)
+    assert_allclose(result.reconstruct(), T, atol=1e-7)
+    for found, factor in zip(result.factors[1:], factors[1:], strict=True):
+        assert_allclose(found, signed(factor.T).T, atol=1e-7)
+
+
+@pytest.mark.parametrize("shape", [(40, 7), (6, 50), (9, 1)])
+@pytest.mark.parametrize("center", [True, False])
+def test_two_axes_give_the_singular_values(shape, center):
+    X, k = correlated(*shape), min(shape)
+    expected = np.linalg.svd(X - center * X.mean(axis=0), compute_uv=False)
+    assert_allclose(kl.fit_tensor(X, k, center=center).magnitudes, expected, atol=1e-12 * expected[0])
+    weights = 1 + 1e-12 * np.random.default_rng(0).random(shape)
+    assert_allclose(kl.fit_tensor(X, k, center=center, cell_weights=weights).magnitudes, expected, atol=1e-7)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(st.integers(1, 7), min_size=1, max_size=3), st.integers(2, 9), st.integers(0, 99), st.booleans())
+def test_each_term_is_a_least_squares_fit_and_lowers_the_loss_by_its_share(sizes, rows, seed, weighted):
+    rng = np.random.default_rng(seed)
+    T = rng.standard_normal((rows, *sizes)) + 5
+    weights = rng.uniform(0.2, 1, T.shape) if weighted else np.ones(T.shape)
+    result = kl.fit_tensor(T, min(7, T.size // max(T.shape)), cell_weights=weights)
+    assert_allclose(result.mean, np.average(T, axis=0, weights=weights))
+    assert_allclose(result.transform(T, cell_weights=weights), result.scores, atol=1e-12)
+    left, axes = T - result.mean, range(T.ndim)
+    losses = [np.sum(weights * left**2)]
+    for r in range(result.n_components):
+        term = total(result.magnitudes[[r]], [factor[:, [r]] for factor in result.factors])
+        left = left - term
+        losses.append(np.sum(weights * left**2))
+        for axis in axes:
+            slopes = (weights * left * term).sum(axis=tuple(set(axes) - {axis}))
+            assert_allclose(slopes, 0, atol=1e-5 * losses[0])
+    assert_allclose(-np.diff(losses) / losses[0], result.explained_variance_ratio, atol=1e-12)
+    assert (result.explained_variance_ratio >= 0).all()
+    assert_allclose([np.linalg.norm(factor, axis=0) for factor in result.factors], 1)
+
+
+def test_new_observations_get_the_scores_that_made_them():
+    T, factors = planted((40, 9, 8), [9, 5, 2])
+    result = kl.fit_tensor(T[:30], 3, center=False)
+    assert_allclose(result.inverse_transform(result.transform(T[30:])), T[30:], atol=0.05)
+    assert_same_up_to_sign(result.transform(T[30:]), factors[0][30:] * [9, 5, 2], atol=0.05)
+    assert_allclose(result.transform(T[35]), result.transform(T)[35])
+
+
+def test_a_term_is_recovered_through_gaps_and_ignored_cells():
+    T, _ = planted((20, 12, 9), [7])
+    holed = with_gaps(T, 0.5)
+    result = kl.fit_tensor(holed, 1, center=False, missing="fit")
+    assert_allclose(result.reconstruct(), T, atol=1e-8)
+    assert_allclose(result.transform(holed, missing="fit"), result.scores, atol=1e-12)
+    ignored = kl.fit_tensor(np.nan_to_num(holed, nan=np.inf), 1, center=False, cell_weights=~np.isnan(holed))
+    assert_array_equal(ignored.magnitudes, result.magnitudes)
+
+
+def test_several_terms_are_recovered_through_gaps():
+    T, factors = planted((50, 30, 20), [9, 6, 4])
+    result = kl.fit_tensor(with_gaps(T, 0.3), 3, center=False, missing="fit")
+    assert_allclose(result.magnitudes, [9, 6, 4], rtol=0.02)
+    assert_same_up_to_sign(result.factors[2], factors[2], atol=0.03)
+
+
+@pytest.mark.parametrize("gaps", [0, 0.2])
+@pytest.mark.parametrize(("factor", "offset"), [(1e300, 0), (1e-300, 0), (1, 1e9)])
+def test_size_and_offset_of_a_tensor_change_nothing(gaps, factor, offset):
+    T = with_gaps((planted((12, 7, 6), [9, 4])[0] + offset) - offset, gaps)
+    expected, result = (kl.fit_tensor(data, 2, missing="fit") for data in (T, T * factor + offset))
+    assert_allclose(result.magnitudes / factor, expected.magnitudes, rtol=1e-9)
+    assert_allclose(result.transform(T * factor + offset, missing="fit") / factor, expected.scores, atol=1e-7)
+
+
+@pytest.mark.parametrize("gaps", [0, 0.2])
+def test_terms_of_a_constant_tensor_are_zero(gaps):
+    result = kl.fit_tensor(with_gaps(np.full((5, 4, 3), 0.1), gaps), 2, missing="fit")
+    assert not result.magnitudes.any()
+    assert not result.explained_variance_ratio.any()
+    assert (result.reconstruct() == 0.1).all()
+
+
+@pytest.mark.parametrize("gaps", [0, 0.3])
+def test_images_of_digits_converge(gaps):
+    result = kl.fit_tensor(with_gaps(load_digits().images, gaps), 12, missing="fit")
+    assert result.cumulative_variance_ratio[-1] > 0.6
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": True}, {"center": False}, {"counts": np.arange(90) % 3}])
+@pytest.mark.parametrize(("unevenness", "tolerance"), [(0, 0), (1e-12, 1e-7)])
+def test_equal_cell_weights_give_the_plain_fit(options, unevenness, tolerance):
+    X = correlated(90, 8)
+    weights = 1e200 * (1 + unevenness * np.random.default_rng(0).random(X.shape))
+    pca, expected = kl.fit(X, 4, cell_weights=weights, **options), kl.fit(X, 4, **options)
+    for name in ("eigenvalues", "components", "mean", "scale", "residual_variance", "correlations"):
+        assert_allclose(getattr(pca, name), getattr(expected, name), rtol=tolerance, atol=tolerance)
+
+
+def test_cell_weights_that_are_equal_within_rows_are_the_masses_of_the_rows():
+    X, masses = correlated(90, 8), np.linspace(0.1, 3, 90)
+    pca = kl.fit(X, 3, cell_weights=np.outer(masses, np.ones(8)), ddof=0)
+    expected = kl.fit(X, 3, weights=masses, ddof=0)
+    assert_allclose(pca.eigenvalues, expected.eigenvalues, rtol=1e-8)
+    assert_allclose(pca.components, expected.components, atol=1e-7)
+
+
+def test_the_first_weighted_component_is_that_of_the_scaled_svd_for_weights_of_rank_one():
+    X, rows, cols = correlated(50, 6), np.linspace(0.1, 3, 50), np.linspace(5, 1, 6)
+    Z = X - np.average(X, axis=0, weights=rows)
+    pattern = np.linalg.svd(Z * np.sqrt(np.outer(rows, cols)))[2][0] / np.sqrt(cols)
+    pca = kl.fit(X, 2, cell_weights=np.outer(rows, cols))
+    assert_allclose(pca.components[0], signed(pattern / np.linalg.norm(pattern)), atol=1e-7)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(tables(max_rows=25, max_cols=10), st.booleans())
+def test_weighted_components_are_orthonormal_and_ignore_cells_without_weight(X, scale):
+    weights = np.nan_to_num(with_gaps(np.random.default_rng(0).uniform(0.1, 1, X.shape), 0.2))
+    pca = kl.fit(X, min(X.shape), cell_weights=weights, scale=scale)
+    assert_orthonormal(pca.components)
+    spoilt = kl.fit(np.where(weights > 0, X, np.nan), min(X.shape), cell_weights=weights, scale=scale)
+    assert_array_equal(spoilt.eigenvalues, pca.eigenvalues)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.3, 0.5])
+def test_a_row_without_weight_on_a_component_does_not_swamp_its_eigenvalue(share):
+    X = dataset("wine")[0]
+    pca = kl.fit(X, 13, cell_weights=~np.isnan(with_gaps(X, share)))
+    assert_allclose(pca.eigenvalues[0], kl.fit(X, 1).eigenvalues[0], rtol=0.25)
