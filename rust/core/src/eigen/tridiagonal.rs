@@ -98,7 +98,9 @@ impl Pending {
     /// Brings row `j` up to date and overwrites it with its reflector. Returns its diagonal entry, the one beside, and τ.
     #[inline(always)]
     fn reflector<S: Simd>(&self, simd: S, row: &mut [f64], j: usize) -> (f64, f64, f64) {
-        let row = &mut row[..(j + 1).next_multiple_of(8)];
+        // Products leave entries a little past the diagonal.
+        let (row, beyond) = row.split_at_mut((j + 1).next_multiple_of(8));
+        beyond.iter_mut().take(16).for_each(|x| *x = 0.0);
         for r in 0..self.count {
             add_multiple_with(simd, row, -self.left[(r, j)], self.right.row(r));
         }
