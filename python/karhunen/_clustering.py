@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from karhunen._types import Array, Data, FloatArray
+    from karhunen._types import Data, FloatArray
 
 _METHODS = ("average", "single", "complete", "centroid", "ward")
 MAX_CLUSTERS = 10
@@ -109,9 +109,8 @@ def cluster(
         _core.check_finite(rows.cells)
     except _core.NotFiniteError as error:
         raise rows.not_finite(error, "Fill the gap, or drop the row.") from None
-    values = np.column_stack(
-        [_without_offset(x) for x in (rows.cells if isinstance(rows.cells, list) else rows.cells.T)]
-    )
+    columns = rows.cells if isinstance(rows.cells, list) else rows.cells.T
+    values = np.column_stack([_input.without_offset(column)[0] for column in columns])
     # A power of two changes no digit, and keeps squared distances in range.
     exponent = int(np.frexp(np.abs(values).max())[1])
     tree = linkage(pdist(np.ldexp(values, -exponent)), method)
@@ -120,15 +119,6 @@ def cluster(
         tree[:, 2] = np.ldexp(tree[:, 2], exponent)
     index = _frames.row_labels(rows.frame, size)
     return Clustering({"linkage": tree, "n_clusters": count, "method": method, "index": index})
-
-
-def _without_offset(column: Array) -> FloatArray:
-    """The column as floats with the same differences. Large integers, and a huge constant, would swamp them."""
-    low = column.min()
-    if column.dtype.kind in "iu" and column.dtype.itemsize == 8:
-        column = (column - low).astype(np.uint64)
-        return column.astype(np.float64)
-    return np.zeros(len(column)) if low == column.max() else column.astype(np.float64)
 
 
 def jump(heights: FloatArray, max_clusters: int) -> int:

@@ -12,7 +12,7 @@ from karhunen import _frames
 from karhunen._immutable import Immutable, frozen
 
 if TYPE_CHECKING:
-    from collections.abc import Hashable, Sequence
+    from collections.abc import Hashable, Iterator, Sequence
 
     from numpy.typing import ArrayLike, DTypeLike
 
@@ -91,6 +91,9 @@ class Table(Immutable):
 
     def __len__(self) -> int:
         return len(self.index)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self.columns)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.values, dtype) if copy else np.asarray(self.values, dtype)

@@ -202,6 +202,17 @@ def floats(data: Data, name: str) -> FloatArray:
     return array if array.flags.aligned else array.copy()
 
 
+def without_offset(column: Array) -> tuple[FloatArray, float]:
+    """A column as float64 less an offset, and that offset. It is 0 unless the column is constant, or of long integers.
+
+    Such integers may differ only in digits that float64 lacks.
+    """
+    low = column.min()
+    if column.dtype.kind in "iu" and column.dtype.itemsize == 8:
+        return (column - low).astype(np.uint64).astype(np.float64), float(low)
+    return (np.zeros(len(column)), float(low)) if low == column.max() else (np.asarray(column, np.float64), 0.0)
+
+
 def finite(array: FloatArray, name: str) -> FloatArray:
     """`array`, unless it holds NaN or infinity."""
     if not np.isfinite(array).all():

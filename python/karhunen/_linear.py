@@ -52,6 +52,13 @@ def whitened(pca: PCAResult, rows: Rows) -> FloatArray:
     return scores
 
 
+def in_range(sums: FloatArray) -> FloatArray:
+    """Sums of squared scores, unless they have overflowed."""
+    if not np.isfinite(sums).all():
+        raise ValueError("X lies too many standard deviations from the model for float64. Check its units, or refit.")
+    return sums
+
+
 def center(scores: FloatArray) -> FloatArray:
     """Subtracts each column's mean in place, and returns the means."""
     means: FloatArray = np.einsum("ij->j", scores) / len(scores)

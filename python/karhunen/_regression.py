@@ -215,19 +215,19 @@ def _read_target(y: Data, rows: _input.Rows) -> tuple[FloatArray, float, int]:
     """y less its mean, and that mean, both over 2**exponent, and that exponent."""
     _frames.check_index(y, "y", rows.frame)
     values = _input.read_rows(y, "y").array() if _frames.is_frame(y) else _input.numbers(y, "y")
-    read = _input.read_rowwise(values[:, 0] if values.shape[1:] == (1,) else values, "y", rows)
-    assert read is not None
-    low, high = read.min(), read.max()
-    if not (math.isfinite(low) and math.isfinite(high)):
-        row = int(np.isfinite(read).argmin())
-        raise ValueError(f"y has {read[row]} at row {row}, but must be finite. Leave that row out of X and y.")
-    if low == high:
-        raise ValueError(f"y is {low} in every row, so there is nothing to explain. Pass a y that varies.")
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    _input.read_rowwise(values, "y", rows)
+    if not (finite := np.isfinite(values)).all():
+        row = int(finite.argmin())
+        raise ValueError(f"y has {values[row]} at row {row}, but must be finite. Leave that row out of X and y.")
+    read, offset = _input.without_offset(values)
+    if (low := read.min()) == (high := read.max()):
+        raise ValueError(f"y is {offset} in every row, so there is nothing to explain. Pass a y that varies.")
     exponent = math.frexp(max(-low, high))[1]
     target = np.ldexp(read, -exponent)[:, None]
     # The second mean is the rounding error of the first, which a large offset makes as large as the spread.
     level = _linear.center(target) + _linear.center(target)
-    return target[:, 0], float(level[0]), exponent
+    return target[:, 0], float(level[0]) + math.ldexp(offset, -exponent), exponent
 
 
 def _least_squares(
@@ -242,7 +242,8 @@ def _least_squares(
             "On the rows of X some scores are constant or depend on the others, so their coefficients are not "
             "determined. Pass more varied rows, or keep fewer components."
         )
-    lengths = design.scale * math.sqrt(size)
+    with np.errstate(over="ignore"):
+        lengths = np.sqrt(_linear.in_range(design.scale**2 * size))
     inverse = _linear.whitening(design).T / lengths[:, None]
     slopes, residuals = np.zeros(count), target
     for _ in range(1 if design.eigenvalues[-1] > _WELL_CONDITIONED else _REFINEMENTS):

@@ -56,6 +56,13 @@ def test_large_offsets_cost_only_the_rounding_of_the_input():
     assert_allclose(moved.predict(X) - 1e12, plain.predict(X - 1e9), atol=2e-4)
 
 
+def test_a_y_of_long_integers_keeps_its_last_digits():
+    y, pca = np.rint(Y).astype(np.int64), kl.fit(B, 2)
+    plain, moved = kl.regress(pca, B, y), kl.regress(pca, B, y + 2**60)
+    assert_allclose(moved.coefficients, plain.coefficients + np.array([2**60, 0, 0]), rtol=1e-13)
+    assert plain.coefficients[0] == pytest.approx(y.mean())
+
+
 def test_nearly_dependent_scores_keep_their_accuracy():
     X = B @ [[1, 1, 1], [0, 1e-5, 0], [0, 0, 1e-5]]
     regression = kl.regress(kl.fit(B), X, X @ [1, 2, 3] + 4)

@@ -131,9 +131,9 @@ def row_quality(pca: PCAResult, X: Data, *, weights: Data = None) -> RowQuality:
     if masses is not None and ((_input.finite(masses, "weights") < 0).any() or not masses.any()):
         raise ValueError("weights must not be negative, nor all 0.")
     squares = _linear.whitened(pca, rows)
-    np.square(squares, out=squares)
-    cos2 = squares * state["eigenvalues"]
-    distances = np.einsum("ij->i", cos2) + _squared_lengths(_residuals(_with_variance(pca), rows))
+    with np.errstate(over="ignore"):
+        cos2 = np.square(squares, out=squares) * state["eigenvalues"]
+    distances = _linear.in_range(np.einsum("ij->i", cos2) + _squared_lengths(_residuals(_with_variance(pca), rows)))
     cos2 /= np.where(distances > 0, distances, 1)[:, None]
     if masses is not None:
         squares *= (masses / masses.max())[:, None]
@@ -162,7 +162,7 @@ def supplementary(pca: PCAResult, X: Data, Y: Data) -> Data:
         products = _core.combine_standardized(extra.cells, _arguments.options(None, True, True, 0), scores)
     except _core.NotFiniteError as error:
         raise extra.not_finite(error, "Leave that row out of X and Y.") from None
-    lengths = np.sqrt(np.einsum("ij,ij->j", scores, scores))
+    lengths = np.sqrt(_linear.in_range(_squared_lengths(scores.T)))
     correlations = np.clip(products.T / np.where(lengths > 0, lengths, np.inf), -1, 1)
     if _frames.is_frame(Y):
         return _frames.like(Y, correlations, component_names(pca.n_components), getattr(Y, "columns", None))
