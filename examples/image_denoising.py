@@ -35,7 +35,7 @@ for i, j in np.ndindex(SIDE, SIDE):
     cover[i : i + height, j : j + width] += 1
 denoised = total / cover
 
-figure, axes = plt.subplots(1, 3, figsize=(8.4, 3.1), layout="constrained")
+figure, axes = plt.subplots(1, 3, figsize=(6.6, 2.5), layout="constrained")
 for ax, (title, picture) in zip(axes, {"Noisy": noisy, "Denoised": denoised, "Original": clean}.items(), strict=True):
     if picture is not clean:
         title += f": PSNR {metrics.peak_signal_noise_ratio(clean, picture, data_range=255):.1f} dB"

@@ -1,9 +1,8 @@
 """Thirteen chemical measurements of 178 Italian wines (Forina et al., as shipped in scikit-learn)."""
 
+import karhunen as kl
 import numpy as np
 from sklearn.datasets import load_wine
-
-import karhunen as kl
 
 wine = load_wine()
 # The columns have different units, so each is divided by its standard deviation.

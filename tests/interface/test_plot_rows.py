@@ -122,10 +122,9 @@ def test_rows_without_a_group_are_shown_as_such(groups):
     assert_allclose(points(ax)["(missing)"], PCA.transform(B[1:2])[:, :2])
 
 
-def test_groups_keep_the_order_of_their_categories_and_need_not_be_sortable():
+def test_groups_keep_the_order_of_their_categories():
     ordered = pd.Categorical(["high", "low", "mid"], ["low", "mid", "high"])
     assert legend(kl.plot.scores(PCA, B[:3], groups=ordered)) == ["low", "mid", "high"]
-    assert legend(kl.plot.scores(PCA, B[:3], groups=["b", 1, (2, 3)])) == ["b", "1", "(2, 3)"]
 
 
 @pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
@@ -138,7 +137,7 @@ def test_groups_and_labels_may_name_columns(table):
 
 
 def test_of_many_groups_the_largest_are_named_and_no_two_look_alike():
-    groups = [f"g{i % 30}" if i < 150 else f"rare {i}" for i in range(200)]
+    groups = [f"a group with a rather long name, {i % 30}" if i < 150 else f"rare {i}" for i in range(200)]
     ax = kl.plot.scores(PCA, B, groups=groups)
     assert set(legend(ax)) == {*groups[:30], "(50 more)"}
     looks = {(to_hex(c.get_facecolor()[0]), c.get_paths()[0].vertices.tobytes()) for c in clouds(ax)}
@@ -194,6 +193,13 @@ def test_names_follow_a_resize_and_a_zoom():
     ax.set_aspect("auto")
     ax.set_xlim(0, 20)
     assert all(text.get_visible() == (text.xy[0] > 0) for text in drawn(ax).texts)
+
+
+def test_names_make_way_for_a_legend_inside_the_axes():
+    X, y = wine()
+    ax = drawn(kl.plot.biplot(kl.fit(X, scale=True), X, groups=y, ax=pyplot.subplots(figsize=(4, 3))[1]))
+    assert ax.bbox.contains(*ax.get_legend().get_window_extent().max)
+    assert_apart([*ax.texts, *ax.get_legend().get_texts()])
 
 
 def test_a_figure_can_be_pickled_and_saved_as_vectors():
@@ -259,7 +265,7 @@ def test_a_component_without_variance_is_drawn_flat(X, scaling):
         ({"components": (0,), "ellipse": 0.9}, ValueError, "An ellipse needs two or three"),
         ({"ellipse": 95}, ValueError, "ellipse must be above 0 and below 1"),
         ({"groups": [1, 2]}, ValueError, "groups has the shape .* 200 rows"),
-        ({"groups": [[1]] * 200}, TypeError, "one label for each row"),
+        ({"groups": [[1]] * 200}, TypeError, "groups must be hashable and sortable"),
         ({"labels": "name"}, ValueError, "names no column of X"),
         ({"ax": "left"}, TypeError, "ax must be one matplotlib Axes"),
     ],

@@ -6,6 +6,18 @@ components from 0, and pictures from 1: `components=(0, 1)` draws PC1 and PC2.
 
 from karhunen.plot._columns import correlation_circle, loadings
 from karhunen.plot._rows import biplot, scores
+from karhunen.plot._series import monitor, rolling
+from karhunen.plot._tree import dendrogram
 from karhunen.plot._variance import cumulative, scree
 
-__all__ = ["biplot", "correlation_circle", "cumulative", "loadings", "scores", "scree"]
+__all__ = [
+    "biplot",
+    "correlation_circle",
+    "cumulative",
+    "dendrogram",
+    "loadings",
+    "monitor",
+    "rolling",
+    "scores",
+    "scree",
+]

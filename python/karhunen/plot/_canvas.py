@@ -5,11 +5,15 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
+
+    from karhunen._types import FloatArray
 
 #: Okabe and Ito's colours for colour-blind readers, less the yellow, which is faint on white.
 _FEW_COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -31,6 +35,10 @@ _PLAIN_POWER = 12
 #: More points than this are specks, whose shapes cannot be seen. In a PDF or SVG file they are one bitmap.
 CROWD = 10_000
 _LEGEND_ROWS = 16
+#: The width of a letter of a name, in inches.
+_LETTER = 0.075
+#: The share of its line that a tick's name takes. The rest allows for a layout that shrinks the axes.
+_TYPE_SHARE = 0.8
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.2), *, solid: bool = False) -> Axes:
@@ -63,6 +71,11 @@ def require(value: object, name: str, *kinds: type) -> None:
         raise TypeError(f"{name} must be a {wanted}, but is a {type(value).__name__}.")
 
 
+def inches(ax: Axes) -> FloatArray:
+    """The width and height of the axes."""
+    return np.divide(ax.bbox.size, ax.figure.dpi)
+
+
 def colors(count: int) -> list[str]:
     """`count` colours, which repeat after `MAX_COLORS`."""
     palette = _FEW_COLORS if count <= len(_FEW_COLORS) else _MORE_COLORS
@@ -93,7 +106,19 @@ def whole_ticks(axis: Any) -> None:
     from matplotlib.ticker import MaxNLocator
 
     axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    axis.set_major_formatter("{x:,.0f}")
+    axis.set_major_formatter(_whole_tick)
+
+
+def _whole_tick(number: float, _: object) -> str:
+    """Four digits may be a year, which takes no comma."""
+    return f"{number:z,.0f}" if abs(number) >= 10_000 else f"{number:z.0f}"
+
+
+def name_ticks(axis: Any, names: Sequence[str], **style: Any) -> None:
+    """Users' names at 0, 1, 2 and so on, across the axis, in type small enough that they do not touch."""
+    room = 72 * inches(axis.axes)["xy".index(axis.axis_name)] / len(names)
+    axis.set_ticks(range(len(names)), names, fontsize=float(np.clip(_TYPE_SHARE * room, 1, 9)), **style | LITERAL)
+    axis.set_tick_params(length=0, pad=5)
 
 
 def _share_tick(share: float, _: object) -> str:
@@ -114,16 +139,25 @@ def origin_lines(ax: Axes) -> None:
         ax.add_artist(Line2D(x, y, transform=transform, color=FAINT, linewidth=0.6, zorder=0.5))
 
 
-def has_room_outside(ax: Axes) -> bool:
+def _has_room_outside(ax: Axes) -> bool:
     """Whether the figure makes room for what is put beside the axes."""
     figure: Any = ax.figure
     return figure.get_layout_engine() is not None
 
 
-def legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str], title: str | None, inside: Any = "best") -> None:
+def text_width(names: Sequence[str]) -> float:
+    """About the inches that the longest name takes, so that a new figure can leave room for it."""
+    return _LETTER * max(map(len, names), default=0)
+
+
+def legend_width(names: Sequence[str]) -> float:
+    return (0.5 + text_width(names)) * math.ceil(len(names) / _LEGEND_ROWS)
+
+
+def legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str], title: str | None, inside: str) -> None:
     """A legend of users' names: beside the axes if the figure makes room there, or else at `inside`."""
     beside = {"loc": "upper left", "bbox_to_anchor": (1.05 if ax.name == "3d" else 1, 1), "frameon": False}
-    place: dict[str, Any] = beside if has_room_outside(ax) else {"loc": inside}
+    place: dict[str, Any] = beside if _has_room_outside(ax) else {"loc": inside}
     # The names are set afterwards, because matplotlib drops those that start with an underscore.
     box = ax.legend(
         handles,

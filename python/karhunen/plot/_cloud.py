@@ -37,21 +37,26 @@ class Cloud:
         self.title: str | None = None
         if groups is None:
             return
-        values, source = _groups.read(groups, "groups", len(points), X)
+        source = _groups.read(groups, "groups", len(points), X)[1]
         title = groups if isinstance(groups, str) else getattr(source, "name", None)
-        self.title = None if title is None else str(title)
-        labels, codes = _groups.distinct(values, source)
+        self.title = str(title) if title not in (None, "") else None
+        labels, codes = _groups.distinct(source)
         numeric = len(labels) > _MAX_GROUPS and all(issubclass(kind, Real) for kind in set(map(type, labels)))
         if numeric and getattr(getattr(source, "dtype", None), "categories", None) is None:
-            self.shades = np.array([*labels, np.nan], np.float64)[codes]
+            self.shades = np.append(labels.astype(np.float64), np.nan)[codes]
         else:
             self.grouped = True
             self.groups = _groups.split(labels, codes, _canvas.MAX_COLORS if self.crowded else _MAX_GROUPS)
 
+    @property
+    def figure_size(self) -> tuple[float, float]:
+        """In inches, with room for the legend."""
+        return 5.8 + _canvas.legend_width([group.name for group in self.groups]), 5.0
+
     def draw(self, ax: Any, level: float | None) -> None:
         """Draws the points and their key, and with a `level` the ellipse of each group."""
         count = len(self.points)
-        area = float(np.clip(600 / math.sqrt(count), 2, 30))
+        area = float(np.clip(600 / math.sqrt(count), 2, 30) * min(1, _canvas.inches(ax).min() / 3.5))
         style = {"linewidths": 0, "zorder": 2} | ({"depthshade": False} if ax.name == "3d" else {})
         if self.crowded:
             # Shuffled, so that no group lies on top of the others.
@@ -98,9 +103,14 @@ class Cloud:
             handles.append(Line2D([], [], color=_canvas.GREY, linewidth=1.2))
             names.append(f"{100 * level:.10g}% {'ellipsoid' if ax.name == '3d' else 'ellipse'}")
         if handles:
-            # The search for the best place looks at every point.
-            inside = "upper right" if self.crowded else "best"
-            _canvas.legend(ax, handles, names, self.title if self.grouped else None, inside)
+            _canvas.legend(ax, handles, names, self.title if self.grouped else None, _emptiest_corner(self.points))
+
+
+def _emptiest_corner(points: FloatArray) -> str:
+    """Matplotlib's search for the best place is slow for a crowd, and would flee the names that make way for it."""
+    x, y = ((column - column.min()) / (np.ptp(column) or 1) for column in points.T[:2])
+    rows, columns = {"upper": y > 0.7, "lower": y < 0.3}, {"right": x > 0.7, "left": x < 0.3}
+    return " ".join(min(itertools.product(rows, columns), key=lambda at: (rows[at[0]] & columns[at[1]]).sum()))
 
 
 def _opacity(points: FloatArray) -> Array:

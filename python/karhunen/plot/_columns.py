@@ -8,6 +8,7 @@ import numpy as np
 
 from karhunen import _arguments
 from karhunen._result import PCAResult
+from karhunen._rotation import Rotation
 from karhunen.plot import _canvas, _components
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from karhunen._types import Array, FloatArray
-    from karhunen.plot._labels import Labels
+    from karhunen.plot._names import Labels
 
 #: The components that a heat map shows unless it is told which.
 _USUAL_COMPONENTS = 15
@@ -32,7 +33,7 @@ def correlation_circle(
     The `max_features` columns nearest to the circle get an arrow and a name, and the others a dot.
     """
     _canvas.require(pca, "pca", PCAResult)
-    numbers = _components.chosen(pca, components, 2, 2)
+    numbers = _components.chosen(pca.n_components, components, 2, 2)
     max_features = _arguments.integer(max_features, "max_features", 1)
     ax = _canvas.axes(ax, (6.4, 5.0))
     from matplotlib.patches import Circle
@@ -57,45 +58,52 @@ def longest_first(tips: FloatArray) -> Array:
 
 def arrows(ax: Axes, model: PCAResult, tips: FloatArray, columns: Array) -> Labels:
     """A named arrow for each of `columns`, to its place in `tips`, shape (p, 2)."""
-    from karhunen.plot._labels import Labels
+    from karhunen.plot._names import Labels
 
     ends = tips[columns]
     style: dict[str, Any] = {"units": "inches", "width": 0.012, "headwidth": 5, "headlength": 7, "headaxislength": 6}
     style |= {"angles": "xy", "scale_units": "xy", "scale": 1, "zorder": 3}
     ax.quiver(*np.zeros_like(ends).T, *ends.T, color=_canvas.ink(ax), alpha=0.85, **style)
-    names = Labels(ax, np.zeros(2))
+    names, roomy = Labels(ax, np.zeros(2)), _canvas.inches(ax).min() > 3
     names.avoid(np.linspace(0, ends, 20).reshape(-1, 2))
-    names.add(ends, _components.column_names(model, columns), fontsize="small")
+    names.add(ends, _components.column_names(model, columns), fontsize="small" if roomy else "x-small")
     return names
 
 
 def loadings(
-    pca: PCAResult, components: Sequence[int] | None = None, *, max_features: int = 30, ax: Axes | None = None
+    pca_or_rotation: PCAResult | Rotation,
+    components: Sequence[int] | None = None,
+    *,
+    max_features: int = 30,
+    ax: Axes | None = None,
 ) -> Axes:
     """A heat map of the loadings, with a row for each column of the data. By default it has the first 15 components.
 
     Of more than `max_features` columns it shows each component's strongest, in the order that they have in the data.
     """
-    _canvas.require(pca, "pca", PCAResult)
-    count, size = pca.n_components, pca.n_features
+    model = pca_or_rotation
+    _canvas.require(model, "pca_or_rotation", PCAResult, Rotation)
+    size, count = model.loadings.shape
+    pca, title = (model.pca, f"Loading after {model.method}") if isinstance(model, Rotation) else (model, "Loading")
     usual = range(min(count, _USUAL_COMPONENTS))
-    numbers = _components.chosen(pca, usual if components is None else components, 1, count)
-    values = pca.loadings[:, numbers]
+    numbers = _components.chosen(count, usual if components is None else components, 1, count)
+    values = model.loadings[:, numbers]
     rows = _strongest(values, _arguments.integer(max_features, "max_features", 1))
-    names, power = _components.column_names(pca, rows), _canvas.power_of_ten(np.abs(values).max())
+    names, power = _components.column_names(model, rows), _canvas.power_of_ten(np.abs(values).max())
     values = values[rows] / 10.0**power
-    limit = 1 if pca._state["standardized"] and np.abs(values).max() <= 1 else np.abs(values).max() or 1
+    # Loadings of standardised columns are correlations, whose whole range the colours should span.
+    limit = float(max(np.abs(values).max(), pca is not None and pca._state["standardized"]) or 1)
 
     width, height = np.maximum(_CELL * values.shape[::-1], 1.6)
-    ax = _canvas.axes(ax, (width + 1.5 + 0.08 * max(map(len, names)), height + 0.9))
+    ax = _canvas.axes(ax, (width + 1.5 + _canvas.text_width(names), height + 0.9))
     image = ax.imshow(values, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest")
     bar = ax.figure.colorbar(image, ax=ax, aspect=height / 0.16, pad=0.03)
-    bar.set_label(_canvas.in_units("Loading", power))
-    cell = np.divide(ax.bbox.size, ax.figure.dpi) / values.shape[::-1]
+    bar.set_label(_canvas.in_units(title, power))
+    cell = _canvas.inches(ax) / values.shape[::-1]
     roomy = bool(cell[0] >= _LEAST_CELL[0])
-    headings = _components.titles(pca, numbers, "{}\n{}" if roomy else "{} ({})")
+    headings = _components.titles(model, numbers, "{}\n{}" if roomy else "{} ({})")
     ax.set_xticks(range(len(numbers)), headings, fontsize="small", rotation=0 if roomy else 90)
-    ax.set_yticks(range(len(rows)), names, fontsize=min(9, 62 * cell[1]), **_canvas.LITERAL)
+    _canvas.name_ticks(ax.yaxis, names)
     ax.tick_params(length=0)
     ax.grid(False)
     ax.spines[:].set_visible(False)

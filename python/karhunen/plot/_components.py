@@ -8,6 +8,7 @@ import numpy as np
 
 from karhunen import _arguments
 from karhunen._display import component_names
+from karhunen._rotation import Rotation
 from karhunen.plot import _canvas
 
 if TYPE_CHECKING:
@@ -16,12 +17,11 @@ if TYPE_CHECKING:
     from karhunen._result import PCAResult
 
 
-def chosen(model: PCAResult, components: Any, least: int, most: int) -> list[int]:
-    """From `least` to `most` different numbers of components that `model` kept."""
+def chosen(kept: int, components: Any, least: int, most: int) -> list[int]:
+    """From `least` to `most` different numbers of components out of the `kept`."""
     if isinstance(components, str) or not np.iterable(components):
         raise TypeError(f"components must list components' numbers, such as (0, 1), but is {components!r}.")
     numbers = [_arguments.integer(number, "Each of components", 0) for number in components]
-    kept = model.n_components
     if (last := max(numbers, default=0)) >= kept:
         alone = ", or pass components=(0,)" if kept == least == 1 else ""
         raise ValueError(
@@ -34,12 +34,18 @@ def chosen(model: PCAResult, components: Any, least: int, most: int) -> list[int
     return numbers
 
 
-def titles(model: PCAResult, numbers: Iterable[int], pattern: str = "{} ({})") -> list[str]:
-    """Each component's name and its share of the variance."""
-    names, shares = component_names(model.n_components), model.explained_variance_ratio
+def titles(model: PCAResult | Rotation, numbers: Iterable[int], pattern: str = "{} ({})") -> list[str]:
+    """Each component's name, and its share of the variance unless bare loadings were rotated."""
+    names = component_names(model.n_components)
+    if not isinstance(model, Rotation):
+        shares = model.explained_variance_ratio
+    elif model.pca is not None:
+        shares = model._shares
+    else:
+        return [names[i] for i in numbers]
     return [pattern.format(names[i], _canvas.percent(shares[i])) for i in numbers]
 
 
-def column_names(model: PCAResult, columns: Iterable[int]) -> list[str]:
+def column_names(model: PCAResult | Rotation, columns: Iterable[int]) -> list[str]:
     names = model.feature_names
     return [f"x{j}" if names is None else str(names[j]) for j in columns]

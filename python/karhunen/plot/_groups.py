@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from karhunen import _frames
+from karhunen import _frames, _labels
 from karhunen.plot import _canvas
 
 if TYPE_CHECKING:
@@ -33,19 +32,12 @@ def read(data: Data, name: str, count: int, X: Data = None) -> tuple[Array, Data
             raise ValueError(f"{name} is {data!r}, which names no column of X. Pass a label for each row.")
         data = X[data]
     _frames.check_index(data, name, X)
-    if isinstance(data, (list, tuple)):
-        values = np.fromiter(data, object, len(data))
-    elif np.ma.is_masked(data):
-        values = np.where(data.mask, np.array(None), data.data.astype(object))
-    else:
-        values = np.asarray(data)
+    values = _labels.as_array(data)
+    if isinstance(data, np.ma.MaskedArray):
+        values = np.where(data.mask, np.array(None), values)
     if values.shape != (count,):
         raise ValueError(f"{name} has the shape {values.shape}, but there are {count} rows. Pass one label for each.")
     return values, data
-
-
-def is_missing(label: Any) -> bool:
-    return label is None or type(label).__name__ in ("NAType", "MaskedConstant") or bool(label != label)
 
 
 def text(label: Any) -> str:
@@ -55,30 +47,16 @@ def text(label: Any) -> str:
     return str(label).removesuffix(".0") if isinstance(label, (float, np.floating)) else str(label)
 
 
-def distinct(values: Array, source: Data) -> tuple[list[Any], Array]:
+def distinct(source: Data) -> tuple[Array, Array]:
     """The labels in order, and each row's place among them, which is -1 where it has none."""
-    if values.dtype.kind == "O":
-        seen: dict[Any, int] = {}
-        try:
-            codes = np.array([seen.setdefault(label, len(seen)) for label in values.tolist()], np.intp)
-        except TypeError as error:
-            raise TypeError(f"groups must hold one label for each row, such as a name or a number ({error}).") from None
-        found = list(seen)
-    else:
-        unique, codes = np.unique(values, return_inverse=True)
-        found = list(unique)
-    order = [i for i, label in enumerate(found) if not is_missing(label)]
-    categories = getattr(getattr(source, "dtype", None), "categories", None)
-    rank = {} if categories is None else {label: i for i, label in enumerate(categories)}
-    # Labels that cannot be compared stay in the order in which they appear.
-    with contextlib.suppress(TypeError):
-        order = sorted(order, key=lambda i: rank.get(found[i], found[i]))
-    places = np.full(len(found), -1)
-    places[order] = np.arange(len(order))
-    return [found[i] for i in order], places[codes]
+    codes, missing, pick = _labels._encode(source, "groups")
+    rows = np.arange(len(codes)) if missing is None else np.flatnonzero(~missing)
+    places = np.full(len(codes), -1)
+    _, firsts, places[rows] = np.unique(codes[rows], return_index=True, return_inverse=True)
+    return pick(rows[firsts]), places
 
 
-def split(labels: list[Any], codes: Array, most: int) -> list[Group]:
+def split(labels: Array, codes: Array, most: int) -> list[Group]:
     """The `most` largest groups, then all the others as one, then the rows without a label."""
     sizes = np.bincount(codes + 1, minlength=len(labels) + 1)[1:]
     named = np.sort(np.argsort(-sizes, kind="stable")[:most])

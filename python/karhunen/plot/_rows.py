@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from karhunen import _arguments, _frames, _input
+from karhunen import _arguments, _frames, _input, _labels
 from karhunen._result import PCAResult
+from karhunen._rotation import Rotation
 from karhunen.plot import _canvas, _columns, _components, _groups
 from karhunen.plot._cloud import Cloud
 
@@ -18,12 +19,11 @@ if TYPE_CHECKING:
 
     from karhunen._types import Data, FloatArray
 
-_SIZE = (6.4, 5.0)
 _USUAL_LEVEL = 0.95
 
 
 def scores(
-    pca: PCAResult,
+    pca: PCAResult | Rotation,
     X: Data,
     components: Sequence[int] = (0, 1),
     groups: Data = None,
@@ -40,10 +40,11 @@ def scores(
     furthest from the centre are named. `ellipse` is a share, or True for 0.95: each group gets the ellipse that holds
     this share of a normal distribution with the group's mean and covariance.
     """
-    _canvas.require(pca, "pca", PCAResult)
-    numbers, level = _components.chosen(pca, components, 1, 3), _level(ellipse)
+    _canvas.require(pca, "pca", PCAResult, Rotation)
+    numbers, level = _components.chosen(pca.n_components, components, 1, 3), _level(ellipse)
     points, power = _points(pca.transform(X), numbers)
-    titles = [_canvas.in_units(title, power) for title in _components.titles(pca, numbers)]
+    pattern = "Rotated {} ({})" if isinstance(pca, Rotation) else "{} ({})"
+    titles = [_canvas.in_units(title, power) for title in _components.titles(pca, numbers, pattern)]
     named = _named_rows(points, labels, X, _arguments.integer(max_labels, "max_labels", 0))
     if len(numbers) == 1:
         if level is not None:
@@ -51,7 +52,7 @@ def scores(
         points, titles = np.column_stack([np.arange(len(points)), points]), ["Row", *titles]
     cloud = Cloud(points, groups, X)
 
-    ax = _canvas.axes(ax, _SIZE, solid=len(numbers) == 3)
+    ax = _canvas.axes(ax, cloud.figure_size, solid=len(numbers) == 3)
     cloud.draw(ax, level)
     ax.set(**dict(zip(("xlabel", "ylabel", "zlabel"), titles, strict=False)))
     if len(numbers) == 1:
@@ -61,7 +62,7 @@ def scores(
     else:
         _space(ax)
     if named:
-        from karhunen.plot._labels import Labels
+        from karhunen.plot._names import Labels
 
         _name_rows(Labels(ax, points.mean(axis=0)), points, named)
     return ax
@@ -91,7 +92,7 @@ def biplot(
     The other arguments are those of `scores`.
     """
     _canvas.require(pca, "pca", PCAResult)
-    numbers, level = _components.chosen(pca, components, 2, 2), _level(ellipse)
+    numbers, level = _components.chosen(pca.n_components, components, 2, 2), _level(ellipse)
     whiten = _arguments.choice(scaling, "scaling", ("distance", "correlation")) == "correlation"
     max_features = _arguments.integer(max_features, "max_features", 1)
     points, power = _points(pca.transform(X, whiten=whiten), numbers)
@@ -101,7 +102,7 @@ def biplot(
     # Two digits, so that the factor in the title is exact.
     stretch = float(f"{0.9 * (np.hypot(*points.T).max() or 1) / (np.hypot(*tips.T).max() or 1):.2g}")
 
-    ax = _canvas.axes(ax, _SIZE)
+    ax = _canvas.axes(ax, cloud.figure_size)
     cloud.draw(ax, level)
     tips, order = tips * stretch, _columns.longest_first(pca.loadings[:, numbers])
     _rays(ax, tips[order[max_features:]])
@@ -148,13 +149,13 @@ def _named_rows(points: FloatArray, labels: Data, X: Data, most: int) -> dict[in
     if labels is None or labels is False:
         return {}
     if labels is True:
-        labels = X.index if _frames._is(X, "pandas", "DataFrame") else np.arange(len(points))
+        labels = _frames.row_labels(X, len(points))
     values = _groups.read(labels, "labels", len(points), X)[0]
     named: dict[int, str] = {}
     for row in np.argsort(-np.square(points - points.mean(axis=0)).sum(axis=1)).tolist():
         if len(named) == most:
             break
-        if not _groups.is_missing(values[row]) and (name := _groups.text(values[row])):
+        if not _labels._is_missing(values[row]) and (name := _groups.text(values[row])):
             named[row] = name
     return named
 
@@ -180,3 +181,4 @@ def _space(ax: Any) -> None:
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), zlim=(low[2], high[2]))
     ax.set_box_aspect(sides, zoom=0.88)
     ax.locator_params(nbins=5)
+    ax.xaxis.labelpad = ax.yaxis.labelpad = 8

@@ -26,8 +26,11 @@ _GAPS, _ANGLES = (
     grid.ravel() for grid in np.meshgrid([4.0, 11, 18, 27, 38, 52, 70], np.linspace(0, 2 * np.pi, 24, endpoint=False))
 )
 _DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
-#: What a place costs, as a distance: for facing the centre, for each mark that it covers, and for a line across a name.
-_INWARD_COST, _COVER_COST, _CROSS_COST = 12, 8, 30
+#: What a place costs, as a distance: for facing the centre, for the logarithm of the marks that it covers, for a line
+#: across a name, and for lying nearer to another named point than to its own.
+_INWARD_COST, _COVER_COST, _CROSS_COST, _MISTAKE_COST = 12, 16, 30, 25
+#: Further from its point than this share of the axes, a name would seem to belong elsewhere.
+_REACH = 0.25
 #: A sample of this many marks tells where a plot is crowded.
 _MAX_MARKS = 600
 
@@ -44,8 +47,8 @@ class Labels(Artist):
     def __init__(self, ax: Axes, center: FloatArray) -> None:
         super().__init__()
         self._ax, self._center = ax, center
-        self._texts: list[tuple[Annotation, FloatArray]] = []
-        self._marks = np.empty((0, len(center)))
+        self._texts: list[Annotation] = []
+        self._points = self._marks = np.empty((0, len(center)))
         self._hidden: list[Annotation] = []
         self.set_in_layout(False)
         ax.add_artist(self)
@@ -59,7 +62,8 @@ class Labels(Artist):
         style |= {"ha": "center", "va": "center", "bbox": backing, "zorder": 100, "in_layout": False, **_canvas.LITERAL}
         for point, name in zip(points, names, strict=True):
             text = self._ax.annotate(name, (point[0], point[1]), (0, 0), textcoords="offset points", **style)
-            self._texts.append((text, point))
+            self._texts.append(text)
+        self._points = np.vstack([self._points, points])
 
     def _flat(self, points: FloatArray) -> FloatArray:
         """Where the points lie in the plane of the axes."""
@@ -76,15 +80,20 @@ class Labels(Artist):
         marks, center = (pixels(self._flat(points)) for points in (self._marks, self._center[None]))
         low, high = self._ax.bbox.get_points()
         taken, halves, ties = np.empty((0, 2)), np.empty((0, 2)), []
-        for text, point in self._texts:
+        if (legend := self._ax.get_legend()) is not None and legend.get_visible():
+            corners = legend.get_window_extent(renderer).get_points()
+            taken, halves = corners.mean(axis=0)[None], np.diff(corners, axis=0) / 2
+        near = _GAPS * unit <= _REACH * (high - low).min()
+        flat = self._flat(self._points)
+        anchors = pixels(flat)
+        for i, (text, anchor) in enumerate(zip(self._texts, anchors, strict=True)):
             if text.axes is None or not text.get_visible():
                 continue
-            text.xy = tuple(self._flat(point[None])[0])
-            anchor = pixels(text.xy)
+            text.xy = tuple(flat[i])
             half = np.divide(Text.get_window_extent(text, renderer).size, 2) + unit
             ends = anchor + _DIRECTIONS * _GAPS[:, None] * unit
             places = ends + half * np.clip(2 * _DIRECTIONS, -1, 1)
-            free = ((places - half >= low) & (places + half <= high)).all(axis=1)
+            free = near & ((places - half >= low) & (places + half <= high)).all(axis=1)
             free &= ~_within(places, taken, halves + half).any(axis=1)
             if not (free.any() and self._ax.bbox.contains(*anchor)):
                 text.set_visible(False)
@@ -92,7 +101,9 @@ class Labels(Artist):
                 continue
             outward = np.arctan2(*(anchor - center[0])[::-1])
             cost = _GAPS + _INWARD_COST * (1 - np.cos(_ANGLES - outward)) / 2
-            cost += _COVER_COST * _within(places, marks, half + 2 * unit).sum(axis=1)
+            cost += _COVER_COST * np.log1p(_within(places, marks, half + 2 * unit).sum(axis=1))
+            apart = np.hypot(*np.maximum(np.abs(places - anchors[:, None]) - half, 0).T)
+            cost += _MISTAKE_COST * (apart.min(axis=1) < apart[:, i])
             cost += _CROSS_COST * np.any([_within(x, taken, halves) for x in np.linspace(anchor, ends, 6)[1:]], (0, 2))
             best = np.where(free, cost, np.inf).argmin()
             text.xyann = tuple((places[best] - anchor) / unit)
