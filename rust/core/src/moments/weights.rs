@@ -11,6 +11,8 @@ use crate::{Error, Result};
 
 /// Sums of counts, and their squares, stay finite below this.
 const MAX_COUNT: f64 = 1e100;
+/// Rows that are tallied at once.
+const LANES: usize = 8;
 
 /// The masses and the frequencies of some rows. A row weighs their product.
 #[derive(Debug, Clone, Copy, Default)]
@@ -33,6 +35,57 @@ impl Roots {
     pub fn suit_single(&self) -> bool {
         let safe = |root: f64| (root == 0.0) | ((root > 1e-6) & (root < 1e6));
         self.values.iter().flatten().fold(true, |all, &root| all & safe(root))
+    }
+}
+
+/// Sums over the rows that have weight, each in [`LANES`] parts, so that they fill vectors.
+#[derive(Default)]
+struct Sums {
+    live: [f64; LANES],
+    count: [f64; LANES],
+    mass: [f64; LANES],
+    squares: [f64; LANES],
+    /// Σ w w' over ordered pairs of different rows within a lane: (Σw)² - Σw², without that difference.
+    pairs: [f64; LANES],
+}
+
+impl Sums {
+    /// Fills `roots`. `read` gives the weights and the counts of a few rows, and weights are multiplied by `unit`.
+    fn of<'a>(roots: &mut [f64], read: impl Fn(Range<usize>) -> (&'a [f64], &'a [f64]), unit: f64) -> Self {
+        dispatch!(_ => {
+            let (mut sums, whole) = (Self::default(), roots.len() / LANES * LANES);
+            for first in (0..whole).step_by(LANES) {
+                let (weights, counts) = read(first..first + LANES);
+                sums.add(&mut roots[first..first + LANES], &weights[..LANES], &counts[..LANES], unit);
+            }
+            let (mut last, rest) = ([[0.0; LANES]; 3], roots.len() - whole);
+            let ([out, weights, counts], given) = (&mut last, read(whole..roots.len()));
+            weights[..rest].copy_from_slice(&given.0[..rest]);
+            counts[..rest].copy_from_slice(&given.1[..rest]);
+            sums.add(out, weights, counts, unit);
+            roots[whole..].copy_from_slice(&out[..rest]);
+            sums
+        })
+    }
+
+    #[inline(always)]
+    fn add(&mut self, roots: &mut [f64], weights: &[f64], counts: &[f64], unit: f64) {
+        for l in 0..LANES {
+            // The weight of a row without a count may overflow in this unit.
+            let weight = if counts[l] > 0.0 { weights[l] * unit } else { 0.0 };
+            let (live, mass) = (if weight > 0.0 { 1.0 } else { 0.0 }, weight * counts[l]);
+            self.live[l] += live;
+            self.count[l] += live * counts[l];
+            self.squares[l] += mass * weight;
+            self.pairs[l] += mass * (2.0 * self.mass[l] + weight * (counts[l] - 1.0));
+            self.mass[l] += mass;
+            roots[l] = mass.sqrt();
+        }
+    }
+
+    /// Σ w w' over all ordered pairs of different rows.
+    fn pairs(&self) -> f64 {
+        (0..LANES).map(|l| self.pairs[l] + 2.0 * self.mass[l] * self.mass[..l].iter().sum::<f64>()).sum()
     }
 }
 
@@ -75,19 +128,14 @@ impl<'a> Weighting<'a> {
         let exponent = if top > 0.0 { ilogb(top).clamp(-1020, 1020) } else { 0 };
         let unit = scalbn(1.0, -exponent);
         let mut values = memory::zeros(rows)?;
-        let (mut live, mut count, mut mass, mut squares, mut pairs) = (0u64, 0.0, 0.0, 0.0, 0.0);
-        for (i, value) in values.iter_mut().enumerate() {
-            let (weight, times) = (self.weights.map_or(1.0, |w| w[i] * unit), self.counts.map_or(1.0, |c| c[i]));
-            if weight > 0.0 && times > 0.0 {
-                *value = weight * times;
-                live += 1;
-                count += times;
-                squares += *value * weight;
-                pairs += *value * (2.0 * mass + weight * (times - 1.0));
-                mass += *value;
-            }
-        }
-        dispatch!(_ => values.iter_mut().for_each(|value: &mut f64| *value = value.sqrt()));
+        let sums = match (self.weights, self.counts) {
+            (Some(weights), Some(counts)) => Sums::of(&mut values, |at| (&weights[at.clone()], &counts[at]), unit),
+            (Some(weights), None) => Sums::of(&mut values, |at| (&weights[at], &[1.0; LANES]), unit),
+            (None, counts) => Sums::of(&mut values, |at| (&[1.0; LANES], &counts.unwrap_or_default()[at]), unit),
+        };
+        let [live, count, mass, squares] =
+            [sums.live, sums.count, sums.mass, sums.squares].map(|lanes| lanes.iter().sum::<f64>());
+        let (live, pairs) = (live as u64, sums.pairs());
         let (concentration, spread) = (squares / mass / mass, pairs / mass / mass);
         let tally = Tally { rows: live, count, mass, exponent, concentration, spread, massive: self.weights.is_some() };
         Ok(Roots { values: Some(values), tally: if mass > 0.0 { tally } else { Tally::of_rows(0) } })
