@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from karhunen._clustering import Clustering, cluster
     from karhunen._display import Table
     from karhunen._moments import Moments
+    from karhunen._pairs import ClassWeights, InverseDistance, fit_pairwise
     from karhunen._regression import Regression, regress
     from karhunen._repeated import fit_groups, fit_many, fit_neighborhoods, fit_rolling
     from karhunen._rotation import Rotation, rotate
@@ -30,7 +31,9 @@ if TYPE_CHECKING:
 
 #: Names that load on first use, each with its module. A submodule is its own. Each is also imported above, for types.
 _LAZY = {
+    "ClassWeights": "_pairs",
     "Clustering": "_clustering",
+    "InverseDistance": "_pairs",
     "Moments": "_moments",
     "PCABatch": "_batch",
     "Regression": "_regression",
@@ -41,6 +44,7 @@ _LAZY = {
     "fit_groups": "_repeated",
     "fit_many": "_repeated",
     "fit_neighborhoods": "_repeated",
+    "fit_pairwise": "_pairs",
     "fit_rolling": "_repeated",
     "fit_tensor": "_tensor",
     "plot": "plot",
@@ -51,8 +55,10 @@ _LAZY = {
 }
 
 __all__ = [
+    "ClassWeights",
     "Clustering",
     "ConvergenceError",
+    "InverseDistance",
     "Moments",
     "PCABatch",
     "PCAResult",
@@ -68,6 +74,7 @@ __all__ = [
     "fit_groups",
     "fit_many",
     "fit_neighborhoods",
+    "fit_pairwise",
     "fit_rolling",
     "fit_tensor",
     "linalg",

@@ -101,6 +101,11 @@ def score_tensor(
     data: Incomplete, reference: FloatArray, remainder: FloatArray, exponent: int, patterns: FloatArray
 ) -> Array: ...
 
+# Pairs
+
+def fit_pairwise(cells: Cells, pairs: object, settings: Options) -> Model: ...
+def pairwise_covariance(cells: Cells, pairs: object) -> FloatArray: ...
+
 # Kernels
 
 def covariance(

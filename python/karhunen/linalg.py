@@ -11,7 +11,7 @@ from karhunen._sparse import read_sparse_rows
 if TYPE_CHECKING:
     from karhunen._types import Data, FloatArray
 
-__all__ = ["covariance", "jacobi_eigh", "power_eigh"]
+__all__ = ["covariance", "jacobi_eigh", "pairwise_covariance", "power_eigh"]
 
 
 def covariance(
@@ -32,6 +32,17 @@ def covariance(
         )
     except _core.NotFiniteError as error:
         raise rows.not_finite(error, 'Drop the row, or use kl.fit(X, p, missing="fit").reproduced().') from None
+
+
+def pairwise_covariance(X: Data, pairs: Data) -> FloatArray:
+    """The matrix that `fit_pairwise` decomposes without `scale`, shape (p, p).
+
+    >>> pairwise_covariance([[0, 0], [2, 4], [9, 9]], [[0, 1, 0], [1, 0, 0], [0, 0, 0]]).round(9).tolist()
+    [[2.0, 4.0], [4.0, 8.0]]
+    """
+    from karhunen._pairs import with_pairs
+
+    return with_pairs(_core.pairwise_covariance, _input.read_rows(X), pairs)
 
 
 def jacobi_eigh(A: Data) -> tuple[FloatArray, FloatArray]:

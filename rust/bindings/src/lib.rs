@@ -13,6 +13,7 @@ mod linalg;
 mod model;
 mod moments;
 mod progress;
+mod pairs;
 mod runtime;
 mod sparse;
 mod tensor;
@@ -29,6 +30,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     linalg::register(module)?;
     model::register(module)?;
     moments::register(module)?;
+    pairs::register(module)?;
     runtime::register(module)?;
     sparse::register(module)?;
     tensor::register(module)?;

@@ -14,6 +14,7 @@ pub mod kernel;
 pub mod model;
 pub mod moments;
 pub mod observed;
+pub mod pairs;
 pub mod project;
 pub mod resample;
 pub mod rotation;

@@ -1,10 +1,12 @@
 //! One fit, from rows or from moments to a model.
 
 mod dense;
+mod pairwise;
 mod profile;
 mod solve;
 
 pub use self::profile::{PLAIN_EXPONENT, Profile};
+pub use self::pairwise::fit_pairwise;
 use self::solve::Request;
 pub use self::solve::Solution;
 use crate::Result;
@@ -87,6 +89,10 @@ pub trait Rows: Operator {
 
 /// The principal components of `data`.
 pub fn fit(data: &dyn Data, weighting: Weighting, options: &Options) -> Result<Model> {
+    decompose(data, weighting, options).and_then(|(profile, solution)| Model::finish(profile, solution))
+}
+
+fn decompose(data: &dyn Data, weighting: Weighting, options: &Options) -> Result<(Profile, Solution)> {
     let (rows, cols) = data.shape();
     require!(rows > 0, "X has no rows. Pass at least two.");
     require!(cols > 0, "X has no columns. Pass at least one.");
@@ -113,7 +119,7 @@ pub fn fit(data: &dyn Data, weighting: Weighting, options: &Options) -> Result<M
         map_back(&mut solution, &*standardized, cols)?;
     }
     drop(standardized);
-    Model::finish(profile, solution)
+    Ok((profile, solution))
 }
 
 /// The principal components of rows that are known only by their moments.

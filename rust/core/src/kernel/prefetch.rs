@@ -75,7 +75,7 @@ impl Cursor {
 /// Into the first-level cache.
 pub(super) const NEAR: bool = true;
 /// Into the second-level cache.
-const FAR: bool = false;
+pub(super) const FAR: bool = false;
 
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]

@@ -76,7 +76,7 @@ pub fn multiply_source(out: Target<f64>, update: Update, a: View, b: &Source<f64
 }
 
 /// The runs into which a sum over `depth` is cut, each with what it does to the output. There is at least one.
-pub(super) fn stages(depth: usize, update: Update) -> impl Iterator<Item = (std::ops::Range<usize>, Update)> {
+pub fn stages(depth: usize, update: Update) -> impl Iterator<Item = (std::ops::Range<usize>, Update)> {
     blocks::cut(depth.max(1), DEPTH).map(move |range| {
         let update = if range.start > 0 { update.continued() } else { update };
         (range.start..range.end.min(depth), update)

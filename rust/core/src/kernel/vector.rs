@@ -103,3 +103,12 @@ pub fn add_squares<T: Real>(totals: &mut [f64], block: View<T>) {
         }
     });
 }
+
+/// The sum by halves, whose rounding grows only with the logarithm of the length.
+pub fn sum(x: &[f64]) -> f64 {
+    if x.len() <= 32 {
+        return x.iter().sum();
+    }
+    let (left, right) = x.split_at(x.len() / 2);
+    sum(left) + sum(right)
+}

@@ -1,0 +1,137 @@
+"""Fits with a weight for each pair of rows."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sized
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from karhunen import _arguments, _core, _frames, _input, _labels
+from karhunen._immutable import Immutable, frozen
+from karhunen._result import PCAResult
+from karhunen._sparse import read_sparse
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from karhunen._types import Data, Keep, Scale, Solver
+
+Result = TypeVar("Result")
+
+#: The rounding of a distance grows by the power. Up to this one, it stays within the promised accuracy.
+MAX_POWER = 64
+
+
+class ClassWeights(Immutable):
+    """One weight for pairs of rows with the same label, and one for all other pairs.
+
+    With `between` above `within`, the components pull the classes apart. A fit reads the rows once and forms nothing
+    of n by n.
+
+    Args:
+        labels: The class of each row, shape (n,), of any sortable type. None may be missing.
+        within: The weight of a pair within a class.
+        between: The weight of a pair from two classes.
+
+    >>> ClassWeights(["b", "a", "b"], within=0.1)
+    ClassWeights(3 labels, within=0.1, between=1.0)
+    """
+
+    #: A copy of the labels, which are checked against the rows that are fitted.
+    labels: Data
+    within: float
+    between: float
+
+    def __init__(self, labels: Data, within: float = 0.0, between: float = 1.0) -> None:
+        if isinstance(labels, (str, bytes)) or not isinstance(labels, Sized) or getattr(labels, "ndim", 1) == 0:
+            raise TypeError(f"labels must be a sequence with a label for each row, but is a {type(labels).__name__}.")
+        self.__dict__.update(
+            labels=frozen(copy.copy(labels)),
+            within=_arguments.number(within, "within"),
+            between=_arguments.number(between, "between"),
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ClassWeights, (self.labels, self.within, self.between)
+
+    def __repr__(self) -> str:
+        return f"ClassWeights({len(self.labels):,} labels, within={self.within}, between={self.between})"
+
+
+class InverseDistance(Immutable):
+    """The weight 1 / distance**power for each pair of rows, which damps outliers.
+
+    Distances are taken after scaling, and identical rows get the weight 0. The matrix is scaled to the ordinary total
+    variance. A fit takes O(n² p) time and forms nothing of n by n.
+
+    Args:
+        power: From 0 to 64. With 2, only the direction between two rows counts.
+    """
+
+    power: float
+
+    def __init__(self, power: float = 1.0) -> None:
+        power = self.__dict__["power"] = _arguments.number(power, "power")
+        if power > MAX_POWER:
+            raise ValueError(f"power must be at most {MAX_POWER}, but is {power}. The usual powers are 1 and 2.")
+
+    def __repr__(self) -> str:
+        return f"InverseDistance(power={self.power})"
+
+
+def fit_pairwise(
+    X: Data, pairs: Data, n_components: Keep = None, *, scale: Scale = False, solver: Solver = "auto", seed: int = 0
+) -> PCAResult:
+    """Find the components that keep weighted pairs of rows furthest apart.
+
+    They are the eigenvectors of Σ d (x - y)(x - y)ᵀ / (2 Σ d), summed over the pairs of rows x and y with the weights
+    d. Equal weights give `fit`. The model's `mean` and `scale` are the ordinary ones. Significance tests refuse it.
+
+    Args:
+        X: Real numbers, shape (n, p): an array-like or a table. It is never modified.
+        pairs: A symmetric array or sparse matrix of shape (n, n), whose diagonal is ignored; a `ClassWeights`; or an
+            `InverseDistance`.
+        n_components: As for `fit`.
+        scale: True divides each column by its ordinary standard deviation. p positive numbers divide by those.
+        solver: As for `fit`.
+        seed: As for `fit`.
+
+    >>> X = [[-9, 0], [9, 0], [-9, 1], [9, 1]]
+    >>> only_across = [[0, 0, 1, 0], [0, 0, 0, 1], [1, 0, 0, 0], [0, 1, 0, 0]]
+    >>> fit_pairwise(X, only_across, 1).components.tolist()
+    [[0.0, 1.0]]
+    """
+    rows = _input.read_rows(X)
+    settings = _arguments.options(n_components, True, scale, 1, solver, seed, rows.names)
+    return PCAResult(with_pairs(_core.fit_pairwise, rows, pairs, settings), rows.names)
+
+
+def with_pairs(function: Callable[..., Result], rows: _input.Rows, pairs: Data, *more: Any) -> Result:
+    """Calls a function of the extension that takes cells and pair weights."""
+    try:
+        return function(rows.cells, read_pairs(pairs, rows), *more)
+    except _core.NotFiniteError as error:
+        raise rows.not_finite(
+            error, 'Drop the row, or fill it in with kl.fit(X, k, missing="fit").impute(X).'
+        ) from None
+
+
+def read_pairs(pairs: Data, rows: _input.Rows) -> object:
+    """The weights in the form that the extension takes. It checks their size and their values."""
+    if isinstance(pairs, InverseDistance):
+        return pairs.power
+    if isinstance(pairs, ClassWeights):
+        rows.require_cells()
+        _, order, bounds = _labels.group(pairs.labels, "labels", rows)
+        return order, bounds, pairs.within, pairs.between
+    if _input.is_sparse(pairs):
+        return read_sparse(pairs, "pairs")
+    _frames.check_index(pairs, "pairs", rows.frame)
+    matrix = None if isinstance(pairs, (type, str)) or pairs is None else _input.numbers(pairs, "pairs")
+    if matrix is None or matrix.ndim != 2:
+        error, found = (TypeError, f"is {pairs!r}") if matrix is None else (ValueError, f"has the shape {matrix.shape}")
+        raise error(
+            f"pairs {found}, but must be a matrix with a weight for each pair of rows, kl.ClassWeights(labels) or "
+            "kl.InverseDistance(). For a weight on each row, use kl.fit(X, weights=...)."
+        )
+    return matrix

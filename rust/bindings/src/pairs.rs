@@ -1,0 +1,59 @@
+//! Fits with a weight for each pair of rows.
+
+use karhunen_core::fit::{self, Options};
+use karhunen_core::kernel::memory;
+use karhunen_core::pairs::{ClassWeights, PairWeights, Scatter};
+use pyo3::prelude::*;
+
+use crate::arrays::{self, Cells, Values};
+use crate::call::run;
+use crate::fit::{Settings, products};
+use crate::model::Model;
+use crate::sparse::Sparse;
+
+/// The weights as `karhunen._pairs.read_pairs` returns them.
+#[derive(FromPyObject)]
+enum Pairs<'py> {
+    Matrix(Cells<'py>),
+    Classes(Values<'py, usize>, Values<'py, usize>, f64, f64),
+    InverseDistance(f64),
+    Graph(Sparse<'py>),
+}
+
+impl Pairs<'_> {
+    fn weights(&self) -> PyResult<PairWeights<'_>> {
+        Ok(match self {
+            Self::Matrix(cells) => PairWeights::Matrix(cells.table()?),
+            &Self::Classes(ref order, ref bounds, within, between) => {
+                PairWeights::Classes(ClassWeights { order: order.slice(), bounds: bounds.slice(), within, between })
+            }
+            Self::InverseDistance(power) => PairWeights::InverseDistance(*power),
+            Self::Graph(graph) => PairWeights::Graph(graph.matrix()?),
+        })
+    }
+}
+
+fn pair_products((rows, cols): (usize, usize)) -> f64 {
+    products((rows, cols)) + (rows as f64).powi(2) * cols as f64
+}
+
+#[pyfunction]
+fn fit_pairwise(py: Python, cells: Cells, pairs: Pairs, settings: Settings) -> PyResult<Model> {
+    let (table, weights, options) = (cells.table()?, pairs.weights()?, settings.options());
+    run(py, pair_products(table.shape()), || fit::fit_pairwise(table, weights, &options)).map(Model::from)
+}
+
+#[pyfunction]
+fn pairwise_covariance<'py>(py: Python<'py>, cells: Cells, pairs: Pairs) -> PyResult<Bound<'py, PyAny>> {
+    let (table, weights) = (cells.table()?, pairs.weights()?);
+    let work = || {
+        memory::ensure(32.0 * (table.shape().1 as f64).powi(2), || "Use kl.fit_pairwise, or fewer columns.".into())?;
+        Scatter::new(table, weights, &Options::default())?.moments()?.covariance(true, 0.0)
+    };
+    arrays::matrix(py, run(py, pair_products(table.shape()), work)?.view())
+}
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(fit_pairwise, module)?)?;
+    module.add_function(wrap_pyfunction!(pairwise_covariance, module)?)
+}

@@ -1,0 +1,121 @@
+//! Inverse powers of distances, a vector at a time. Hardware roots and quotients would take longer than the products.
+
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+
+use super::matrix::ViewMut;
+use super::simd::{Select as _, SimdBase as _, SimdFloat as _, SimdMask as _};
+use super::simd::{Simd, dispatch};
+
+/// Less half the bits of x, these are within 3.5% of 1 / √x.
+const ROOT_GUESS: u64 = 0x5fe6_eb50_c7b5_37a9;
+/// Adding this to a small number leaves its nearest integer in the low bits.
+const ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
+const FRACTION: u64 = (1 << 52) - 1;
+
+/// The weight `1 / distance^power`, for pairs whose squared distance exceeds `floor` and a `share` of the sum of their
+/// squared norms.
+#[derive(Debug, Clone, Copy)]
+pub struct Falloff {
+    pub power: f64,
+    pub share: f64,
+    pub floor: f64,
+}
+
+impl Falloff {
+    /// Turns a padded block of -2 x·y into weights, given the squared norms `down` of x and `across` of y.
+    ///
+    /// Pairs that are too near get 0, and it tells whether there were any. `across` must be whole strips.
+    pub fn apply(self, block: ViewMut, down: &[f64], across: &[f64]) -> bool {
+        assert!(block.padded && across.len() == block.cols.next_multiple_of(8));
+        dispatch!(simd => match self.power {
+            1.0 => self.apply_with::<_, 1>(simd, block, down, across),
+            2.0 => self.apply_with::<_, 2>(simd, block, down, across),
+            _ => self.apply_with::<_, 0>(simd, block, down, across),
+        })
+    }
+
+    /// `POWER` is the power, or 0 for any.
+    #[inline(always)]
+    fn apply_with<S: Simd, const POWER: usize>(self, simd: S, block: ViewMut, down: &[f64], across: &[f64]) -> bool {
+        let (lanes, zero) = (S::f64s::LEN, S::f64s::splat(simd, 0.0));
+        let mut any = zero.simd_lt(zero);
+        for (i, &norm) in down.iter().enumerate() {
+            let (row, least) =
+                (&mut block.values[i * block.row_step..][..across.len()], self.share * norm + self.floor);
+            for (cells, norms) in row.chunks_exact_mut(lanes).zip(across.chunks_exact(lanes)) {
+                let norms = S::f64s::from_slice(simd, norms);
+                let square = S::f64s::from_slice(simd, cells) + (norms + norm);
+                let near = square.simd_le(norms.mul_add(self.share, least));
+                let weight = match POWER {
+                    1 => inverse_root::<S>(simd, square),
+                    2 => S::f64s::splat(simd, 1.0) / square,
+                    _ => raise::<S>(simd, square, -self.power / 2.0),
+                };
+                any |= near;
+                near.select(zero, weight).store_slice(cells);
+            }
+        }
+        any.any_true()
+    }
+}
+
+/// Σ `coefficients[k]` x^k.
+#[inline(always)]
+fn series<S: Simd>(simd: S, x: S::f64s, coefficients: &[f64]) -> S::f64s {
+    let mut sum = S::f64s::splat(simd, coefficients[coefficients.len() - 1]);
+    for &coefficient in coefficients.iter().rev().skip(1) {
+        sum = sum.mul_add(x, coefficient);
+    }
+    sum
+}
+
+/// 1 / √x to 2 ε, for a normal x above 0.
+#[inline(always)]
+fn inverse_root<S: Simd>(simd: S, x: S::f64s) -> S::f64s {
+    #[cfg(target_arch = "x86_64")]
+    if simd.level().as_avx512().is_some() && S::f64s::LEN == 8 {
+        use std::arch::x86_64::{_mm512_loadu_pd, _mm512_rsqrt14_pd, _mm512_storeu_pd};
+        let mut guess = x;
+        // SAFETY: the processor has AVX-512, and both vectors have eight lanes.
+        unsafe {
+            let estimate = _mm512_rsqrt14_pd(_mm512_loadu_pd(x.as_slice().as_ptr()));
+            _mm512_storeu_pd(guess.as_mut_slice().as_mut_ptr(), estimate);
+        }
+        return improve::<S, 3>(simd, x, guess);
+    }
+    let guess = S::f64s::splat(simd, f64::from_bits(ROOT_GUESS)).to_bits() - (x.to_bits() >> 1);
+    improve::<S, 2>(simd, x, improve::<S, 4>(simd, x, S::f64s::from_bits(guess)))
+}
+
+/// With e = x y² - 1, the inverse root of x is y / √(1 + e). `TERMS` of that series leave under e^(TERMS + 1) / 3.
+#[inline(always)]
+fn improve<S: Simd, const TERMS: usize>(simd: S, x: S::f64s, y: S::f64s) -> S::f64s {
+    let excess = (x * y).mul_sub(y, 1.0);
+    (y * excess).mul_add(series(simd, excess, &[-0.5, 0.375, -0.3125, 0.273_437_5][..TERMS]), y)
+}
+
+/// x^exponent to (2 + |ln result|) ε, where x and the result are normal and above 0.
+#[inline(always)]
+fn raise<S: Simd>(simd: S, x: S::f64s, exponent: f64) -> S::f64s {
+    const ATANH: [f64; 11] = reciprocals(false);
+    const EXP: [f64; 14] = reciprocals(true);
+    // x = 2^twos m, with m between √½ and √2.
+    let bits = x.to_bits() + (1f64.to_bits() - FRAC_1_SQRT_2.to_bits());
+    let twos = S::f64s::from_bits((bits >> 52) | ROUNDER.to_bits()) - (ROUNDER + 1023.0);
+    let m = S::f64s::from_bits((bits & FRACTION) + FRAC_1_SQRT_2.to_bits());
+    let ratio = (m - 1.0) / (m + 1.0);
+    let power = (ratio * series(simd, ratio * ratio, &ATANH)).mul_add(2.0 * LOG2_E, twos) * exponent;
+    let whole = power + ROUNDER;
+    let rest = series(simd, (power - (whole - ROUNDER)) * LN_2, &EXP);
+    S::f64s::from_bits(rest.to_bits() + (whole.to_bits() << 52))
+}
+
+/// 1 / k!, or else 1 / (2k + 1).
+const fn reciprocals<const N: usize>(factorial: bool) -> [f64; N] {
+    let (mut terms, mut k) = ([1.0; N], 1);
+    while k < N {
+        terms[k] = if factorial { terms[k - 1] / k as f64 } else { 1.0 / (2 * k + 1) as f64 };
+        k += 1;
+    }
+    terms
+}
