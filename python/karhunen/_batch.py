@@ -109,7 +109,8 @@ class PCABatch(Immutable):
     @derived
     def cumulative_variance_ratio(self) -> FloatArray:
         """The share of the components up to each, shape (m, k)."""
-        return np.minimum(self.explained_variance_ratio.cumsum(axis=1), 1)
+        shares: FloatArray = np.minimum(self.explained_variance_ratio.cumsum(axis=1), 1)
+        return shares
 
     @derived
     def n_samples(self) -> Array:
@@ -129,15 +130,19 @@ class PCABatch(Immutable):
         keys: Array | None = self._state.get("keys")
         return np.arange(len(self)) if keys is None else keys
 
+    @derived
+    def _directory(self) -> _labels.Directory:
+        return _labels.Directory(self.keys)
+
     @property
     def n_components(self) -> int:
         """k."""
-        return self.components.shape[1]
+        return int(self.components.shape[1])
 
     @property
     def n_features(self) -> int:
         """p."""
-        return self.components.shape[2]
+        return int(self.components.shape[2])
 
     def __len__(self) -> int:
         return len(self.components)
@@ -171,7 +176,7 @@ class PCABatch(Immutable):
 
     def at(self, key: Any) -> PCAResult:
         """The model of the problem with this key."""
-        return self[_labels.find(self.keys, _labels.as_array([key]))[0]]
+        return self[self._directory.find(_labels.as_array([key]))[0]]
 
     def transform(self, X: Data, keys: Data = None, *, whiten: bool = False) -> Data:
         """The scores of rows, each on the model of its own problem. A problem that failed gives NaN.
@@ -199,7 +204,7 @@ class PCABatch(Immutable):
         places = np.empty(rows.shape[0], np.uintp)
         if len(places):
             distinct, order, bounds = _labels.group(keys, "keys", rows)
-            places[order.view(np.intp)] = _labels.find(self.keys, distinct).repeat(np.diff(bounds.view(np.intp)))
+            places[order.view(np.intp)] = self._directory.find(distinct).repeat(np.diff(bounds).astype(np.intp))
         return rows.wrap(self._score((rows.cells, places), [rows], len(self), whiten), labels)
 
     def _score(self, given: Any, tables: Array | list[Rows], count: int, whiten: bool) -> Array:
@@ -212,8 +217,9 @@ class PCABatch(Immutable):
         if cols != self.n_features:
             raise ValueError(f"X has {cols} columns, but the batch was fitted on {self.n_features}. Pass the same.")
         if count != len(self):
+            what = "rows" if isinstance(given, tuple) else "tables"
             raise ValueError(
-                f"X has {count} {'rows' if isinstance(given, tuple) else 'tables'}, but the batch has {len(self)} problems. "
+                f"X has {count} {what}, but the batch has {len(self)} problems. "
                 "Pass one for each, or rows with the keys of their problems."
             )
         try:
@@ -258,7 +264,7 @@ class PCABatch(Immutable):
 
 def _checked(state: Mapping[str, Any], names: Names | None) -> dict[str, Any]:
     """The state with read-only arrays, if their shapes agree. The kernels rely on that."""
-    arrays = {name: frozen(np.require(state[name], np.float64, "CA")) for name in _AXES}
+    arrays = {name: frozen(np.require(state[name], np.float64, ["C", "A"])) for name in _AXES}
     if state.get("keys") is not None:
         arrays["keys"] = frozen(np.asarray(state["keys"]))
     if agree := arrays["components"].ndim == 3 and arrays["spectrum"].ndim == 2:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from karhunen import _core, _frames
+from karhunen._immutable import derived
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -29,7 +31,7 @@ def group(labels: Data, name: str, rows: Rows) -> tuple[Array, Array, Array]:
     codes, missing, pick = _encode(labels, name)
     if missing is not None and missing.any():
         raise ValueError(f"{name} is missing a value at row {missing.argmax()}. Fill it in, or drop that row.")
-    order, bounds = _core.group_rows(np.require(codes, np.int64, "CA"))
+    order, bounds = _core.group_rows(np.require(codes, np.int64, ["C", "A"]))
     return pick(order[bounds[:-1]].view(np.intp)), order, bounds
 
 
@@ -42,7 +44,7 @@ def as_array(labels: Data) -> Array:
     if not isinstance(labels, (list, tuple)):
         return np.asarray(labels)
     kinds = set(map(type, labels))
-    if len(kinds) == 1 and issubclass(*kinds, (int, float, np.generic)):
+    if len(kinds) == 1 and isinstance(labels[0], (int, float, np.generic)):
         array = np.asarray(labels)
         if array.dtype.kind != "f" or kinds != {int}:
             return array
@@ -92,30 +94,43 @@ def _is_missing(label: Any) -> bool:
     return label is None or type(label).__name__ == "NAType" or bool(label != label)
 
 
-def find(keys: Array, wanted: Array) -> Array:
-    """The position among `keys` of each of `wanted`. One that is absent, or there twice, is an error."""
-    kinds = {keys.dtype.kind, wanted.dtype.kind}
-    if "O" not in kinds and (len(kinds) == 1 or kinds <= set("iuf")):
-        order = np.argsort(keys, kind="stable")
-        first, last = (np.searchsorted(keys[order], wanted, side) for side in ("left", "right"))
-        places, counts = order[np.minimum(first, len(keys) - 1)], last - first
-    else:
-        found: dict[Any, list[int]] = {}
-        for place, key in enumerate(_objects(keys)):
-            found.setdefault(key, []).append(place)
-        matches = [found.get(key, []) for key in _objects(wanted)]
-        places, counts = np.array([match[0] if match else 0 for match in matches]), np.array(list(map(len, matches)))
-    if (counts != 1).any():
-        bad = int(np.argmax(counts != 1))
-        problem = f"{counts[bad]} problems have" if counts[bad] else "no problem has"
-        raise ValueError(f"keys has {show(wanted[bad])}, but {problem} that key. See the batch's keys.")
-    return np.asarray(places, np.uintp)
+class Directory:
+    """Finds keys among those of a batch."""
 
+    def __init__(self, keys: Array) -> None:
+        self._keys = keys
 
-def _objects(keys: Array) -> list[Any]:
-    """Python objects that compare as the keys do. As such, times in nanoseconds would become integers."""
-    values: list[Any] = (keys.astype(f"{keys.dtype.kind}8[us]") if keys.dtype.kind in "mM" else keys).tolist()
-    return values
+    @derived
+    def _sorted(self) -> tuple[Array, Array]:
+        order = np.argsort(self._keys, kind="stable")
+        return order, self._keys[order]
+
+    @derived
+    def _places(self) -> dict[Any, list[int]]:
+        places: dict[Any, list[int]] = {}
+        for place, key in enumerate(self._keys.tolist()):
+            places.setdefault(key, []).append(place)
+        return places
+
+    def find(self, wanted: Array) -> Array:
+        """The position of each key. One that is absent, or there twice, is an error."""
+        kind = self._keys.dtype.kind
+        if kind in "mM" and wanted.dtype.kind in "OU":
+            # A time may come as text, or as an object of Python's or of pandas'.
+            with suppress(TypeError, ValueError):
+                wanted = np.array([getattr(key, "asm8", key) for key in wanted], f"{kind}8")
+        if kind == wanted.dtype.kind != "O":
+            order, keys = self._sorted
+            first = keys.searchsorted(wanted)
+            places, counts = order[np.minimum(first, len(keys) - 1)], keys.searchsorted(wanted, "right") - first
+        else:
+            matches = [self._places.get(key, []) for key in wanted.tolist()]
+            places, counts = np.array([min(match, default=0) for match in matches]), np.array(list(map(len, matches)))
+        if (counts != 1).any():
+            bad = int(np.argmax(counts != 1))
+            problem = f"{counts[bad]} problems have" if counts[bad] else "no problem has"
+            raise ValueError(f"keys has {show(wanted[bad])}, but {problem} that key. See the batch's keys.")
+        return np.asarray(places, np.uintp)
 
 
 def show(key: object) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,9 +14,7 @@ from karhunen._request import Request, check_weights, read_weights
 
 if TYPE_CHECKING:
     from karhunen._batch import PCABatch
-    from karhunen._types import Array, Data, FloatArray, Scale
-
-Errors = Literal["raise", "mark"]
+    from karhunen._types import Array, Data, Errors, FloatArray, Scale
 
 
 def fit_many(
@@ -37,7 +35,7 @@ def fit_many(
         n_components: An int, or None for as many as the largest problem can have. Smaller problems then get further
             components with eigenvalues of 0.
         center: Whether to subtract each problem's mean.
-        scale: True divides each column by its standard deviation within the problem. p positive numbers divide by those.
+        scale: True divides each column by its deviation within the problem. p positive numbers divide by those.
         weights: The rows' masses: shape (m, n), or (n,) for the same in every problem, or a list of m vectors.
         ddof: Variances are divided by n - ddof.
         errors: "raise" names the first problem that cannot be fitted. "mark" fills such problems with NaN.
@@ -55,7 +53,8 @@ def fit_many(
             raise ValueError(f"stack is empty: it has the shape {array.shape}.")
         request = Request(array.shape[2], None, n_components, center, scale, ddof, errors)
         masses = read_weights(weights, [array.shape[:2], array.shape[1:2]])
-        outcome = _core.fit_batch(array, masses, np.ndim(masses) == 1, request.options, request.mark)
+        shared = masses is not None and masses.ndim == 1
+        outcome = _core.fit_batch(array, masses, shared, request.options, request.mark)
         return request.batch(outcome, None, "Problem", lambda i: Rows(array[i], f"stack[{i}]"))
 
     tables = _stacks.read_list(stack, "stack")
@@ -113,7 +112,7 @@ def fit_groups(
     (['a', 'b'], [[2.0], [8.0]])
     """
     names = None
-    if _frames.is_frame(X) and isinstance(labels, str):
+    if _frames.is_frame(X) and isinstance(labels, (str, int)):
         present = _frames.data_names(X, "X")
         if labels not in (X.column_names if _frames.library(X) == "pyarrow" else present):
             raise ValueError(f"labels is {labels!r}, but X has no such column. Pass a label for each row, or a name.")
@@ -186,7 +185,7 @@ def _read_indices(indices: Data) -> tuple[Array, Array | None]:
         raise ValueError(f"indices must have a row of numbers for each neighborhood, but has the shape {picks.shape}.")
     if picks.dtype.kind not in "iu":
         raise TypeError(f"indices must be integers, but has the type {picks.dtype}. Pass row numbers.")
-    return np.require(picks, np.intp, "CA"), bounds
+    return np.require(picks, np.intp, ["C", "A"]), bounds
 
 
 def _check_range(picks: Array, bounds: Array | None, count: int) -> None:
@@ -250,6 +249,6 @@ def fit_rolling(
     step = min(_arguments.integer(step, "step", 1), count)
     masses = _row_weights(weights, rows)
     outcome = _core.fit_windows(rows.cells, masses, (window, halflife, least - 1, step), request.options, request.mark)
-    index: Any = getattr(rows.frame, "index", None) if hasattr(type(rows.frame), "index") else None
-    keys = np.arange(least - 1, count, step) if index is None else np.array(index[least - 1 :: step])
+    ends = _frames.row_labels(rows.frame, count)[least - 1 :: step]
+    keys = np.arange(least - 1, count, step) if isinstance(ends, range) else np.array(ends)
     return request.batch(outcome, keys, "The window that ends at row", lambda _: rows)

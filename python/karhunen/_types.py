@@ -26,6 +26,7 @@ Missing: TypeAlias = Literal["raise", "fit"]
 Incomplete: TypeAlias = tuple[Cells, bool, FloatArray | None, FloatArray | None, FloatArray | None]
 #: n_components, center, scale, ddof, solver and seed, once checked.
 Options: TypeAlias = tuple[Keep, bool, bool | FloatArray, float, str, int]
+Errors: TypeAlias = Literal["raise", "mark"]
 #: A batch's arrays, and the index and error of the first problem that failed.
 Outcome: TypeAlias = tuple[dict[str, FloatArray], tuple[int, Exception] | None]
 

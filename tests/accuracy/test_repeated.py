@@ -1,5 +1,6 @@
 """Every item of a batch equals the fit of its rows."""
 
+import karhunen as kl
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,8 +8,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial import KDTree
 from support import B, assert_orthonormal, correlated, exact_eigenvalues, lapack, rotation, run_python, with_spectrum
-
-import karhunen as kl
 
 KINDS = ["plain", "plain", "offset", "graded", "constant", "dependent", "huge", "tiny", "trend", "rounded", "flat"]
 
@@ -111,7 +110,8 @@ def test_sizes_on_both_sides_of_each_change_of_route_agree_with_lapack(rows, col
 
 def test_small_wide_problems_get_further_orthonormal_components():
     batch = kl.fit_many([correlated(4, 200), correlated(9, 200, seed=1)])
-    assert batch.eigenvalues.shape == (2, 8) and batch[0].rank == 3
+    assert batch.eigenvalues.shape == (2, 8)
+    assert batch[0].rank == 3
     assert_orthonormal(batch.components[0])
 
 
@@ -129,7 +129,8 @@ def test_graded_and_nearly_dependent_columns_keep_their_small_eigenvalues(cols):
 def test_flat_neighborhoods_have_a_last_eigenvalue_of_exactly_zero(dtype):
     points = (np.random.default_rng(0).random((500, 2)) @ rotation(3, 2).T + 5).astype(dtype)
     batch = kl.fit_neighborhoods(points, KDTree(points).query(points, 12)[1])
-    assert batch.eigenvalues[:, :2].all() and not batch.eigenvalues[:, 2].any()
+    assert batch.eigenvalues[:, :2].all()
+    assert not batch.eigenvalues[:, 2].any()
     assert not batch.transform(points, whiten=True)[:, 2].any()
 
 

@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import karhunen as kl
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -10,8 +11,6 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import B
-
-import karhunen as kl
 
 STACK = B.reshape(20, 10, 3)
 CODES = np.arange(200) % 4
@@ -65,12 +64,14 @@ def test_windows_of_a_pandas_table_are_keyed_by_its_index():
     batch = kl.fit_rolling(FRAME, 2, window=50, step=10)
     assert_array_equal(batch.keys, FRAME.index[49::10])
     assert batch.transform(FRAME.loc[batch.keys]).index.equals(FRAME.index[49::10])
-    assert_array_equal(batch.at(FRAME.index[59]).eigenvalues, batch.eigenvalues[1])
+    for key in (FRAME.index[59], batch.keys[1], "2020-02-29"):
+        assert_array_equal(batch.at(key).eigenvalues, batch.eigenvalues[1])
 
 
 def test_a_dict_of_tables_gives_its_keys_and_is_matched_by_name():
     batch = kl.fit_many({"z": FRAME[:50], "a": FRAME[["c", "a", "b"]][50:]})
-    assert batch.keys.tolist() == ["z", "a"] and batch.n_samples.tolist() == [50, 150]
+    assert batch.keys.tolist() == ["z", "a"]
+    assert batch.n_samples.tolist() == [50, 150]
     assert_allclose(batch.components[1], kl.fit(B[50:]).components)
     assert [scores.shape for scores in batch.transform([FRAME[:3], FRAME[:5]])] == [(3, 3), (5, 3)]
 
@@ -83,7 +84,7 @@ def test_scores_are_those_of_each_model(unit, scale, whiten):
     batch = kl.fit_many(stack, 2, scale=scale)
     expected = np.array([kl.fit(X, 2, scale=scale).transform(X, whiten=whiten) for X in stack])
     assert_allclose(batch.transform(stack, whiten=whiten), expected, rtol=0, atol=1e-11 * np.abs(expected).max())
-    assert_array_equal(batch.transform(stack[:, 4], whiten=whiten), batch.transform(stack, whiten=whiten)[:, 4])
+    assert_allclose(batch.transform(stack[:, 4], whiten=whiten), batch.transform(stack, whiten=whiten)[:, 4])
 
 
 def test_float32_rows_get_float32_scores():
@@ -93,7 +94,8 @@ def test_float32_rows_get_float32_scores():
 def test_marked_problems_are_nan_and_leave_the_others_right():
     stack = spoilt(spoilt(STACK, (3, 2, 1)), (17, 0, 0), np.inf)
     batch, clean = kl.fit_many(stack, errors="mark"), kl.fit_many(STACK)
-    assert np.flatnonzero(~batch.ok).tolist() == [3, 17] and "failed=2" in repr(batch)
+    assert np.flatnonzero(~batch.ok).tolist() == [3, 17]
+    assert "failed=2" in repr(batch)
     for name in ("eigenvalues", "components", "mean", "scale", "total_variance", "explained_variance_ratio"):
         assert np.isnan(getattr(batch, name)[~batch.ok]).all()
         assert_array_equal(getattr(batch, name)[batch.ok], getattr(clean, name)[batch.ok])

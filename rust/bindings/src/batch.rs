@@ -8,10 +8,10 @@ use karhunen_core::batch::{self, Failure, Field, Fits, Problems, Sizes};
 use karhunen_core::fit::{Keep, Options, Scale};
 use karhunen_core::kernel::simd::Real;
 use karhunen_core::kernel::table::Table;
-use numpy::{Element, PyArray, PyUntypedArray};
+use numpy::{Element, PyArray, PyArrayDyn, PyArrayMethods, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PySlice};
 
 use crate::arrays::{self, Cells, Output, Values};
 use crate::call::{run, translate};
@@ -104,15 +104,23 @@ fn outcome<'py>(
         (Field::Exponent, "exponent", &[count], true),
         (Field::ResidualVariance, "residual_variance", &[count], kept < dimensions),
     ];
-    let wanted = fields.iter().filter(|field| field.3);
-    let mut outputs = wanted.clone().map(|field| Output::new(py, field.2)).collect::<PyResult<Vec<_>>>()?;
-    let fits = wanted
-        .clone()
-        .zip(&mut outputs)
-        .fold(Fits::new(count, kept), |fits, (field, out)| fits.with(field.0, out.slice()));
+    // The arrays share one buffer, which the system can give in large pages.
+    let wanted = fields
+        .iter()
+        .filter(|field| field.3)
+        .map(|&(field, name, shape, _)| (field, name, shape, shape.iter().product::<usize>()));
+    let mut buffer = Output::new(py, &[wanted.clone().map(|field| field.3).sum()])?;
+    let (mut fits, mut rest) = (Fits::new(count, kept), buffer.slice());
+    for (field, _, _, size) in wanted.clone() {
+        fits = fits.with(field, rest.split_off_mut(..size).expect("the sizes add up"));
+    }
     let failure = run(py, 10.0 * batch::nanos(count, count.saturating_mul(rows), cols), || work(fits))?;
-    let state = PyDict::new(py);
-    wanted.zip(outputs).try_for_each(|(field, output)| state.set_item(field.1, output.into_any()))?;
+    let (state, buffer, mut start) = (PyDict::new(py), buffer.into_any(), 0);
+    for (_, name, shape, size) in wanted {
+        let part = buffer.get_item(PySlice::new(py, start, start + size as isize, 1))?;
+        state.set_item(name, part.cast::<PyArrayDyn<f64>>()?.reshape(shape)?)?;
+        start += size as isize;
+    }
     Ok((state, failure.map(|Failure { index, error }| (index, translate(error)))))
 }
 

@@ -4,8 +4,8 @@
 //!
 //! [`fit`] leads from the first to the last, and [`project`] applies a model to rows.
 
-pub mod batch;
 mod accelerate;
+pub mod batch;
 pub mod eigen;
 mod error;
 pub mod fit;

@@ -1,8 +1,11 @@
 //! The models of a batch, as one array for each part of a model.
 
+use std::ops::Range;
+
 use crate::Result;
 use crate::eigen::orthogonal::{orthonormalize, random_rows};
 use crate::eigen::{EXACT_TIE, orient};
+use crate::kernel::ahead::Ahead;
 use crate::kernel::matrix::Matrix;
 use crate::model::Model;
 
@@ -81,6 +84,13 @@ impl<'a> Fits<'a> {
             self.take(index - std::mem::replace(&mut next, index + 1));
             (index, self.take(1))
         })
+    }
+
+    /// Adds the rows of these problems to `ahead`.
+    pub(super) fn foresee(&self, problems: Range<usize>, ahead: &mut Ahead) {
+        for (part, width) in self.parts.iter().zip(self.widths).filter(|&(_, width)| width > 0) {
+            ahead.add_slice(&part[problems.start * width..problems.end * width]);
+        }
     }
 
     /// Marks every problem as a failure.

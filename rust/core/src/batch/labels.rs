@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::Result;
 use crate::kernel::simd::dispatch;
-use crate::kernel::{blocks, memory, pool};
+use crate::kernel::{ahead, blocks, memory, pool};
 
 /// The time to count or place one row.
 const ROW_NANOS: f64 = 2.0;
 /// The most parts that the rows are cut into, each with counts of its own.
 const MAX_PARTS: usize = 16;
+/// A row's place is fetched this many rows before it is written.
+const FORESIGHT: usize = 24;
 
 /// Rows by ascending label.
 #[derive(Debug)]
@@ -66,7 +68,12 @@ impl Groups {
         }
         let rows: Vec<AtomicUsize> = memory::zeros::<usize>(labels.len())?.into_iter().map(AtomicUsize::new).collect();
         pool::for_each(blocks::cut(labels.len(), size).zip(places.chunks_mut(span)), nanos, |(part, places)| {
+            // As locals, these need not be read again after every store.
+            let (rows, labels, low) = (&rows[..], labels, low);
             for (row, label) in part.clone().zip(&labels[part]) {
+                if let Some(later) = labels.get(row + FORESIGHT) {
+                    ahead::fetch_one(rows.as_ptr().wrapping_add(places[later.wrapping_sub(low) as usize]));
+                }
                 let place = &mut places[label.wrapping_sub(low) as usize];
                 rows[*place].store(row, Ordering::Relaxed);
                 *place += 1;

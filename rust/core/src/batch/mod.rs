@@ -1,6 +1,6 @@
 //! Many fits in one call, each of which equals [`crate::fit::fit`] on its rows.
 //!
-//! [`Problems`] supplies the rows and [`Fits`] receives the models. Small problems go through [`crew`], one in each SIMD
+//! [`Problems`] supplies the rows and [`Fits`] receives the models. Small problems go through `crew`, one in each SIMD
 //! lane. Those that are large, or that a lane cannot vouch for, are then fitted one by one. Which way a problem takes,
 //! and every bit of its result, depends on that problem alone.
 
@@ -9,6 +9,7 @@ mod fits;
 pub mod labels;
 mod pairs;
 pub mod rolling;
+mod rounds;
 pub mod score;
 pub mod sources;
 mod sums;
@@ -17,25 +18,17 @@ pub mod symmetric;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use self::crew::Crew;
 pub use self::fits::{Field, Fits};
-use self::sums::Members;
 use crate::fit::{self, Options};
-use crate::kernel::blocks::{self, CELL_NANOS, FMA_NANOS, TASK_NANOS};
-use crate::kernel::lanes::{MAX_PACK, Pack};
+use crate::kernel::ahead::Ahead;
+use crate::kernel::blocks::{CELL_NANOS, FMA_NANOS, TASK_NANOS};
+use crate::kernel::lanes::MAX_PACK;
 use crate::kernel::pool::{self, lock};
-use crate::kernel::simd::{Simd, dispatch};
 use crate::kernel::table::Table;
 use crate::model::Model;
 use crate::moments::{Extent, Moments, Precision, Weighting};
 use crate::{Error, Result};
 
-/// With more columns, the matrices of all lanes outgrow the second-level cache.
-const MAX_LANE_COLS: usize = 112;
-/// With this many columns, lanes are the quicker however few the rows. With more, the Gram matrix of few rows is.
-const ANY_ROWS_COLS: usize = 32;
-/// A problem with more rows, and more cells, hides the overhead of a fit of its own.
-const MAX_LANE_SIZE: (usize, usize) = (4096, 1 << 16);
 /// Long tasks keep two threads from faulting in the same page of the output.
 const TASKS: usize = 32;
 
@@ -64,6 +57,14 @@ impl Sizes<'_> {
         match self {
             Self::Equal { rows, .. } => index * rows..(index + 1) * rows,
             Self::Bounds(bounds) => bounds[index]..bounds[index + 1],
+        }
+    }
+
+    /// The problem whose [`Self::range`] holds `row`.
+    fn holder(self, row: usize) -> usize {
+        match self {
+            Self::Equal { rows, .. } => row / rows,
+            Self::Bounds(bounds) => bounds.partition_point(|&bound| bound <= row) - 1,
         }
     }
 
@@ -118,6 +119,8 @@ pub trait Problems: Sync {
     fn sizes(&self) -> Sizes<'_>;
     /// A problem, which must be the same whenever it is asked for. An error is that problem's failure.
     fn get<'a>(&'a self, index: usize, scratch: &'a mut Scratch) -> Result<Problem<'a>>;
+    /// Tells `ahead` what memory some problems, at least one, are about to read.
+    fn foresee(&self, _indices: Range<usize>, _ahead: &mut Ahead) {}
 }
 
 /// A problem that cannot be fitted. A row in the error is numbered by [`Table::origin`].
@@ -130,13 +133,9 @@ pub struct Failure {
 /// Fits all problems, and returns the first that failed. `options.keep` is all or a count, and the solver is `Auto`.
 ///
 /// With `mark`, failures are filled with NaN. Without it they end the work, and leave `fits` unfinished.
-pub fn fit(problems: &dyn Problems, options: &Options, mark: bool, mut fits: Fits) -> Result<Option<Failure>> {
+pub fn fit(problems: &impl Problems, options: &Options, mark: bool, mut fits: Fits) -> Result<Option<Failure>> {
     let (sizes, cols) = (problems.sizes(), problems.cols());
-    let left = if cols <= MAX_LANE_COLS {
-        dispatch!(simd => fit_in_lanes(simd, problems, options, fits.reborrow()))?
-    } else {
-        (0..sizes.count()).collect()
-    };
+    let left = rounds::fit(problems, options, fits.reborrow())?;
     let first = Mutex::new(None::<Failure>);
     let fit_one = |scratch: &mut Scratch, (index, mut fits): (usize, Fits)| {
         let is_later = || lock(&first).as_ref().is_some_and(|first| first.index < index);
@@ -197,54 +196,8 @@ fn located(error: Error, table: &Table) -> Error {
 
 /// Problems in each task, for `count` that take `nanos` in all.
 fn task_size(count: usize, nanos: f64) -> usize {
-    count.div_ceil(((nanos / TASK_NANOS / 2.0) as usize).clamp(1, TASKS)).max(1).next_multiple_of(MAX_PACK)
-}
-
-/// Fits what lanes can, and returns the other problems in order.
-#[inline(never)]
-fn fit_in_lanes<S: Simd>(simd: S, problems: &dyn Problems, options: &Options, mut fits: Fits) -> Result<Vec<usize>> {
-    let (sizes, cols, kept) = (problems.sizes(), problems.cols(), fits.kept());
-    let (nanos, longest) = (nanos(sizes.count(), sizes.total(), cols), MAX_LANE_SIZE.0.max(MAX_LANE_SIZE.1 / cols));
-    let tasks = blocks::cut(sizes.count(), task_size(sizes.count(), nanos)).map(|task| (fits.take(task.len()), task));
-    let all_left = Mutex::new(Vec::new());
-    let workspace = || Ok((Crew::new(simd, cols, kept, options), <[Scratch; MAX_PACK]>::default()));
-    pool::for_each_with(tasks, nanos, workspace, |(crew, scratches), (mut fits, task)| {
-        let (mut order, mut left): (Vec<usize>, Vec<usize>) =
-            task.clone().partition(|&index| sizes.range(index).len() <= longest);
-        if let Sizes::Bounds(_) = sizes {
-            // Every lane waits for the longest.
-            order.sort_by_key(|&index| sizes.range(index).len());
-        }
-        for (round, indices) in order.chunks(Pack::<S>::LEN).enumerate() {
-            if round % 16 == 15 {
-                pool::checkpoint()?;
-            }
-            let (mut members, mut slots) = (Members::new(), [0; MAX_PACK]);
-            for (&index, scratch) in indices.iter().zip(scratches.iter_mut()) {
-                match problems.get(index, scratch) {
-                    Ok(problem) if suits_lanes(&problem) => {
-                        slots[members.len()] = index - task.start;
-                        members.push(problem);
-                    }
-                    _ => left.push(index),
-                }
-            }
-            let slots = &slots[..members.len()];
-            let done = if slots.is_empty() { 0 } else { crew.fit(&mut members, slots, &mut fits)? };
-            left.extend((0..slots.len()).filter(|lane| done >> lane & 1 == 0).map(|lane| task.start + slots[lane]));
-        }
-        lock(&all_left).append(&mut left);
-        Ok(())
-    })?;
-    let mut left = std::mem::take(&mut *lock(&all_left));
-    left.sort_unstable();
-    Ok(left)
-}
-
-#[inline]
-fn suits_lanes(Problem { table, weights, prior }: &Problem) -> bool {
-    let (rows, cols) = table.shape();
-    let is_plain = |prior: &Prior| prior.moments.columns.iter().all(|column| column.exponent == 0);
-    weights.is_none_or(|weights| weights.len() == rows)
-        && prior.as_ref().map_or(cols <= ANY_ROWS_COLS || cols <= 3 * rows, is_plain)
+    count
+        .div_ceil(((nanos / TASK_NANOS / 2.0) as usize).clamp(1, TASKS.max(4 * pool::threads())))
+        .max(1)
+        .next_multiple_of(MAX_PACK)
 }

@@ -3,6 +3,7 @@
 use crate::Result;
 use crate::eigen::lockstep::Lockstep;
 use crate::eigen::{EXACT_TIE, jacobi};
+use crate::kernel::ahead::Ahead;
 use crate::kernel::lanes::{Flags, Lanes, Pack, set_identity, sort, triangle, vectorized};
 use crate::kernel::simd::Simd;
 
@@ -38,7 +39,7 @@ impl<S: Simd> Pairs<S> {
     ///
     /// Jacobi takes the lanes in `rotated`, which must be all if there is one column.
     #[inline(always)]
-    pub fn find_values(&mut self, matrix: &mut [Pack<S>], rotated: Flags<S>) -> Result<Flags<S>> {
+    pub fn find_values(&mut self, matrix: &mut [Pack<S>], rotated: Flags<S>, ahead: &mut Ahead) -> Result<Flags<S>> {
         self.rotated = rotated;
         if rotated.any() {
             self.copy.clear();
@@ -47,9 +48,9 @@ impl<S: Simd> Pairs<S> {
                 (*entry, *copy) = (entry.only(!rotated), entry.only(rotated));
             }
             set_identity(&mut self.vectors, self.values.len());
-            rotate(self.simd, &mut self.copy, &mut self.diagonal, &mut self.vectors)?;
+            rotate(self.simd, &mut self.copy, &mut self.diagonal, &mut self.vectors, ahead)?;
         }
-        let converged = if (!rotated).any() { self.lockstep.values(matrix, &mut self.values) } else { rotated };
+        let converged = if (!rotated).any() { self.lockstep.values(matrix, &mut self.values, ahead) } else { rotated };
         for (value, diagonal) in self.values.iter_mut().zip(&self.diagonal) {
             *value = diagonal.when(rotated, *value);
         }
@@ -58,26 +59,43 @@ impl<S: Simd> Pairs<S> {
 
     /// Finds the first `count` vectors, given the matrix as [`Self::find_values`] left it.
     #[inline(always)]
-    pub fn find_vectors(&mut self, matrix: &[Pack<S>], count: usize) {
+    pub fn find_vectors(&mut self, matrix: &[Pack<S>], count: usize, ahead: &mut Ahead) {
         if (!self.rotated).any() {
-            self.lockstep.vectors(matrix, &mut self.vectors[..count * self.values.len()], !self.rotated);
+            self.lockstep.vectors(matrix, &mut self.vectors[..count * self.values.len()], !self.rotated, ahead);
         }
     }
 }
 
 /// Sets `values` to the eigenvalues of the lower triangle `a`, descending, by Jacobi. `vectors` turn and sort along.
 #[inline(never)]
-pub fn rotate<S: Simd>(simd: S, a: &mut [Pack<S>], values: &mut [Pack<S>], vectors: &mut [Pack<S>]) -> Result<()> {
+pub fn rotate<S: Simd>(
+    simd: S,
+    a: &mut [Pack<S>],
+    values: &mut [Pack<S>],
+    vectors: &mut [Pack<S>],
+    ahead: &mut Ahead,
+) -> Result<()> {
     match values.len() {
         // Points in space are common enough for loops of their own length.
-        3 => vectorized!(simd, rotate_sized(a, &mut values[..3], vectors)),
-        _ => vectorized!(simd, rotate_sized(a, values, vectors)),
+        3 => vectorized!(simd, rotate_sized(a, &mut values[..3], vectors, ahead)),
+        _ => vectorized!(simd, rotate_sized(a, values, vectors, ahead)),
     }
 }
 
 #[inline(always)]
-fn rotate_sized<S: Simd>(a: &mut [Pack<S>], values: &mut [Pack<S>], vectors: &mut [Pack<S>]) -> Result<()> {
-    jacobi::diagonalize(a, vectors, values.len())?;
+fn rotate_sized<S: Simd>(
+    a: &mut [Pack<S>],
+    values: &mut [Pack<S>],
+    vectors: &mut [Pack<S>],
+    ahead: &mut Ahead,
+) -> Result<()> {
+    jacobi::diagonalize(
+        a,
+        vectors,
+        values.len(),
+        #[inline(always)]
+        || ahead.fetch(7),
+    )?;
     for (i, value) in values.iter_mut().enumerate() {
         *value = a[triangle(i) + i];
     }

@@ -159,6 +159,7 @@ impl<'a> Plan<'a> {
     }
 
     /// The rows of `head` and `tail`, weighted as they are in a window that ends with `tail`.
+    #[inline(always)]
     fn rows<'b>(&'b self, head: Range<usize>, tail: Range<usize>, scratch: &'b mut Scratch) -> Problem<'b> {
         let (Rolling { table, weights, .. }, Scratch { picks, weights: masses, .. }) = (self.rolling, scratch);
         let rows = head.clone().chain(tail.clone());
@@ -224,6 +225,7 @@ impl Problems for Wave<'_> {
         Sizes::Equal { count: self.windows.len(), rows }
     }
 
+    #[inline(always)]
     fn get<'a>(&'a self, index: usize, scratch: &'a mut Scratch) -> Result<Problem<'a>> {
         let (plan, end) = (self.plan, self.plan.end(self.windows.start + index));
         let start = if let Memory::Window(window) = plan.rolling.memory { end.saturating_sub(window) } else { 0 };

@@ -3,15 +3,17 @@
 use super::Problems;
 use crate::kernel::blocks::{self, CELL_NANOS};
 use crate::kernel::pack::ColumnMap;
-use crate::kernel::simd::{Real, dispatch};
+use crate::kernel::simd::{Real, Simd, SimdBase as _, SimdFloat as _, dispatch};
 use crate::kernel::table::Table;
 use crate::kernel::{pool, vector};
 use crate::model::Frame;
 use crate::project::score_unit;
 use crate::{Error, Result};
 
-/// Cells that are read at a time.
-const BLOCK_CELLS: usize = 2048;
+/// Rows that are read at a time.
+const BLOCK_ROWS: usize = 32;
+/// A shorter row is multiplied sooner without vectors.
+const SHORT_ROW: usize = 12;
 
 /// The parts of a batch's models that scores need, as [`super::Field`] describes them.
 #[derive(Debug, Clone, Copy)]
@@ -33,7 +35,8 @@ pub struct Models<'a> {
 struct Scorer<'a> {
     models: Models<'a>,
     cells: Vec<[f64; 2]>,
-    row: Vec<f64>,
+    /// Cells as the model sees them.
+    block: Vec<f64>,
     current: usize,
     maps: Vec<ColumnMap>,
     units: Vec<f64>,
@@ -60,26 +63,21 @@ impl<'a> Models<'a> {
     }
 
     /// Scores each problem's rows on its own model, and puts them end to end. An error counts rows in that way too.
-    pub fn score_problems<T: Real>(self, problems: &dyn Problems, mut out: &mut [T]) -> Result<()> {
+    pub fn score_problems<T: Real>(self, problems: &dyn Problems, out: &mut [T]) -> Result<()> {
         let sizes = problems.sizes();
-        let size = sizes.count().div_ceil(2 * super::TASKS);
-        let tasks = blocks::cut(sizes.count(), size).map(|task| {
-            let rows = sizes.range(task.end - 1).end - sizes.range(task.start).start;
-            (task, out.split_off_mut(..rows * self.kept).expect("room for every row"))
-        });
+        let size = blocks::part_rows(sizes.total(), self.nanos(1), 0.0);
+        let tasks = blocks::cut(sizes.total(), size).zip(out.chunks_mut(size * self.kept));
         let workspace = || Ok((self.scorer(), super::Scratch::default()));
         pool::for_each_with(tasks, self.nanos(sizes.total()), workspace, |(scorer, scratch), (task, out)| {
-            let first = sizes.range(task.start).start;
-            for index in task {
-                let (table, start) = (problems.get(index, scratch)?.table, sizes.range(index).start);
-                scorer.score(table, |_| index, &mut out[(start - first) * self.kept..]).map_err(
-                    |error| match error {
-                        Error::NotFinite { row, column, missing } => {
-                            Error::NotFinite { row: start + row, column, missing }
-                        }
-                        other => other,
-                    },
-                )?;
+            for index in (sizes.holder(task.start)..sizes.count()).take_while(|&i| sizes.range(i).start < task.end) {
+                let (table, all) = (problems.get(index, scratch)?.table, sizes.range(index));
+                let (start, end) = (all.start.max(task.start), all.end.min(task.end));
+                let (table, out) =
+                    (table.rows(start - all.start..end - all.start), &mut out[(start - task.start) * self.kept..]);
+                scorer.score_alike(table, index, out).map_err(|error| match error {
+                    Error::NotFinite { row, column, missing } => Error::NotFinite { row: start + row, column, missing },
+                    other => other,
+                })?;
             }
             Ok(())
         })
@@ -90,50 +88,79 @@ impl<'a> Models<'a> {
     }
 
     fn scorer(self) -> Scorer<'a> {
-        let cells = vec![[0.0; 2]; BLOCK_CELLS.max(self.cols)];
-        Scorer {
-            models: self,
-            cells,
-            row: vec![0.0; self.cols],
-            current: usize::MAX,
-            maps: Vec::new(),
-            units: Vec::new(),
-        }
+        let (cells, block) = (Vec::new(), Vec::new());
+        Scorer { models: self, cells, block, current: usize::MAX, maps: Vec::new(), units: Vec::new() }
+    }
+
+    #[inline(always)]
+    fn components(&self, index: usize) -> &'a [f64] {
+        &self.components[index * self.kept * self.cols..][..self.kept * self.cols]
     }
 }
 
+/// The cell `high + low` as a model sees it.
+#[inline(always)]
+fn mapped(ColumnMap { reference, remainder, factor, gain }: ColumnMap, high: f64, low: f64) -> f64 {
+    ((high * factor - reference * factor) + (low - remainder) * factor) * gain
+}
+
+/// A model that failed gives NaN, whatever the row holds. For any other, a cell that is not finite is an error.
 impl Scorer<'_> {
-    /// A model that failed gives NaN, whatever the row holds. For any other, a cell that is not finite is an error.
+    /// Scores each row on the model that `key` names.
     fn score<T: Real>(&mut self, table: Table, key: impl Fn(usize) -> usize, out: &mut [T]) -> Result<()> {
-        let Models { kept, cols, components, .. } = self.models;
-        for (round, rows) in blocks::cut(table.shape().0, self.cells.len() / cols).enumerate() {
+        let (Models { kept, cols, .. }, depth) = (self.models, BLOCK_ROWS.min(table.shape().0));
+        self.cells.resize(depth * cols, [0.0; 2]);
+        self.block.resize(cols, 0.0);
+        for (round, rows) in blocks::cut(table.shape().0, depth).enumerate() {
             if round % 64 == 63 {
                 pool::checkpoint()?;
             }
             let cells = &mut self.cells[..];
             table.rows(rows.clone()).for_each(|i, j, high, low| cells[i * cols + j] = [high, low]);
-            dispatch!(simd => { for row in rows.clone() {
+            for row in rows.clone() {
                 self.select(key(row));
                 let (cells, mut finite) = (&self.cells[(row - rows.start) * cols..][..cols], true);
-                for ((z, &[high, low]), map) in self.row.iter_mut().zip(cells).zip(&self.maps) {
-                    let ColumnMap { reference, remainder, factor, gain } = *map;
-                    *z = ((high * factor - reference * factor) + (low - remainder) * factor) * gain;
-                    finite &= high.is_finite();
+                for ((z, &[high, low]), &map) in self.block.iter_mut().zip(cells).zip(&self.maps) {
+                    (*z, finite) = (mapped(map, high, low), finite & high.is_finite());
                 }
-                let components = &components[self.current * kept * cols..][..kept * cols];
+                let components = self.models.components(self.current);
                 if !finite && !components[0].is_nan() {
                     return table.check_finite(|i| i == row).map_err(|error| super::located(error, &table));
                 }
                 for (i, (score, unit)) in out[row * kept..][..kept].iter_mut().zip(&self.units).enumerate() {
-                    let (component, mut sum) = (&components[i * cols..][..cols], 0.0);
-                    if cols < 8 {
-                        component.iter().zip(&self.row).for_each(|(x, z)| sum += x * z);
-                    } else {
-                        sum = vector::dot_with(simd, component, &self.row);
-                    }
+                    let component = &components[i * cols..][..cols];
+                    let sum = match cols {
+                        ..SHORT_ROW => component.iter().zip(&self.block).map(|(x, z)| x * z).sum(),
+                        _ => vector::dot(component, &self.block),
+                    };
                     *score = T::from_f64(sum * unit);
                 }
-            } Ok(()) })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Scores all rows on one model, with a row in each lane.
+    fn score_alike<T: Real>(&mut self, table: Table, index: usize, out: &mut [T]) -> Result<()> {
+        let (Models { kept, cols, .. }, components) = (self.models, self.models.components(index));
+        self.select(index);
+        self.block.resize(BLOCK_ROWS * cols, 0.0);
+        let (block, maps, units) = (self.block.as_chunks_mut::<BLOCK_ROWS>().0, &self.maps[..], &self.units[..]);
+        for (round, rows) in blocks::cut(table.shape().0, BLOCK_ROWS).enumerate() {
+            if round % 64 == 63 {
+                pool::checkpoint()?;
+            }
+            let mut finite = true;
+            for (j, (column, &map)) in block.iter_mut().zip(maps).enumerate() {
+                table.rows(rows.clone()).cols(j..j + 1).for_each(|i, _, high, low| {
+                    (column[i % BLOCK_ROWS], finite) = (mapped(map, high, low), finite & high.is_finite());
+                });
+            }
+            if !finite && !components[0].is_nan() {
+                return table.check_finite(|_| true);
+            }
+            let out = &mut out[rows.start * kept..rows.end * kept];
+            dispatch!(simd => combine(simd, block, components, units, out));
         }
         Ok(())
     }
@@ -157,5 +184,25 @@ impl Scorer<'_> {
         }));
         self.units.clear();
         self.units.extend(spectrum[index * width..][..kept].iter().map(|&value| score_unit(value, exponent, whiten)));
+    }
+}
+
+/// Writes the scores of a block of columns, a row after another.
+#[inline(always)]
+fn combine<S: Simd, T: Real>(simd: S, block: &[[f64; BLOCK_ROWS]], components: &[f64], units: &[f64], out: &mut [T]) {
+    let (lanes, mut scores) = (S::f64s::LEN, [0.0; BLOCK_ROWS]);
+    for (i, (component, &unit)) in components.chunks_exact(block.len()).zip(units).enumerate() {
+        let mut sums = [S::f64s::splat(simd, 0.0); BLOCK_ROWS / 2];
+        for (column, &weight) in block.iter().zip(component) {
+            for part in 0..BLOCK_ROWS / lanes {
+                sums[part] = S::f64s::from_slice(simd, &column[part * lanes..][..lanes]).mul_add(weight, sums[part]);
+            }
+        }
+        for part in 0..BLOCK_ROWS / lanes {
+            (sums[part] * unit).store_slice(&mut scores[part * lanes..][..lanes]);
+        }
+        for (out, &score) in out[i..].iter_mut().step_by(units.len()).zip(&scores) {
+            *out = T::from_f64(score);
+        }
     }
 }

@@ -1,7 +1,10 @@
 //! The usual ways in which the rows of a batch are given.
 
+use std::ops::Range;
+
 use super::{Problem, Problems, Scratch, Sizes};
-use crate::kernel::interleave::Stack;
+use crate::kernel::ahead::Ahead;
+use crate::kernel::stack::Stack;
 use crate::kernel::table::Table;
 use crate::{Error, Result};
 
@@ -46,6 +49,23 @@ impl Problems for Source<'_> {
         self.sizes
     }
 
+    #[inline]
+    fn foresee(&self, indices: Range<usize>, ahead: &mut Ahead) {
+        let rows = self.sizes.range(indices.start).start..self.sizes.range(indices.end - 1).end;
+        match self.rows {
+            Rows::Stack(stack) => stack.foresee(indices, ahead),
+            Rows::List(_) => {}
+            Rows::Picked(table, picks) => {
+                ahead.add_slice(&picks[rows.clone()]);
+                indices.for_each(|index| ahead.add_rows(&table, &picks[self.sizes.range(index)]));
+            }
+        }
+        if let Masses::Each(weights) = self.masses {
+            ahead.add_slice(&weights[rows]);
+        }
+    }
+
+    #[inline(always)]
     fn get<'a>(&'a self, index: usize, scratch: &'a mut Scratch) -> Result<Problem<'a>> {
         let range = self.sizes.range(index);
         let table = match self.rows {

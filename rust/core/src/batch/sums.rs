@@ -6,7 +6,9 @@
 use std::ops::Range;
 
 use super::{Prior, Problem};
-use crate::kernel::interleave;
+use crate::kernel::ahead::Ahead;
+use crate::kernel::interleave::{self, Slots};
+use crate::kernel::lane_products::{TILE, multiply, project};
 use crate::kernel::lanes::{Lanes, MAX_PACK, Pack, root, triangle, vectorized};
 use crate::kernel::matrix::View;
 use crate::kernel::simd::{Select as _, Simd, SimdBase as _, SimdFloat as _, SimdMask as _};
@@ -15,15 +17,15 @@ use crate::kernel::table::Table;
 /// The mean of this many leading rows is the first centre.
 const SAMPLE: usize = 8;
 /// Vectors in a block, which stays in the first-level cache, and the limits on its rows.
-const BLOCK: (usize, usize, usize) = (384, 24, 64);
-/// The largest side of a tile of products, and the rows that are projected together.
-const TILE: usize = 4;
+const BLOCK: (usize, usize, usize) = (384, 24, interleave::MAX_ROWS);
 
 /// The problems in the lanes.
 pub struct Members<'a> {
     pub tables: [Table<'a>; MAX_PACK],
     pub weights: [Option<&'a [f64]>; MAX_PACK],
     pub priors: [Option<Prior<'a>>; MAX_PACK],
+    /// Where their models go.
+    pub slots: Slots,
     len: usize,
 }
 
@@ -31,14 +33,14 @@ impl<'a> Members<'a> {
     #[inline]
     pub fn new() -> Self {
         let tables = [Table::of(View::<f64>::new(&[], 0, 0, 0)); MAX_PACK];
-        Self { tables, weights: [None; MAX_PACK], priors: [None; MAX_PACK], len: 0 }
+        Self { tables, weights: [None; MAX_PACK], priors: [None; MAX_PACK], slots: Slots::default(), len: 0 }
     }
 
     pub fn len(&self) -> usize {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, Problem { table, weights, prior }: Problem<'a>) {
         (self.tables[self.len], self.weights[self.len], self.priors[self.len]) = (table, weights, prior);
         self.len += 1;
@@ -78,6 +80,8 @@ pub struct Sums<S: Simd> {
     pub mass: Pack<S>,
     pub squares: Pack<S>,
     pub pairs: Pack<S>,
+    /// What the next members will read.
+    pub ahead: Ahead,
     cells: Vec<S::f64s>,
     scores: Vec<S::f64s>,
     /// The weight of each row of the block, and then its root.
@@ -102,6 +106,7 @@ impl<S: Simd> Sums<S> {
             mass: zero,
             squares: zero,
             pairs: zero,
+            ahead: Ahead::default(),
             cells: block.clone(),
             scores: block,
             roots: vec![zero.0[0]; depth],
@@ -170,7 +175,7 @@ impl<S: Simd> Sums<S> {
         for start in (0..longest).step_by(self.roots.len()) {
             let rows = start..longest.min(start + self.roots.len());
             let (depth, uneven) = (rows.len(), weighted || rows.end > shortest);
-            vectorized!(simd, interleave::load(simd, tables, rows.clone(), &mut self.cells, stride));
+            vectorized!(simd, interleave::load(simd, tables, rows.clone(), &mut self.cells, stride, &mut self.ahead));
             let sampled = if start == 0 && matches!(pass, Pass::First) { depth.min(SAMPLE) } else { 0 };
             self.fill_weights(weights, lengths, if uneven { rows } else { 0..sampled });
             if sampled > 0 {
@@ -189,12 +194,7 @@ impl<S: Simd> Sums<S> {
                 project(vectors, way, &self.cells, &mut self.scores, (depth, cols), stride);
                 block = &self.scores;
             }
-            // Narrower instruction sets have half as many registers.
-            if lanes == 8 && cols > 3 && cols != 5 && cols != 6 && cols != 9 {
-                vectorized!(simd, multiply::<S, TILE>(block, (depth, cols), stride, &mut self.products, way));
-            } else {
-                vectorized!(simd, multiply::<S, 3>(block, (depth, cols), stride, &mut self.products, way));
-            }
+            multiply(simd, block, (depth, cols), stride, &mut self.products, way, &mut self.ahead);
         }
     }
 
@@ -259,85 +259,18 @@ impl<S: Simd> Sums<S> {
         let (zero, stride, roots) = (S::f64s::splat(self.simd, 0.0), self.stride, &self.roots[..rows]);
         for j in 0..self.center.len() {
             let (center, mut total, mut seen) = (self.center[j].0[way], zero, self.seen[j].0[way].to_bits());
-            let cells = &mut self.cells[j..];
+            // Even and odd rows have a total each, so that neither waits for the other.
+            let (cells, mut other) = (&mut self.cells[j..], zero);
             for (i, &root) in roots.iter().enumerate() {
                 let cell = &mut cells[i * stride];
                 let difference = if UNEVEN { root.simd_gt(0.0).select(*cell - center, zero) } else { *cell - center };
                 seen |= difference.to_bits();
                 *cell = if UNEVEN { difference * root } else { difference };
-                total = if UNEVEN { cell.mul_add(root, total) } else { total + difference };
+                (other, total) = (if UNEVEN { cell.mul_add(root, total) } else { total + difference }, other);
             }
-            self.totals[j].0[way] += total;
+            self.ahead.fetch(4);
+            self.totals[j].0[way] += total + other;
             self.seen[j].0[way] = S::f64s::from_bits(seen);
-        }
-    }
-}
-
-/// Sets `scores` to a block of this shape times the transpose of `vectors`.
-#[inline(always)]
-fn project<S: Simd>(
-    vectors: &[Pack<S>],
-    way: usize,
-    cells: &[S::f64s],
-    scores: &mut [S::f64s],
-    (rows, cols): (usize, usize),
-    stride: usize,
-) {
-    for first in (0..rows).step_by(TILE) {
-        let (cells, scores) = (&cells[first * stride..], &mut scores[first * stride..]);
-        let lines =
-            [&cells[..cols], &cells[stride..][..cols], &cells[2 * stride..][..cols], &cells[3 * stride..][..cols]];
-        for i in 0..cols {
-            let (vector, mut sums) = (&vectors[i * cols..][..cols], [vectors[0].splat(0.0).0[0]; TILE]);
-            for j in 0..cols {
-                for row in 0..TILE {
-                    sums[row] = vector[j].0[way].mul_add(lines[row][j], sums[row]);
-                }
-            }
-            for row in 0..TILE {
-                scores[row * stride + i] = sums[row];
-            }
-        }
-    }
-}
-
-/// Adds the products of a block's columns to one way of the lower triangle `products`, `T` by `T` at a time.
-#[inline(always)]
-fn multiply<S: Simd, const T: usize>(
-    cells: &[S::f64s],
-    (rows, cols): (usize, usize),
-    stride: usize,
-    products: &mut [Pack<S>],
-    way: usize,
-) {
-    let zero = products[0].splat(0.0).0[0];
-    for i in (0..cols).step_by(T) {
-        for j in (0..=i).step_by(T) {
-            let mut sums = [[zero; T]; T];
-            for row in 0..rows {
-                let x = &cells[row * stride + i..][..T];
-                if i == j {
-                    for a in 0..T {
-                        for b in 0..=a {
-                            sums[a][b] = x[a].mul_add(x[b], sums[a][b]);
-                        }
-                    }
-                } else {
-                    let y = &cells[row * stride + j..][..T];
-                    for a in 0..T {
-                        for b in 0..T {
-                            sums[a][b] = x[a].mul_add(y[b], sums[a][b]);
-                        }
-                    }
-                }
-            }
-            for a in 0..T {
-                for b in 0..T {
-                    if i + a < cols && j + b <= i + a {
-                        products[triangle(i + a) + j + b].0[way] += sums[a][b];
-                    }
-                }
-            }
         }
     }
 }

@@ -5,8 +5,9 @@ use libm::{ilogb, scalbn};
 use super::pairs::{orient, rotate};
 use crate::Result;
 use crate::eigen::{EXACT_TIE, jacobi};
-use crate::kernel::interleave::store;
-use crate::kernel::lanes::{Lanes, MAX_PACK, Pack, set_identity, triangle, vectorized};
+use crate::kernel::ahead::Ahead;
+use crate::kernel::interleave::{Slots, store};
+use crate::kernel::lanes::{Lanes, Pack, set_identity, triangle, vectorized};
 use crate::kernel::matrix::{Matrix, View, ViewMut};
 use crate::kernel::pool;
 use crate::kernel::simd::{Simd, dispatch};
@@ -44,15 +45,15 @@ fn solve_in_lanes<S: Simd>(
 ) -> Result<()> {
     let (zero, area, lanes) = (Pack::new(simd, 0.0), size * size, Pack::<S>::LEN);
     let (mut a, mut diagonal, mut rows) = (vec![zero; triangle(size)], vec![zero; size], vec![zero; area]);
-    let mut slots = [0; MAX_PACK];
     for (round, matrices) in matrices.chunks(lanes * area).enumerate() {
-        if round % 16 == 15 {
+        if round % 16 == 15 || size > 16 {
             pool::checkpoint()?;
         }
         a.fill(zero);
+        let mut slots = Slots::default();
         let (mut largest, mut unit) = (zero, zero.splat(1.0));
         for (lane, matrix) in matrices.chunks_exact(area).enumerate() {
-            slots[lane] = round * lanes + lane;
+            slots.push(round * lanes + lane);
             for i in 0..size {
                 a[triangle(i)..][..=i].iter_mut().zip(&matrix[i * size..]).for_each(|(to, &x)| *to.lane_mut(lane) = x);
             }
@@ -68,15 +69,15 @@ fn solve_in_lanes<S: Simd>(
             *entry = *entry * unit * unit;
         }
         set_identity(&mut rows, size);
-        rotate(simd, &mut a, &mut diagonal, &mut rows)?;
+        rotate(simd, &mut a, &mut diagonal, &mut rows, &mut Ahead::default())?;
         vectorized!(simd, orient(&mut rows, size));
         let back = zero.splat(1.0) / unit;
         for i in 0..size {
             diagonal[i] = diagonal[i] * back * back + zero;
             (0..i).for_each(|j| rows.swap(i * size + j, j * size + i));
         }
-        store(&diagonal, values, &slots[..matrices.len() / area]);
-        store(&rows, vectors, &slots[..matrices.len() / area]);
+        store(&diagonal, values, &slots);
+        store(&rows, vectors, &slots);
     }
     Ok(())
 }

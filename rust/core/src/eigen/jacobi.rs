@@ -29,7 +29,7 @@ pub fn solve(matrix: &Matrix) -> Result<Pairs> {
     }
     if size > 0 {
         set_identity(rows, size);
-        dispatch!(_ => diagonalize(a, rows, size))?;
+        dispatch!(_ => diagonalize(a, rows, size, || ()))?;
     }
     let values: Vec<f64> = (0..size).map(|i| scalbn(a[triangle(i) + i], -exponent)).collect();
     let order = descending(&values);
@@ -39,9 +39,9 @@ pub fn solve(matrix: &Matrix) -> Result<Pairs> {
 
 /// Rotates the lower [`triangle`] `a` until its diagonal holds the eigenvalues, and the rows of `vectors` with it.
 ///
-/// The squares of the entries must be finite. A lane of NaN is left alone.
+/// The squares of the entries must be finite. A lane of NaN is left alone. `meanwhile` runs after each rotation.
 #[inline(always)]
-pub fn diagonalize<L: Lanes>(a: &mut [L], vectors: &mut [L], size: usize) -> Result<()> {
+pub fn diagonalize<L: Lanes>(a: &mut [L], vectors: &mut [L], size: usize, mut meanwhile: impl FnMut()) -> Result<()> {
     let (a, vectors) = (&mut a[..triangle(size)], &mut vectors[..size * size]);
     for _ in 0..MAX_SWEEPS {
         let mut rotated = false;
@@ -50,7 +50,10 @@ pub fn diagonalize<L: Lanes>(a: &mut [L], vectors: &mut [L], size: usize) -> Res
                 pool::checkpoint()?;
             }
             for j in i + 1..size {
-                rotated |= rotate(a, vectors, size, i, j);
+                if rotate(a, vectors, size, i, j) {
+                    rotated = true;
+                    meanwhile();
+                }
             }
         }
         if !rotated {
@@ -82,13 +85,14 @@ fn rotate<L: Lanes>(a: &mut [L], vectors: &mut [L], size: usize, i: usize, j: us
     for k in 0..i {
         (a[row_i + k], a[row_j + k]) = turn(a[row_i + k], a[row_j + k], c, s);
     }
-    let mut row_k = row_i;
-    for k in i + 1..size {
+    let mut row_k = row_i + i + 1;
+    for k in i + 1..j {
+        (a[row_k + i], a[row_j + k]) = turn(a[row_k + i], a[row_j + k], c, s);
+        row_k += k + 1;
+    }
+    for k in j + 1..size {
         row_k += k;
-        if k != j {
-            let other = if k < j { row_j + k } else { row_k + j };
-            (a[row_k + i], a[other]) = turn(a[row_k + i], a[other], c, s);
-        }
+        (a[row_k + i], a[row_k + j]) = turn(a[row_k + i], a[row_k + j], c, s);
     }
     let (before, after) = vectors.split_at_mut(j * size);
     for (x, y) in before[i * size..][..size].iter_mut().zip(&mut after[..size]) {

@@ -5,6 +5,7 @@
 //! All lanes sweep together, but each with its own shift, and each splits where its own entries vanish.
 
 use super::jacobi::turn;
+use crate::kernel::ahead::Ahead;
 use crate::kernel::lanes::{Flags, Lanes, Pack, sort, triangle, vectorized};
 use crate::kernel::simd::Simd;
 
@@ -40,13 +41,13 @@ impl<S: Simd> Lockstep<S> {
     /// Sets `values` to the eigenvalues, descending, and the lower [`triangle`] `a` to its reflections.
     ///
     /// Returns the lanes that converged.
-    pub fn values(&mut self, a: &mut [Pack<S>], values: &mut [Pack<S>]) -> Flags<S> {
+    pub fn values(&mut self, a: &mut [Pack<S>], values: &mut [Pack<S>], ahead: &mut Ahead) -> Flags<S> {
         vectorized!(self.simd, reduce(a, values, &mut self.off, &mut self.places));
-        vectorized!(self.simd, self.iterate(values))
+        vectorized!(self.simd, self.iterate(values, ahead))
     }
 
     /// Writes the leading eigenvectors as the rows of `vectors`, in the lanes that are `wanted`.
-    pub fn vectors(&mut self, reflections: &[Pack<S>], vectors: &mut [Pack<S>], wanted: Flags<S>) {
+    pub fn vectors(&mut self, reflections: &[Pack<S>], vectors: &mut [Pack<S>], wanted: Flags<S>, ahead: &mut Ahead) {
         let size = self.places.len();
         for (places, rows) in self.places.chunks(BLOCK).zip(vectors.chunks_mut(BLOCK * size)) {
             vectorized!(self.simd, {
@@ -56,7 +57,7 @@ impl<S: Simd> Lockstep<S> {
                         entries[b] = one.only((places[b.min(places.len() - 1)] - one.splat(j as f64)).is_zero());
                     }
                 }
-                rotate_back(block, &self.rotations, &self.sweeps);
+                rotate_back(block, &self.rotations, &self.sweeps, ahead);
                 reflect_back(block, reflections);
                 for (b, row) in rows.chunks_mut(size).enumerate() {
                     for (entry, entries) in row.iter_mut().zip(&*block) {
@@ -68,7 +69,7 @@ impl<S: Simd> Lockstep<S> {
     }
 
     #[inline(always)]
-    fn iterate(&mut self, d: &mut [Pack<S>]) -> Flags<S> {
+    fn iterate(&mut self, d: &mut [Pack<S>], ahead: &mut Ahead) -> Flags<S> {
         let (size, zero) = (d.len(), Pack::new(self.simd, 0.0));
         let (e, mut norm) = (&mut self.off[..size], zero);
         for i in 0..size {
@@ -92,7 +93,8 @@ impl<S: Simd> Lockstep<S> {
             if self.rotations.len() < noted + count {
                 self.rotations.resize(noted + 4 * size, [zero; 2]);
             }
-            sound = sound & sweep(&mut d[first..], &mut e[first..], floor, &mut self.rotations[noted..][..count]);
+            sound =
+                sound & sweep(&mut d[first..], &mut e[first..], floor, &mut self.rotations[noted..][..count], ahead);
             self.sweeps.push(count);
             noted += count;
         }
@@ -154,7 +156,13 @@ fn reduce<S: Simd>(a: &mut [Pack<S>], d: &mut [Pack<S>], e: &mut [Pack<S>], work
 
 /// Chases a shift from the bottom to the top, anew above each split. Returns the lanes in which nothing underflowed.
 #[inline(always)]
-fn sweep<S: Simd>(d: &mut [Pack<S>], e: &mut [Pack<S>], floor: Pack<S>, notes: &mut [[Pack<S>; 2]]) -> Flags<S> {
+fn sweep<S: Simd>(
+    d: &mut [Pack<S>],
+    e: &mut [Pack<S>],
+    floor: Pack<S>,
+    notes: &mut [[Pack<S>; 2]],
+    ahead: &mut Ahead,
+) -> Flags<S> {
     let (last, zero, one) = (notes.len(), floor.splat(0.0), floor.splat(1.0));
     let (d, e) = (&mut d[..=last], &mut e[..=last]);
     // The shift comes from each lane's first pair that is still coupled.
@@ -172,7 +180,9 @@ fn sweep<S: Simd>(d: &mut [Pack<S>], e: &mut [Pack<S>], floor: Pack<S>, notes: &
 
     let (mut s, mut c, mut p, mut g) = (one, one, zero, d[last] - shift);
     let (mut was_split, mut least) = (zero.is_zero(), one);
+    ahead.fetch(4);
     for i in (0..last).rev() {
+        ahead.fetch(3);
         let (split, f, b, lower) = (e[i].is_zero(), s * e[i], c * e[i], d[i + 1] - p);
         let square = g.times_plus(g, f * f);
         let inverse = square.inverse_root();
@@ -192,10 +202,16 @@ fn sweep<S: Simd>(d: &mut [Pack<S>], e: &mut [Pack<S>], floor: Pack<S>, notes: &
 
 /// Undoes every sweep, from the last. Each entry of `block` holds that entry of several vectors.
 #[inline(always)]
-fn rotate_back<S: Simd>(block: &mut [[Pack<S>; BLOCK]], rotations: &[[Pack<S>; 2]], sweeps: &[usize]) {
+fn rotate_back<S: Simd>(
+    block: &mut [[Pack<S>; BLOCK]],
+    rotations: &[[Pack<S>; 2]],
+    sweeps: &[usize],
+    ahead: &mut Ahead,
+) {
     let (last, mut end) = (block.len() - 1, sweeps.iter().sum::<usize>());
     for &count in sweeps.iter().rev() {
         end -= count;
+        ahead.fetch(count.min(10));
         let (block, notes) = (&mut block[last - count..], &rotations[end..][..count]);
         let mut carried = block[0];
         for (i, &[c, s]) in notes.iter().enumerate() {

@@ -1,74 +1,51 @@
 //! Moves numbers between tables, where a problem's cells follow each other, and vectors with a problem in each lane.
 
-use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::lanes::Pack;
+use super::ahead::Ahead;
+use super::lanes::{MAX_PACK, Pack, WAYS, vectorized};
 use super::prefetch::{NEAR, touch};
 use super::simd::{self, MAX_LANES, Real, Simd, SimdBase as _, transpose};
-use super::table::{Column, Kind, Order, Table};
+use super::table::{Kind, Order, Table};
 
-/// Tables of one shape and type, evenly spaced in one buffer.
-#[derive(Debug, Clone, Copy)]
-pub struct Stack<'a> {
-    first: Column,
-    shape: [usize; 3],
-    /// The bytes from a table to the next, and from a column to the next.
-    steps: [isize; 2],
-    borrow: PhantomData<&'a [u8]>,
-}
-
-// SAFETY: a stack only reads, like the shared borrow that it stands for.
-unsafe impl Send for Stack<'_> {}
-// SAFETY: as above.
-unsafe impl Sync for Stack<'_> {}
-
-impl<'a> Stack<'a> {
-    /// The stack of `shape`, tables by rows by columns, whose first table has the first column `first`.
-    ///
-    /// # Safety
-    /// All cells must lie in one allocation, which stays readable for `'a`.
-    pub unsafe fn new(first: Column, shape: [usize; 3], table_step: isize, column_step: isize) -> Self {
-        Self { first, shape, steps: [table_step, column_step], borrow: PhantomData }
-    }
-
-    pub fn shape(&self) -> [usize; 3] {
-        self.shape
-    }
-
-    #[inline]
-    pub fn table(&self, index: usize) -> Table<'a> {
-        assert!(index < self.shape[0]);
-        let first = Column { start: self.first.start.wrapping_offset(index as isize * self.steps[0]), ..self.first };
-        // SAFETY: these are cells of the stack.
-        unsafe { Table::strided(first, self.steps[1], self.shape[1], self.shape[2]) }
-    }
-}
+/// The most rows that are loaded at a time.
+pub const MAX_ROWS: usize = 64;
 
 /// Copies `rows` of as many `tables` as a vector has lanes. Cell (i, j) goes to `(i - rows.start) * stride + j`.
 ///
-/// The lane of a table that has ended is left as it was. An integer that `f64` cannot hold becomes NaN.
+/// The lane of a table that has ended holds anything. An integer that `f64` cannot hold becomes NaN.
 #[inline(always)]
-pub fn load<S: Simd>(simd: S, tables: &[Table], rows: Range<usize>, out: &mut [S::f64s], stride: usize) {
+pub fn load<S: Simd>(
+    simd: S,
+    tables: &[Table],
+    rows: Range<usize>,
+    out: &mut [S::f64s],
+    stride: usize,
+    ahead: &mut Ahead,
+) {
     let (tables, cols) = (&tables[..S::f64s::LEN], tables[0].shape().1);
-    assert!(cols <= stride && rows.len() * stride <= out.len());
-    let (mut end, mut alike) = (rows.end, true);
+    assert!(cols <= stride && rows.len() <= MAX_ROWS && rows.len() * stride <= out.len());
+    let (mut shortest, mut alike) = (usize::MAX, true);
     for table in tables {
         assert_eq!(table.shape().1, cols);
-        end = end.min(table.shape().0);
+        shortest = shortest.min(table.shape().0);
         alike &= table.kind() == tables[0].kind() && table.order() == tables[0].order();
     }
-    let copied = match tables[0].kind().filter(|_| alike && end > rows.start) {
-        Some(Kind::F64) => load_together::<S, f64>(simd, tables, rows.start..end, out, stride),
-        Some(Kind::F32) => load_together::<S, f32>(simd, tables, rows.start..end, out, stride),
+    let (whole, block) = (shortest >= rows.end, || rows.clone());
+    let copied = match tables[0].kind().filter(|_| alike && shortest > 0) {
+        Some(Kind::F64) => {
+            (whole && load_together::<S, f64>(simd, tables, block(), out, stride))
+                || vectorized!(simd, gather::<S, f64>(simd, tables, block(), out, stride, ahead))
+        }
+        Some(Kind::F32) => {
+            (whole && load_together::<S, f32>(simd, tables, block(), out, stride))
+                || vectorized!(simd, gather::<S, f32>(simd, tables, block(), out, stride, ahead))
+        }
         _ => false,
     };
-    let first = if copied { end } else { rows.start };
-    if first < rows.end {
-        for (lane, table) in tables.iter().enumerate().filter(|(_, table)| first < table.shape().0) {
-            let out = &mut out[(first - rows.start) * stride..];
-            load_alone::<S>(table.rows(first..rows.end.min(table.shape().0)), lane, out, stride);
-        }
+    for (lane, table) in tables.iter().enumerate().filter(|(_, table)| !copied && rows.start < table.shape().0) {
+        load_alone::<S>(table.rows(rows.start..rows.end.min(table.shape().0)), lane, out, stride);
     }
 }
 
@@ -90,9 +67,9 @@ fn load_together<S: Simd, X: Real>(
     // A run is cells that follow each other in every table: all of the block, a row, or a column.
     let (runs, length, by_rows) = match tables[0].order() {
         Some(Order::Rows) if regular && gapless => (1, rows.len() * cols, true),
-        Some(Order::Rows) => (rows.len(), cols, true),
+        Some(Order::Rows) if regular => (rows.len(), cols, true),
         Some(Order::Columns) => (cols, rows.len(), false),
-        None => return regular && load_adjacent::<S, X>(simd, tables, rows, out, stride),
+        _ => return regular && load_adjacent::<S, X>(simd, tables, rows, out, stride),
     };
     if length < lanes {
         return false;
@@ -108,7 +85,6 @@ fn load_together<S: Simd, X: Real>(
             let offset = (square * lanes).min(length - lanes);
             let mut square = [S::f64s::splat(simd, 0.0); MAX_LANES];
             for lane in 0..lanes {
-                touch::<NEAR>(starts[lane].addr() + (offset + length) * size);
                 // SAFETY: the vector lies within a run of `length` cells of the type `X`.
                 let cells = unsafe { simd::load::<S, X, f64>(simd, starts[lane].add(offset)) };
                 square[lane] = S::f64s::from_slice(simd, cells.as_slice());
@@ -151,53 +127,91 @@ fn load_adjacent<S: Simd, X: Real>(
     true
 }
 
+/// Builds each vector from single cells of `X`, if the columns lie alike in all tables, and tells whether it did.
+///
+/// No table may be empty. One store for each vector leaves the processor room to wait for many rows at once.
+#[inline(always)]
+fn gather<S: Simd, X: Real>(
+    simd: S,
+    tables: &[Table],
+    rows: Range<usize>,
+    out: &mut [S::f64s],
+    stride: usize,
+    ahead: &mut Ahead,
+) -> bool {
+    let (lanes, first, cols) = (S::f64s::LEN, &tables[0], tables[0].shape().1);
+    let offset =
+        |table: &Table, j| table.column(j).start.expose_provenance().wrapping_sub(table.column(0).start.addr());
+    let mut starts = [[MaybeUninit::<*const u8>::uninit(); MAX_ROWS]; MAX_PACK / WAYS];
+    for (table, starts) in tables.iter().zip(&mut starts) {
+        let (step, count) = (table.column(0).step, table.shape().0);
+        if (0..cols).any(|j| offset(table, j) != offset(first, j) || table.column(j).step != step) {
+            return false;
+        }
+        // A table that has ended repeats its last row.
+        let (present, ended) = starts[..rows.len()].split_at_mut(rows.end.min(count).saturating_sub(rows.start));
+        for (i, start) in present.iter_mut().enumerate() {
+            start.write(table.address(rows.start + i, 0));
+        }
+        ended.fill(MaybeUninit::new(table.address(count - 1, 0)));
+    }
+    let pace = lanes * if first.order() == Some(Order::Rows) { 2 + cols / 8 } else { cols };
+    for i in 0..rows.len() {
+        ahead.fetch(pace);
+        let mut row = [std::ptr::null::<u8>(); MAX_PACK / WAYS];
+        for lane in 0..lanes {
+            // SAFETY: every table has written a start for every row.
+            row[lane] = unsafe { starts[lane][i].assume_init() };
+        }
+        for (j, out) in out[i * stride..][..cols].iter_mut().enumerate() {
+            let (offset, mut cells) = (offset(first, j), S::f64s::splat(simd, 0.0));
+            for lane in 0..lanes {
+                let cell = std::ptr::with_exposed_provenance::<X>(row[lane].addr().wrapping_add(offset));
+                // SAFETY: this is cell j of a row of the lane's table. Columns may have buffers of their own.
+                cells[lane] = unsafe { cell.read_unaligned() }.to_f64();
+            }
+            *out = cells;
+        }
+    }
+    true
+}
+
 /// Copies a table of any type and layout into one lane.
 #[inline(never)]
 fn load_alone<S: Simd>(table: Table, lane: usize, out: &mut [S::f64s], stride: usize) {
-    let (rows, cols) = table.shape();
-    assert!(lane < S::f64s::LEN && cols <= stride && rows * stride <= out.len());
-    let start = out.as_mut_ptr().cast::<f64>();
-    // SAFETY: a vector is its lanes in order, and the assertion covers every cell of the table.
-    let write = |i: usize, j: usize, value| unsafe { start.add((i * stride + j) * S::f64s::LEN + lane).write(value) };
-    match (table.kind(), table.order()) {
-        (Some(Kind::F64), Some(Order::Rows)) => by_rows::<f64>(table, write),
-        (Some(Kind::F32), Some(Order::Rows)) => by_rows::<f32>(table, write),
-        _ => table.for_each(|i, j, high, low| write(i, j, if low == 0.0 { high } else { f64::NAN })),
-    }
+    table.for_each(|i, j, high, low| out[i * stride + j][lane] = if low == 0.0 { high } else { f64::NAN });
 }
 
-/// Visits the cells of a table whose rows are gapless `X`, reading each row's cache line once.
+/// Visits `0..count`, which is short, in a way that the compiler does not turn into a slower vector loop.
 #[inline(always)]
-fn by_rows<X: Real>(table: Table, visit: impl Fn(usize, usize, f64)) {
-    const UNROLLED: usize = 8;
-    let (rows, cols) = table.shape();
-    for first in (0..cols).step_by(UNROLLED) {
-        for i in 0..rows {
-            let row = table.address(i, first).cast::<X>();
-            for j in 0..UNROLLED {
-                // SAFETY: this is cell (i, first + j).
-                visit(i, first + j, unsafe { row.add(j).read_unaligned() }.to_f64());
-                if first + j + 1 == cols {
-                    break;
-                }
+fn unrolled(count: usize, visit: impl Fn(usize)) {
+    let mut first = 0;
+    loop {
+        for j in 0..8 {
+            if first + j == count {
+                return;
             }
+            visit(first + j);
         }
+        first += 8;
     }
 }
 
 /// Writes lane l of `values` as row `slots[l]` of `out`, unless that is empty.
 #[inline(always)]
-pub fn store<S: Simd>(values: &[Pack<S>], out: &mut [f64], slots: &[usize]) {
+pub fn store<S: Simd>(values: &[Pack<S>], out: &mut [f64], slots: &Slots) {
     let (lanes, width) = (S::f64s::LEN, values.len());
     if out.is_empty() {
         return;
     }
-    for (way, slots) in slots.chunks(lanes).enumerate() {
+    assert!(slots.len <= Pack::<S>::LEN && slots.end.saturating_mul(width) <= out.len());
+    let start = out.as_mut_ptr();
+    for (way, slots) in slots.rows().chunks(lanes).enumerate() {
         if width < lanes || slots.len() < lanes {
-            for (j, value) in values.iter().enumerate() {
-                for (slot, &value) in slots.iter().zip(value.0[way].as_slice()) {
-                    out[slot * width + j] = value;
-                }
+            for (lane, slot) in slots.iter().enumerate() {
+                let from = values.as_ptr().cast::<f64>().wrapping_add(way * lanes + lane);
+                // SAFETY: a pack is its lanes in order, and the assertion covers the lane and the row of `out`.
+                unrolled(width, |j| unsafe { *start.add(slot * width + j) = *from.add(j * Pack::<S>::LEN) });
             }
             continue;
         }
@@ -209,8 +223,32 @@ pub fn store<S: Simd>(values: &[Pack<S>], out: &mut [f64], slots: &[usize]) {
             }
             transpose(&mut square);
             for lane in 0..lanes {
-                square[lane].store_slice(&mut out[slots[lane] * width + offset..][..lanes]);
+                // SAFETY: the vector lies within a row of `out` that the assertion covers.
+                let to = unsafe { std::slice::from_raw_parts_mut(start.add(slots[lane] * width + offset), lanes) };
+                square[lane].store_slice(to);
             }
         }
+    }
+}
+
+/// The row of the output that each lane belongs to.
+#[derive(Default)]
+pub struct Slots {
+    rows: [usize; MAX_PACK],
+    len: usize,
+    /// Beyond every row.
+    end: usize,
+}
+
+impl Slots {
+    #[inline]
+    pub fn push(&mut self, row: usize) {
+        self.rows[self.len] = row;
+        (self.len, self.end) = (self.len + 1, self.end.max(row.saturating_add(1)));
+    }
+
+    #[inline]
+    pub fn rows(&self) -> &[usize] {
+        &self.rows[..self.len]
     }
 }

@@ -4,12 +4,14 @@
 //! [`tile`] multiplies panels in registers; [`product`], [`passes`] and [`scores`] cut the work into blocks and tasks.
 #![allow(unsafe_code)]
 
+pub mod ahead;
 pub mod blocks;
-pub mod interleave;
-pub mod lanes;
 pub mod conditional;
 pub mod expectation;
 pub mod falloff;
+pub mod interleave;
+pub mod lane_products;
+pub mod lanes;
 pub mod matrix;
 pub mod memory;
 pub mod pack;
@@ -21,6 +23,7 @@ pub mod product;
 pub mod scores;
 pub mod simd;
 pub mod sparse;
+pub mod stack;
 pub mod symmetric;
 pub mod table;
 pub mod tile;

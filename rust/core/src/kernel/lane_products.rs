@@ -1,0 +1,97 @@
+//! Products of a block of rows that has a problem in each lane. Its rows lie `stride` vectors apart.
+
+use super::ahead::Ahead;
+use super::lanes::{Lanes, Pack, triangle, vectorized};
+use super::simd::{Simd, SimdBase as _, SimdFloat as _};
+
+/// The largest side of a tile. A block must have room for a multiple of this many rows, and this many vectors more.
+pub const TILE: usize = 4;
+
+/// Sets `scores` to a block of this shape times the transpose of `vectors`.
+#[inline(always)]
+pub fn project<S: Simd>(
+    vectors: &[Pack<S>],
+    way: usize,
+    cells: &[S::f64s],
+    scores: &mut [S::f64s],
+    (rows, cols): (usize, usize),
+    stride: usize,
+) {
+    for first in (0..rows).step_by(TILE) {
+        let (cells, scores) = (&cells[first * stride..], &mut scores[first * stride..]);
+        let lines =
+            [&cells[..cols], &cells[stride..][..cols], &cells[2 * stride..][..cols], &cells[3 * stride..][..cols]];
+        for i in 0..cols {
+            let (vector, mut sums) = (&vectors[i * cols..][..cols], [vectors[0].splat(0.0).0[0]; TILE]);
+            for j in 0..cols {
+                for row in 0..TILE {
+                    sums[row] = vector[j].0[way].mul_add(lines[row][j], sums[row]);
+                }
+            }
+            for row in 0..TILE {
+                scores[row * stride + i] = sums[row];
+            }
+        }
+    }
+}
+
+/// Adds the products of a block's columns to one way of the lower triangle `products`.
+#[inline(always)]
+pub fn multiply<S: Simd>(
+    simd: S,
+    cells: &[S::f64s],
+    (rows, cols): (usize, usize),
+    stride: usize,
+    products: &mut [Pack<S>],
+    way: usize,
+    ahead: &mut Ahead,
+) {
+    // Narrower instruction sets have half as many registers, and some sizes waste less of smaller tiles.
+    if S::f64s::LEN == 8 && !matches!(cols, 1..=3 | 5 | 6 | 9) {
+        vectorized!(simd, tiles::<S, TILE>(cells, (rows, cols), stride, products, way, ahead));
+    } else {
+        vectorized!(simd, tiles::<S, 3>(cells, (rows, cols), stride, products, way, ahead));
+    }
+}
+
+#[inline(always)]
+fn tiles<S: Simd, const T: usize>(
+    cells: &[S::f64s],
+    (rows, cols): (usize, usize),
+    stride: usize,
+    products: &mut [Pack<S>],
+    way: usize,
+    ahead: &mut Ahead,
+) {
+    let zero = products[0].splat(0.0).0[0];
+    for i in (0..cols).step_by(T) {
+        for j in (0..=i).step_by(T) {
+            ahead.fetch(10);
+            let mut sums = [[zero; T]; T];
+            for row in 0..rows {
+                let x = &cells[row * stride + i..][..T];
+                if i == j {
+                    for a in 0..T {
+                        for b in 0..=a {
+                            sums[a][b] = x[a].mul_add(x[b], sums[a][b]);
+                        }
+                    }
+                } else {
+                    let y = &cells[row * stride + j..][..T];
+                    for a in 0..T {
+                        for b in 0..T {
+                            sums[a][b] = x[a].mul_add(y[b], sums[a][b]);
+                        }
+                    }
+                }
+            }
+            for a in 0..T {
+                for b in 0..T {
+                    if i + a < cols && j + b <= i + a {
+                        products[triangle(i + a) + j + b].0[way] += sums[a][b];
+                    }
+                }
+            }
+        }
+    }
+}
