@@ -27,7 +27,13 @@ impl Groups {
     /// There must be a label.
     pub fn of(labels: &[i64]) -> Result<Self> {
         let extremes = |(low, high): (i64, i64), &label: &i64| (low.min(label), high.max(label));
-        let (low, high) = dispatch!(_ => labels.iter().fold((i64::MAX, i64::MIN), extremes));
+        let of_part = |part: &[i64]| Ok(dispatch!(_ => part.iter().fold((i64::MAX, i64::MIN), extremes)));
+        let parts = labels.chunks(labels.len().div_ceil(MAX_PARTS));
+        let (low, high) =
+            pool::reduce(parts, labels.len() as f64 * blocks::CELL_NANOS, of_part, |all, (low, high)| {
+                *all = [low, high].iter().fold(*all, extremes);
+                Ok(())
+            })?;
         if high.abs_diff(low) < 2 * labels.len() as u64 {
             return Self::of_range(labels, low, high.abs_diff(low) as usize + 1);
         }

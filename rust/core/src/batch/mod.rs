@@ -168,7 +168,7 @@ pub fn fit(problems: &impl Problems, options: &Options, mark: bool, mut fits: Fi
 
 /// About the time that one core takes in lanes for `count` problems with `rows` rows in all.
 pub fn nanos(count: usize, rows: usize, cols: usize) -> f64 {
-    let (cells, size) = (rows as f64 * cols as f64, cols.min(rows / count.max(1)) as f64);
+    let (cells, size) = (rows as f64 * cols as f64, cols.min((rows / count.max(1)).max(rounds::MAX_LANE_COLS)) as f64);
     cells * (CELL_NANOS + size * FMA_NANOS) + count as f64 * (30.0 + size * size * (2.0 + 0.2 * size))
 }
 

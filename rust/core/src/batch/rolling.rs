@@ -136,7 +136,9 @@ struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     fn new(rolling: Rolling<'a>) -> Self {
-        let rows = if rolling.table.shape().1 <= FEW_COLS { 2 * PIECE_ROWS } else { PIECE_ROWS };
+        let cols = rolling.table.shape().1;
+        // With many columns, longer pieces keep their moments within a few times the size of their rows.
+        let rows = if cols <= FEW_COLS { 2 * PIECE_ROWS } else { PIECE_ROWS.max(cols / 3) };
         let run = (rows / rolling.step).max(1);
         let piece = run * rolling.step;
         let (shared, decay) = match rolling.memory {

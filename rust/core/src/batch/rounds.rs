@@ -13,7 +13,7 @@ use crate::kernel::pool::{self, lock};
 use crate::kernel::simd::{Simd, dispatch};
 
 /// With more columns, the matrices of all lanes outgrow the second-level cache.
-const MAX_LANE_COLS: usize = 112;
+pub const MAX_LANE_COLS: usize = 112;
 /// With this many columns, lanes are the quicker however few the rows. With more, the Gram matrix of few rows is.
 const ANY_ROWS_COLS: usize = 32;
 /// A problem with more rows, and more cells, hides the overhead of a fit of its own.

@@ -55,10 +55,7 @@ impl Problems for Source<'_> {
         match self.rows {
             Rows::Stack(stack) => stack.foresee(indices, ahead),
             Rows::List(_) => {}
-            Rows::Picked(table, picks) => {
-                ahead.add_slice(&picks[rows.clone()]);
-                indices.for_each(|index| ahead.add_rows(&table, &picks[self.sizes.range(index)]));
-            }
+            Rows::Picked(_, picks) => ahead.add_slice(&picks[rows.clone()]),
         }
         if let Masses::Each(weights) = self.masses {
             ahead.add_slice(&weights[rows]);

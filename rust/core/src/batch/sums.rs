@@ -175,7 +175,7 @@ impl<S: Simd> Sums<S> {
         for start in (0..longest).step_by(self.roots.len()) {
             let rows = start..longest.min(start + self.roots.len());
             let (depth, uneven) = (rows.len(), weighted || rows.end > shortest);
-            vectorized!(simd, interleave::load(simd, tables, rows.clone(), &mut self.cells, stride, &mut self.ahead));
+            vectorized!(simd, interleave::load(simd, tables, rows.clone(), &mut self.cells, stride));
             let sampled = if start == 0 && matches!(pass, Pass::First) { depth.min(SAMPLE) } else { 0 };
             self.fill_weights(weights, lengths, if uneven { rows } else { 0..sampled });
             if sampled > 0 {

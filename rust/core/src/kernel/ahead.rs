@@ -4,13 +4,10 @@
 //! own call [`Ahead::fetch`] at about the pace at which lines arrive.
 
 use super::prefetch::{FAR, touch};
-use super::table::{Order, Table};
 
 const LINE: usize = 64;
-/// The most lines that one call adds. Those of all lanes must stay in the second-level cache until they are read.
+/// The most lines that one call adds. No round has the time to fetch more.
 const MAX_LINES: usize = 768;
-/// The rows of a smaller table come from the last-level cache in about the time that it takes to list them.
-const CACHED_BYTES: usize = 16 << 20;
 
 /// Asks for the line that holds `place`, which need not be valid.
 #[inline(always)]
@@ -39,26 +36,6 @@ impl Ahead {
     #[inline]
     pub fn add_slice<T>(&mut self, values: &[T]) {
         self.add_bytes(values.as_ptr().cast(), size_of_val(values));
-    }
-
-    /// Adds the first of these `rows` of a table that was not picked, if it is large.
-    #[inline]
-    pub fn add_rows(&mut self, table: &Table, rows: &[usize]) {
-        let ((count, cols), size) = (table.shape(), table.column(0).kind.size());
-        if count.saturating_mul(cols * size) < CACHED_BYTES {
-            return;
-        }
-        // Where rows are gapless, a cell in each line and the last are enough. A row's lines are asked for together.
-        let step = if table.order() == Some(Order::Rows) { LINE / size } else { 1 };
-        let (each, first) = ((cols - 1).div_ceil(step) + 1, self.lines.len());
-        self.lines.resize(first + each * rows.len().min(MAX_LINES / each), 0);
-        for place in 0..each {
-            let j = (place * step).min(cols - 1);
-            let (start, step) = (table.address(0, j).addr(), table.column(j).step as usize);
-            for (lines, row) in self.lines[first..].chunks_exact_mut(each).zip(rows) {
-                lines[place] = start.wrapping_add(row.wrapping_mul(step));
-            }
-        }
     }
 
     /// Asks for the next `count` lines, which should be one for every twenty cycles of work since the last call.

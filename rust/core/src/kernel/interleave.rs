@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::ahead::Ahead;
+use super::ahead::fetch_one;
 use super::lanes::{MAX_PACK, Pack, WAYS, vectorized};
 use super::prefetch::{NEAR, touch};
 use super::simd::{self, MAX_LANES, Real, Simd, SimdBase as _, transpose};
@@ -11,19 +11,14 @@ use super::table::{Kind, Order, Table};
 
 /// The most rows that are loaded at a time.
 pub const MAX_ROWS: usize = 64;
+/// How many rows early a picked row is fetched: if its cells are together, and if each is in a line of its own.
+const LEAD: (usize, usize) = (6, 2);
 
 /// Copies `rows` of as many `tables` as a vector has lanes. Cell (i, j) goes to `(i - rows.start) * stride + j`.
 ///
 /// The lane of a table that has ended holds anything. An integer that `f64` cannot hold becomes NaN.
 #[inline(always)]
-pub fn load<S: Simd>(
-    simd: S,
-    tables: &[Table],
-    rows: Range<usize>,
-    out: &mut [S::f64s],
-    stride: usize,
-    ahead: &mut Ahead,
-) {
+pub fn load<S: Simd>(simd: S, tables: &[Table], rows: Range<usize>, out: &mut [S::f64s], stride: usize) {
     let (tables, cols) = (&tables[..S::f64s::LEN], tables[0].shape().1);
     assert!(cols <= stride && rows.len() <= MAX_ROWS && rows.len() * stride <= out.len());
     let (mut shortest, mut alike) = (usize::MAX, true);
@@ -36,11 +31,11 @@ pub fn load<S: Simd>(
     let copied = match tables[0].kind().filter(|_| alike && shortest > 0) {
         Some(Kind::F64) => {
             (whole && load_together::<S, f64>(simd, tables, block(), out, stride))
-                || vectorized!(simd, gather::<S, f64>(simd, tables, block(), out, stride, ahead))
+                || vectorized!(simd, gather::<S, f64>(simd, tables, block(), out, stride))
         }
         Some(Kind::F32) => {
             (whole && load_together::<S, f32>(simd, tables, block(), out, stride))
-                || vectorized!(simd, gather::<S, f32>(simd, tables, block(), out, stride, ahead))
+                || vectorized!(simd, gather::<S, f32>(simd, tables, block(), out, stride))
         }
         _ => false,
     };
@@ -131,14 +126,7 @@ fn load_adjacent<S: Simd, X: Real>(
 ///
 /// No table may be empty. One store for each vector leaves the processor room to wait for many rows at once.
 #[inline(always)]
-fn gather<S: Simd, X: Real>(
-    simd: S,
-    tables: &[Table],
-    rows: Range<usize>,
-    out: &mut [S::f64s],
-    stride: usize,
-    ahead: &mut Ahead,
-) -> bool {
+fn gather<S: Simd, X: Real>(simd: S, tables: &[Table], rows: Range<usize>, out: &mut [S::f64s], stride: usize) -> bool {
     let (lanes, first, cols) = (S::f64s::LEN, &tables[0], tables[0].shape().1);
     let offset =
         |table: &Table, j| table.column(j).start.expose_provenance().wrapping_sub(table.column(0).start.addr());
@@ -150,14 +138,35 @@ fn gather<S: Simd, X: Real>(
         }
         // A table that has ended repeats its last row.
         let (present, ended) = starts[..rows.len()].split_at_mut(rows.end.min(count).saturating_sub(rows.start));
-        for (i, start) in present.iter_mut().enumerate() {
-            start.write(table.address(rows.start + i, 0));
+        let ((origin, picks), top) = (table.origins(), table.column(0).start);
+        let address = |row: usize| top.wrapping_offset((origin + row) as isize * step);
+        if let Some(picks) = picks {
+            for (start, &row) in present.iter_mut().zip(&picks[rows.start.min(count)..]) {
+                start.write(address(row));
+            }
+        } else {
+            for (i, start) in present.iter_mut().enumerate() {
+                start.write(address(rows.start + i));
+            }
         }
         ended.fill(MaybeUninit::new(table.address(count - 1, 0)));
     }
-    let pace = lanes * if first.order() == Some(Order::Rows) { 2 + cols / 8 } else { cols };
-    for i in 0..rows.len() {
-        ahead.fetch(pace);
+    // Rows are fetched a little before they are read. Any sooner, and their pages would have to be looked up twice.
+    let (by_rows, picked) = (first.order() == Some(Order::Rows), first.is_picked());
+    let (lead, skip) = if by_rows { (LEAD.0, 64 / size_of::<X>()) } else { (LEAD.1, 1) };
+    for next in 0..rows.len() + lead {
+        if picked && next < rows.len() {
+            let mut j = 0;
+            while j < cols - 1 + skip {
+                let offset = offset(first, j.min(cols - 1));
+                for starts in &starts[..lanes] {
+                    // SAFETY: every table has written a start for every row.
+                    fetch_one(unsafe { starts[next].assume_init() }.wrapping_add(offset));
+                }
+                j += skip;
+            }
+        }
+        let Some(i) = next.checked_sub(lead) else { continue };
         let mut row = [std::ptr::null::<u8>(); MAX_PACK / WAYS];
         for lane in 0..lanes {
             // SAFETY: every table has written a start for every row.

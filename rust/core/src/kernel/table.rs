@@ -8,6 +8,8 @@ use super::simd::Real;
 
 /// The number types that can be read in place, in the machine's byte order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// A whole word leaves a table no padding, which would make every copy of one slow.
+#[repr(usize)]
 pub enum Kind {
     F32,
     F64,
@@ -100,6 +102,7 @@ enum Layout<'a> {
 
 /// The direction in which cells follow each other in memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(usize)]
 pub(super) enum Order {
     Rows,
     Columns,
@@ -325,6 +328,12 @@ impl<'a> Table<'a> {
     #[inline(always)]
     pub(super) fn address(&self, i: usize, j: usize) -> *const u8 {
         self.cell(self.column(j), i, j)
+    }
+
+    /// What [`Self::origin`] adds to a row's number, or to its pick.
+    #[inline(always)]
+    pub(super) fn origins(&self) -> (usize, Option<&'a [usize]>) {
+        (self.first_row, self.picks)
     }
 
     /// Whether the rows are a selection or span chunks, and so have no regular stride.
