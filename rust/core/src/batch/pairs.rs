@@ -94,7 +94,7 @@ fn rotate_sized<S: Simd>(
         vectors,
         values.len(),
         #[inline(always)]
-        || ahead.fetch(7),
+        || ahead.fetch(8),
     )?;
     for (i, value) in values.iter_mut().enumerate() {
         *value = a[triangle(i) + i];

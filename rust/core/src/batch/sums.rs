@@ -226,6 +226,7 @@ impl<S: Simd> Sums<S> {
             return;
         }
         for (j, center) in self.center.iter_mut().enumerate() {
+            self.ahead.fetch(4);
             let (cells, mut anchor, mut sum) = (&self.cells[j..], zero, zero);
             for (i, weight) in weights.iter().enumerate() {
                 anchor = weight.simd_eq(heaviest).select(cells[i * self.stride], anchor);

@@ -5,8 +5,8 @@ mod pairwise;
 mod profile;
 mod solve;
 
-pub use self::profile::{PLAIN_EXPONENT, Profile};
 pub use self::pairwise::fit_pairwise;
+pub use self::profile::{PLAIN_EXPONENT, Profile};
 use self::solve::Request;
 pub use self::solve::Solution;
 use crate::Result;

@@ -109,6 +109,7 @@ impl<'a, S: Simd> Crew<'a, S> {
                 sums.center[j] = (sums.center[j] + remainder[j]).when(cancels, sums.center[j]);
             }
         }
+        sums.ahead.fetch(8);
         let square = self.per_mass * self.per_mass;
         let (concentration, spread) = (sums.squares * square, sums.pairs * square);
         let (mut divisors, mut last) = (square.splat(0.0), (usize::MAX, 0.0));
@@ -135,6 +136,7 @@ impl<'a, S: Simd> Crew<'a, S> {
         let (zero, one, share) = (share.splat(0.0), share.splat(1.0), *share);
         about_means(&mut sums.products, remainder, self.per_mass);
         for j in 0..gains.len() {
+            sums.ahead.fetch(4);
             // Knuth's two-sum.
             let (center, step) = (sums.center[j], remainder[j]);
             let mean = center + step;

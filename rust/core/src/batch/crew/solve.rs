@@ -49,6 +49,7 @@ impl<S: Simd> Crew<'_, S> {
 
         // No eigenvalue that passes this screen is in doubt, whatever its vector.
         let rank = live.min(self.sums.count - one.splat(f64::from(u8::from(self.options.center))));
+        self.sums.ahead.fetch(8);
         let mut single = zero;
         for (lane, table) in members.tables[..members.len()].iter().enumerate() {
             let coarse = |kind| kind == Kind::F32;
