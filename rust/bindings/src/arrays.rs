@@ -126,7 +126,7 @@ impl<'py> Cells<'py> {
     }
 }
 
-/// An argument that is an aligned array of `T` in C order.
+/// An argument that is an array of `T`, copied unless it is aligned and in C order.
 pub struct Values<'py, T = f64>(Bound<'py, PyArrayDyn<T>>);
 
 impl<'py, T: Element> FromPyObject<'_, 'py> for Values<'py, T> {
@@ -134,7 +134,9 @@ impl<'py, T: Element> FromPyObject<'_, 'py> for Values<'py, T> {
 
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
         let array = object.cast::<PyArrayDyn<T>>()?.to_owned();
-        if array.is_c_contiguous() && array.is_aligned() { Ok(Self(array)) } else { Err(unreadable()) }
+        let plain = array.is_c_contiguous() && array.is_aligned();
+        // Unpickled arrays can lie anywhere in a message's buffer.
+        Ok(Self(if plain { array } else { array.call_method0("copy")?.cast_into()? }))
     }
 }
 
@@ -179,7 +181,7 @@ impl<'py, T: Element + Copy> Output<'py, T> {
         let Values::<T>(array) = object.extract()?;
         // SAFETY: the pointer is to a live array object.
         let writeable = unsafe { (*fields(array.as_array_ptr())).flags } & NPY_ARRAY_WRITEABLE != 0;
-        if writeable && array.shape() == shape {
+        if writeable && array.is(object) && array.shape() == shape {
             Ok(Self(array.as_untyped().clone(), PhantomData))
         } else {
             Err(unreadable())
