@@ -9,8 +9,9 @@ import numpy as np
 
 from karhunen import _arguments, _core, _frames
 from karhunen._immutable import frozen
-from karhunen._input import read_rows, read_rowwise
+from karhunen._input import Rows, is_sparse, read_rows, read_rowwise
 from karhunen._result import PCAResult
+from karhunen._sparse import read_sparse_rows
 
 if TYPE_CHECKING:
     from karhunen._types import Data, FloatArray, Keep, Names, Scale, Solver
@@ -41,21 +42,24 @@ class Moments:
         """Add rows, and return these moments. A chunk that is refused or interrupted leaves them as they were.
 
         Args:
-            chunk: Any number of rows, shape (n, p), or one as a 1-D array. The first chunk fixes the number of
+            chunk: Any number of rows, dense or sparse, shape (n, p), or one as a 1-D array. The first chunk fixes the number of
                 columns, and the first table their names, by which later tables are matched.
             weights: The rows' masses, shape (n,). All chunks share one unit, in which the default is 1.
             counts: The rows' frequencies, shape (n,).
         """
         if _is_blank(chunk) and weights is None and counts is None:
             return self
-        rows = read_rows(chunk, "chunk", self._names, flat=True)
+        if is_sparse(chunk):
+            rows, add_up = read_sparse_rows(chunk, "chunk"), _core.Moments.of_sparse
+        else:
+            rows, add_up = read_rows(chunk, "chunk", self._names, flat=True), _core.Moments.of_rows
         self._require_columns(rows.shape[1], "chunk")
         if weights is not None or counts is not None:
             weights, counts = read_rowwise(weights, "weights", rows), read_rowwise(counts, "counts", rows)
         try:
-            sums = _core.Moments.of_rows(rows.in_place, weights, counts)
+            sums = add_up(rows.in_place, weights, counts)
         except _core.NotFiniteError as error:
-            raise rows.not_finite(error, _DROP_GAPS) from None
+            raise Rows.not_finite(rows, error, _DROP_GAPS) from None
         return self._absorb(sums, rows.names, "chunk")
 
     def _require_columns(self, count: int, name: str) -> None:

@@ -4,17 +4,17 @@ import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import karhunen as kl
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from support import B, correlated, exact_eigenvalues, lapack, tables
-
-import karhunen as kl
 
 FRAME = pd.DataFrame(B, columns=["a", "b", "c"])
 
@@ -100,6 +100,13 @@ def test_a_row_without_weight_is_ignored_whatever_it_holds():
     assert_array_equal(moments.covariance(), kl.Moments().update(B).covariance())
 
 
+def test_sparse_and_dense_chunks_mix():
+    X = np.where(B > 1, B, 0) + [0, 0, 1e9]
+    moments = kl.Moments().update(scipy.sparse.csc_array(X[:90])).update(X[90:99])
+    moments.update(scipy.sparse.csr_array(X[:0])).update(scipy.sparse.coo_matrix(X[99:]))
+    assert_allclose(moments.fit().eigenvalues, exact_eigenvalues(X), rtol=1e-12)
+
+
 def test_a_one_dimensional_chunk_is_one_row():
     assert_array_equal(sum(kl.Moments().update(row) for row in B).covariance(), streamed(B, 1).covariance())
 
@@ -181,6 +188,14 @@ def test_a_duplicate_goes_on_with_the_same_bits_and_on_its_own(duplicate):
     assert moments.n_samples == 199
     assert pickle.dumps(other) == pickle.dumps(moments.update(B * 1e200))
     assert duplicate(kl.Moments()).n_features is None
+
+
+@pytest.mark.parametrize("result", [kl.Moments().update(B), kl.fit(B)], ids=type)
+def test_a_pickle_loads_from_unaligned_buffers_as_dask_sends_them(result):
+    buffers = []
+    message = pickle.dumps(result, 5, buffer_callback=buffers.append)
+    loaded = pickle.loads(message, buffers=[memoryview(b"." + bytes(buffer))[1:] for buffer in buffers])
+    assert_array_equal(loaded.mean, result.mean)
 
 
 def test_moments_add_to_themselves_in_place():

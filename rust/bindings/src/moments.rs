@@ -13,6 +13,7 @@ use crate::arrays::{self, Cells, Values};
 use crate::call::{run, translate};
 use crate::fit::{Settings, products, weighting};
 use crate::model::Model;
+use crate::sparse::Sparse;
 
 /// No power of two beyond this can bring one finite `f64` to the size of another.
 const MAX_EXPONENT: u32 = 2200;
@@ -87,6 +88,13 @@ impl Moments {
         let weighting = weighting(&weights, &counts, rows)?;
         let work = || moments::Moments::of(table, weighting, Extent::Full, Precision::Double);
         run(py, rows as f64 * cols as f64 * cols.max(8) as f64, work).map(Self)
+    }
+
+    #[staticmethod]
+    fn of_sparse(py: Python, cells: Sparse, weights: Option<Values>, counts: Option<Values>) -> PyResult<Self> {
+        let matrix = cells.matrix()?;
+        let weighting = weighting(&weights, &counts, matrix.shape().0)?;
+        run(py, products(matrix.shape()), || moments::Moments::of_sparse(matrix, weighting, Extent::Full)).map(Self)
     }
 
     /// Moves the rows of `other` here, which leaves it without columns.
