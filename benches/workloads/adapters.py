@@ -1,0 +1,88 @@
+"""The adapters beside what they replace: scikit-learn's estimators, and dask-ml's PCA on one cluster."""
+
+import atexit
+from functools import cache, partial
+
+import numpy as np
+
+from .. import data, peers
+from ..case import Case, Workload, fit_flops
+from ..lazy import LazyModule, dask_array, dask_ml, sklearn
+from ..reference import Spectrum
+
+distributed = LazyModule("distributed")
+our_dask = LazyModule("karhunen.dask")
+our_sklearn = LazyModule("karhunen.sklearn")
+
+
+def case(X: np.ndarray, k: int | None, ours, rivals) -> Case:
+    return Case(ours, rivals, partial(Spectrum.of_table(X).error, k=k), X.nbytes, fit_flops(*X.shape, k))
+
+
+def estimator(method: str, n: int, p: int, k: int, order: str) -> Case:
+    X = data.table(n, p, order)
+
+    def run(library):
+        model = library.PCA(k)
+        getattr(model, method)(X)
+        return peers.from_estimator(model)
+
+    return case(X, k, partial(run, our_sklearn), {"scikit-learn": partial(run, sklearn)})
+
+
+def partial_fit(n: int, p: int, chunk_rows: int, order: str) -> Case:
+    X = data.table(n, p)
+    chunks = [np.asarray(X[rows], order=order) for rows in peers.row_blocks(n, chunk_rows)]
+
+    def run(model):
+        for chunk in chunks:
+            model.partial_fit(chunk)
+        return peers.from_estimator(model)
+
+    return case(X, None, lambda: run(our_sklearn.PCA()), {"scikit-learn": lambda: run(sklearn.IncrementalPCA())})
+
+
+@cache
+def client():
+    """Two worker processes of one thread each, on loopback. Only work that names this client goes to them."""
+    cluster = distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+    )
+    connection = distributed.Client(cluster, set_as_default=False)
+    atexit.register(cluster.close)
+    atexit.register(connection.close)
+    return connection
+
+
+def cluster(n: int, p: int, k: int, blocks: int, order: str) -> Case:
+    """The blocks wait in the workers' memory, so that neither side is timed on reading them."""
+    X = data.table(n, p)
+    pieces = [np.asarray(piece, order=order) for piece in np.array_split(X, blocks)]
+    futures = zip(client().scatter(pieces), pieces, strict=True)
+    rows = dask_array.concatenate([dask_array.from_delayed(future, x.shape, x.dtype) for future, x in futures])
+
+    def on_cluster(fit, *args, **options):
+        with client().as_current():
+            return fit(*args, **options)
+
+    rivals = {
+        f"dask-ml {solver}": partial(on_cluster, peers.by_estimator, dask_ml, rows, k, svd_solver=solver)
+        for solver in ("full", "auto")
+    }
+    return case(X, k, lambda: on_cluster(our_dask.fit, rows, k), rivals)
+
+
+SHAPES = {"tiny": (150, 4, 2), "tall": (1_000_000, 32, 8), "wide": (200, 50_000, 10)}
+WORKLOADS = [
+    *(
+        Workload(f"sklearn-{method}-{name}", 2, partial(estimator, method, *shape))
+        for method in ("fit", "fit_transform")
+        for name, shape in SHAPES.items()
+    ),
+    Workload("sklearn-partial_fit", 2, partial(partial_fit, 1_000_000, 32, 10_000)),
+    Workload("dask-2Mx32", 2, partial(cluster, 2_000_000, 32, 8, 16)),
+]

@@ -1,0 +1,157 @@
+"""PCA of Dask arrays and frames, which may be far larger than memory. It needs the extra `dask`.
+
+The work runs where Dask sends it: on the current `distributed.Client` if there is one, and otherwise on threads.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import dask.array as da
+import numpy as np
+from dask.delayed import delayed
+
+from karhunen import _arguments, _input
+from karhunen._moments import Moments
+from karhunen._result import PCAResult
+
+if TYPE_CHECKING:
+    from karhunen._types import Array, Data, Keep, Scale, Solver
+
+__all__ = ["fit", "moments", "transform"]
+
+#: Moments that one task merges. Fewer make more tasks, and more hold more p-by-p matrices at once.
+_FAN_IN = 8
+
+
+def fit(
+    X: Data,
+    n_components: Keep = None,
+    *,
+    center: bool = True,
+    scale: Scale = False,
+    weights: Data = None,
+    counts: Data = None,
+    ddof: float = 1,
+    solver: Solver = "auto",
+    seed: int = 0,
+) -> PCAResult:
+    """Find the principal components of a Dask array or frame, in one pass. The options are those of `karhunen.fit`.
+
+    >>> fit(da.from_array([[0, 0], [2, 2], [4, 4]], chunks=2)).eigenvalues.round(9).tolist()
+    [8.0, 0.0]
+    """
+    total = moments(X, weights=weights, counts=counts)
+    # Options are checked before the pass, which can take hours.
+    sample = _input.read_rows(_no_rows(_whole_rows(X)))
+    keep, _, scaling, *_ = _arguments.options(n_components, center, scale, ddof, solver, seed, sample.names)
+    p = sample.shape[1]
+    if isinstance(keep, int) and keep > p:
+        raise ValueError(f"n_components is {keep}, but X has only {p} columns. Ask for 1 to {p}.")
+    if not isinstance(scaling, bool) and len(scaling) != p:
+        raise ValueError(f"scale has {len(scaling)} values, but X has {p} columns. Pass one for each.")
+    summed: Moments = total.compute()
+    if not summed.n_samples:
+        raise ValueError("X has no rows, or only rows of weight 0. Pass at least two.")
+    return summed.fit(keep, center=center, scale=scaling, ddof=ddof, solver=solver, seed=seed)
+
+
+def moments(X: Data, *, weights: Data = None, counts: Data = None) -> Any:
+    """The `Moments` of a Dask array or frame, as a `dask.delayed` value.
+
+    For an array, `weights` and `counts` are Dask or NumPy arrays of shape (n,). For a frame they are Dask series.
+    """
+    X = _whole_rows(X)
+    rowwise = [_beside(X, weights, "weights"), _beside(X, counts, "counts")]
+    # Mapping, unlike `delayed`, is fused with what makes each block, so no block outlives its task.
+    if _is_frame(X):
+        parts = X.map_partitions(_sum_partition, *rowwise, meta=(None, object), enforce_metadata=False)
+    else:
+        parts = da.map_blocks(_sum_block, X, *rowwise, chunks=(1, 1), meta=np.empty((0, 0), object))
+    level = list(np.ravel(parts.to_delayed())) if isinstance(parts, da.Array) else parts.to_delayed()
+    merge = delayed(_merge, pure=True)
+    while len(level := [merge(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]) > 1:
+        pass
+    return level[0]
+
+
+def transform(pca: PCAResult, X: Data, **options: Any) -> Data:
+    """The scores of a Dask array or frame, lazily, as one of the same kind. `options` go to `pca.transform`."""
+    if not isinstance(pca, PCAResult):
+        raise TypeError(f"pca must be a PCAResult, but is a {type(pca).__name__}.")
+    if "out" in options:
+        raise TypeError("Lazy scores cannot be written to out. Use dask.array.store on the result.")
+    X = _whole_rows(X)
+    # As one node of the graph, the model is sent to each worker once.
+    meta, model = pca.transform(_no_rows(X), **options), delayed(pca, traverse=False)
+    if _is_frame(X):
+        return X.map_partitions(_score, model, meta=meta, **options)
+    return da.map_blocks(_score, X, model, chunks=(X.chunks[0], (pca.n_components,)), meta=meta, **options)
+
+
+def _is_frame(X: object, kind: str = "DataFrame") -> bool:
+    frames = sys.modules.get("dask.dataframe")
+    return frames is not None and isinstance(X, getattr(frames, kind))
+
+
+def _whole_rows(X: Data) -> Data:
+    """`X` in blocks that span all its columns."""
+    if _is_frame(X):
+        return X
+    if not isinstance(X, da.Array):
+        raise TypeError(f"X must be a Dask array or frame, but is a {type(X).__name__}. In memory, use karhunen.fit.")
+    if X.ndim != 2 or np.isnan(X.shape[1]):
+        raise ValueError(f"X must have 2 dimensions and a known number of columns, but has the shape {X.shape}.")
+    return X if X.numblocks[1] == 1 else X.rechunk({1: -1})
+
+
+def _no_rows(X: Data) -> Data:
+    return X._meta if _is_frame(X) else np.empty((0, X.shape[1]), X.dtype)
+
+
+def _beside(X: Data, values: Data, name: str) -> Data:
+    """A number for each row of `X`, cut into the same blocks."""
+    if values is None:
+        return None
+    if _is_frame(X):
+        if not _is_frame(values, "Series"):
+            raise TypeError(f"{name} must be a Dask series for a Dask frame, but is a {type(values).__name__}.")
+        return values
+    values = values if isinstance(values, da.Array) else da.from_array(_input.floats(values, name), chunks=-1)
+    if values.ndim == 1 and values.shape[0] == X.shape[0]:
+        return values.rechunk(X.chunks[:1])[:, None]
+    if values.ndim == 1 and np.isnan([values.shape[0], X.shape[0]]).all() and values.numblocks[0] == X.numblocks[0]:
+        return values[:, None]
+    raise ValueError(
+        f"{name} has the shape {values.shape}, but X has {X.shape[0]} rows. Pass one number for each, "
+        "after compute_chunk_sizes() if either size is unknown."
+    )
+
+
+def _sum(rows: Data, weights: Data, counts: Data, place: str) -> Array:
+    """The moments of `rows` in an array of one cell, which Dask can carry as a block."""
+    try:
+        return np.array([[Moments().update(rows, weights, counts) if rows.shape[0] else Moments()]])
+    except ValueError as error:
+        raise ValueError(f"In {place} of X: {error}") from None
+
+
+def _sum_block(rows: Data, weights: Data, counts: Data, block_id: tuple[int, int] = (0, 0)) -> Array:
+    weights, counts = (None if column is None else column[:, 0] for column in (weights, counts))
+    return _sum(rows, weights, counts, f"block {block_id[0]}")
+
+
+def _sum_partition(rows: Data, weights: Data, counts: Data, partition_info: Any = None) -> Array:
+    return _sum(rows, weights, counts, f"partition {partition_info['number']}")
+
+
+def _merge(*parts: Moments | Array) -> Moments:
+    total = Moments()
+    for part in parts:
+        total += part if isinstance(part, Moments) else part.item()
+    return total
+
+
+def _score(rows: Data, pca: PCAResult, **options: Any) -> Data:
+    return pca.transform(rows, **options)
