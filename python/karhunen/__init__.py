@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from karhunen._regression import Regression, regress
     from karhunen._repeated import fit_groups, fit_many, fit_neighborhoods, fit_rolling
     from karhunen._rotation import Rotation, rotate
+    from karhunen._saving import load
     from karhunen._tensor import TensorResult, fit_tensor
 
 #: Names that load on first use, each with its module. A submodule is its own. Each is also imported above, for types.
@@ -47,6 +48,7 @@ _LAZY = {
     "fit_pairwise": "_pairs",
     "fit_rolling": "_repeated",
     "fit_tensor": "_tensor",
+    "load": "_saving",
     "plot": "plot",
     "regress": "_regression",
     "rotate": "_rotation",
@@ -78,6 +80,7 @@ __all__ = [
     "fit_rolling",
     "fit_tensor",
     "linalg",
+    "load",
     "plot",
     "regress",
     "rotate",

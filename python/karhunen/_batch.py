@@ -9,7 +9,7 @@ import numpy as np
 
 from karhunen import _arguments, _core, _input, _labels, _stacks
 from karhunen._display import Table, component_names, feature_labels
-from karhunen._immutable import Immutable, derived, frozen
+from karhunen._immutable import Immutable, Saveable, derived, frozen
 from karhunen._input import Rows
 from karhunen._result import PCAResult
 
@@ -35,7 +35,7 @@ _BY_COMPONENT = ("eigenvalues", "explained_variance_ratio", "cumulative_variance
 _SCORE_GAPS = "Fill it in, or leave the row out."
 
 
-class PCABatch(Immutable):
+class PCABatch(Immutable, Saveable):
     """The principal components of m problems, each with k components of p columns.
 
     `batch[i]` is one of them as a `PCAResult`. All arrays are read-only. A problem that `errors="mark"` let fail has

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from karhunen import _arguments, _core, _frames
-from karhunen._immutable import frozen
+from karhunen._immutable import Saveable, frozen
 from karhunen._input import Rows, is_sparse, read_rows, read_rowwise
 from karhunen._result import PCAResult
 from karhunen._sparse import read_sparse_rows
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _DROP_GAPS = "Drop the row, or give it a weight of 0."
 
 
-class Moments:
+class Moments(Saveable):
     """The mean and covariance of all rows seen so far, in O(p²) memory, from which a PCA can be fitted at any time.
 
     Moments add with `+`, `+=` and `sum`, so threads, processes and machines can each sum a share of the rows. Several
@@ -42,8 +42,8 @@ class Moments:
         """Add rows, and return these moments. A chunk that is refused or interrupted leaves them as they were.
 
         Args:
-            chunk: Any number of rows, dense or sparse, shape (n, p), or one as a 1-D array. The first chunk fixes the number of
-                columns, and the first table their names, by which later tables are matched.
+            chunk: Any number of rows, dense or sparse, shape (n, p), or one as a 1-D array. The first chunk fixes
+                the number of columns, and the first table their names, by which later tables are matched.
             weights: The rows' masses, shape (n,). All chunks share one unit, in which the default is 1.
             counts: The rows' frequencies, shape (n,).
         """

@@ -9,7 +9,7 @@ import numpy as np
 
 from karhunen import _arguments, _core, _frames, _input, _linear, _scoring
 from karhunen._display import Table, component_names, feature_labels
-from karhunen._immutable import Record, checked_fields, derived
+from karhunen._immutable import Record, Saveable, checked_fields, derived
 from karhunen._result import PCAResult
 from karhunen._rotation import Rotation
 
@@ -27,7 +27,7 @@ _REFINEMENTS = 3
 _CONSTANT = 1e-14
 
 
-class Regression(Record):
+class Regression(Record, Saveable):
     """y = intercept + a coefficient times each of k unit-variance scores, as `regress` returns it.
 
     Attributes:

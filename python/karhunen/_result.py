@@ -10,7 +10,7 @@ import numpy as np
 from karhunen import _arguments, _core, _gaps, _scoring
 from karhunen._arguments import RAISE
 from karhunen._display import Table, component_names, feature_labels
-from karhunen._immutable import Immutable, derived, frozen
+from karhunen._immutable import Immutable, Saveable, derived, frozen
 
 if TYPE_CHECKING:
     from karhunen._types import Array, ByFeature, Data, FloatArray, Keep, Missing, Names, State
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _BY_FEATURE = ("loadings", "correlations", "contributions", "components", "communalities", "mean", "scale")
 
 
-class PCAResult(Immutable):
+class PCAResult(Immutable, Saveable):
     """Principal components, as `fit` returns them. n rows of p columns gave k components.
 
     The model sees a row x as z = (x - mean) / scale. All arrays are read-only float64.

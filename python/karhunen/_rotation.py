@@ -8,7 +8,7 @@ import numpy as np
 
 from karhunen import _arguments, _core, _frames, _input, _linear
 from karhunen._display import Table, component_names, feature_labels
-from karhunen._immutable import Record, checked_fields, derived
+from karhunen._immutable import Record, Saveable, checked_fields, derived
 from karhunen._result import PCAResult
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _TIE = 1e-9
 _MOST_CONDITION = 1e7
 
 
-class Rotation(Record):
+class Rotation(Record, Saveable):
     """Rotated loadings, as `rotate` returns them, for p columns and k factors in order of variance.
 
     Attributes:

@@ -10,7 +10,7 @@ import numpy as np
 
 from karhunen import _arguments, _core, _frames, _gaps, _input
 from karhunen._display import Table, component_names
-from karhunen._immutable import Immutable, derived, frozen
+from karhunen._immutable import Immutable, Saveable, derived, frozen
 from karhunen._input import Rows
 from karhunen._progress import progress_bar
 
@@ -95,7 +95,7 @@ def _refusal(error: ValueError, rows: Rows, shape: tuple[int, ...]) -> ValueErro
     return ValueError(f"T has an infinite value at {place}. Replace it, or give the cell a weight of 0.")
 
 
-class TensorResult(Immutable):
+class TensorResult(Immutable, Saveable):
     """k rank-one terms, as `fit_tensor` returns them. All arrays are read-only float64.
 
     Term r is `magnitudes[r]` times the outer product of column r of each of the `factors`.

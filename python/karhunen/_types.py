@@ -1,7 +1,8 @@
 """Type aliases. Import them only under `TYPE_CHECKING`, which keeps `import karhunen` quick."""
 
 from collections.abc import Hashable
-from typing import Any, Literal, TypeAlias, TypedDict
+from os import PathLike
+from typing import IO, Any, Literal, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +15,7 @@ Data: TypeAlias = Any
 Cells: TypeAlias = Array | list[Array]
 #: Consecutive rows, each part as a list of columns.
 Chunks: TypeAlias = tuple[list[Array], ...]
+File: TypeAlias = str | bytes | PathLike[str] | IO[bytes]
 Names: TypeAlias = tuple[Hashable, ...]
 Keep: TypeAlias = int | float | Literal["kaiser", "broken-stick", "scree"] | None
 Scale: TypeAlias = bool | ArrayLike

@@ -174,7 +174,7 @@ def test_partial_fit_refuses_to_go_on_from_a_fit_that_lost_variance():
 def test_a_missing_value_is_named_and_changes_nothing(method):
     pca = PCA(2).fit(FRAME)
     before = pickle.dumps(pca)
-    with pytest.raises(ValueError, match="row 3, column 'b'. PCA does not accept NaN"):
+    with pytest.raises(ValueError, match=r"row 3, column 'b'\. PCA does not accept NaN"):
         getattr(pca, method)(FRAME.mask(B[3, 1] == FRAME))
     assert pickle.dumps(pca) == before
 

@@ -101,7 +101,7 @@ def test_a_row_without_weight_is_ignored_whatever_it_holds():
 
 
 def test_sparse_and_dense_chunks_mix():
-    X = np.where(B > 1, B, 0) + [0, 0, 1e9]
+    X = np.where(B > 1, B, 0) + np.array([0, 0, 1e9])
     moments = kl.Moments().update(scipy.sparse.csc_array(X[:90])).update(X[90:99])
     moments.update(scipy.sparse.csr_array(X[:0])).update(scipy.sparse.coo_matrix(X[99:]))
     assert_allclose(moments.fit().eigenvalues, exact_eigenvalues(X), rtol=1e-12)

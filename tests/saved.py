@@ -1,0 +1,55 @@
+"""A result of every kind that can be saved, and what each is used for.
+
+`python tests/saved.py` writes the files of the current format version to tests/data/saved, with the values that they
+give. It never replaces one, for they stand for the files of users.
+"""
+
+import datetime as dt
+import json
+from pathlib import Path
+
+import karhunen as kl
+import numpy as np
+import pandas as pd
+
+FOLDER = Path(__file__).parent / "data" / "saved"
+#: Integers, so that no platform or release of NumPy makes other rows.
+ROWS = (np.arange(48)[:, None] ** [1, 2, 3, 4] % [47, 23, 13, 7]) + [0, 10**9, 0, 0]
+FRAME = pd.DataFrame(ROWS / 4, columns=pd.Index(["größe", 7, ("a", 1), dt.date(2020, 2, 29)], dtype=object))
+TENSOR = ROWS.reshape(8, 6, 4) % 100
+
+
+def examples():
+    """By the name of their file."""
+    pca = kl.fit(FRAME, 2, scale=True, weights=1 + ROWS[:, 3])
+    labels = [("lone", 0), *(("ab"[i % 2], 1) for i in range(47))]
+    return {
+        "PCAResult": pca,
+        "PCABatch": kl.fit_groups(FRAME, labels, 2, errors="mark"),
+        "TensorResult": kl.fit_tensor(TENSOR, 2),
+        "Rotation": kl.rotate(pca, "promax"),
+        "Regression": kl.regress(kl.rotate(pca), FRAME, ROWS[:, 0] + ROWS[:, 2] ** 2),
+        "Moments": kl.Moments().update(FRAME[:20], weights=1 + ROWS[:20, 3]).update(FRAME[20:]),
+    }
+
+
+def outputs(result):
+    """The numbers that a result made by `examples` gives its user, as lists."""
+    uses = {
+        "PCAResult": lambda x: [x.transform(FRAME[:3], whiten=True), x.spectrum, x.correlations, x.n_samples],
+        "PCABatch": lambda x: [x.transform(FRAME[:3]), x.eigenvalues, x.ok, x.at(("b", 1)).reconstruct(FRAME[:1])],
+        "TensorResult": lambda x: [x.transform(TENSOR[:2]), x.magnitudes, x.explained_variance_ratio, x.mean],
+        "Rotation": lambda x: [x.transform(FRAME[:3]), x.loadings, x.factor_correlations],
+        "Regression": lambda x: [x.predict(FRAME[:3]), x.summary().values, x.r2, x.f, x.residual_error],
+        "Moments": lambda x: [x.mean, x.covariance(), (x + kl.Moments().update(FRAME)).fit().eigenvalues, x.n_samples],
+    }
+    return [np.asarray(values, float).tolist() for values in uses[type(result).__name__](result)]
+
+
+if __name__ == "__main__":
+    from karhunen._saving import VERSION
+
+    for name, result in examples().items():
+        with open(FOLDER / f"{name}-{VERSION}.npz", "xb") as file:
+            result.save(file)
+        (FOLDER / f"{name}-{VERSION}.json").write_text(json.dumps(outputs(result)) + "\n")
