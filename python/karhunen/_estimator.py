@@ -72,7 +72,7 @@ def most_components(pca: PCAResult) -> int:
 
 
 def count_components(pca: PCAResult, keep: Any) -> int:
-    """How many components `keep` means in scikit-learn. Unless it is an int, `pca` must have all of them."""
+    """How many components `keep` means in scikit-learn."""
     if keep is None:
         return most_components(pca)
     if keep == "mle":
@@ -81,7 +81,7 @@ def count_components(pca: PCAResult, keep: Any) -> int:
         spectrum = pca._whole_spectrum("n_components='mle'")
         return most_likely_count(np.pad(spectrum, (0, pca.n_features - len(spectrum))), pca._state["count"])
     if not isinstance(keep, int):
-        return max(pca._count_by_rule(keep), 1)
+        return min(max(pca._count_by_rule(keep), 1), pca.n_components)
     require_count(keep, most_components(pca))
     return keep
 

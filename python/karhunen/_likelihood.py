@@ -55,7 +55,7 @@ def most_likely_count(spectrum: FloatArray, n_samples: float) -> int:
 
     `spectrum` holds all p eigenvalues, descending, in any unit.
     """
-    p, rank = len(spectrum), np.count_nonzero(spectrum)
+    p, rank = len(spectrum), int(np.count_nonzero(spectrum))
     if min(p, rank) < 2:
         return 1
     spectrum = spectrum / spectrum[0]

@@ -14,6 +14,8 @@ from karhunen._result import PCAResult
 from karhunen._sparse import read_sparse_rows
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from karhunen._types import Data, FloatArray, Keep, Names, Scale, Solver
 
 _DROP_GAPS = "Drop the row, or give it a weight of 0."
@@ -168,7 +170,7 @@ def _is_blank(chunk: Data) -> bool:
     return (isinstance(chunk, (list, tuple)) or _frames.is_frame(chunk)) and len(chunk) == 0
 
 
-def _reordered(sums: _core.Moments, order: list[int]) -> _core.Moments:
+def _reordered(sums: _core.Moments, order: Sequence[int]) -> _core.Moments:
     state = sums.state()
     arrays = {name: x[np.ix_(*[order] * x.ndim)] for name, x in state.items() if isinstance(x, np.ndarray)}
     return _core.Moments(state | arrays)

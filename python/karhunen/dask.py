@@ -69,11 +69,12 @@ def moments(X: Data, *, weights: Data = None, counts: Data = None) -> Any:
         parts = X.map_partitions(_sum_partition, *rowwise, meta=(None, object), enforce_metadata=False)
     else:
         parts = da.map_blocks(_sum_block, X, *rowwise, chunks=(1, 1), meta=np.empty((0, 0), object))
-    level = list(np.ravel(parts.to_delayed())) if isinstance(parts, da.Array) else parts.to_delayed()
-    merge = delayed(_merge, pure=True)
-    while len(level := [merge(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]) > 1:
-        pass
-    return level[0]
+    return _tree(parts.to_delayed() if _is_frame(X) else list(parts.to_delayed().flat))
+
+
+def _tree(parts: list[Any]) -> Any:
+    merged = [delayed(_merge, pure=True)(*parts[i : i + _FAN_IN]) for i in range(0, len(parts), _FAN_IN)]
+    return merged[0] if len(merged) == 1 else _tree(merged)
 
 
 def transform(pca: PCAResult, X: Data, **options: Any) -> Data:

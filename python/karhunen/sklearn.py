@@ -48,6 +48,11 @@ class _Request(NamedTuple):
     dtype: type
     weighted: bool
 
+    @property
+    def to_find(self) -> Any:
+        """The `n_components` for `karhunen.fit` that covers `keep`."""
+        return None if self.keep in (None, "mle") else self.keep or 1
+
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Principal component analysis, with the parameters, attributes and methods of scikit-learn's.
@@ -110,11 +115,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         request, total = self._request_for(cells, names, counts), n if counts is None else float(counts.sum())
         _estimator.require_samples(total, request.weighted)
         _estimator.require_count(request.keep, min(max(n, int(total)), p))
-        sparse = _input.is_sparse(cells)
-        few = isinstance(request.keep, int) and p > _WHOLE_COLUMNS
-        keep = max(request.keep, 1) if few else None
+        keep = request.to_find if p > _WHOLE_COLUMNS else None
         whole = _estimator.on_rows(fit, cells, names, keep, scale=request.scale, counts=counts)
-        if sparse and request.keep is None and self.svd_solver in ("auto", "arpack"):
+        if request.keep is None and _input.is_sparse(cells) and self.svd_solver in ("auto", "arpack"):
             request = request._replace(keep=max(_estimator.most_components(whole) - 1, 1))
         fitted = _attributes(whole, request)
         self._check_columns(X, p, reset=True)
@@ -148,8 +151,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         moments, request = fields["_seen"], fields["_request"]
         try:
             _estimator.require_samples(moments.n_samples, request.weighted)
-            keep = max(request.keep, 1) if isinstance(request.keep, int) else None
-            fitted = _attributes(moments.fit(keep, scale=request.scale), request)
+            fitted = _attributes(moments.fit(request.to_find, scale=request.scale), request)
         except ValueError as error:
             raise NotFittedError(f"The rows given to partial_fit so far cannot be fitted. {error}") from None
         fields.update(fitted | fields)

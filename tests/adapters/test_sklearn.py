@@ -64,6 +64,7 @@ def test_it_has_every_parameter_of_scikit_learn_with_the_same_default():
         ((300, 10), 0.8),
         ((300, 10), "mle"),
         ((300, 80), 5),
+        ((300, 80), 0.7),
         ((30, 90), 4),
     ],
 )

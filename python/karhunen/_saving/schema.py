@@ -148,7 +148,7 @@ KINDS: dict[str, dict[str, Field | Labels]] = {
     },
     # Before the first chunk all of them are None.
     "Moments": {
-        name: field._replace(optional=True) if isinstance(field, Field) else field
+        name: field._replace(optional=True)
         for name, field in {
             "reference": _VECTOR,
             "remainder": _VECTOR,
@@ -162,9 +162,9 @@ KINDS: dict[str, dict[str, Field | Labels]] = {
             "concentration": _VARIANCE,
             "spread": Field("f", 0, -_LARGE, _LARGE),
             "weighted": _FLAG,
-            "feature_names": _NAMES,
         }.items()
-    },
+    }
+    | {"feature_names": _NAMES},
 }
 
 
