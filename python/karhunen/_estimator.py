@@ -22,14 +22,23 @@ _NO_NAN = 'PCA does not accept NaN: impute it first, or use karhunen.fit(X, k, m
 
 
 def read(X: Data) -> tuple[Data, Names | None]:
-    """A 2-D array or sparse matrix that is not empty, and its names. The costly `check_array` sees only odd input."""
+    """A 2-D array, `Rows` or a sparse matrix, not empty, and its names. Only odd input pays for `check_array`."""
     names = None
     if _frames.is_frame(X) or (isinstance(X, np.ma.MaskedArray) and X.ndim == 2):
         rows = _input.read_rows(X)
+        if isinstance(rows.cells, list) and all(rows.shape):
+            # Separate columns are read in place. Without their frame they give arrays, as scikit-learn expects.
+            return _input.Rows(rows.cells), rows.names
         X, names = rows.array(), rows.names
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub"):
         X = check_array(X, accept_sparse=("csr", "csc"), ensure_all_finite=False, input_name="X", estimator="PCA")
     return X, names
+
+
+def float_type(X: Data) -> type:
+    """The type of the fitted arrays for what `read` gave."""
+    parts = X.cells if isinstance(X, _input.Rows) else [X]
+    return np.float32 if all(part.dtype == np.float32 for part in parts) else np.float64
 
 
 def on_rows(call: Callable[..., Any], X: Data, names: Names | None, *args: Any, **options: Any) -> Any:

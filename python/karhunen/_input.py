@@ -112,6 +112,8 @@ def read_rows(data: Data, name: str = "X", names: Names | None = None, *, flat: 
     """
     if type(data) is np.ndarray and data.ndim == 2 and data.dtype in _READABLE:
         return Rows(data, name, names)
+    if isinstance(data, Rows):
+        return data
     if _frames.is_frame(data):
         if _frames.may_have_long_chunks(data) and (chunked := _read_chunks(data, name, names)):
             return chunked

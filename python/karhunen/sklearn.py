@@ -167,7 +167,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             keep = _arguments.n_components(keep)
         _arguments.flag(self.whiten, "whiten")
         _arguments.choice(self.svd_solver, "svd_solver", _SVD_SOLVERS)
-        dtype = np.float32 if cells.dtype == np.float32 else np.float64
+        dtype = _estimator.float_type(cells)
         return _Request(keep, _arguments.scale(self.scale, names), names, dtype, counts is not None)
 
     def _check_columns(self, X: Data, count: int, *, reset: bool) -> None:

@@ -211,6 +211,14 @@ def test_tables_keep_their_names_and_index():
     assert pca.result_.feature_names == tuple(pca.feature_names_in_) == ("a", "b", "c")
 
 
+def test_a_table_of_mixed_types_gives_the_arrays_of_its_values():
+    frame = FRAME.assign(b=np.arange(200) % 7, c=B[:, 2] > 0)
+    ours, theirs = PCA(2).fit(frame[:50]).partial_fit(frame[50:]), decomposition.PCA(2).fit(frame)
+    assert_same_attributes(ours, theirs)
+    for method in ("transform", "score_samples", "fit_transform"):
+        assert_allclose(getattr(ours, method)(frame), getattr(theirs, method)(frame), atol=1e-10)
+
+
 def test_a_parallel_grid_search_over_a_pipeline_scores_as_with_scikit_learn():
     def scores(pca, jobs):
         pipeline = make_pipeline(StandardScaler(), pca, LogisticRegression())
