@@ -82,6 +82,9 @@ pub fn for_each_block<T: Real, W>(
     visit: impl Fn(&mut W, Range<usize>, ViewMut<T>) -> Result<bool> + Sync,
 ) -> Result<bool> {
     let rows = out.shape().0;
+    if rows == 0 {
+        return Ok(true);
+    }
     let part = |(part, out): (Range<usize>, ViewMut<T>)| {
         let (mut space, mut finite) = (workspace()?, true);
         for (index, out) in out.blocks(depth).enumerate() {
