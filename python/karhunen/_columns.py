@@ -50,13 +50,13 @@ def _is_short(frame: Data, places: Sequence[int]) -> bool:
 
 def _culprit(cells: Iterable[object]) -> str:
     """The first text that is no number, such as the "n/a" that made a CSV reader take a column for text."""
-    for row, cell in enumerate(cells):
-        if isinstance(cell, str):
-            try:
-                float(cell)
-            except ValueError:
-                return f" (row {row} is {cell[:40]!r})"
-    return ""
+    texts = [(row, cell) for row, cell in enumerate(cells) if isinstance(cell, str)]
+    for row, cell in texts:
+        try:
+            float(cell)
+        except ValueError:
+            return f" (row {row} is {cell[:40]!r})"
+    return f" (its numbers are text, such as {texts[0][1][:40]!r})" if texts else ""
 
 
 def _pandas(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:

@@ -251,6 +251,11 @@ def test_an_untidy_file_gets_an_error_that_names_the_cell(read, text, error, mes
         kl.fit(read(io.BytesIO(text)))
 
 
+def test_padded_numbers_that_were_read_as_text_are_shown():
+    with pytest.raises(TypeError, match="its numbers are text, such as ' 2'"):
+        kl.fit(pl.read_csv(b"a,b\n1, 2\n3, 5\n"))
+
+
 @each_library
 def test_an_empty_table_cannot_be_fitted_but_can_be_scored(make):
     with pytest.raises(ValueError, match=r"no (rows|columns)"):

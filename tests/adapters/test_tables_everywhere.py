@@ -33,6 +33,8 @@ FITS = {
     "groups": lambda X: kl.fit_groups(X, GROUPS).components,
     "neighborhoods": lambda X: kl.fit_neighborhoods(X, np.arange(ROWS).reshape(20, -1).T).components,
     "rolling": lambda X: kl.fit_rolling(X, window=50, step=99).components,
+    "cell weights": lambda X: kl.fit(X[:99], 1, cell_weights=np.abs(CLEAN[:99])).loadings,
+    "tensor": lambda X: kl.fit_tensor(X, 1).magnitudes,
     "stream": lambda X: streamed(X, X[:9]).loadings,
     "covariance": kl.linalg.covariance,
     "parallel": lambda X: kl.select.parallel(X, draws=5),
@@ -103,6 +105,27 @@ def test_labelled_values_must_have_the_index_of_the_table(name):
     for index in (FRAME.index[::-1], None):
         with pytest.raises(ValueError, match=r"index of .* differs"):
             call(pd.Series(WEIGHTS, index))
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.from_pandas, pa.table])
+def test_nulls_are_the_gaps_that_are_fitted_and_filled(make):
+    holes = np.random.default_rng(0).random((300, 4)) < 0.1
+    frame, array = FRAME[:300].mask(holes), np.where(holes, np.nan, CLEAN[:300])
+    ours, expected = kl.fit(make(frame), 2, missing="fit"), kl.fit(array, 2, missing="fit")
+    assert_allclose(ours.loadings, expected.loadings, rtol=1e-8)
+    reordered, rotation = make(frame[[*"cadb"]]), kl.rotate(expected)
+    assert type(ours.impute(reordered)) is type(reordered)
+    filled = np.column_stack([ours.impute(reordered)[name] for name in "abcd"])
+    assert_allclose(filled, expected.impute(array), rtol=1e-7)
+    assert_allclose(ours.transform(reordered, missing="fit"), expected.transform(filled), atol=1e-6)
+    assert_allclose(kl.rotate(ours).transform(reordered, missing="fit"), rotation.transform(filled), atol=1e-6)
+
+
+def test_a_table_of_cell_weights_is_matched_by_name_and_index():
+    weights = FRAME[:99].abs()
+    assert_allclose(kl.fit(FRAME[:99], 1, cell_weights=weights[[*"cadb"]]).loadings, FITS["cell weights"](CLEAN))
+    with pytest.raises(ValueError, match="index of cell_weights"):
+        kl.fit(FRAME[:99], 1, cell_weights=weights[::-1])
 
 
 def test_a_prediction_is_a_column_of_the_same_library():
