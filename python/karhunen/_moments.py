@@ -80,7 +80,7 @@ class Moments(Saveable):
             self._require_columns(sums.n_features, name)
             if self._names is not None:
                 if names is not None and names != self._names:
-                    sums = _reordered(sums, _frames.positions(names, self._names, name))
+                    sums = _reordered(sums, [*_frames.positions(names, self._names, name)])
                 names = self._names
             if self._sums is None:
                 self._sums, self._names = sums, names

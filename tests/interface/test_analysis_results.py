@@ -135,6 +135,8 @@ REFUSALS = [
     (lambda: kl.stats.bartlett(kl.fit(B[:, :1])), "at least 2 columns"),
     (lambda: kl.stats.bartlett(kl.fit(B, center=False)), "center=True"),
     (lambda: kl.stats.bartlett(NO_SIZE), "n_samples="),
+    (lambda: kl.stats.bartlett(kl.fit_pairwise(B, kl.InverseDistance())), "pairwise"),
+    (lambda: kl.stats.monitor(kl.fit_pairwise(B, kl.InverseDistance(), 2), B), "pairwise"),
     (lambda: kl.stats.bartlett(TOP), 'solver="eigh"'),
     (lambda: kl.stats.kmo(PCA), "n_components=None"),
     (lambda: kl.stats.kmo(kl.fit(SINGULAR, scale=True)), "singular"),
