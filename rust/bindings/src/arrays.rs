@@ -111,8 +111,8 @@ impl<'py> Cells<'py> {
     pub fn table(&self) -> PyResult<Table<'_>> {
         match self {
             Self::Array(array) => table(array).ok_or_else(unreadable),
-            // SAFETY: the columns have one length, and `self` holds their arrays.
             Self::Columns(arrays, columns) => {
+                // SAFETY: the columns have one length, and `self` holds their arrays.
                 Ok(unsafe { Table::of_columns(columns, arrays.first().map_or(0, |a| a.len())) })
             }
             // SAFETY: `chunks` has checked them, and `self` holds their arrays.
