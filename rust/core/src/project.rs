@@ -117,7 +117,7 @@ impl Model {
         let (update, of_mean) = if what == Restore::Residuals { (Update::Subtract, 0.0) } else { (Update::Set, 1.0) };
         let depth = scores::block_depth(&Source::<f64>::plain(Table::of(out.view())), kept);
         let row_nanos = cols as f64 * (3.0 * CELL_NANOS + 2.0 * kept as f64 * FMA_NANOS);
-        let workspace = || Ok((Block::new(depth, cols, true)?, Panel::rows(depth, kept)?, Totals::new(kept)?));
+        let workspace = || Ok((Block::new(depth, cols, kept, true)?, Panel::rows(depth, kept)?, Totals::new(kept)?));
         let finite =
             scores::for_each_block(out, depth, row_nanos, workspace, |(block, scores, totals), rest, mut out| {
                 let count = out.shape().0;

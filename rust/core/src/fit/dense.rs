@@ -26,7 +26,10 @@ impl Data for Table<'_> {
         let (cells, size) = (rows as f64 * cols as f64, if wide { rows } else { cols });
         let product = if self.precision(size) == Precision::Single { FMA_NANOS / 2.0 } else { FMA_NANOS };
         let matrix = cells * (CELL_NANOS + size as f64 / 2.0 * product);
-        Costs { matrix, pass: cells * CELL_NANOS, vector: cells * 2.0 * FMA_NANOS, sparse: false }
+        // Blocks that cut across the order of memory are read in short stretches.
+        let across = Source::<f64> { transposed: wide, ..Source::plain(*self) }.runs_down();
+        let read = if across { 2.5 * CELL_NANOS } else { 1.3 * CELL_NANOS };
+        Costs { matrix, pass: cells * read, vector: cells * 2.0 * FMA_NANOS, sparse: false }
     }
 
     fn precision(&self, size: usize) -> Precision {

@@ -1,6 +1,6 @@
 //! From the moments and the options to the frame in which the rows are seen, and the matrix that is decomposed.
 
-use libm::{ilogb, scalbn};
+use libm::ilogb;
 
 use super::{Keep, Options, Scale};
 use crate::Result;
@@ -8,7 +8,7 @@ use crate::error::require;
 use crate::kernel::matrix::Matrix;
 use crate::kernel::pack::ColumnMap;
 use crate::model::{Frame, Sample};
-use crate::moments::{Extent, Moments, Precision, Tally};
+use crate::moments::{Extent, Moments, Precision, Tally, shifted};
 
 /// Deviations within this power of two of 1 are left as they are: the solvers square their variances once more.
 pub const PLAIN_EXPONENT: i32 = 100;
@@ -69,13 +69,13 @@ impl Profile {
         let (root, mut top) = (1.0 / divisor.sqrt(), None);
         for (j, column) in moments.columns.iter().enumerate() {
             let (mut deviation, mean) =
-                (moments.variance(j).max(0.0).sqrt() * root, scalbn(column.reference, -column.exponent).abs());
+                (moments.variance(j).max(0.0).sqrt() * root, shifted(column.reference, -column.exponent).abs());
             match options.scale {
                 Scale::One => {}
                 Scale::By(given) => scale[j] = given[j],
                 // Scaling up the last bit of a float64 would invent a variable.
                 Scale::Deviation if deviation <= column.rounding.min(f64::EPSILON) * mean => deviation = 0.0,
-                Scale::Deviation => scale[j] = scalbn(deviation, column.exponent).max(f64::from_bits(1)),
+                Scale::Deviation => scale[j] = shifted(deviation, column.exponent).max(f64::from_bits(1)),
             }
             require!(
                 scale[j].is_finite(),
@@ -96,7 +96,7 @@ impl Profile {
         let mut gains = vec![0.0; cols];
         for (j, column) in moments.columns.iter().enumerate().filter(|&(j, _)| spreads[j] > 0.0) {
             let power = ilogb(scale[j]);
-            gains[j] = scalbn(1.0 / scalbn(scale[j], -power), column.exponent - power - exponent);
+            gains[j] = shifted(1.0 / shifted(scale[j], -power), column.exponent - power - exponent);
         }
         let mut variances = spreads;
         for ((variance, rounding), gain) in variances.iter_mut().zip(&mut rounding).zip(&gains) {
@@ -150,7 +150,7 @@ impl Profile {
         assert_eq!(moments.extent, Extent::Full);
         let (mut matrix, share) = (moments.products, 1.0 / self.divisor);
         let mean =
-            |(column, gain): (&crate::moments::ColumnMoments, &f64)| scalbn(column.reference, -column.exponent) * gain;
+            |(column, gain): (&crate::moments::ColumnMoments, &f64)| shifted(column.reference, -column.exponent) * gain;
         let means: Vec<f64> =
             if self.sample.centered { Vec::new() } else { moments.columns.iter().zip(&self.gains).map(mean).collect() };
         for (i, &gain) in self.gains.iter().enumerate() {

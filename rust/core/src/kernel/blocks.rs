@@ -41,11 +41,16 @@ pub fn broad_depth(cell_bytes: usize) -> usize {
     if cell_bytes == 4 { 3 * SINGLE_DEPTH } else { 192 }
 }
 
+/// Columns of a panel that is scored on `vectors` vectors. With few, reading is what takes time, and long rows read best.
+pub fn scored_width(cols: usize, vectors: usize) -> usize {
+    cols.min(if vectors <= 16 { 8 * DEPTH } else { DEPTH })
+}
+
 /// Rows of a panel that is scored on `vectors` vectors, whose weights it must repay reading.
 ///
 /// If the cells run `down` the columns, it takes more rows, for short stretches of memory are slow to read.
 pub fn scored_depth(row_bytes: usize, vectors: usize, down: bool) -> usize {
-    let least = if down { MIN_DEPTH } else { (2 * vectors).next_multiple_of(16).min(MIN_DEPTH) };
+    let least = (2 * vectors).next_multiple_of(16).clamp(if down { 64 } else { 24 }, MIN_DEPTH);
     near_depth(row_bytes / 2).max(least)
 }
 

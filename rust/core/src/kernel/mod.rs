@@ -6,6 +6,7 @@
 
 pub mod ahead;
 pub mod blocks;
+mod cells;
 pub mod conditional;
 pub mod expectation;
 pub mod falloff;
@@ -15,6 +16,7 @@ pub mod lanes;
 pub mod matrix;
 pub mod memory;
 pub mod pack;
+mod packer;
 pub mod pairs;
 pub mod passes;
 pub mod pool;

@@ -1,5 +1,7 @@
 //! Products of matrices in memory, cut into blocks and shared among threads.
 
+use std::ops::Range;
+
 use super::blocks::{self, BAND, DEPTH, FMA_NANOS, TASK_ROWS};
 use super::matrix::{Matrix, View};
 use super::pack::{Panel, Source};
@@ -38,7 +40,8 @@ pub fn multiply(out: Target<f64>, update: Update, a: View, b: View) -> Result<()
 pub fn multiply_packed<T: Real>(mut out: Target<f64>, update: Update, a: Operand<T>, b: Operand<T>) -> Result<()> {
     let depth = b.depth();
     let run = |out: &mut Target<f64>, a: Operand<T>, b: Operand<T>| {
-        for (range, update) in stages(depth, update) {
+        // A whole panel of `f32` is one stage, so that its bits are those of a single update.
+        for (range, update) in stages_of(depth, DEPTH * size_of::<f64>() / size_of::<T>(), update) {
             out.update(update, a.depths(range.clone()), b.depths(range), &mut Prefetch::default());
         }
     };
@@ -76,8 +79,12 @@ pub fn multiply_source(out: Target<f64>, update: Update, a: View, b: &Source<f64
 }
 
 /// The runs into which a sum over `depth` is cut, each with what it does to the output. There is at least one.
-pub fn stages(depth: usize, update: Update) -> impl Iterator<Item = (std::ops::Range<usize>, Update)> {
-    blocks::cut(depth.max(1), DEPTH).map(move |range| {
+pub fn stages(depth: usize, update: Update) -> impl Iterator<Item = (Range<usize>, Update)> {
+    stages_of(depth, DEPTH, update)
+}
+
+fn stages_of(depth: usize, longest: usize, update: Update) -> impl Iterator<Item = (Range<usize>, Update)> {
+    blocks::cut(depth.max(1), longest).map(move |range| {
         let update = if range.start > 0 { update.continued() } else { update };
         (range.start..range.end.min(depth), update)
     })

@@ -12,7 +12,7 @@ use super::tile::{Operand, Target, Update};
 use super::{pool, vector};
 use crate::Result;
 
-/// One thread's block of rows. It is packed in pieces of [`DEPTH`] columns, each scored from the first-level cache.
+/// One thread's block of rows. It is packed and scored in pieces of `width` columns.
 pub struct Block<T> {
     /// The last piece, and the earlier ones if they are kept.
     last: Panel<T>,
@@ -20,15 +20,18 @@ pub struct Block<T> {
     totals: Totals<T>,
     ahead: Prefetch,
     depth: usize,
+    width: usize,
 }
 
 impl<T: Real> Block<T> {
-    /// Room for `depth` rows of `cols` columns. With `keep`, all pieces can be used again after scoring.
-    pub fn new(depth: usize, cols: usize, keep: bool) -> Result<Self> {
-        let width = cols.min(DEPTH);
-        let earlier = (1..if keep { cols.div_ceil(DEPTH) } else { 0 }).map(|_| Panel::rows(depth, width));
+    /// Room for `depth` rows of `cols` columns, to be scored on `count` vectors.
+    ///
+    /// With `keep`, all pieces can be used again after scoring.
+    pub fn new(depth: usize, cols: usize, count: usize, keep: bool) -> Result<Self> {
+        let width = blocks::scored_width(cols, count);
+        let earlier = (1..if keep { cols.div_ceil(width) } else { 0 }).map(|_| Panel::rows(depth, width));
         let (last, totals) = (Panel::rows(depth, width)?, Totals::new(width)?);
-        Ok(Self { last, earlier: earlier.collect::<Result<_>>()?, totals, ahead: Prefetch::default(), depth })
+        Ok(Self { last, earlier: earlier.collect::<Result<_>>()?, totals, ahead: Prefetch::default(), depth, width })
     }
 
     /// Sets `scores` to rows of `source` times `weights`, starting at the first of `rest`, and aims at the next block.
@@ -47,18 +50,21 @@ impl<T: Real> Block<T> {
             let products = rows * cols * count.max(T::STRIP) * if self.earlier.is_empty() { 1 } else { 2 };
             self.ahead.aim::<T>(source.block(end..rest.end.min(end + self.depth), 0..cols), products);
         }
-        for (index, (range, update)) in stages(cols, Update::Set).enumerate() {
+        for (index, range) in blocks::cut(cols, self.width).enumerate() {
             let piece = self.earlier.get_mut(index).unwrap_or(&mut self.last);
             piece.pack(source, rest.start..end, range.clone(), (!source.transposed).then_some(&mut self.totals))?;
             finite &= self.totals.drain_finite(range.len());
-            target.update(update, Operand::of(piece.view().t()), weights.operand().depths(range), &mut self.ahead);
+            let (cells, weights) = (Operand::of(piece.view().t()), weights.operand().depths(range.clone()));
+            for (run, update) in stages(range.len(), if index == 0 { Update::Set } else { Update::Add }) {
+                target.update(update, cells.depths(run.clone()), weights.depths(run), &mut self.ahead);
+            }
         }
         Ok(finite)
     }
 
     /// Visits each kept piece, with its columns among `cols`.
     pub fn for_each_piece(&mut self, cols: usize, mut visit: impl FnMut(Range<usize>, &mut Panel<T>, &mut Prefetch)) {
-        for (range, piece) in blocks::cut(cols, DEPTH).zip(self.earlier.iter_mut().chain([&mut self.last])) {
+        for (range, piece) in blocks::cut(cols, self.width).zip(self.earlier.iter_mut().chain([&mut self.last])) {
             visit(range, piece, &mut self.ahead);
         }
     }
@@ -67,7 +73,7 @@ impl<T: Real> Block<T> {
 /// Rows in a block of `source` that is scored on `count` vectors.
 pub fn block_depth<T: Real>(source: &Source<T>, count: usize) -> usize {
     let (rows, cols) = source.shape();
-    let depth = blocks::scored_depth(cols.min(DEPTH) * size_of::<T>(), count, source.runs_down());
+    let depth = blocks::scored_depth(blocks::scored_width(cols, count) * size_of::<T>(), count, source.runs_down());
     depth.min(rows.max(1))
 }
 
@@ -113,7 +119,7 @@ pub fn project<T: Real>(source: &Source<T>, weights: &Panel<T>, out: ViewMut<T>)
     let (cols, count) = (source.shape().1 as f64, out.shape().1);
     let row_nanos = cols * (CELL_NANOS + count as f64 * FMA_NANOS) + count as f64 * CELL_NANOS;
     let depth = block_depth(source, count);
-    let workspace = || Block::new(depth, source.shape().1, false);
+    let workspace = || Block::new(depth, source.shape().1, count, false);
     for_each_block(out, depth, row_nanos, workspace, |block, rest, out| block.score(source, rest, weights, out))
 }
 
@@ -176,7 +182,7 @@ fn fold<R: Send>(
     let row_nanos = cols as f64 * (CELL_NANOS + 2.0 * count as f64 * FMA_NANOS);
     let size = blocks::part_rows(rows, row_nanos, (2 * count * cols) as f64 * CELL_NANOS);
     let part = |part: Range<usize>| {
-        let (mut total, mut block) = (start()?, Block::new(depth, cols, true)?);
+        let (mut total, mut block) = (start()?, Block::new(depth, cols, count, true)?);
         let mut scores = Matrix::zeros(depth, count)?;
         for first in part.clone().step_by(depth) {
             pool::checkpoint()?;

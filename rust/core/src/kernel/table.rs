@@ -3,75 +3,10 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use super::cells::{Cell, with_cell};
+pub use super::cells::{Column, Kind};
 use super::matrix::View;
 use super::simd::Real;
-
-/// The number types that can be read in place, in the machine's byte order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// A whole word leaves a table no padding, which would make every copy of one slow.
-#[repr(usize)]
-pub enum Kind {
-    F32,
-    F64,
-    I8,
-    I16,
-    I32,
-    I64,
-    U8,
-    U16,
-    U32,
-    U64,
-}
-
-impl Kind {
-    pub fn size(self) -> usize {
-        match self {
-            Self::I8 | Self::U8 => 1,
-            Self::I16 | Self::U16 => 2,
-            Self::F32 | Self::I32 | Self::U32 => 4,
-            Self::F64 | Self::I64 | Self::U64 => 8,
-        }
-    }
-
-    /// The relative rounding that a stored value may carry. Integers are exact.
-    pub fn rounding(self) -> f64 {
-        match self {
-            Self::F32 => f64::from(f32::EPSILON),
-            Self::F64 => f64::EPSILON,
-            _ => 0.0,
-        }
-    }
-}
-
-/// A stored number, as a sum of two floats, of which the second is 0 unless one cannot hold it.
-trait Cell: Copy {
-    fn parts(self) -> (f64, f64);
-}
-
-macro_rules! cells {
-    ($($type:ty),+ => |$value:ident| $parts:expr) => {$(
-        impl Cell for $type {
-            #[inline(always)]
-            fn parts(self) -> (f64, f64) {
-                let $value = self;
-                $parts
-            }
-        }
-    )+};
-}
-cells!(f32, f64, i8, i16, i32, u8, u16, u32 => |value| (f64::from(value), 0.0));
-cells!(i64, u64 => |value| {
-    let low = if (value as f64).abs() < (1u64 << 53) as f64 { 0 } else { value & 0x7ff };
-    ((value - low) as f64, low as i32 as f64)
-});
-
-/// Where a column starts, the bytes from each of its cells to the next, and their type.
-#[derive(Debug, Clone, Copy)]
-pub struct Column {
-    pub start: *const u8,
-    pub step: isize,
-    pub kind: Kind,
-}
 
 /// Some consecutive rows of a table that is stored in pieces, as Arrow's are. No gap separates a column's cells.
 #[derive(Debug)]
@@ -250,18 +185,7 @@ impl<'a> Table<'a> {
         for j in 0..self.cols {
             let column = self.column(j);
             let visit = |i, high, low| visit(i, j, high, low);
-            match column.kind {
-                Kind::F32 => self.down::<f32>(column, j, visit),
-                Kind::F64 => self.down::<f64>(column, j, visit),
-                Kind::I8 => self.down::<i8>(column, j, visit),
-                Kind::I16 => self.down::<i16>(column, j, visit),
-                Kind::I32 => self.down::<i32>(column, j, visit),
-                Kind::I64 => self.down::<i64>(column, j, visit),
-                Kind::U8 => self.down::<u8>(column, j, visit),
-                Kind::U16 => self.down::<u16>(column, j, visit),
-                Kind::U32 => self.down::<u32>(column, j, visit),
-                Kind::U64 => self.down::<u64>(column, j, visit),
-            }
+            with_cell!(column.kind, C => self.down::<C>(column, j, visit));
         }
     }
 
@@ -292,6 +216,28 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
+    /// Converts cells from (i, j) on, in the nearest order, into `highs`, and what is left of them into `lows`.
+    ///
+    /// Tells whether anything was left. If not, `lows` is untouched.
+    pub(super) fn read_line<T: Real>(&self, i: usize, j: usize, highs: &mut [T], lows: &mut [T]) -> bool {
+        let by_rows = self.nearest_order() == Order::Rows;
+        let (rows, cols) = if by_rows { (i..i + 1, j..j + highs.len()) } else { (i..i + highs.len(), j..j + 1) };
+        assert!(rows.end <= self.rows && cols.end <= self.cols);
+        let line = Column { start: self.address(i, j), ..self.column(j) };
+        let line = match self.layout {
+            Layout::Strided { step, .. } if by_rows => Some(Column { step, ..line }),
+            _ => (!self.is_picked()).then_some(line),
+        };
+        // SAFETY: the cells lie within the table, at this regular stride.
+        if line.is_some_and(|line| !unsafe { line.convert(highs) }) {
+            return false;
+        }
+        self.rows(rows)
+            .cols(cols)
+            .for_each(|i, j, high, low| (highs[i + j], lows[i + j]) = (T::from_f64(high), T::from_f64(low)));
+        true
+    }
+
     /// The cells of a table that is one aligned, gapless row of `T`.
     pub(super) fn single_row<T: Real>(&self) -> Option<&'a [T]> {
         let plain = self.rows == 1 && self.cols > 0 && self.order == Some(Order::Rows) && self.kind == Some(T::KIND);
@@ -307,7 +253,9 @@ impl<'a> Table<'a> {
     /// The direction in which cells are closest.
     pub(super) fn nearest_order(&self) -> Order {
         match self.layout {
-            Layout::Strided { first, step, .. } if step.abs() <= first.step.abs() => Order::Rows,
+            Layout::Strided { first, step, .. } if step.abs() <= first.step.abs() || self.picks.is_some() => {
+                Order::Rows
+            }
             _ => self.order.unwrap_or(Order::Columns),
         }
     }

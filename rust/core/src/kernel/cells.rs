@@ -1,0 +1,116 @@
+//! The number types of users' data, and their conversion.
+
+use super::simd::{Real, dispatch};
+
+/// The number types that can be read in place, in the machine's byte order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// A whole word leaves a table no padding, which would make every copy of one slow.
+#[repr(usize)]
+pub enum Kind {
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+}
+
+impl Kind {
+    pub fn size(self) -> usize {
+        match self {
+            Self::I8 | Self::U8 => 1,
+            Self::I16 | Self::U16 => 2,
+            Self::F32 | Self::I32 | Self::U32 => 4,
+            Self::F64 | Self::I64 | Self::U64 => 8,
+        }
+    }
+
+    /// The relative rounding that a stored value may carry. Integers are exact.
+    pub fn rounding(self) -> f64 {
+        match self {
+            Self::F32 => f64::from(f32::EPSILON),
+            Self::F64 => f64::EPSILON,
+            _ => 0.0,
+        }
+    }
+}
+
+/// A stored number, as a sum of two floats, of which the second is 0 unless one cannot hold it.
+pub(super) trait Cell: Copy {
+    fn parts(self) -> (f64, f64);
+}
+
+macro_rules! cells {
+    ($($type:ty),+ => |$value:ident| $parts:expr) => {$(
+        impl Cell for $type {
+            #[inline(always)]
+            fn parts(self) -> (f64, f64) {
+                let $value = self;
+                $parts
+            }
+        }
+    )+};
+}
+cells!(f32, f64, i8, i16, i32, u8, u16, u32 => |value| (f64::from(value), 0.0));
+cells!(i64, u64 => |value| {
+    let low = if (value as f64).abs() < (1u64 << 53) as f64 { 0 } else { value & 0x7ff };
+    ((value - low) as f64, low as i32 as f64)
+});
+
+/// Where a column starts, the bytes from each of its cells to the next, and their type.
+#[derive(Debug, Clone, Copy)]
+pub struct Column {
+    pub start: *const u8,
+    pub step: isize,
+    pub kind: Kind,
+}
+
+/// Runs `$body` with `$type` standing for the [`Cell`] of this [`Kind`].
+macro_rules! with_cell {
+    ($kind:expr, $type:ident => $body:expr) => {
+        with_cell!(@arms $kind, $type, $body, F32 f32, F64 f64, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64)
+    };
+    (@arms $kind:expr, $type:ident, $body:expr, $($variant:ident $cell:ty),+) => {
+        match $kind {
+            $(Kind::$variant => {
+                type $type = $cell;
+                $body
+            })+
+        }
+    };
+}
+pub(super) use with_cell;
+
+impl Column {
+    /// Fills `out` with the first of each cell's [`Cell::parts`], and tells whether any has a second.
+    ///
+    /// # Safety
+    /// As many cells as `out` has must be readable.
+    pub(super) unsafe fn convert<T: Real>(self, out: &mut [T]) -> bool {
+        // SAFETY: the caller vouches for the cells, and `C` is their type.
+        with_cell!(self.kind, C => unsafe {
+            if self.step == size_of::<C>() as isize {
+                dispatch!(_ => convert::<C, T>(self.start, size_of::<C>() as isize, out))
+            } else {
+                convert::<C, T>(self.start, self.step, out)
+            }
+        })
+    }
+}
+
+/// # Safety
+/// As many `C` as `out` has, `step` bytes apart, must be readable from `start`.
+#[inline(always)]
+unsafe fn convert<C: Cell, T: Real>(start: *const u8, step: isize, out: &mut [T]) -> bool {
+    let mut inexact = false;
+    for (i, out) in out.iter_mut().enumerate() {
+        // SAFETY: the caller vouches for it.
+        let (high, low) = unsafe { start.offset(i as isize * step).cast::<C>().read_unaligned() }.parts();
+        (*out, inexact) = (T::from_f64(high), inexact | (low != 0.0));
+    }
+    inexact
+}
