@@ -91,11 +91,7 @@ fn of_part(table: Table, roots: &Roots, extent: Extent, precision: Precision) ->
         return Moments::empty(table.shape().1, extent);
     }
     let mut part = Part::new(table, roots, precision);
-    part.center_on_row();
-    // Summing a few rows' squares again, if need be, costs less than sampling them.
-    if extent == Extent::Full || table.shape().0 > blocks::DEPTH {
-        part.center_on_sample();
-    }
+    part.center_on_sample();
     let mass = roots.tally.mass;
     for _ in 0..MAX_PASSES {
         let sums = part.sweep(extent)?;
@@ -157,8 +153,9 @@ impl<'a> Part<'a> {
         self.roots.is_none_or(|roots| roots[row] > 0.0)
     }
 
-    /// Starts at a heavy row, which makes a constant column exactly 0.
-    fn center_on_row(&mut self) {
+    /// Starts at a heavy row, which makes a constant column exactly 0, and moves to the mean of a sample.
+    fn center_on_sample(&mut self) {
+        let rows = self.table.shape().0;
         let first = self.roots.map_or(0, |roots| {
             let heavy = vector::largest(roots) / 2.0;
             roots.iter().position(|&root| root >= heavy).unwrap_or(0)
@@ -166,11 +163,6 @@ impl<'a> Part<'a> {
         self.table.rows(first..first + 1).for_each(|_, j, high, low| {
             (self.columns[j].reference, self.columns[j].remainder) = (high, low);
         });
-    }
-
-    /// Moves to the mean of a sample.
-    fn center_on_sample(&mut self) {
-        let rows = self.table.shape().0;
         // With about √n / 2 rows, no single outlier among them can drag the point too far.
         let wanted = (rows.isqrt() / 2).max(MIN_SAMPLE).min(rows);
         let length = (wanted / 4).clamp(1, MAX_STRETCH);
@@ -238,7 +230,7 @@ impl<'a> Part<'a> {
             }
             self.rescaled = true;
         }
-        self.center_on_row();
+        self.center_on_sample();
         Ok(())
     }
 }
