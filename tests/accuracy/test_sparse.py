@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from support import SOLVERS, assert_orthonormal, eigenvalue_tolerance, exact_eigenvalues, lapack, run_python, tables
+from support import SOLVERS, assert_orthonormal, eigenvalue_tolerance, exact_eigenvalues, lapack, tables
 
 import karhunen as kl
 
@@ -225,15 +225,17 @@ def test_a_huge_matrix_gives_its_leading_components_and_refuses_all():
 
 
 def test_the_bits_do_not_depend_on_the_threads():
-    code = """
-import hashlib, karhunen as kl, scipy.sparse as sparse
-X, digest = sparse.random_array((20_000, 900), density=0.02, format="csr", rng=0), hashlib.sha256()
-X = X @ sparse.diags_array([1 / j for j in range(1, 901)])
-for Y in (X, X.tocsc(), X.T, X.T.tocsr()):
-    pca = kl.fit(Y, 3, solver="krylov")
-    digest.update(pca.components.tobytes() + pca.transform(Y).tobytes())
-for Y in (X, X.tocsc(), X[:, :100]):
-    digest.update(kl.linalg.covariance(Y).tobytes())
-print(digest.hexdigest())
-"""
-    assert len({run_python(code, KARHUNEN_NUM_THREADS=count) for count in "127"}) == 1
+    X = sparse.csr_array(one_hot(12_000, 100, 12) @ sparse.diags_array(1 / np.arange(1, 1201)))
+
+    def results(threads):
+        kl.set_threads(threads)
+        for Y in (X, X.tocsc(), X.T, X.T.tocsr()):
+            pca = kl.fit(Y, 3, solver="krylov")
+            yield pca.components.tobytes(), pca.transform(Y).tobytes()
+        yield from (kl.linalg.covariance(Y).tobytes() for Y in (X, X.tocsc(), X[:, :100]))
+
+    before = kl.build_info()["threads"]
+    try:
+        assert len({tuple(results(threads)) for threads in (1, 2, 7)}) == 1
+    finally:
+        kl.set_threads(before)

@@ -2,7 +2,7 @@
 //! the route, and with it every bit of the result, depends on the problem alone.
 
 use super::direct;
-use super::operator::matrix_nanos;
+use super::operator::{Operator, matrix_nanos};
 use crate::Result;
 use crate::kernel::blocks::FMA_NANOS;
 use crate::kernel::memory;
@@ -116,9 +116,16 @@ pub fn block_width(count: usize) -> usize {
     (count / 8).next_multiple_of(8).clamp(8, 48)
 }
 
+/// As [`block_width`], or fewer if that is faster: a narrow block needs more steps, but a smaller basis.
+pub fn fastest_width(operator: &dyn Operator, count: usize) -> usize {
+    let nanos = |width: usize| lanczos_nanos(operator.nanos(width), operator.size(), count, width);
+    let narrow = [2, 4].into_iter().filter(|&width| width >= operator.narrowest());
+    narrow.fold(block_width(count), |best, width| if nanos(width) < nanos(best) { width } else { best })
+}
+
 /// The size at which a Lanczos basis restarts.
 pub fn basis_size(count: usize, width: usize) -> usize {
-    2 * count + 14 * width
+    2 * count + 14 * width.max(4)
 }
 
 /// The time of a Lanczos step, of which the product takes `apply`, on a basis of `rows` by `cols`.
@@ -128,7 +135,10 @@ pub fn step_nanos(apply: f64, width: usize, rows: usize, cols: usize) -> f64 {
 
 /// The time of Lanczos on a spectrum that falls as a power law.
 fn iteration_nanos(apply: f64, size: usize, count: usize) -> f64 {
-    let width = block_width(count);
+    lanczos_nanos(apply, size, count, block_width(count))
+}
+
+fn lanczos_nanos(apply: f64, size: usize, count: usize, width: usize) -> f64 {
     let (steps, basis) = (10.0 + 2.5 * count as f64 / width as f64, basis_size(count, width).min(size));
     steps * step_nanos(apply, width, basis / 2, size) + 3.0 * direct_nanos(basis, basis)
 }

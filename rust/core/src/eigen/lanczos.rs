@@ -8,9 +8,8 @@ use super::orthogonal::orthonormalize;
 use super::refine::LEVEL;
 use super::{Pairs, choice, direct};
 use crate::kernel::matrix::Matrix;
-use crate::kernel::product::{multiply, product};
-use crate::kernel::tile::{Target, Update};
-use crate::kernel::{pool, vector};
+use crate::kernel::product::product;
+use crate::kernel::{long, pool, vector};
 use crate::{Error, Result};
 
 const MAX_STEPS: usize = 20_000;
@@ -19,7 +18,7 @@ const CLUSTER: f64 = 1e3;
 
 /// The pairs that `search` asks for, or `None` if its rival would be faster.
 pub(super) fn solve(search: &mut Search) -> Result<Option<Pairs>> {
-    let mut width = choice::block_width(search.count);
+    let mut width = choice::fastest_width(search.operator, search.count);
     loop {
         let Some(pairs) = Lanczos::new(search, width)?.run(search)? else { return Ok(None) };
         // A block finds at most its width in copies of an eigenvalue. If it found that many, there may be more.
@@ -98,15 +97,10 @@ impl Lanczos {
         let (new, offset) = (self.size..self.size + self.next, self.first);
         let basis = |range: std::ops::Range<usize>| offset + range.start..offset + range.end;
         let mut images = search.apply(self.rows.view_mut().rows(basis(new.clone())))?;
-        let own = product(images.view(), self.rows.view().rows(basis(new.clone())).t())?;
+        let own = long::dots(images.view(), self.rows.view().rows(basis(new.clone())))?;
         self.projected.view_mut().rows(new.clone()).cols(new.clone()).assign(own.view());
         let known = self.projected.view().rows(new.clone()).cols(self.coupled..new.end);
-        multiply(
-            Target::of(images.view_mut()),
-            Update::Subtract,
-            known,
-            self.rows.view().rows(basis(self.coupled..new.end)),
-        )?;
+        long::subtract(images.view_mut(), known, self.rows.view().rows(basis(self.coupled..new.end)))?;
 
         (self.size, self.coupled, self.next) = (new.end, new.start, self.next.min(search.room - new.end));
         let next = self.size..self.size + self.next;
@@ -115,7 +109,7 @@ impl Lanczos {
         // First among themselves, so that one round against the whole basis is enough.
         orthonormalize(block, 0, search.draw)?;
         orthonormalize(self.rows.view_mut().rows(0..offset + next.end), offset + next.start, search.draw)?;
-        let coupling = product(self.rows.view().rows(basis(next.clone())), images.view().t())?;
+        let coupling = long::dots(self.rows.view().rows(basis(next.clone())), images.view())?;
         self.projected.view_mut().rows(next).cols(new).assign(coupling.view());
         Ok(())
     }

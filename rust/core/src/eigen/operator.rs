@@ -15,6 +15,10 @@ pub trait Operator {
     fn noise(&self) -> f64;
     /// The time of [`Self::apply`] for `count` vectors, on one core.
     fn nanos(&self, count: usize) -> f64;
+    /// The number of vectors below which [`Self::apply`] gets no faster.
+    fn narrowest(&self) -> usize {
+        8
+    }
 }
 
 /// The time of multiplying `count` vectors with a stored matrix, on one core. Few are bound by reading it.

@@ -1,10 +1,7 @@
 //! Gram–Schmidt on rows, a block at a time, by matrix products and Cholesky factors.
 
-use crate::kernel::blocks;
 use crate::kernel::matrix::{Matrix, View, ViewMut};
-use crate::kernel::product::{multiply, product};
-use crate::kernel::tile::{Target, Update};
-use crate::kernel::vector;
+use crate::kernel::{blocks, long, vector};
 use crate::{Error, Result};
 
 const BLOCK: usize = 48;
@@ -41,8 +38,8 @@ pub fn deflate(rows: ViewMut, basis: View) -> Result<Matrix> {
     if basis.shape().0 == 0 {
         return Matrix::zeros(0, 0);
     }
-    let along = product(basis, rows.view().t())?;
-    multiply(Target::of(rows), Update::Subtract, along.view().t(), basis)?;
+    let along = long::dots(basis, rows.view())?;
+    long::subtract(rows, along.view().t(), basis)?;
     Ok(along)
 }
 
@@ -58,10 +55,9 @@ fn orthonormalize_block(earlier: View, mut block: ViewMut, draw: &mut Draw) -> R
     }
     for round in 0..MAX_ROUNDS {
         let along = deflate(block.reborrow(), earlier)?;
-        let gram = product(block.view(), block.view().t())?;
+        let gram = long::dots(block.view(), block.view())?;
         let (inverse, pivots) = inverse_factor(&gram)?;
-        let before = Matrix::of(block.view())?;
-        multiply(Target::of(block.reborrow()), Update::Set, inverse.view(), before.view())?;
+        long::mix(block.reborrow(), inverse.view())?;
         let mut settled = true;
         for (i, &pivot) in pivots.iter().enumerate() {
             let length = gram[(i, i)] + (0..along.rows()).map(|j| along[(j, i)] * along[(j, i)]).sum::<f64>();

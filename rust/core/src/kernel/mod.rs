@@ -13,6 +13,8 @@ pub mod falloff;
 pub mod interleave;
 pub mod lane_products;
 pub mod lanes;
+pub mod lanes;
+pub mod long;
 pub mod matrix;
 pub mod memory;
 pub mod pack;

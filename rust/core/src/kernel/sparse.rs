@@ -1,26 +1,49 @@
-//! The entries of one sparse line times dense rows, each a few strips of eight numbers.
+//! The entries of one sparse line times dense rows of `W` numbers: 2, 4, or up to four strips of 8.
 
-use fearless_simd::f64x8;
+use fearless_simd::{f64x2, f64x4, f64x8};
 
 use super::prefetch::{NEAR, touch};
-use super::simd::Simd;
-use super::simd::{SimdBase as _, SimdFloat as _};
+use super::simd::{Simd, SimdFloat};
 
 /// How far ahead the values of later lines are fetched.
 const AHEAD_BYTES: usize = 2048;
 
-/// A cache line of numbers.
-pub type Strip = [f64; 8];
-
 /// The positions of a line's entries, and their values.
 pub type Entries<'a> = (&'a [u32], &'a [f64]);
 
-/// The sum of each value times the row at its position. `rows` starts at the position `first`.
+/// Calls `$kernel` with the widest vector type that divides a row.
+macro_rules! by_width {
+    ($kernel:ident($($argument:expr),+)) => {
+        match W {
+            2 => $kernel::<S, f64x2<S>, W>($($argument),+),
+            4 => $kernel::<S, f64x4<S>, W>($($argument),+),
+            _ => $kernel::<S, f64x8<S>, W>($($argument),+),
+        }
+    };
+}
+
+/// Adds to `row` each value times the row at its position. `rows` starts at the position `first`.
 #[inline(always)]
-pub fn gather<S: Simd, const N: usize>(simd: S, entries: Entries, rows: &[[Strip; N]], first: u32) -> [Strip; N] {
+pub fn gather<S: Simd, const W: usize>(simd: S, entries: Entries, rows: &[[f64; W]], first: u32, row: &mut [f64; W]) {
+    by_width!(gather_in(simd, entries, rows, first, row));
+}
+
+/// Adds each value times `row` to the row at its position. `rows` starts at the position `first`.
+#[inline(always)]
+pub fn scatter<S: Simd, const W: usize>(simd: S, entries: Entries, rows: &mut [[f64; W]], first: u32, row: [f64; W]) {
+    by_width!(scatter_in(simd, entries, rows, first, row));
+}
+
+#[inline(always)]
+fn gather_in<S: Simd, V: SimdFloat<S, Element = f64>, const W: usize>(
+    simd: S,
+    entries: Entries,
+    rows: &[[f64; W]],
+    first: u32,
+    row: &mut [f64; W],
+) {
     // Sums that take turns hide the latency of the multiply-add.
-    let turns = if N == 1 { 4 } else { 2 };
-    let mut sums = [[f64x8::splat(simd, 0.0); N]; 4];
+    let (turns, mut sums) = (if W <= 8 { 4 } else { 2 }, [[V::splat(simd, 0.0); 4]; 4]);
     let (mut positions, mut values) = (entries.0.chunks_exact(turns), entries.1.chunks_exact(turns));
     for (positions, values) in (&mut positions).zip(&mut values) {
         touch::<NEAR>(positions.as_ptr().addr() + AHEAD_BYTES / 2);
@@ -32,35 +55,38 @@ pub fn gather<S: Simd, const N: usize>(simd: S, entries: Entries, rows: &[[Strip
     for (&position, &value) in positions.remainder().iter().zip(values.remainder()) {
         add_row(simd, &mut sums[0], value, &rows[(position - first) as usize]);
     }
-    let mut total = [[0.0; 8]; N];
-    for s in 0..N {
+    for (s, row) in row.chunks_exact_mut(V::LEN).enumerate() {
         let half = sums[0][s] + sums[1][s];
-        (if turns == 2 { half } else { half + (sums[2][s] + sums[3][s]) }).store_slice(&mut total[s]);
-    }
-    total
-}
-
-#[inline(always)]
-fn add_row<S: Simd, const N: usize>(simd: S, sums: &mut [f64x8<S>; N], value: f64, row: &[Strip; N]) {
-    for s in 0..N {
-        sums[s] = f64x8::from_slice(simd, &row[s]).mul_add(value, sums[s]);
+        (V::from_slice(simd, row) + if turns == 2 { half } else { half + (sums[2][s] + sums[3][s]) }).store_slice(row);
     }
 }
 
-/// Adds each value times `row` to the row at its position. `rows` starts at the position `first`.
 #[inline(always)]
-pub fn scatter<S: Simd, const N: usize>(
+fn add_row<S: Simd, V: SimdFloat<S, Element = f64>, const W: usize>(
+    simd: S,
+    sums: &mut [V; 4],
+    value: f64,
+    row: &[f64; W],
+) {
+    for s in 0..W / V::LEN {
+        sums[s] = V::from_slice(simd, &row[s * V::LEN..][..V::LEN]).mul_add(V::splat(simd, value), sums[s]);
+    }
+}
+
+#[inline(always)]
+fn scatter_in<S: Simd, V: SimdFloat<S, Element = f64>, const W: usize>(
     simd: S,
     entries: Entries,
-    row: [Strip; N],
-    rows: &mut [[Strip; N]],
+    rows: &mut [[f64; W]],
     first: u32,
+    row: [f64; W],
 ) {
     for (&position, &value) in entries.0.iter().zip(entries.1) {
         let target = &mut rows[(position - first) as usize];
-        for s in 0..N {
-            let sum = f64x8::from_slice(simd, &row[s]).mul_add(value, f64x8::from_slice(simd, &target[s]));
-            sum.store_slice(&mut target[s]);
+        for s in 0..W / V::LEN {
+            let (row, target) =
+                (V::from_slice(simd, &row[s * V::LEN..][..V::LEN]), &mut target[s * V::LEN..][..V::LEN]);
+            row.mul_add(V::splat(simd, value), V::from_slice(simd, target)).store_slice(target);
         }
     }
 }

@@ -159,9 +159,14 @@ impl<'a> Cells<'a> {
         let (mut from, mut to) = (0, 0);
         for next in explicit.iter().map(Some).chain([None]) {
             let limit = next.map_or(usize::MAX, |explicit| explicit.column);
-            while let Some(&column) = columns.get(from).filter(|&&column| (column as usize) < limit) {
-                (positions[to], mapped[to]) = (column, values[from] * self.reading.factor(column as usize));
-                (from, to) = (from + 1, to + 1);
+            if columns.get(from).is_some_and(|&column| (column as usize) < limit) {
+                let run = columns[from..].partition_point(|&column| (column as usize) < limit);
+                positions[to..to + run].copy_from_slice(&columns[from..from + run]);
+                mapped[to..to + run].copy_from_slice(&values[from..from + run]);
+                if let Some(factors) = &self.reading.factors {
+                    (to..to + run).for_each(|at| mapped[at] *= factors[positions[at] as usize]);
+                }
+                (from, to) = (from + run, to + run);
             }
             if let Some(explicit) = next {
                 let stored = (columns.get(from) == Some(&(limit as u32))).then(|| (first + from, values[from]));

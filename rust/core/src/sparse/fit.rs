@@ -20,10 +20,9 @@ impl Data for Compressed<'_> {
     }
 
     fn costs(&self, wide: bool) -> Costs {
-        // The products take whole strips of eight vectors, so the first eight cost the same as one.
-        let (one, four) = (2.0 * product_nanos(self, 8), 2.0 * product_nanos(self, 32));
-        let vector = ((four - one) / 24.0).min(one / 8.0);
-        Costs { matrix: gram::nanos(self, wide), pass: one - 8.0 * vector, vector, sparse: true }
+        let (two, eight) = (2.0 * product_nanos(self, 2), 2.0 * product_nanos(self, 8));
+        let vector = (eight - two) / 6.0;
+        Costs { matrix: gram::nanos(self, wide), pass: two - 2.0 * vector, vector, sparse: true }
     }
 
     fn precision(&self, _: usize) -> Precision {
@@ -89,6 +88,10 @@ impl Operator for Standardized<'_> {
 
     fn nanos(&self, count: usize) -> f64 {
         2.0 * product_nanos(&self.matrix, count)
+    }
+
+    fn narrowest(&self) -> usize {
+        2
     }
 }
 

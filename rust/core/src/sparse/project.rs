@@ -22,8 +22,7 @@ impl Projector {
         let (kept, cols) = model.components.view().shape();
         let (columns, groups) = cached(&self.0, || {
             let columns = Columns::new(cols, |j| (model.frame.column(j), model.variances[j]));
-            let groups = Group::all(model.components.view(), Axis::of_columns(&columns.gains, &columns.means));
-            let groups = groups.collect::<Result<_>>()?;
+            let groups = Group::all(model.components.view(), Axis::of_columns(&columns.gains, &columns.means))?;
             Ok((columns, groups))
         })?;
         let (cuts, outer) = (Cuts::new(&matrix, true)?, Axis::of_columns(&columns.gains, &columns.means));

@@ -4,30 +4,25 @@
 
 use std::ops::Range;
 
-use bytemuck::{cast_slice, cast_slice_mut};
-
 use super::cells::{Buffers, Cells};
 use super::compressed::Compressed;
 use crate::Result;
 use crate::kernel::simd::dispatch;
-use crate::kernel::sparse::{self, Entries, Strip};
+use crate::kernel::sparse::{self, Entries};
 use crate::kernel::{blocks, memory, pool};
 
-/// The most vectors that one product takes: their sums stay in registers.
-pub const GROUP: usize = 32;
 /// A tile of whole lines ends after this many, or this many entries, so that its second reading finds it in the cache.
 const TILE_LINES: usize = 256;
 const TILE_ENTRIES: usize = 4096;
 /// A tile across the lines is this wide, so that its dense rows stay in the second-level cache...
 const TILE_POSITIONS: usize = 8192;
 /// ...unless that leaves its lines fewer entries than this on average, which would not repay starting on each.
-const SEGMENT_ENTRIES: usize = 24;
+const SEGMENT_ENTRIES: usize = 32;
 /// How many lines ahead a tile across the lines fetches.
 const AHEAD: usize = 4;
 
-/// Nanoseconds that one core takes to start on a line, and to multiply an entry with a strip.
+/// Nanoseconds that one core takes to start on a line.
 pub const LINE_NANOS: f64 = 12.0;
-pub const STRIP_NANOS: f64 = 1.2;
 
 /// Where a matrix is cut.
 pub struct Cuts {
@@ -144,47 +139,27 @@ impl<'a> Tiles<'a> {
         }
     }
 
-    /// Adds the tile times `from` to `to`, whose rows are both `strips` strips wide.
+    /// Adds the tile times `from` to `to`, whose rows are both `W` wide.
     ///
     /// `from` has a row for each place on the axis that is not cut, and `to` one for each of the tile's own rows or
     /// columns. `back` multiplies with the transpose, so it is the other way round.
-    pub fn multiply(
+    pub fn multiply<const W: usize>(
         &self,
         tile: usize,
         back: bool,
-        strips: usize,
-        from: &[f64],
-        to: &mut [f64],
+        from: &[[f64; W]],
+        to: &mut [[f64; W]],
         buffers: &mut Buffers,
     ) {
-        match strips {
-            1 => self.multiply_strips::<1>(tile, back, from, to, buffers),
-            2 => self.multiply_strips::<2>(tile, back, from, to, buffers),
-            3 => self.multiply_strips::<3>(tile, back, from, to, buffers),
-            _ => self.multiply_strips::<{ GROUP / 8 }>(tile, back, from, to, buffers),
-        }
-    }
-
-    fn multiply_strips<const N: usize>(
-        &self,
-        tile: usize,
-        back: bool,
-        from: &[f64],
-        to: &mut [f64],
-        buffers: &mut Buffers,
-    ) {
-        let from = cast_slice::<f64, Strip>(from).as_chunks::<N>().0;
-        let to = cast_slice_mut::<f64, Strip>(to).as_chunks_mut::<N>().0;
         let start = self.bounds[tile];
         let (first_line, first) = if self.has_whole_lines() { (start, 0) } else { (0, start as u32) };
         if self.has_whole_lines() == back {
             dispatch!(simd => self.for_each_line(tile, buffers, #[inline(always)] |line, entries| {
-                sparse::scatter(simd, entries, from[line - first_line], to, first);
+                sparse::scatter(simd, entries, to, first, from[line - first_line]);
             }));
         } else {
             dispatch!(simd => self.for_each_line(tile, buffers, #[inline(always)] |line, entries| {
-                let sums = sparse::gather(simd, entries, from, first);
-                to[line - first_line].as_flattened_mut().iter_mut().zip(sums.as_flattened()).for_each(|(to, sum)| *to += sum);
+                sparse::gather(simd, entries, from, first, &mut to[line - first_line]);
             }));
         }
     }
