@@ -142,7 +142,7 @@ def one_hot(rows, levels, groups, seed=0):
 
 @each_form
 def test_a_timestamp_leaves_the_one_hot_columns_beside_it_right(form):
-    codes, seconds = one_hot(6000, 300, 4), 1.7e9 + 3e7 * np.random.default_rng(1).random((6000, 1))
+    codes, seconds = one_hot(3000, 250, 4), 1.7e9 + 3e7 * np.random.default_rng(1).random((3000, 1))
     pca = kl.fit(form(sparse.hstack([codes, seconds])), 6)
     # The small eigenvalues are those of the columns less their regression on the large one.
     Z, time = codes.toarray(), (seconds - seconds.mean()) / np.linalg.norm(seconds - seconds.mean())
@@ -150,6 +150,8 @@ def test_a_timestamp_leaves_the_one_hot_columns_beside_it_right(form):
     assert pca.solver == "krylov"
     assert_allclose(pca.eigenvalues, [seconds.var(ddof=1), *values[:5]], rtol=1e-10)
     assert_allclose(pca.residual_variance, values[5:].sum(), rtol=1e-9)
+    nanoseconds = kl.fit(form(sparse.hstack([codes, 1e9 * seconds])), 6)
+    assert_allclose(nanoseconds.eigenvalues[1:], values[:5], rtol=1e-10)
 
 
 @each_form
@@ -158,6 +160,7 @@ def test_a_million_equal_cells_are_summed_without_drift(form):
     counts = (X.T @ X).toarray()
     expected = (counts - np.outer(counts.diagonal(), counts.diagonal()) / 1e6) / (1e6 - 1) * 0.01
     assert_allclose(kl.linalg.covariance(X * 0.1), expected, rtol=0, atol=1e-17)
+    assert_allclose(kl.linalg.covariance(X * 0.1, weights=np.full(X.shape[0], 0.1)), expected, rtol=0, atol=2e-16)
     assert kl.fit(X * 0.1).rank == 10
 
 

@@ -22,8 +22,7 @@ pub(super) fn solve(search: &mut Search) -> Result<Option<Pairs>> {
     loop {
         let Some(pairs) = Lanczos::new(search, width)?.run(search)? else { return Ok(None) };
         // A block finds at most its width in copies of an eigenvalue. If it found that many, there may be more.
-        let (least, close) =
-            (search.operator.noise().max(LEVEL * pairs.values[0]), CLUSTER * search.iteration.tolerance);
+        let (least, close) = (search.noise.max(LEVEL * pairs.values[0]), CLUSTER * search.iteration.tolerance);
         let but_last = &pairs.values[..search.count - 1];
         if !but_last.windows(width).any(|run| run[0] > least && run[0] - run[width - 1] <= close * run[0]) {
             return Ok(Some(pairs));
@@ -60,7 +59,7 @@ impl Lanczos {
     }
 
     fn run(mut self, search: &mut Search) -> Result<Option<Pairs>> {
-        let (noise, mut forecast) = (search.operator.noise(), choice::Forecast::new(search.iteration.rival_nanos));
+        let mut forecast = choice::Forecast::new(search.iteration.rival_nanos);
         let mut unchecked = 0.0;
         for _ in 0..MAX_STEPS {
             pool::checkpoint()?;
@@ -74,7 +73,7 @@ impl Lanczos {
             let (mut ritz, couplings) = self.ritz_pairs()?;
             let excess = |i: usize| {
                 let residual = vector::squared_norm(couplings.row(i)).sqrt();
-                residual / search.allowed(ritz.values[i], ritz.values[0], noise)
+                residual / search.allowed(ritz.values[i], ritz.values[0])
             };
             let worst = (0..search.count).map(excess).fold(0.0, f64::max);
             if worst <= 1.0 {

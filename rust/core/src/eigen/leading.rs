@@ -42,6 +42,8 @@ pub(super) struct Search<'a> {
     pub count: usize,
     /// The largest eigenvalue of earlier runs.
     pub largest: f64,
+    /// See [`Operator::noise_beside`].
+    pub noise: f64,
     pub iteration: Iteration,
     pub draw: &'a mut Draw<'a>,
 }
@@ -58,9 +60,9 @@ impl Search<'_> {
     }
 
     /// The residual at which a pair with this `value` is done, in a run whose largest is `top`.
-    pub fn allowed(&self, value: f64, top: f64, noise: f64) -> f64 {
-        if value <= noise {
-            noise
+    pub fn allowed(&self, value: f64, top: f64) -> f64 {
+        if value <= self.noise {
+            self.noise
         } else if value < LEVEL * top {
             // It is the next run's, and need only be shown to be small.
             0.01 * LEVEL * top
@@ -72,7 +74,7 @@ impl Search<'_> {
 
 /// The `count` leading pairs, by descending value, or `None` if the rival would be faster.
 pub fn solve(operator: &dyn Operator, count: usize, iteration: Iteration) -> Result<Option<Pairs>> {
-    let (size, noise) = (operator.size(), operator.noise());
+    let size = operator.size();
     let live = (0..size).filter(|&i| !operator.is_empty(i)).count();
     let (mut values, mut vectors) = (Vec::with_capacity(count), Matrix::zeros(count, size)?);
     while values.len() < count.min(live) {
@@ -80,8 +82,9 @@ pub fn solve(operator: &dyn Operator, count: usize, iteration: Iteration) -> Res
         let mut draw = random_rows(iteration.seed.wrapping_add(done as u64), |i| operator.is_empty(i));
         let largest = values.first().copied().unwrap_or(0.0);
         let (found, wanted) = (vectors.view().rows(0..done), count.min(live) - done);
+        let noise = operator.noise_beside(found);
         let mut search =
-            Search { operator, found, room: live - done, count: wanted, largest, iteration, draw: &mut draw };
+            Search { operator, found, room: live - done, count: wanted, largest, noise, iteration, draw: &mut draw };
         let mut pairs = match iteration.method {
             Method::Power => power::solve(&mut search)?,
             Method::Lanczos => match lanczos::solve(&mut search)? {

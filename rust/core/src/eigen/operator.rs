@@ -13,6 +13,10 @@ pub trait Operator {
     fn is_empty(&self, i: usize) -> bool;
     /// The largest eigenvalue that the rounding in [`Self::apply`] could feign.
     fn noise(&self) -> f64;
+    /// As [`Self::noise`], for vectors orthogonal to the orthonormal rows of `_found`.
+    fn noise_beside(&self, _found: View) -> f64 {
+        self.noise()
+    }
     /// The time of [`Self::apply`] for `count` vectors, on one core.
     fn nanos(&self, count: usize) -> f64;
     /// The number of vectors below which [`Self::apply`] gets no faster.

@@ -24,7 +24,7 @@ const ROUNDING: f64 = 1e-13;
 
 /// The pairs that `search` asks for.
 pub(super) fn solve(search: &mut Search) -> Result<Pairs> {
-    let ((first, cols), noise) = (search.found.shape(), search.operator.noise());
+    let (first, cols) = search.found.shape();
     // The rows to stay clear of, then the pairs found here, then the block.
     let mut rows = grown(search.found, first + search.room.min(search.count + SPARE))?;
     let (mut values, mut idle) = (Vec::new(), 0);
@@ -45,7 +45,7 @@ pub(super) fn solve(search: &mut Search) -> Result<Pairs> {
         let converged = (0..search.count - values.len()).take_while(|&i| {
             residual.copy_from_slice(images.row(i));
             vector::add_multiple(&mut residual, -ritz.values[i], block.row(i));
-            let allowed = search.allowed(ritz.values[i], top, noise).max(ROUNDING * top.max(search.largest));
+            let allowed = search.allowed(ritz.values[i], top).max(ROUNDING * top.max(search.largest));
             vector::squared_norm(&residual).sqrt() <= allowed
         });
         let converged = converged.count();

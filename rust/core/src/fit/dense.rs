@@ -91,6 +91,10 @@ impl Operator for Standardized<'_> {
         self.profile.noise()
     }
 
+    fn noise_beside(&self, found: View) -> f64 {
+        if self.wide { self.noise() } else { self.profile.noise_beside(found) }
+    }
+
     fn nanos(&self, count: usize) -> f64 {
         self.table.costs(self.wide).apply(count)
     }

@@ -5,13 +5,17 @@ use libm::ilogb;
 use super::{Keep, Options, Scale};
 use crate::Result;
 use crate::error::require;
-use crate::kernel::matrix::Matrix;
+use crate::kernel::matrix::{Matrix, View};
 use crate::kernel::pack::ColumnMap;
 use crate::model::{Frame, Sample};
 use crate::moments::{Extent, Moments, Precision, Tally, shifted};
 
 /// Deviations within this power of two of 1 are left as they are: the solvers square their variances once more.
 pub const PLAIN_EXPONENT: i32 = 100;
+/// The square of a score's rounding error, as a share of the variance of the columns that make it.
+const NOISE: f64 = 256.0 * f64::EPSILON * f64::EPSILON;
+/// Components are orthonormal to no better than this, so no less of a column is known to be left beside them.
+const LEAST_LEFT: f64 = 1e-12;
 
 /// All that a model takes from its rows but the eigenpairs.
 pub struct Profile {
@@ -130,7 +134,19 @@ impl Profile {
 
     /// The largest eigenvalue that rounding could feign when the rows are multiplied with a vector and back.
     pub fn noise(&self) -> f64 {
-        (16.0 * f64::EPSILON).powi(2) * self.trace()
+        NOISE * self.trace()
+    }
+
+    /// As [`Self::noise`], for vectors orthogonal to the components `found`. A column that those span hardly enters them.
+    pub fn noise_beside(&self, found: View) -> f64 {
+        let spanned = |j: usize| (0..found.shape().0).map(|i| found.at(i, j).powi(2)).sum::<f64>();
+        NOISE
+            * self
+                .variances
+                .iter()
+                .enumerate()
+                .map(|(j, variance)| variance * (1.0 - spanned(j)).max(LEAST_LEFT))
+                .sum::<f64>()
     }
 
     /// The most eigenvalues above 0 that these distinct rows can have.
