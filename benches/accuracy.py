@@ -5,12 +5,11 @@ It prints the table of docs/accuracy.md.
 
 import warnings
 
+import karhunen as kl
 import mpmath
 import numpy as np
 import scipy.sparse
 from sklearn.decomposition import PCA
-
-import karhunen as kl
 
 # Enough for eigenvalues 1e-24 of the largest, under an offset of 2**60.
 DIGITS = 90

@@ -1,5 +1,6 @@
 """Sparse rows keep the promises of dense ones, on every route."""
 
+import karhunen as kl
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,8 +8,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from support import SOLVERS, assert_orthonormal, eigenvalue_tolerance, exact_eigenvalues, lapack, tables
-
-import karhunen as kl
 
 each_solver = pytest.mark.parametrize("solver", SOLVERS)
 each_form = pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_array])

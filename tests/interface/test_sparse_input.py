@@ -2,13 +2,12 @@
 
 import pickle
 
+import karhunen as kl
 import numpy as np
 import pytest
+from karhunen._sparse import read_sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-
-import karhunen as kl
-from karhunen._sparse import read_sparse
 
 CELLS = np.random.default_rng(0).integers(1, 9, (12, 6)) * (np.random.default_rng(1).random((12, 6)) < 0.4)
 FORMATS = ["csr", "csc", "coo", "bsr", "dia", "dok", "lil"]
