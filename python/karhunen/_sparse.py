@@ -65,7 +65,8 @@ def read_sparse(data: Data, name: str = "X", *, flat: bool = False) -> Data:
 
 
 def _canonical(data: Data, name: str) -> Data:
-    shape, values = (1, *data.shape)[-2:], np.require(numbers(data.data, name), requirements="CA")
+    shape = (data.shape[0] if data.ndim == 2 else 1, data.shape[-1])
+    values = np.require(numbers(data.data, name), requirements=["C", "A"])
     starts, indices, canonical = _checked(data, shape if data.format == "csr" else shape[::-1], 1)
     if canonical and data.ndim == 2 and values is data.data and starts is data.indptr and indices is data.indices:
         return data

@@ -13,7 +13,6 @@ pub mod falloff;
 pub mod interleave;
 pub mod lane_products;
 pub mod lanes;
-pub mod lanes;
 pub mod long;
 pub mod matrix;
 pub mod memory;
