@@ -52,6 +52,34 @@ struct Sums {
 impl Sums {
     /// Fills `roots`. `read` gives the weights and the counts of a few rows, and weights are multiplied by `unit`.
     fn of<'a>(roots: &mut [f64], read: impl Fn(Range<usize>) -> (&'a [f64], &'a [f64]), unit: f64) -> Self {
+        Self::of_halves(roots, 0, &read, unit)
+    }
+
+    /// For the rows from `start` on. Equal weights all round the same way, so one running sum of them would drift.
+    fn of_halves<'a>(
+        roots: &mut [f64],
+        start: usize,
+        read: &impl Fn(Range<usize>) -> (&'a [f64], &'a [f64]),
+        unit: f64,
+    ) -> Self {
+        const LONGEST_RUN: usize = 256 * LANES;
+        if roots.len() <= LONGEST_RUN {
+            return Self::of_run(roots, |at| read(start + at.start..start + at.end), unit);
+        }
+        let (first, second) = roots.split_at_mut(roots.len() / 2);
+        let (mut sums, other) =
+            (Self::of_halves(first, start, read, unit), Self::of_halves(second, start + first.len(), read, unit));
+        for l in 0..LANES {
+            sums.live[l] += other.live[l];
+            sums.count[l] += other.count[l];
+            sums.squares[l] += other.squares[l];
+            sums.pairs[l] += other.pairs[l] + 2.0 * sums.mass[l] * other.mass[l];
+            sums.mass[l] += other.mass[l];
+        }
+        sums
+    }
+
+    fn of_run<'a>(roots: &mut [f64], read: impl Fn(Range<usize>) -> (&'a [f64], &'a [f64]), unit: f64) -> Self {
         dispatch!(_ => {
             let (mut sums, whole) = (Self::default(), roots.len() / LANES * LANES);
             for first in (0..whole).step_by(LANES) {
