@@ -31,13 +31,15 @@ def read_cell_weights(data: Data, rows: Rows, shape: tuple[int, ...]) -> FloatAr
     weights = floats(data, "cell_weights")
     if weights.shape != shape:
         raise ValueError(
-            f"cell_weights has the shape {weights.shape}, but {rows.name} has the shape {shape}. Pass one weight for each cell."
+            f"cell_weights has the shape {weights.shape}, but {rows.name} has the shape {shape}. "
+            "Pass one weight for each cell."
         )
     if weights.size and not (weights.min() >= 0 and weights.max() < np.inf):
         place = tuple(np.argwhere(~((weights >= 0) & (weights < np.inf)))[0].tolist())
         where = f"row {place[0]}, {column_label(place[1], rows.names)}" if len(place) == 2 else f"index {place}"
         raise ValueError(
-            f"cell_weights has {weights[place]} at {where}, but must be finite and not negative. Use 0 to leave a cell out."
+            f"cell_weights has {weights[place]} at {where}, but must be finite and not negative. "
+            "Use 0 to leave a cell out."
         )
     return weights
 

@@ -2,6 +2,7 @@
 
 import warnings
 
+import karhunen as kl
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,8 +10,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 from support import B, assert_orthonormal, correlated, dataset, rotation, signed, tables, with_gaps
-
-import karhunen as kl
 
 
 def model_of(C, k, scale):

@@ -1,5 +1,6 @@
 """Tensors and cell weights, against planted terms, the SVD and the conditions for a least-squares fit."""
 
+import karhunen as kl
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,8 +8,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 from support import assert_orthonormal, assert_same_up_to_sign, correlated, dataset, rotation, signed, tables, with_gaps
-
-import karhunen as kl
 
 
 def total(magnitudes, factors):
@@ -155,3 +154,13 @@ def test_a_row_without_weight_on_a_component_does_not_swamp_its_eigenvalue(share
     X = dataset("wine")[0]
     pca = kl.fit(X, 13, cell_weights=~np.isnan(with_gaps(X, share)))
     assert_allclose(pca.eigenvalues[0], kl.fit(X, 1).eigenvalues[0], rtol=0.25)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("rows", [2, 11, 26])
+def test_long_observations_read_in_place_give_the_terms_of_their_packed_copy(dtype, rows):
+    T = (planted((26, 37, 41), [900, 500, 200])[0][:rows] + 1000).astype(dtype)
+    strided = np.repeat(T.reshape(rows, -1), 2, axis=1)[:, ::2].reshape(T.shape)
+    result, expected = kl.fit_tensor(T, 3), kl.fit_tensor(strided, 3)
+    assert_allclose(result.magnitudes, expected.magnitudes, rtol=1e-7)
+    assert_allclose(result.transform(T.astype(np.float64)), result.scores, atol=1e-9)

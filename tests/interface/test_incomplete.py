@@ -5,14 +5,13 @@ import pickle
 import signal
 import sys
 
+import karhunen as kl
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import correlated, run_python, with_gaps
-
-import karhunen as kl
 
 FULL = correlated(40, 4)
 X = with_gaps(FULL, 0.2)
@@ -186,3 +185,12 @@ for call in (
         print("stopped")
 """
     assert run_python(code).split() == ["stopped"] * 3
+
+
+def test_a_sparse_matrix_with_gaps_is_refused():
+    from scipy.sparse import csr_array
+
+    with pytest.raises(TypeError, match="toarray"):
+        kl.fit(csr_array(X), 2, missing="fit")
+    with pytest.raises(TypeError, match="toarray"):
+        kl.fit(FULL, 2).transform(csr_array(X), missing="fit")

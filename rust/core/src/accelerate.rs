@@ -143,3 +143,30 @@ impl History {
         Ok(vector::squared_norm(&leap).is_finite().then_some(leap))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn solve(start: [f64; 2], map: impl Fn(f64, f64) -> ([f64; 2], f64)) -> (Result<Vec<f64>>, usize) {
+        let mut calls = 0;
+        let found = fixed_point(start.to_vec(), Steps::new("The test", &|_| Ok(())), |point| {
+            calls += 1;
+            let (next, loss) = map(point[0], point[1]);
+            Ok(Step { next: next.to_vec(), loss, rounding: 0.0 })
+        });
+        (found, calls)
+    }
+
+    #[test]
+    fn a_descent_that_crawls_ends_in_a_few_steps() {
+        let (found, calls) = solve([1.0, 1.0], |x, y| ([0.999 * x, 0.5 * y], 0.001 * x * x + 0.5 * y * y));
+        assert!(vector::largest(&found.unwrap()) < 1e-6 && calls < 50);
+    }
+
+    #[test]
+    fn an_iteration_without_a_fixed_point_is_an_error() {
+        let (found, calls) = solve([0.0, 0.0], |x, y| ([x + 1.0, y], -x));
+        assert!(matches!(found, Err(Error::Convergence(_))) && calls == MAX_STEPS);
+    }
+}

@@ -62,7 +62,7 @@ pub fn sum_blocks<B: Send>(
     add: impl Fn(&mut Matrix, &mut B) -> Result<()> + Sync,
     merge: impl Fn(&mut [f64], &[f64]) + Sync,
 ) -> Result<Matrix> {
-    let useful = nanos / (2.0 * blocks::TASK_NANOS + 20.0 * size.0 as f64 * size.1 as f64);
+    let useful = nanos / (2.0 * blocks::TASK_NANOS + 8.0 * size.0 as f64 * size.1 as f64);
     let count = blocks.len().div_ceil(1 << (useful as usize).clamp(2, MAX_PARTS).ilog2());
     let part = |blocks: &mut [B]| {
         let mut sums = Matrix::zeros(size.0, size.1)?;
@@ -98,7 +98,8 @@ impl<'a> Incomplete<'a> {
 
     /// The result of the `plain` method, unless the cells have different weights or it meets a gap.
     pub fn unless_gaps<T>(&self, plain: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
-        let (weighting, first) = (self.weighting()?, self.table.rows(0..self.table.shape().0.min(FIRST_ROWS)));
+        let (weighting, first) =
+            (self.weighting()?, self.table.rows(0..self.table.shape().0.min(if self.gaps { FIRST_ROWS } else { 0 })));
         let even = self.cell_weights.is_none_or(|all| all.iter().all(|&weight| weight == all[0] && weight > 0.0));
         match even.then(|| first.check_finite(|i| weighting.includes(i)).and_then(|()| plain())) {
             Some(Err(Error::NotFinite { missing: true, .. })) if self.gaps => Ok(None),

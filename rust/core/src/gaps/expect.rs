@@ -8,10 +8,10 @@ use crate::kernel::blocks::FMA_NANOS;
 use crate::kernel::conditional::{Gappy, Predictor};
 use crate::kernel::expectation::{self, Layout};
 use crate::kernel::matrix::Matrix;
-use crate::kernel::pack::Source;
-use crate::kernel::product::product;
-use crate::kernel::table::Table;
-use crate::kernel::{passes, pool, vector};
+use crate::kernel::product::{multiply_packed, product};
+use crate::kernel::simd::dispatch;
+use crate::kernel::tile::{Operand, Target, Update};
+use crate::kernel::{pool, vector};
 use crate::observed::{Block, add, sum_blocks};
 
 /// A step with the whole matrix does as much as about this many with its products.
@@ -60,14 +60,16 @@ impl<'a> Rows<'a> {
         let visit = |sums: &mut Matrix, (block, masses): &mut (Gappy, &[f64])| {
             for (i, &mass) in masses.iter().enumerate() {
                 block.gaps(i).iter().for_each(|&j| sums[(0, j as usize)] -= mass);
-                let mut cells = block.cells.view_mut(masses.len());
-                vector::add_multiple(sums.row_mut(1), mass, cells.row(i));
-                sums.row_mut(2).iter_mut().zip(cells.row(i)).for_each(|(sum, x)| *sum += mass * *x * *x);
             }
+            let mut cells = block.cells.view_mut(masses.len());
+            dispatch!(_ => for (i, mass) in masses.iter().enumerate() {
+                sums.row_mut(1).iter_mut().zip(&*cells.row(i)).for_each(|(sum, x)| *sum += mass * x);
+                sums.row_mut(2).iter_mut().zip(&*cells.row(i)).for_each(|(sum, x)| *sum += mass * x * x);
+            });
             Ok(())
         };
         let mut observed = sum_blocks(&mut blocks, nanos, (3, cols), visit, add)?;
-        observed.row_mut(0).iter_mut().for_each(|mass| *mass += 1.0);
+        observed.row_mut(0).iter_mut().for_each(|mass| *mass = (*mass + 1.0).max(f64::EPSILON));
         let gaps = blocks.iter().flat_map(|(block, _)| (0..block.rows()).map(|i| block.gaps(i).len() as f64));
         let counts = gaps.fold([0.0; 3], |[rows, gaps, pairs], g| [rows + 1.0, gaps + g, pairs + g * g / 2.0]);
         Ok(Self { blocks, centered, observed, products: None, counts })
@@ -114,33 +116,45 @@ impl<'a> Rows<'a> {
         Ok(Expected { mean, variances, covariance, loss: logarithms + (squares + sums[layout.loss()]), rounding })
     }
 
-    fn whole(&mut self, sums: &Matrix, mean: &[f64], variances: &[f64]) -> Result<Matrix> {
-        let cols = mean.len();
+    /// Moments to start from: the correlations of the cells with 0 in each gap, and the variances of those observed.
+    ///
+    /// They understate the correlations, so the noise starts high and falls, which keeps clear of poor local optima.
+    pub fn guess(&mut self) -> Result<Expected> {
+        let cols = self.observed.cols();
+        let gains: Vec<f64> = self.observed.row(0).iter().map(|mass| 1.0 / mass.sqrt()).collect();
+        let products = self.products()?;
+        let matrix = Matrix::from_fn(cols, cols, |i, j| products[(i.max(j), i.min(j))] * gains[i] * gains[j])?;
+        let (mean, variances) = (vec![0.0; cols], matrix.diagonal());
+        Ok(Expected { mean, variances, covariance: Covariance::Whole(matrix), loss: f64::INFINITY, rounding: 0.0 })
+    }
+
+    fn products(&mut self) -> Result<&Matrix> {
+        let cols = self.observed.cols();
+        let visit = |total: &mut Matrix, (block, masses): &mut (Gappy, &[f64])| {
+            let mut weighted = Matrix::of(block.cells.view())?;
+            masses.iter().enumerate().for_each(|(i, &mass)| vector::scale(weighted.row_mut(i), mass));
+            multiply_packed(
+                Target::lower(total.view_padded()),
+                Update::Add,
+                Operand::of(weighted.view()),
+                block.cells.operand(),
+            )
+        };
+        let nanos = self.counts[0] * (cols * cols) as f64 * FMA_NANOS;
         let products = match self.products.take() {
             Some(products) => products,
-            None => {
-                let visit = |total: &mut Matrix, (block, masses): &mut (Gappy, &[f64])| {
-                    let roots: Vec<f64> = masses.iter().map(|mass| mass.sqrt()).collect();
-                    let source = Source::<f64> { roots: Some(&roots), ..Source::plain(Table::of(block.cells.view())) };
-                    add(total.padded_mut(), passes::gram(&source)?.padded());
-                    Ok(())
-                };
-                sum_blocks(
-                    &mut self.blocks,
-                    self.counts[0] * (cols * cols) as f64 * FMA_NANOS,
-                    (cols, cols),
-                    visit,
-                    add,
-                )?
-            }
+            None => sum_blocks(&mut self.blocks, nanos, (cols, cols), visit, add)?,
         };
-        let mut matrix = Matrix::zeros(cols, cols)?;
-        for i in 0..cols {
+        Ok(self.products.insert(products))
+    }
+
+    fn whole(&mut self, sums: &Matrix, mean: &[f64], variances: &[f64]) -> Result<Matrix> {
+        let (products, mut matrix) = (self.products()?, Matrix::zeros(mean.len(), mean.len())?);
+        for i in 0..mean.len() {
             (0..i).for_each(|j| matrix[(i, j)] = products[(i, j)] + sums[(i, j)] + sums[(j, i)] - mean[i] * mean[j]);
             matrix[(i, i)] = variances[i];
         }
         matrix.mirror();
-        self.products = Some(products);
         Ok(matrix)
     }
 }

@@ -61,7 +61,7 @@ impl Problem<'_> {
     pub fn maximize(&self, last: &Estimate, expected: &Expected) -> Result<Estimate> {
         let (rank, cols) = last.loadings.view().shape();
         let scales = match self.standardized {
-            true => expected.variances.iter().map(|variance| variance.sqrt()).collect(),
+            true => expected.variances.iter().map(|variance| variance.max(f64::MIN_POSITIVE).sqrt()).collect(),
             false => vec![1.0; cols],
         };
         let live = || (0..cols).filter(|&j| is_live(self.variances[j]));

@@ -53,9 +53,11 @@ pub fn fit(data: &Incomplete, options: &Options, progress: Progress) -> Result<M
         (problem.start(rank.max(1), options.seed)?, Steps::new("The fit around the gaps", progress));
     let mut last = None;
     if rank > 0 {
-        for _ in 0..PLAIN_STEPS {
+        for step in 0..PLAIN_STEPS {
             steps.take()?;
-            estimate = problem.maximize(&estimate, &rows.expect(&problem.normal(&estimate), whole)?)?;
+            let expected =
+                if whole && step == 0 { rows.guess()? } else { rows.expect(&problem.normal(&estimate), whole)? };
+            estimate = problem.maximize(&estimate, &expected)?;
         }
         let coordinates = Coordinates::new(&problem, &estimate);
         let entries = fixed_point(coordinates.write(&estimate), steps, |entries| {

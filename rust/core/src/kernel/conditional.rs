@@ -7,7 +7,7 @@
 use super::matrix::Matrix;
 use super::memory;
 use super::pack::Panel;
-use super::simd::Simd;
+use super::simd::{MAX_LANES, Simd, transpose};
 use super::simd::{SimdBase as _, SimdFloat as _};
 use crate::Result;
 
@@ -99,8 +99,8 @@ impl<S: Simd> Group<S> {
         memory::ensure(24.0 * (WIDEST * gaps) as f64 * rank as f64, || "Ask for fewer components.".into())?;
         let zero = S::f64s::splat(simd, 0.0);
         let [units, values, means] = [(); 3].map(|()| vec![zero; gaps]);
-        let [a, b] = [(); 2].map(|()| vec![zero; gaps * rank]);
-        let [scores, spare] = [(); 2].map(|()| vec![zero; rank]);
+        let [a, b] = [(); 2].map(|()| vec![zero; gaps * rank + 2 * WIDEST]);
+        let (scores, spare) = (vec![zero; rank], vec![zero; rank + WIDEST]);
         let (inverse, columns) = (vec![zero; gaps.min(rank).pow(2)], vec![[0; WIDEST]; gaps]);
         Ok(Self { gaps, rank, columns, units, values, scores, loss: zero, a, b, inverse, means, spare })
     }
@@ -108,7 +108,7 @@ impl<S: Simd> Group<S> {
     /// Solves these `rows` of `block`, given its `products` with the probes.
     #[inline(always)]
     pub fn solve(&mut self, simd: S, predictor: &Predictor, block: &Gappy, rows: &[usize], products: &Matrix) {
-        self.gather(predictor, block, rows, products);
+        self.gather(simd, predictor, block, rows, products);
         let (gaps, rank, zero) = (self.gaps, self.rank, S::f64s::splat(simd, 0.0));
         let (a, size) = (&self.a[..gaps * rank], gaps.min(rank));
         for (a, &mean) in a.chunks_exact(rank).zip(&self.means) {
@@ -148,31 +148,31 @@ impl<S: Simd> Group<S> {
                 *value = dot(simd, line, &self.spare);
             }
         }
-        self.spare.copy_from_slice(&self.scores);
+        self.spare[..rank].copy_from_slice(&self.scores);
         for (g, line) in a.chunks_exact(rank).enumerate() {
             add_multiple::<S>(&mut self.scores, self.values[g], line);
             self.values[g] = (self.values[g] + self.means[g]) * self.units[g];
         }
-        self.loss -= dot(simd, &self.spare, &self.scores);
+        self.loss -= dot(simd, &self.scores, &self.spare);
     }
 
     #[inline(always)]
-    fn gather(&mut self, predictor: &Predictor, block: &Gappy, rows: &[usize], products: &Matrix) {
-        let (rank, padding) = (self.rank, predictor.columns.rows() as u32 - 1);
+    fn gather(&mut self, simd: S, predictor: &Predictor, block: &Gappy, rows: &[usize], products: &Matrix) {
+        let (rank, padding, mut picks) = (self.rank, predictor.columns.rows() as u32 - 1, [0; WIDEST]);
         self.gaps = block.gaps(rows[0]).len();
-        for lane in 0..S::f64s::LEN {
-            let row = rows[lane.min(rows.len() - 1)];
-            let gaps = if lane < rows.len() { block.gaps(row) } else { &[] };
-            for ((score, product), offset) in self.scores.iter_mut().zip(products.row(row)).zip(&predictor.offsets) {
-                score[lane] = product - offset;
-            }
-            for (g, line) in self.a.chunks_exact_mut(rank).take(self.gaps).enumerate() {
-                let column = gaps.get(g).copied().unwrap_or(padding);
-                let entries = predictor.columns.row(column as usize);
-                line.iter_mut().zip(entries).for_each(|(to, &from)| to[lane] = from);
-                (self.columns[g][lane], self.means[g][lane], self.units[g][lane]) =
-                    (column, entries[rank], entries[rank + 1]);
-            }
+        self.columns[..self.gaps].fill([padding; WIDEST]);
+        for (lane, &row) in rows.iter().enumerate() {
+            picks[lane % WIDEST] = row as u32;
+            self.columns.iter_mut().zip(block.gaps(row)).for_each(|(to, &column)| to[lane % WIDEST] = column);
+        }
+        interleave(simd, products, &picks, &mut self.spare);
+        for ((score, &product), &offset) in self.scores.iter_mut().zip(&self.spare).zip(&predictor.offsets) {
+            *score = product - offset;
+        }
+        for g in 0..self.gaps {
+            let line = &mut self.a[g * rank..];
+            interleave(simd, &predictor.columns, &self.columns[g], line);
+            (self.means[g], self.units[g]) = (line[rank], line[rank + 1]);
         }
     }
 
@@ -207,6 +207,21 @@ impl<S: Simd> Group<S> {
             false => dot(simd, self.regression(g), &self.a[h * self.rank..]) + f64::from(g == h),
         };
         whitened * self.units[g] * self.units[h]
+    }
+}
+
+/// Puts the rows that `picks` lists into the lanes of `out`, which must have room for whole vectors of columns.
+#[inline(always)]
+fn interleave<S: Simd>(simd: S, matrix: &Matrix, picks: &[u32; WIDEST], out: &mut [S::f64s]) {
+    let (lanes, values) = (S::f64s::LEN, matrix.padded());
+    for first in (0..matrix.cols()).step_by(lanes) {
+        let mut square = [S::f64s::splat(simd, 0.0); MAX_LANES];
+        for lane in 0..lanes {
+            square[lane] =
+                S::f64s::from_slice(simd, &values[picks[lane] as usize * matrix.stride() + first..][..lanes]);
+        }
+        transpose(&mut square);
+        out[first..][..lanes].copy_from_slice(&square[..lanes]);
     }
 }
 

@@ -2,12 +2,12 @@
 
 use super::conditional::{Gappy, Group, Predictor};
 use super::matrix::Matrix;
+use super::pool;
 use super::prefetch::Prefetch;
 use super::product::product;
 use super::simd::{Simd, dispatch};
 use super::simd::{SimdBase as _, SimdFloat as _};
 use super::tile::{Operand, Target, Update};
-use super::{pool, vector};
 use crate::Result;
 
 /// A group with more work than this, in vector operations, asks whether to stop.
@@ -104,7 +104,7 @@ fn add_with<S: Simd>(
     let (mut group, lanes) = (Group::new(simd, block, scores.cols())?, S::f64s::LEN);
     let (stride, cells) = (sums.stride(), block.cells.view());
     let mut loss = S::f64s::splat(simd, 0.0);
-    let mut line = vec![loss; group.rank];
+    let mut line = vec![loss; if layout.whole { 0 } else { group.rank }];
     for rows in block.order().chunks(lanes) {
         group.solve(simd, predictor, block, rows, scores);
         group.regress(simd, !layout.whole);
@@ -113,6 +113,17 @@ fn add_with<S: Simd>(
         rows.iter().enumerate().for_each(|(lane, &row)| mass[lane] = masses[row]);
         loss = group.loss.mul_add(mass, loss);
         let sums = sums.padded_mut();
+        // Vectors are added before single entries, for a vector must wait for every earlier write to it to finish.
+        for (lane, &row) in rows.iter().enumerate().filter(|_| layout.whole) {
+            // Whole vectors are faster, and the cells' padding is 0.
+            let cells = &cells.values[row * cells.row_step..][..layout.cols.next_multiple_of(lanes)];
+            for (&column, value) in block.gaps(row).iter().zip(&group.values) {
+                let (sums, factor) = (&mut sums[column as usize * stride..][..cells.len()], value[lane] * masses[row]);
+                for (sum, x) in sums.chunks_exact_mut(lanes).zip(cells.chunks_exact(lanes)) {
+                    S::f64s::from_slice(simd, x).mul_add(factor, S::f64s::from_slice(simd, sum)).store_slice(sum);
+                }
+            }
+        }
         for g in 0..group.gaps {
             let (columns, weighted) = (group.columns[g], group.values[g] * mass);
             let square = weighted.mul_add(group.values[g], group.covariance(simd, g, g) * mass);
@@ -128,15 +139,9 @@ fn add_with<S: Simd>(
                     *entry = weighted.mul_add(score, b * (group.units[g] * mass));
                 }
             }
-            for (lane, &row) in rows.iter().enumerate() {
+            for lane in 0..lanes {
                 let sums = &mut sums[columns[lane] as usize * stride..][..stride];
-                if layout.whole {
-                    // Whole strips are faster, and the cells' padding is 0.
-                    let row = &cells.values[row * cells.row_step..][..layout.cols.next_multiple_of(lanes)];
-                    vector::add_multiple_with(simd, &mut sums[..row.len()], weighted[lane], row);
-                } else {
-                    sums.iter_mut().zip(&line).for_each(|(sum, entry)| *sum += entry[lane]);
-                }
+                sums.iter_mut().zip(&line).for_each(|(sum, entry)| *sum += entry[lane]);
                 sums[layout.sum(0).1] += weighted[lane];
                 sums[layout.square(0).1] += square[lane];
             }

@@ -27,6 +27,7 @@ pub mod scores;
 pub mod simd;
 pub mod sparse;
 pub mod stack;
+pub mod streams;
 pub mod symmetric;
 pub mod table;
 pub mod tile;

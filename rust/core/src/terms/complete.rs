@@ -13,12 +13,14 @@ use crate::kernel::blocks::CELL_NANOS;
 use crate::kernel::matrix::{Matrix, View};
 use crate::kernel::pack::{Panel, Source};
 use crate::kernel::product::{multiply, multiply_source, product};
+use crate::kernel::streams::{self, Stream};
 use crate::kernel::tile::{Target, Update};
-use crate::kernel::{pool, vector};
+use crate::kernel::{pool, scores, vector};
+use crate::model::Frame;
 use crate::{Progress, Result};
 
 /// Terms that are improved at once, and how many of them are kept.
-const LANES: usize = 8;
+const LANES: usize = streams::COUNT;
 const KEPT: usize = 5;
 /// A term overtakes another if its square is this much larger, so that ties do not swap for ever.
 const MARGIN: f64 = 1.0 + 1e-9;
@@ -53,6 +55,8 @@ impl Lane {
 /// The terms found so far, which are taken off products with the table and not off the table.
 pub struct Search<'a> {
     source: Source<'a, f64>,
+    /// The same cells, if they need no packing.
+    stream: Option<Stream<'a>>,
     /// The sum of the squares of the cells.
     total: f64,
     pub terms: Vec<Term>,
@@ -62,10 +66,11 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(source: Source<'a, f64>, total: f64, count: usize) -> Result<Self> {
+    pub fn new(source: Source<'a, f64>, frame: &'a Frame, total: f64, count: usize) -> Result<Self> {
         let cols = source.shape().1;
         let (patterns, faces) = (Matrix::zeros(count + LANES, cols)?, Matrix::zeros(LANES, cols)?);
-        Ok(Self { source, total, terms: Vec::new(), patterns, faces })
+        let stream = Stream::new(source.table, [&frame.reference, &frame.remainder]).filter(|_| frame.exponent == 0);
+        Ok(Self { source, stream, total, terms: Vec::new(), patterns, faces })
     }
 
     /// Adds terms with these factors, in this order.
@@ -115,19 +120,22 @@ impl<'a> Search<'a> {
     fn start(&mut self, sizes: &[usize], draw: &mut Draw) -> Result<Vec<Lane>> {
         let (rows, done) = (self.source.shape().0, self.terms.len());
         let count = LANES.min(rows);
-        let mut scores = Matrix::zeros(count, rows)?;
-        orthonormalize(scores.view_mut(), 0, draw)?;
+        let mut scores = Matrix::zeros(LANES, rows)?;
+        orthonormalize(scores.view_mut().rows(0..count), 0, draw)?;
         self.sum_faces(&scores, false)?;
-        scores = self.project(self.faces.view().rows(0..count))?;
+        scores = self.project(self.faces.view())?;
         for (l, term) in self.terms.iter().enumerate() {
             for r in 0..count {
                 let along = vector::dot(self.patterns.row(l), self.faces.row(r));
                 vector::add_multiple(scores.row_mut(r), -along, &term.scores);
             }
         }
-        orthonormalize(scores.view_mut(), 0, draw)?;
+        orthonormalize(scores.view_mut().rows(0..count), 0, draw)?;
         self.sum_faces(&scores, false)?;
-        let gram = Matrix::from_fn(count, count, |i, j| vector::dot(self.faces.row(i), self.faces.row(j)))?;
+        let mut gram = Matrix::from_fn(count, count, |i, j| {
+            if j <= i { vector::dot(self.faces.row(i), self.faces.row(j)) } else { 0.0 }
+        })?;
+        gram.mirror();
         let mut faces = product(direct::solve(&gram)?.vectors.view(), self.faces.view().rows(0..count))?;
         let lane = |r: usize| {
             let face = faces.row_mut(r % count);
@@ -144,8 +152,14 @@ impl<'a> Search<'a> {
 
     /// A row for each pattern: its products with the rows of the table.
     fn project(&self, patterns: View) -> Result<Matrix> {
-        let mut scores = Matrix::zeros(self.source.shape().0, patterns.shape().0)?;
-        crate::kernel::scores::project(&self.source, &Panel::of(patterns.t())?, scores.view_padded())?;
+        let scores = match self.stream {
+            Some(stream) => stream.scores(patterns)?,
+            None => {
+                let mut scores = Matrix::zeros(self.source.shape().0, LANES)?;
+                scores::project(&self.source, &Panel::of(patterns.t())?, scores.view_padded())?;
+                scores
+            }
+        };
         Matrix::of(scores.view().t())
     }
 
@@ -153,7 +167,7 @@ impl<'a> Search<'a> {
     fn score(&mut self, lanes: &mut [Lane], margin: f64) -> Result<()> {
         let done = self.terms.len();
         lanes.iter().zip(done..).for_each(|(lane, r)| lane.factors.write_pattern(self.patterns.row_mut(r)));
-        let scores = self.project(self.patterns.view().rows(done..done + lanes.len()))?;
+        let scores = self.project(self.patterns.view().rows(done..done + LANES))?;
         let deflate = |lane: &mut Lane, factors: &Factors, scores: &[f64]| {
             vector::add_multiple(&mut lane.scores, -lane.factors.overlap(factors), scores);
         };
@@ -179,15 +193,18 @@ impl<'a> Search<'a> {
 
     /// Sets a face for each row of `scores`, of what the terms leave, and `in_turn` what the lanes before it leave.
     fn sum_faces(&mut self, scores: &Matrix, in_turn: bool) -> Result<()> {
-        let (count, done) = (scores.rows(), self.terms.len());
-        multiply_source(Target::of(self.faces.view_padded().rows(0..count)), Update::Set, scores.view(), &self.source)?;
-        let earlier = done + if in_turn { count } else { 0 };
-        let along = Matrix::from_fn(count, earlier, |r, l| match self.terms.get(l) {
+        let done = self.terms.len();
+        match self.stream {
+            Some(stream) => stream.faces(&Matrix::of(scores.view().t())?, &mut self.faces)?,
+            None => multiply_source(Target::of(self.faces.view_padded()), Update::Set, scores.view(), &self.source)?,
+        }
+        let earlier = done + if in_turn { LANES } else { 0 };
+        let along = Matrix::from_fn(LANES, earlier, |r, l| match self.terms.get(l) {
             Some(term) => vector::dot(scores.row(r), &term.scores),
             None if l - done < r => vector::dot(scores.row(r), scores.row(l - done)),
             None => 0.0,
         })?;
-        let faces = Target::of(self.faces.view_padded().rows(0..count));
+        let faces = Target::of(self.faces.view_padded());
         if earlier == 0 {
             Ok(())
         } else {

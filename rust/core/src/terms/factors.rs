@@ -10,7 +10,7 @@ use crate::kernel::simd::dispatch;
 use crate::kernel::vector;
 
 /// Cycles through the further axes for each pass over the data, and for a face that is seen for the first time.
-pub const CYCLES: usize = 3;
+pub const CYCLES: usize = 2;
 pub const FIRST_CYCLES: usize = 6;
 
 /// A unit vector for each axis after the first.

@@ -59,14 +59,14 @@ pub fn fit_tensor(
     memory::ensure(16.0 * count as f64 * (rows + cols) as f64, || "Ask for fewer components.".into())?;
     let options = Options { keep: Keep::Count(1), ddof: 0.0, ..*options };
     let draw = &mut random_rows(options.seed, |_| false);
-    let (frame, mut terms) = match data
-        .unless_gaps(|| Moments::of(data.table, Weighting::default(), Extent::Diagonal, Precision::Double))?
-    {
+    let moments =
+        data.unless_gaps(|| Moments::of(data.table, Weighting::default(), Extent::Diagonal, Precision::Double))?;
+    let (frame, mut terms) = match moments {
         Some(moments) => {
             let profile = Profile::new(&moments, &options)?;
             let affine = Affine::new(cols, |j| profile.frame.column(j))?;
             let source = Source { affine: Some(&affine), ..Source::plain(data.table) };
-            let mut search = Search::new(source, profile.trace() * rows as f64, count)?;
+            let mut search = Search::new(source, &profile.frame, profile.trace() * rows as f64, count)?;
             if let [_] = sizes {
                 let options = Options { keep: Keep::Count(count), ..options };
                 let components = fit::fit(&data.table, Weighting::default(), &options)?.components;
@@ -75,7 +75,8 @@ pub fn fit_tensor(
             while search.terms.len() < count {
                 search.extend(sizes, count - search.terms.len(), draw, progress)?;
             }
-            (profile.frame, search.terms)
+            let terms = search.terms;
+            (profile.frame, terms)
         }
         None => {
             let Observed { blocks, profile, masses, .. } = data.observe(&options)?;

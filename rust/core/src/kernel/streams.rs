@@ -1,0 +1,209 @@
+//! Products of a table that has long rows with eight vectors, which read the table where it lies.
+//!
+//! Such a product does so little with each cell that packing would take most of its time. The table is read in bands of
+//! columns instead, so that the vectors' part of a band stays in the first-level cache.
+
+use std::ops::Range;
+
+use super::blocks::{self, CELL_NANOS};
+use super::matrix::{Matrix, View};
+use super::prefetch::{FAR, touch};
+use super::simd::{Real, Simd, dispatch, load, store};
+use super::simd::{SimdBase as _, SimdFloat as _};
+use super::table::{Kind, Order, Table};
+use super::{passes, pool};
+use crate::Result;
+
+/// The number of vectors.
+pub const COUNT: usize = 8;
+/// Columns in a band: a multiple of every step.
+const BAND: usize = 480;
+/// Rows that are read side by side while faces are summed, and by which fetching runs ahead.
+const ROWS: usize = 8;
+/// Scores are summed in this many parts.
+const PARTS: usize = 8;
+
+/// A table of floats with gapless rows, less the two parts of a mean.
+#[derive(Clone, Copy)]
+pub struct Stream<'a> {
+    table: Table<'a>,
+    mean: [&'a [f64]; 2],
+}
+
+impl<'a> Stream<'a> {
+    /// `None` if the table is better packed.
+    pub fn new(table: Table<'a>, mean: [&'a [f64]; 2]) -> Option<Self> {
+        let (floats, cols) = (matches!(table.kind(), Some(Kind::F32 | Kind::F64)), table.shape().1);
+        assert!(mean.iter().all(|part| part.len() == cols));
+        (floats && table.order() == Some(Order::Rows) && cols >= 2 * BAND).then_some(Self { table, mean })
+    }
+
+    fn nanos(&self) -> f64 {
+        self.table.shape().0 as f64 * self.table.shape().1 as f64 * CELL_NANOS
+    }
+
+    /// The table times the transpose of the [`COUNT`] rows of `patterns`.
+    pub fn scores(&self, patterns: View) -> Result<Matrix> {
+        let (rows, cols) = self.table.shape();
+        assert!(patterns.shape() == (COUNT, cols) && patterns.col_step == 1);
+        let part = |part: Range<usize>| {
+            let mut scores = Matrix::zeros(rows, COUNT)?;
+            for start in part.clone().step_by(BAND) {
+                pool::checkpoint()?;
+                let (band, scores) = (start..part.end.min(start + BAND), &mut scores);
+                match self.table.kind() {
+                    Some(Kind::F32) => dispatch!(simd => self.add_scores::<_, f32>(simd, band, patterns, scores)),
+                    _ => dispatch!(simd => self.add_scores::<_, f64>(simd, band, patterns, scores)),
+                }
+            }
+            Ok(scores)
+        };
+        pool::reduce(blocks::cut(cols, cols.div_ceil(PARTS).next_multiple_of(BAND)), self.nanos(), part, passes::add)
+    }
+
+    /// Sets the [`COUNT`] rows of `faces` to the transpose of `scores` times the table.
+    pub fn faces(&self, scores: &Matrix, faces: &mut Matrix) -> Result<()> {
+        let (rows, cols) = self.table.shape();
+        assert!(scores.view().shape() == (rows, COUNT));
+        assert!(faces.view().shape() == (COUNT, cols));
+        let stride = faces.stride();
+        let mut lines: Vec<_> =
+            faces.padded_mut().chunks_mut(stride).map(|face| face[..cols].chunks_mut(BAND)).collect();
+        let bands =
+            blocks::cut(cols, BAND).map(|band| (band, Vec::from_iter(lines.iter_mut().flat_map(Iterator::next))));
+        pool::for_each_with(
+            bands,
+            self.nanos(),
+            || Matrix::zeros(COUNT, BAND),
+            |sums, (band, out)| {
+                sums.padded_mut().fill(0.0);
+                match self.table.kind() {
+                    Some(Kind::F32) => dispatch!(simd => self.add_faces::<_, f32>(simd, band, scores, sums)),
+                    _ => dispatch!(simd => self.add_faces::<_, f64>(simd, band, scores, sums)),
+                }
+                out.into_iter().enumerate().for_each(|(r, line)| line.copy_from_slice(&sums.row(r)[..line.len()]));
+                Ok(())
+            },
+        )
+    }
+
+    /// The start of row `i`, or of the last. `X` must be the table's type.
+    #[inline(always)]
+    fn row<X>(&self, i: usize) -> *const X {
+        self.table.address(i.min(self.table.shape().0 - 1), 0).cast()
+    }
+
+    /// What follows row `i` of a band, in bytes from that row: a later row, or an early one of the next band.
+    #[inline(always)]
+    fn ahead<X>(&self, i: usize) -> usize {
+        let (rows, next) = (self.table.shape().0, i + ROWS);
+        let target = if next < rows { self.row::<X>(next) } else { self.row::<X>(next - rows).wrapping_add(BAND) };
+        target.addr().wrapping_sub(self.row::<X>(i).addr())
+    }
+
+    /// A vector of centred cells from column `j` on. It also fetches what lies `ahead`.
+    ///
+    /// # Safety
+    /// `row` is a row of the table, whose type is `X`, and the vector ends within it.
+    #[inline(always)]
+    unsafe fn cells<S: Simd, X: Real>(&self, simd: S, row: *const X, j: usize, ahead: usize) -> S::f64s {
+        touch::<FAR>(row.wrapping_add(j).addr().wrapping_add(ahead));
+        // SAFETY: the caller vouches for the row, and both parts of the mean are as long.
+        unsafe {
+            let cells = load::<S, X, f64>(simd, row.add(j)) - load::<S, f64, f64>(simd, self.mean[0].as_ptr().add(j));
+            cells - load::<S, f64, f64>(simd, self.mean[1].as_ptr().add(j))
+        }
+    }
+
+    /// Visits the centred cells of the few columns that fill no vector.
+    #[inline(never)]
+    fn for_each(&self, cols: Range<usize>, visit: &mut dyn FnMut(usize, usize, f64)) {
+        let first = cols.start;
+        self.table
+            .cols(cols)
+            .for_each(|i, j, x, _| visit(i, first + j, x - self.mean[0][first + j] - self.mean[1][first + j]));
+    }
+
+    #[inline(always)]
+    fn add_scores<S: Simd, X: Real>(&self, simd: S, band: Range<usize>, patterns: View, scores: &mut Matrix) {
+        let (lanes, height, zero) = (S::f64s::LEN, const { reach::<S>() }, S::f64s::splat(simd, 0.0));
+        let end = band.end - band.len() % lanes;
+        for first in (0..scores.rows()).step_by(height) {
+            let (mut sums, mut rows) = ([[zero; COUNT]; MAX_REACH], [(std::ptr::null(), 0); MAX_REACH]);
+            for h in 0..height {
+                rows[h] = (self.row::<X>(first + h), self.ahead::<X>(first + h));
+            }
+            for j in (band.start..end).step_by(lanes) {
+                let mut cells = [zero; MAX_REACH];
+                for h in 0..height {
+                    // SAFETY: the vector ends within the band, which lies within the table.
+                    cells[h] = unsafe { self.cells::<S, X>(simd, rows[h].0, j, rows[h].1) };
+                }
+                for r in 0..COUNT {
+                    // SAFETY: `scores` checked that the patterns are gapless and as long as the table's rows.
+                    let pattern =
+                        unsafe { load::<S, f64, f64>(simd, patterns.values.as_ptr().add(r * patterns.row_step + j)) };
+                    for h in 0..height {
+                        sums[h][r] = cells[h].mul_add(pattern, sums[h][r]);
+                    }
+                }
+            }
+            for h in 0..height {
+                if first + h < scores.rows() {
+                    for r in 0..COUNT {
+                        scores[(first + h, r)] += sums[h][r].reduce_sum();
+                    }
+                }
+            }
+        }
+        self.for_each(end..band.end, &mut |i, j, x| (0..COUNT).for_each(|r| scores[(i, r)] += x * patterns.at(r, j)));
+    }
+
+    #[inline(always)]
+    fn add_faces<S: Simd, X: Real>(&self, simd: S, band: Range<usize>, scores: &Matrix, faces: &mut Matrix) {
+        let (lanes, width, zero) = (S::f64s::LEN, reach::<S>().min(2), S::f64s::splat(simd, 0.0));
+        let (end, stride, out) =
+            (band.end - band.len() % (width * lanes), faces.stride(), faces.padded_mut().as_mut_ptr());
+        for group in blocks::cut(scores.rows(), ROWS) {
+            let mut rows = [(std::ptr::null(), 0, [0.0; COUNT]); ROWS];
+            for (row, i) in rows.iter_mut().zip(group.clone()) {
+                *row = (self.row::<X>(i), self.ahead::<X>(i), std::array::from_fn(|r| scores[(i, r)]));
+            }
+            for j in (band.start..end).step_by(width * lanes) {
+                let mut sums = [[zero; COUNT]; MAX_REACH];
+                // SAFETY: the vectors end within the band, which lies within the table and is no wider than `faces`.
+                unsafe {
+                    let place = |w: usize, r: usize| out.add(r * stride + j - band.start + w * lanes);
+                    for w in 0..width {
+                        for r in 0..COUNT {
+                            sums[w][r] = load::<S, f64, f64>(simd, place(w, r));
+                        }
+                    }
+                    for (row, ahead, scores) in &rows[..group.len()] {
+                        for w in 0..width {
+                            let cells = self.cells::<S, X>(simd, *row, j + w * lanes, *ahead);
+                            for r in 0..COUNT {
+                                sums[w][r] = cells.mul_add(scores[r], sums[w][r]);
+                            }
+                        }
+                    }
+                    for w in 0..width {
+                        for r in 0..COUNT {
+                            store::<S, f64>(sums[w][r], place(w, r));
+                        }
+                    }
+                }
+            }
+        }
+        self.for_each(end..band.end, &mut |i, j, x| {
+            (0..COUNT).for_each(|r| faces[(r, j - band.start)] += x * scores[(i, r)])
+        });
+    }
+}
+
+const MAX_REACH: usize = 3;
+
+/// How many sets of [`COUNT`] sums the registers hold.
+const fn reach<S: Simd>() -> usize {
+    if S::f64s::LEN == 8 { MAX_REACH } else { 1 }
+}
