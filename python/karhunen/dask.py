@@ -6,6 +6,7 @@ The work runs where Dask sends it: on the current `distributed.Client` if there 
 from __future__ import annotations
 
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
@@ -84,11 +85,10 @@ def transform(pca: PCAResult, X: Data, **options: Any) -> Data:
     if "out" in options:
         raise TypeError("Lazy scores cannot be written to out. Use dask.array.store on the result.")
     X = _whole_rows(X)
-    # As one node of the graph, the model is sent to each worker once.
-    meta, model = pca.transform(_no_rows(X), **options), delayed(pca, traverse=False)
+    meta, score = pca.transform(_no_rows(X), **options), partial(pca.transform, **options)
     if _is_frame(X):
-        return X.map_partitions(_score, model, meta=meta, **options)
-    return da.map_blocks(_score, X, model, chunks=(X.chunks[0], (pca.n_components,)), meta=meta, **options)
+        return X.map_partitions(score, meta=meta)
+    return da.map_blocks(score, X, chunks=(X.chunks[0], (pca.n_components,)), meta=meta)
 
 
 def _is_frame(X: object, kind: str = "DataFrame") -> bool:
@@ -152,7 +152,3 @@ def _merge(*parts: Moments | Array) -> Moments:
     for part in parts:
         total += part if isinstance(part, Moments) else part.item()
     return total
-
-
-def _score(rows: Data, pca: PCAResult, **options: Any) -> Data:
-    return pca.transform(rows, **options)
