@@ -84,6 +84,9 @@ def _pandas(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
 
 def _from_pandas(column: Data) -> Array:
     if type(column) is np.ndarray:
+        # Before version 3, pandas keeps text as objects.
+        if column.dtype.hasobject and set(map(type, column[:_SEARCHED_CELLS])) == {str}:
+            raise _NotNumbers(column.dtype, column[:_SEARCHED_CELLS])
         return column
     pandas = sys.modules["pandas"]
     # The public way to a nullable column's numbers takes several times as long, and copies its mask.
