@@ -215,7 +215,7 @@ const TALLEST: usize = 8;
 const WIDEST: usize = 3;
 /// The rows of a tile at the edge.
 const SHORT: usize = 4;
-/// Bytes ahead in a strip that a large tile, which has load slots to spare, draws into the first-level cache.
+/// Bytes ahead in a strip that a large adjacent tile, which has loads and registers to spare, draws into the first-level cache.
 const LOOKAHEAD: usize = 512;
 
 type Sums<S, T> = [[MaybeUninit<Vector<S, T>>; WIDEST]; TALLEST];
@@ -282,6 +282,9 @@ unsafe fn tile<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize, const AD
                 cursor.fetch(prefetch, BURST * ROWS * WIDTH / SPACING);
                 let burst = steps.min(longest);
                 for _ in 0..burst {
+                    for offset in across.iter().filter(|_| ADJACENT && WIDTH > 1) {
+                        touch::<NEAR>(right.wrapping_add(*offset).addr() + LOOKAHEAD);
+                    }
                     // SAFETY: every entry of an operand lies within its values, and so do whole strips of `b`, and of
                     // `a` if `ADJACENT`.
                     unsafe { step(simd, &mut sums, left, &down, right, &across) };
@@ -316,9 +319,6 @@ unsafe fn step<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize>(
     for v in 0..WIDTH {
         // SAFETY: the caller vouches for it.
         vectors[v] = unsafe { load::<S, T, T>(simd, right.add(across[v])) };
-        if ROWS * WIDTH >= 16 {
-            touch::<NEAR>(right.wrapping_add(across[v]).addr() + LOOKAHEAD);
-        }
     }
     for i in 0..ROWS {
         // SAFETY: the caller vouches for it.
