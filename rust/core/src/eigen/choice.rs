@@ -10,7 +10,7 @@ use crate::kernel::memory;
 /// Up to this size `auto` gives the whole spectrum of dense data.
 pub const ALWAYS_DIRECT: usize = 200;
 /// Up to this size Jacobi is the faster direct solver.
-const JACOBI_SIZE: usize = 3;
+const JACOBI_SIZE: usize = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Solver {

@@ -276,8 +276,9 @@ unsafe fn tile<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize, const AD
             let mut right = b.values.as_ptr().wrapping_add(depths.start * b.depth_step + b.offset(col));
             let mut sums = [[Vector::<S, T>::splat(simd, T::default()); WIDTH]; ROWS];
             let (mut cursor, mut steps) = (prefetch.cursor, depths.len());
-            // Of a known length the inner loop is unrolled, for which only an adjacent tile has the registers.
-            let longest = if ADJACENT { BURST } else { std::hint::black_box(BURST) };
+            // Of a known length the inner loop is unrolled. Each tile has the form in which none of its sums spills to
+            // the stack, which halves its speed: check the assembly after any change.
+            let longest = if ADJACENT || WIDTH == WIDEST { BURST } else { std::hint::black_box(BURST) };
             while steps > 0 {
                 cursor.fetch(prefetch, BURST * ROWS * WIDTH / SPACING);
                 let burst = steps.min(longest);
