@@ -24,6 +24,8 @@ class Schedule:
 
     rounds: int
     seconds: float
+    batch: float = BATCH_SECONDS
+    pause: float = PAUSE_SECONDS
 
 
 FULL = Schedule(rounds=9, seconds=3.0)
@@ -46,8 +48,8 @@ def best_times(
         for name, call in calls.items():
             if spent[name] > schedule.seconds:
                 continue
-            loops = max(1, round(BATCH_SECONDS / best[name]))
-            time.sleep(PAUSE_SECONDS)
+            loops = max(1, round(schedule.batch / best[name]))
+            time.sleep(schedule.pause)
             if lead_ins and name in lead_ins:
                 lead_ins[name]()
             seconds = Timer(call).timeit(loops)

@@ -1,0 +1,159 @@
+"""What a user of NumPy and SciPy would write in place of a call, without any check of the input."""
+
+import numpy as np
+from scipy import sparse, special
+from scipy.spatial.distance import cdist
+
+
+def array(X):
+    return X if sparse.issparse(X) else np.asarray(X)
+
+
+def covariance(X, weights=None):
+    X = array(X)
+    if sparse.issparse(X):
+        mean = X.mean(axis=0)
+        return ((X.T @ X).toarray() - X.shape[0] * np.outer(mean, mean)) / (X.shape[0] - 1)
+    if weights is None:
+        Z = X - X.mean(axis=0)
+        return Z.T @ Z / (len(X) - 1)
+    Z = (X - weights @ X / weights.sum()) * np.sqrt(weights)[:, None]
+    return Z.T @ Z / weights.sum()
+
+
+def eigenpairs(C, k=None, scale=False):
+    if scale:
+        deviations = np.sqrt(C.diagonal())
+        C = C / deviations / deviations[:, None]
+    values, vectors = np.linalg.eigh(C)
+    return values[..., ::-1][..., :k], vectors[..., ::-1][..., :k]
+
+
+def fit(X, k=None, scale=False, weights=None):
+    return eigenpairs(covariance(X, weights), k, scale)
+
+
+def fit_wide(X, k=None):
+    Z = X - X.mean(axis=0)
+    values, vectors = eigenpairs(Z @ Z.T, k or len(X) - 1)
+    return values / (len(X) - 1), (vectors / np.sqrt(values)).T @ Z
+
+
+def fit_stack(stack):
+    Z = stack - stack.mean(axis=1, keepdims=True)
+    return eigenpairs(Z.swapaxes(1, 2) @ Z / (stack.shape[1] - 1))
+
+
+def fit_pairs(X, pairs):
+    Z = X - X.mean(axis=0)
+    return eigenpairs(Z.T @ (pairs.sum(axis=1)[:, None] * Z - pairs @ Z) / pairs.sum())
+
+
+def inverse_distances(X):
+    distances = cdist(X, X)
+    np.fill_diagonal(distances, np.inf)
+    return 1 / distances
+
+
+def like(X, values):
+    """`values` in the kind of table that `X` is."""
+    if hasattr(X, "iloc"):
+        return type(X)(values, X.index, copy=False)
+    return type(X)(values, orient="row") if hasattr(X, "columns") else values
+
+
+def scores(X, mean, W):
+    return X @ W - mean @ W if sparse.issparse(X) else like(X, (np.asarray(X) - mean) @ W)
+
+
+def reconstruct(X, mean, W):
+    return like(X, (np.asarray(X) - mean) @ W @ W.T + mean)
+
+
+def residuals(X, mean, W):
+    Z = np.asarray(X) - mean
+    return like(X, Z - Z @ W @ W.T)
+
+
+def update(sums, X):
+    """Raw sums, which a large mean would spoil."""
+    X = np.atleast_2d(X)
+    sums[0] += X.sum(axis=0)
+    sums[1] += X.T @ X
+
+
+def broken_stick(s):
+    pieces = np.cumsum(1 / np.arange(len(s), 0, -1))[::-1] / len(s)
+    return int(np.argmin(s / s.sum() > pieces))
+
+
+def bartlett(s, n):
+    p = len(s)
+    return special.chdtrc(p * (p - 1) // 2, -(n - 1 - (2 * p + 5) / 6) * np.log(s).sum())
+
+
+def equal_eigenvalues(s, n):
+    p = len(s)
+    return special.chdtrc(p * (p + 1) // 2 - 1, -n * np.log(s / s.mean()).sum())
+
+
+def intervals(s, n):
+    margin = special.ndtri(0.975) * np.sqrt(2 / (n - 1))
+    return np.column_stack([s / (1 + margin), s / (1 - margin)])
+
+
+def loading_tests(r, n):
+    t = r * np.sqrt((n - 2) / (1 - r * r))
+    return t, 2 * special.stdtr(n - 2, -np.abs(t))
+
+
+def kmo(R):
+    inverse = np.linalg.inv(R)
+    roots = np.sqrt(inverse.diagonal())
+    plain, partial = (R**2).sum(axis=0) - 1, ((inverse / roots / roots[:, None]) ** 2).sum(axis=0) - 1
+    return plain.sum() / (plain.sum() + partial.sum()), plain / (plain + partial)
+
+
+def row_quality(X, mean, W):
+    Z = X - mean
+    squares = (Z @ W) ** 2
+    return squares / (Z**2).sum(axis=1, keepdims=True), 100 * squares / squares.sum(axis=0)
+
+
+def supplementary(X, mean, W, y):
+    return np.corrcoef(y, (X - mean) @ W, rowvar=False)[0, 1:]
+
+
+def monitor(X, mean, W, s, n):
+    Z, k = X - mean, W.shape[1]
+    T, first, second = Z @ W, s[k:].sum(), s[k:] @ s[k:]
+    t2, q = (T**2 / s[:k]).sum(axis=1), ((Z - T @ W.T) ** 2).sum(axis=1)
+    t2_limit = k * (n * n - 1) / (n * (n - k)) * special.fdtri(k, n - k, 0.99)
+    return (t2 > t2_limit) | (q > second / first * special.chdtri(first**2 / second, 0.01))
+
+
+def regress(X, mean, W, y):
+    A = np.column_stack([np.ones(len(X)), (X - mean) @ W])
+    coefficients, squares, *_ = np.linalg.lstsq(A, y)
+    dof = len(A) - A.shape[1]
+    t = coefficients / np.sqrt(squares / dof * np.linalg.inv(A.T @ A).diagonal())
+    return coefficients, 2 * special.stdtr(dof, -np.abs(t))
+
+
+def varimax(loadings):
+    A = loadings / np.linalg.norm(loadings, axis=1, keepdims=True)
+    turn, last = np.eye(A.shape[1]), 0
+    for _ in range(1000):
+        B = A @ turn
+        U, s, Vt = np.linalg.svd(A.T @ (B**3 - B * (B**2).mean(axis=0)))
+        turn = U @ Vt
+        if s.sum() < last * (1 + 1e-10):
+            break
+        last = s.sum()
+    return loadings @ turn
+
+
+def bootstrap(X, k, draws):
+    rng = np.random.default_rng(0)
+    fits = [fit(X[rng.integers(len(X), size=len(X))], k) for _ in range(draws)]
+    return np.quantile([np.vstack([values, vectors]) for values, vectors in fits], [0.025, 0.975], axis=0)
