@@ -137,7 +137,7 @@ class TensorResult(Immutable, Saveable):
     @property
     def n_components(self) -> int:
         """k."""
-        return self.factors[0].shape[1]
+        return len(self._state["magnitudes"])
 
     def _true(self, values: FloatArray) -> FloatArray:
         with np.errstate(over="ignore", under="ignore"):
@@ -162,7 +162,8 @@ class TensorResult(Immutable, Saveable):
     @derived
     def cumulative_variance_ratio(self) -> FloatArray:
         """The share of the terms up to each, shape (k,)."""
-        return np.minimum(self.explained_variance_ratio.cumsum(), 1)
+        shares: FloatArray = np.minimum(self.explained_variance_ratio.cumsum(), 1)
+        return shares
 
     @derived
     def scores(self) -> FloatArray:

@@ -3,15 +3,17 @@
 use super::conditional::{Gappy, Group, Predictor};
 use super::matrix::Matrix;
 use super::pool;
-use super::prefetch::Prefetch;
+use super::prefetch::{NEAR, Prefetch, touch};
 use super::product::product;
-use super::simd::{Simd, dispatch};
+use super::simd::{Real as _, Simd, dispatch};
 use super::simd::{SimdBase as _, SimdFloat as _};
 use super::tile::{Operand, Target, Update};
 use crate::Result;
 
 /// A group with more work than this, in vector operations, asks whether to stop.
 const POLLED_WORK: usize = 1 << 18;
+/// This much of each row is fetched while its system is solved. The processor follows on by itself.
+const FETCHED_CELLS: usize = 64;
 
 /// The layout of the sums of an EM step, weighted by the rows' masses. They have a row for each column of the table.
 ///
@@ -106,6 +108,10 @@ fn add_with<S: Simd>(
     let mut loss = S::f64s::splat(simd, 0.0);
     let mut line = vec![loss; if layout.whole { 0 } else { group.rank }];
     for rows in block.order().chunks(lanes) {
+        for &row in rows.iter().filter(|_| layout.whole) {
+            let cells = &cells.values[row * cells.row_step..][..layout.cols.min(FETCHED_CELLS)];
+            cells.chunks(f64::STRIP).for_each(|line| touch::<NEAR>(line.as_ptr().addr()));
+        }
         group.solve(simd, predictor, block, rows, scores);
         group.regress(simd, !layout.whole);
         poll(&group)?;
