@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
@@ -14,7 +15,7 @@ from karhunen._input import Rows
 from karhunen._result import PCAResult
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
+    from collections.abc import Iterator
 
     from karhunen._types import Array, Data, FloatArray, Names
 
@@ -182,7 +183,8 @@ class PCABatch(Immutable, Saveable):
         """The scores of rows, each on the model of its own problem. A problem that failed gives NaN.
 
         Args:
-            X: A stack (m, n, p) or a list of m tables; one row for each problem, shape (m, p); or any rows with `keys`.
+            X: A stack (m, n, p); a list of m tables, or a dict of them by key; one row for each problem, shape (m, p);
+                or any rows with `keys`.
             keys: The key of each row's problem, shape (n,).
             whiten: Whether to scale each component's scores to unit variance.
 
@@ -190,6 +192,9 @@ class PCABatch(Immutable, Saveable):
             The same form as `X`, with k columns. Scores are float32 for float32 rows.
         """
         whiten, labels = _arguments.flag(whiten, "whiten"), component_names(self.n_components)
+        if keys is None and isinstance(X, Mapping):
+            own = list(self.keys) if self.keys.dtype.kind in "mM" else self.keys.tolist()
+            return dict(zip(own, self.transform(_stacks.by_key(X, own, "X"), whiten=whiten), strict=True))
         if keys is None and _stacks.is_list(X):
             tables = _stacks.read_list(X, "X", self.feature_names)
             scores = self._score([rows.cells for rows in tables], tables, len(tables), whiten)

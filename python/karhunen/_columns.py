@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 _SEARCHED_CELLS = 100_000
 #: Up to this many rows, copying a column with all others takes less time than asking for it alone.
 _SHORT_ROWS = 500
+#: Rounding to float64 changes a column by over a millionth of its range if that is below this share of its size.
+_NARROW = 1e-10
 
 
 class _NotNumbers(Exception):
@@ -42,6 +44,18 @@ def _read(
                 "Convert or drop it."
             ) from None
     return arrays, tuple([present[j] for j in places])
+
+
+def too_narrow(rounded: Array) -> Array:
+    """Whether each column, or the only one, varies by so little that rounding it to float64 may have mattered."""
+    low, high = np.fmin.reduce(rounded, initial=np.nan), np.fmax.reduce(rounded, initial=np.nan)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.asarray(high - low < _NARROW * np.abs(high))
+
+
+def _unless_narrow(rounded: Array, exact: Callable[[], Iterable[Any]]) -> Array:
+    """A column that was rounded to float64, or else its `exact` values, for the caller to judge."""
+    return np.array(list(exact()), object) if too_narrow(rounded) else rounded
 
 
 def _is_short(frame: Data, places: Sequence[int]) -> bool:
@@ -102,8 +116,10 @@ def _from_pandas(column: Data) -> Array:
             return np.full(len(column), np.nan)
         raise _NotNumbers(dtype, () if dtype.name == "category" else column[:_SEARCHED_CELLS])
     plain = getattr(dtype, "numpy_dtype", np.float64)
-    array: Array = column.to_numpy(np.float64, na_value=np.nan) if column.isna().any() else column.to_numpy(plain)
-    return array.astype(plain, copy=False) if dtype.kind == "f" else array
+    if not column.isna().any():
+        return np.asarray(column.to_numpy(plain))
+    array: Array = column.to_numpy(np.float64, na_value=np.nan)
+    return array.astype(plain, copy=False) if dtype.kind == "f" else _unless_narrow(array, column.tolist)
 
 
 def _polars(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
@@ -125,7 +141,7 @@ def _from_polars(column: Data) -> Array:
         if kind.endswith("Int128") and not column.cast(polars.Int64, strict=False).null_count():
             column = column.cast(polars.Int64)
         elif kind.endswith(("Decimal", "Int128")) or column.null_count():
-            column = column.cast(polars.Float64)
+            return _unless_narrow(column.cast(polars.Float64).to_numpy(), column.to_list)
     array: Array = column.to_numpy()
     return array
 
@@ -146,14 +162,15 @@ def _from_arrow(column: Data) -> Array:
     types = arrow.types
     if types.is_decimal(dtype):
         # The direct cast does not round correctly.
-        column = column.cast(arrow.string()).cast(arrow.float64())
-    elif not types.is_floating(dtype):
+        rounded = column.cast(arrow.string()).cast(arrow.float64())
+        return _unless_narrow(_from_arrow(rounded), column.to_pylist)
+    if not types.is_floating(dtype):
         if column.null_count == len(column):
             return np.full(len(column), np.nan)
         if not (types.is_integer(dtype) or types.is_boolean(dtype)):
             raise _NotNumbers(dtype, column[:_SEARCHED_CELLS].to_pylist() if "string" in str(dtype) else ())
         if column.null_count:
-            column = column.cast(arrow.float64(), safe=False)
+            return _unless_narrow(_from_arrow(column.cast(arrow.float64(), safe=False)), column.to_pylist)
     array: Array = column.to_numpy(zero_copy_only=False)
     return array
 

@@ -30,6 +30,9 @@ def read(X: Data) -> tuple[Data, Names | None]:
             # Separate columns are read in place. Without their frame they give arrays, as scikit-learn expects.
             return _input.Rows(rows.cells), rows.names
         X, names = rows.array(), rows.names
+    elif isinstance(X, (list, tuple)):
+        # scikit-learn's conversion drops the masks of rows, and the last digits of long integers.
+        X = _input.numbers(X, "X")
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub"):
         X = check_array(X, accept_sparse=("csr", "csc"), ensure_all_finite=False, input_name="X", estimator="PCA")
     return X, names

@@ -149,9 +149,9 @@ def numbers(data: Data, name: str, place: str | None = None) -> Array:
         array = np.asarray(data)
     except ValueError as error:
         raise ValueError(f"{name} is not rectangular. Give all its rows the same length. ({error})") from None
-    if array.dtype.kind in "US" and isinstance(data, (list, tuple)):
+    if isinstance(data, (list, tuple)) and (array.dtype.kind in "US" or _may_have_rounded(array)):
         array = np.array(data, dtype=object)
-    masked = _mask(data)
+    masked = _mask(data, array.shape)
     if array.dtype.kind == "O":
         return _from_objects(array if masked is None else np.where(masked, np.nan, array), name, place)
     if array.dtype.kind not in "fiub":
@@ -159,24 +159,58 @@ def numbers(data: Data, name: str, place: str | None = None) -> Array:
         raise TypeError(
             f"{name} has the type {array.dtype} in {where}, but PCA needs real numbers. Convert or drop it."
         )
+    given = array
     if array.dtype not in _READABLE:
         native = array.dtype.newbyteorder("=")
-        array = array.astype(native if native in _READABLE else np.float64)
-    return (
-        array
-        if masked is None
-        else np.where(masked, np.float32(np.nan), array if array.dtype.kind == "f" else array * 1.0)
-    )
+        with np.errstate(over="ignore"):
+            array = array.astype(native if native in _READABLE else np.float64)
+    if masked is not None:
+        array = np.where(masked, np.float32(np.nan), array if array.dtype.kind == "f" else array * 1.0)
+    if array.dtype.kind == "f" and given.itemsize > (8 if given.dtype.kind == "f" else 4):
+        _require_digits(given, array, name, place)
+    return array
 
 
-def _mask(data: Data) -> Array | None:
-    """The masked cells of a masked array, or of a list of them, if there are any."""
+def _mask(data: Data, shape: tuple[int, ...]) -> Array | None:
+    """The masked cells of a masked array, or of those within nested lists of this `shape`, if there are any."""
     masking = sys.modules.get("numpy.ma")
     if masking is None:
         return None
-    if isinstance(data, (list, tuple)) and masking.MaskedArray in set(map(type, data)):
-        data = masking.array(data)
-    return data.mask if isinstance(data, masking.MaskedArray) and masking.is_masked(data) else None
+    if isinstance(data, masking.MaskedArray):
+        return data.mask if masking.is_masked(data) else None
+    if not isinstance(data, (list, tuple)) or (len(shape) < 3 and masking.MaskedArray not in set(map(type, data))):
+        return None
+    parts = [_mask(part, shape[1:]) for part in data]
+    if all(part is None for part in parts):
+        return None
+    return np.array([np.zeros(shape[1:], bool) if part is None else part for part in parts])
+
+
+def _may_have_rounded(array: Array) -> bool:
+    """Whether NumPy, which makes floats of a list's integers if they stand beside floats, may have lost digits."""
+    if array.dtype != np.float64 or not np.count_nonzero(np.abs(array) >= 2**53):
+        return False
+    return bool(_columns.too_narrow(_by_column(array)).any())
+
+
+def _by_column(array: Array) -> Array:
+    return array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1)
+
+
+def _require_digits(exact: Array, rounded: Array, name: str, place: str | None) -> None:
+    """Refuses a column whose values differ mostly in the digits that rounding them to float64 lost."""
+    if not exact.size:
+        return
+    exact, rounded = _by_column(exact), _by_column(rounded)
+    for column in np.flatnonzero(_columns.too_narrow(rounded)):
+        observed = ~np.isnan(rounded[:, column])
+        values = exact[observed, column].tolist()
+        if len(set(values)) > 1 and values != rounded[observed, column].tolist():
+            raise ValueError(
+                f"{name} has values near {float(values[0]):.6g} in {place or f'column {column}'} that differ in digits "
+                "which float64 lacks. Subtract the smallest from them first. Only 64-bit integers in an array or a "
+                "table, without gaps, are read exactly."
+            )
 
 
 def _from_objects(array: Array, name: str, place: str | None) -> Array:
@@ -193,9 +227,11 @@ def _from_objects(array: Array, name: str, place: str | None) -> Array:
     if kinds == {int} and -(2**63) <= min(flat) <= max(flat) < 2**63:
         return array.astype(np.int64)
     try:
-        return np.array([np.nan if type(value) in gaps else value for value in flat], np.float64).reshape(array.shape)
+        values = np.array([np.nan if type(x) in gaps else x for x in flat], np.float64).reshape(array.shape)
     except OverflowError:
         raise ValueError(f"{name} has an integer too large for float64. Divide it by a constant.") from None
+    _require_digits(array, values, name, place)
+    return values
 
 
 def floats(data: Data, name: str) -> FloatArray:
@@ -262,7 +298,9 @@ def read_symmetric(data: Data, name: str, *, stack: bool = False) -> FloatArray:
         return matrix
     half, other = matrix / 2, mirrored / 2
     tolerance = 1e-5 if given.dtype == np.float32 else 1e-10
-    apart = np.abs(half - other) > tolerance * np.abs(half).max(axis=(-1, -2), keepdims=True)
+    # Each entry is held against its own row and column, or one large variance would excuse all the others.
+    sizes = np.sqrt(np.maximum(np.abs(half), np.abs(other)).max(axis=-1, keepdims=True))
+    apart = np.abs(half - other) > tolerance * sizes * sizes.swapaxes(-1, -2)
     if apart.any():
         place = tuple(np.argwhere(apart)[0].tolist())
         raise ValueError(

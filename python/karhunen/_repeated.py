@@ -45,7 +45,7 @@ def fit_many(
     """
     keys = None
     if isinstance(stack, Mapping):
-        weights = [weights[key] for key in stack] if isinstance(weights, Mapping) else weights
+        weights = _stacks.by_key(weights, list(stack), "weights") if isinstance(weights, Mapping) else weights
         keys, stack = _labels.as_array(list(stack)), list(stack.values())
     if not _stacks.is_list(stack):
         array = _stacks.read_array(stack, "stack")
@@ -174,7 +174,7 @@ def _read_indices(indices: Data) -> tuple[Array, Array | None]:
     """Row numbers of the shape (m, size), or else those of all lists end to end, with the bounds of each."""
     picks, bounds = indices, None
     if isinstance(indices, (list, tuple)) or (getattr(indices, "ndim", 0) == 1 and indices.dtype == object):
-        lists = [np.asarray(part) for part in indices]
+        lists = [part if type(part) is np.ndarray else _input.numbers(part, "indices") for part in indices]
         if all(part.ndim == 1 for part in lists) and len({len(part) for part in lists}) > 1:
             picks = np.concatenate([part for part in lists if len(part)])
             bounds = np.cumsum([0, *map(len, lists)], dtype=np.uintp)

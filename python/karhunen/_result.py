@@ -57,9 +57,11 @@ class PCAResult(Immutable, Saveable):
         """Every eigenvalue that can be above 0, in the model's own units."""
         spectrum = self._state["spectrum"]
         if spectrum is None:
+            option = 'missing="fit"' if self.solver == "als" else 'solver="eigh"'
             raise ValueError(
                 f"{purpose} needs every eigenvalue, but the solver {self.solver!r} found only the first "
-                f'{self.n_components}. Fit with kl.fit(X, {self.n_components}, solver="eigh").'
+                f"{self.n_components}. Fit with kl.fit(X, {self.n_components}, {option})"
+                f"{', without cell_weights' * (self.solver == 'als')}."
             )
         return spectrum[: self._state["dimensions"]]
 
@@ -200,7 +202,7 @@ class PCAResult(Immutable, Saveable):
     def inverse_transform(self, scores: Data, *, whiten: bool = False) -> Data:
         """The rows that have these scores, in the units of X, shape (n, p)."""
         what: Literal["whitened", "scores"] = "whitened" if _arguments.flag(whiten, "whiten") else "scores"
-        return _scoring.restore(self, _scoring.read_scores(self, scores), what)
+        return _scoring.restore(self, _scoring.read_scores(scores, self.n_components), what)
 
     def reconstruct(self, X: Data) -> Data:
         """The part of each row that the components explain, with the mean, in the units of X."""

@@ -33,15 +33,15 @@ def read_features(pca: PCAResult, X: Data, name: str = "X", *, sparse: bool = Fa
     return rows
 
 
-def read_scores(pca: PCAResult, scores: Data) -> Rows:
-    """Rows with a score for each component. Columns named as `transform` names them are matched by name."""
-    rows, names = read_rows(scores, "scores", flat=True), tuple(component_names(pca.n_components))
+def read_scores(scores: Data, count: int) -> Rows:
+    """Rows with `count` scores. Columns named as `transform` names them are matched by name."""
+    rows, names = read_rows(scores, "scores", flat=True), tuple(component_names(count))
     if rows.names is not None and rows.names != names and set(names) <= set(rows.names):
         rows = read_rows(scores, "scores", names)
-    if rows.shape[1] != pca.n_components:
+    if rows.shape[1] != count:
         raise ValueError(
-            f"scores has {rows.shape[1]} columns, but the model has {pca.n_components} components. "
-            "For fewer, use pca.truncate(k).inverse_transform(scores)."
+            f"scores has {rows.shape[1]} columns, but the model has {count} components. "
+            "For fewer, pass 0 as the other scores, or truncate a PCAResult."
         )
     return rows
 

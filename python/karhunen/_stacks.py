@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,12 +10,26 @@ from karhunen import _frames, _input
 from karhunen._input import Rows
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from karhunen._types import Array, Data, Names
 
 
 def is_list(data: object) -> bool:
     """Whether `data` is a list of tables, as opposed to an array or a list of rows."""
-    return isinstance(data, (list, tuple)) and len(data) > 0 and (_frames.is_frame(data[0]) or np.ndim(data[0]) == 2)
+    if not isinstance(data, (list, tuple)) or not data:
+        return False
+    first = data[0]
+    if isinstance(first, (list, tuple)):
+        return len(first) > 0 and np.ndim(first[0]) == 1
+    return _frames.is_frame(first) or np.ndim(first) == 2
+
+
+def by_key(data: Mapping[Any, Data], keys: list[Any], name: str) -> list[Data]:
+    """The values of a dict that has one for each problem, in the order of `keys`."""
+    if absent := [key for key in keys if key not in data]:
+        raise ValueError(f"{name} lacks the key {absent[0]!r}. Pass an entry for each problem.")
+    return [data[key] for key in keys]
 
 
 def read_list(data: Data, name: str, names: Names | None = None) -> list[Rows]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen import _arguments, _core, _frames, _gaps, _input
+from karhunen import _arguments, _core, _frames, _gaps, _input, _scoring
 from karhunen._display import Table, component_names
 from karhunen._immutable import Immutable, Saveable, derived, frozen
 from karhunen._input import Rows
@@ -194,12 +194,16 @@ class TensorResult(Immutable, Saveable):
         scores = scores.astype(np.float32) if all(part.dtype == np.float32 for part in parts) else scores
         return scores[0] if shape == sizes else rows.wrap(scores, component_names(self.n_components))
 
-    def inverse_transform(self, scores: Data) -> FloatArray:
-        """The observations that have these scores, with the mean. Scores of the shape (k,) give one."""
-        values = _input.finite(_input.floats(scores, "scores"), "scores")
-        if values.ndim not in (1, 2) or values.shape[-1] != self.n_components:
-            raise ValueError(f"scores has the shape {values.shape}, but the model has {self.n_components} terms.")
-        return self._restore(values)
+    def inverse_transform(self, scores: Data) -> Data:
+        """The observations that have these scores, with the mean. Scores of the shape (k,) give one.
+
+        With two axes, a table gives a table.
+        """
+        rows = _scoring.read_scores(scores, self.n_components)
+        cells = self._restore(_input.finite(_input.floats(rows.array(), "scores"), "scores"))
+        if getattr(rows.cells, "ndim", 2) == 1:
+            return cells[0]
+        return rows.wrap(cells, self.feature_names) if cells.ndim == 2 else cells
 
     def reconstruct(self) -> FloatArray:
         """The mean plus all the terms, of the shape of the array that was fitted. Its gaps are filled too."""
