@@ -33,6 +33,7 @@ FORMS = {
     "big-endian": lambda X: X.astype(">f8"),
     "broadcast row": lambda X: np.broadcast_to(X[0], X.shape),
     "broadcast column": lambda X: np.broadcast_to(X[:, :1], X.shape),
+    "reversed windows": lambda X: np.lib.stride_tricks.sliding_window_view(X[:, 0], min(X.shape) // 2)[:, ::-1],
     "list": lambda X: X.tolist(),
     "objects": lambda X: X.astype(object),
     "decimals": lambda X: [[Decimal(x) for x in row] for row in X],

@@ -20,7 +20,7 @@ const LEAD: (usize, usize) = (6, 2);
 #[inline(always)]
 pub fn load<S: Simd>(simd: S, tables: &[Table], rows: Range<usize>, out: &mut [S::f64s], stride: usize) {
     let (tables, cols) = (&tables[..S::f64s::LEN], tables[0].shape().1);
-    assert!(cols <= stride && rows.len() <= MAX_ROWS && rows.len() * stride <= out.len());
+    assert!(cols <= stride && rows.len() <= MAX_ROWS && rows.len().saturating_mul(stride) <= out.len());
     let (mut shortest, mut alike) = (usize::MAX, true);
     for table in tables {
         assert_eq!(table.shape().1, cols);
@@ -138,7 +138,7 @@ fn gather<S: Simd, X: Real>(simd: S, tables: &[Table], rows: Range<usize>, out: 
         }
         // A table that has ended repeats its last row.
         let (present, ended) = starts[..rows.len()].split_at_mut(rows.end.min(count).saturating_sub(rows.start));
-        let ((origin, picks), top) = (table.origins(), table.column(0).start);
+        let (Some((origin, picks)), top) = (table.origins(), table.column(0).start) else { return false };
         let address = |row: usize| top.wrapping_offset((origin + row) as isize * step);
         if let Some(picks) = picks {
             for (start, &row) in present.iter_mut().zip(&picks[rows.start.min(count)..]) {

@@ -98,7 +98,7 @@ impl<'a> Table<'a> {
     ///
     /// # Safety
     /// There must be a chunk. Their rows must follow each other from 0, their columns must agree in number and type,
-    /// and all their cells must stay readable for `'a`.
+    /// and all their cells must be gapless and stay readable for `'a`.
     pub unsafe fn of_chunks(chunks: &'a [Chunk]) -> Self {
         // SAFETY: a table without rows has no cells.
         let first = unsafe { Self::of_columns(&chunks[0].columns, 0) };
@@ -172,7 +172,7 @@ impl<'a> Table<'a> {
         (beyond <= isize::MAX as usize).then_some(Self { rows: rows.len(), picks: Some(rows), order, ..self })
     }
 
-    /// The number that row `i` had before any rows were cut off or picked.
+    /// The number that row `i` had before any rows were cut off or picked, unless the table is one of chunks.
     #[inline(always)]
     pub fn origin(&self, i: usize) -> usize {
         self.first_row + self.picks.map_or(i, |picks| picks[i])
@@ -250,14 +250,14 @@ impl<'a> Table<'a> {
         self.order
     }
 
-    /// The direction in which cells are closest.
+    /// The direction in which cells are closest, or [`Self::order`] if there is one, for kernels load vectors along it.
     pub(super) fn nearest_order(&self) -> Order {
-        match self.layout {
+        self.order.unwrap_or(match self.layout {
             Layout::Strided { first, step, .. } if step.abs() <= first.step.abs() || self.picks.is_some() => {
                 Order::Rows
             }
-            _ => self.order.unwrap_or(Order::Columns),
-        }
+            _ => Order::Columns,
+        })
     }
 
     /// The start of the first row or column, in the nearest order, and the bytes to the next, if those are regular.
@@ -278,10 +278,11 @@ impl<'a> Table<'a> {
         self.cell(self.column(j), i, j)
     }
 
-    /// What [`Self::origin`] adds to a row's number, or to its pick.
+    /// What [`Self::origin`] adds to a row's number, or to its pick. `None` if rows span chunks, and so do not lie
+    /// at a multiple of their column's step.
     #[inline(always)]
-    pub(super) fn origins(&self) -> (usize, Option<&'a [usize]>) {
-        (self.first_row, self.picks)
+    pub(super) fn origins(&self) -> Option<(usize, Option<&'a [usize]>)> {
+        (!matches!(self.layout, Layout::Chunks(..))).then_some((self.first_row, self.picks))
     }
 
     /// Whether the rows are a selection or span chunks, and so have no regular stride.
