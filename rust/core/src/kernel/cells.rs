@@ -55,7 +55,8 @@ macro_rules! cells {
         }
     )+};
 }
-cells!(f32, f64, i8, i16, i32, u8, u16, u32 => |value| (f64::from(value), 0.0));
+cells!(f64 => |value| (value, 0.0));
+cells!(f32, i8, i16, i32, u8, u16, u32 => |value| (f64::from(value), 0.0));
 cells!(i64, u64 => |value| {
     let low = if (value as f64).abs() < (1u64 << 53) as f64 { 0 } else { value & 0x7ff };
     ((value - low) as f64, low as i32 as f64)

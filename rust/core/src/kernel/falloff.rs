@@ -2,6 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
+use super::lanes::estimate;
 use super::matrix::ViewMut;
 use super::simd::{Select as _, SimdBase as _, SimdFloat as _, SimdMask as _};
 use super::simd::{Simd, dispatch};
@@ -72,15 +73,7 @@ fn series<S: Simd>(simd: S, x: S::f64s, coefficients: &[f64]) -> S::f64s {
 /// 1 / √x to 2 ε, for a normal x above 0.
 #[inline(always)]
 fn inverse_root<S: Simd>(simd: S, x: S::f64s) -> S::f64s {
-    #[cfg(target_arch = "x86_64")]
-    if simd.level().as_avx512().is_some() && S::f64s::LEN == 8 {
-        use std::arch::x86_64::{_mm512_loadu_pd, _mm512_rsqrt14_pd, _mm512_storeu_pd};
-        let mut guess = x;
-        // SAFETY: the processor has AVX-512, and both vectors have eight lanes.
-        unsafe {
-            let estimate = _mm512_rsqrt14_pd(_mm512_loadu_pd(x.as_slice().as_ptr()));
-            _mm512_storeu_pd(guess.as_mut_slice().as_mut_ptr(), estimate);
-        }
+    if let Some(guess) = estimate::<S>(x) {
         return improve::<S, 3>(simd, x, guess);
     }
     let guess = S::f64s::splat(simd, f64::from_bits(ROOT_GUESS)).to_bits() - (x.to_bits() >> 1);

@@ -77,6 +77,7 @@ impl Lanes for f64 {
 
 /// A number in each lane.
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 pub struct Pack<S: Simd>(pub [S::f64s; WAYS]);
 
 /// A truth in each lane.
@@ -174,7 +175,7 @@ fn inverse_root<S: Simd>(x: S::f64s) -> S::f64s {
 
 /// The inverse root to 14 bits, on processors that have it. Their exact root and quotient take ten times as long.
 #[inline(always)]
-fn estimate<S: Simd>(x: S::f64s) -> Option<S::f64s> {
+pub(super) fn estimate<S: Simd>(x: S::f64s) -> Option<S::f64s> {
     #[cfg(target_arch = "x86_64")]
     {
         use std::arch::x86_64::{_mm512_loadu_pd, _mm512_rsqrt14_pd, _mm512_storeu_pd};

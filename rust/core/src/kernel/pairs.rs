@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::matrix::{Matrix, View, ViewMut};
 use super::pack::{Panel, Source};
 use super::prefetch::{FAR, NEAR, touch};
-use super::simd::{Simd, dispatch};
+use super::simd::{Simd, dispatch, load, store};
 use super::simd::{SimdBase as _, SimdFloat as _};
 use super::table::{Kind, Order, Table};
 use crate::Result;
@@ -113,9 +113,9 @@ fn tally_rows<S: Simd, const ROWS: usize, const N: usize>(
         // SAFETY: the rows, the factors and the totals have `cols` values each, and the vector at `j` ends within them.
         unsafe {
             let read = |values: &[f64]| values.as_ptr().add(j);
-            let (factor, mut totals) = (load::<S>(simd, read(factors)), [zero; N]);
+            let (factor, mut totals) = (load::<S, f64, f64>(simd, read(factors)), [zero; N]);
             for i in 0..ROWS {
-                let cells = load::<S>(simd, read(rows[i]));
+                let cells = load::<S, f64, f64>(simd, read(rows[i]));
                 sums[i] = cells.mul_add(factor, sums[i]);
                 for k in 0..N {
                     totals[k] = cells.mul_add(times[k][i], totals[k]);
@@ -125,7 +125,8 @@ fn tally_rows<S: Simd, const ROWS: usize, const N: usize>(
                 }
             }
             for k in 0..N {
-                (load::<S>(simd, read(down[k].1)) + totals[k]).store_slice(down[k].1.get_unchecked_mut(j..j + lanes));
+                let total = down[k].1.as_mut_ptr().add(j);
+                store::<S, f64>(load::<S, f64, f64>(simd, total) + totals[k], total);
             }
         }
     }
@@ -141,14 +142,6 @@ fn tally_rows<S: Simd, const ROWS: usize, const N: usize>(
         }
     }
     least
-}
-
-/// # Safety
-/// A whole vector must be readable at `from`.
-#[inline(always)]
-unsafe fn load<S: Simd>(simd: S, from: *const f64) -> S::f64s {
-    // SAFETY: the caller vouches for the length.
-    S::f64s::from_slice(simd, unsafe { std::slice::from_raw_parts(from, S::f64s::LEN) })
 }
 
 /// out = (x - y) factor.
