@@ -135,8 +135,9 @@ impl<'py, T: Element> FromPyObject<'_, 'py> for Values<'py, T> {
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
         let array = object.cast::<PyArrayDyn<T>>()?.to_owned();
         let plain = array.is_c_contiguous() && array.is_aligned();
-        // Unpickled arrays can lie anywhere in a message's buffer.
-        Ok(Self(if plain { array } else { array.call_method0("copy")?.cast_into()? }))
+        // Unpickled arrays can lie anywhere in a message's buffer. A subclass's own `copy` could return any layout.
+        let copy = || object.py().get_type::<PyUntypedArray>().call_method1("copy", (&array,));
+        Ok(Self(if plain { array } else { copy()?.cast_into()? }))
     }
 }
 

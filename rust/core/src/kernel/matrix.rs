@@ -18,7 +18,8 @@ pub struct Matrix<T = f64> {
 
 impl<T: Real> Matrix<T> {
     pub fn zeros(rows: usize, cols: usize) -> Result<Self> {
-        let mut stride = cols.max(1).next_multiple_of(T::STRIP);
+        // A width that would wrap is as impossible to allocate as this one.
+        let mut stride = cols.clamp(1, isize::MAX as usize).next_multiple_of(T::STRIP);
         // Rows a multiple of 1 kB apart would share a few sets of the cache.
         if rows > 1 && stride.is_multiple_of(16 * T::STRIP) {
             stride += T::STRIP;

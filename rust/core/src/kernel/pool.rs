@@ -217,8 +217,11 @@ fn run(threads: usize, work: &(dyn Fn() + Sync)) -> Result<()> {
         match round {
             0..200 => std::hint::spin_loop(),
             200..2000 => std::thread::yield_now(),
-            _ if !job.stopped.load(Ordering::Relaxed) && asked_to_stop() => job.stopped.store(true, Ordering::Relaxed),
-            _ => std::thread::sleep(Duration::from_micros(50)),
+            _ => {
+                // As part of the job, so that a hook that panics cannot unwind while workers still hold `work`.
+                job.perform(&|| drop(checkpoint()), false);
+                std::thread::sleep(Duration::from_micros(50));
+            }
         }
     }
     if let Some(panic) = lock(&job.panic).take() {

@@ -27,7 +27,7 @@ pub fn workspace(size: usize) -> Result<Matrix> {
 /// four entries wide, must hold both their triangles, as [`super::tile::Target::lower`] leaves them.
 pub fn multiply(a: &Matrix, size: usize, x: &[f64], y: &mut [f64], workspace: &mut Matrix) -> Result<()> {
     let whole = size.next_multiple_of(8);
-    assert!(whole <= a.rows() && whole <= a.cols() && whole <= x.len());
+    assert!(size <= whole && whole <= a.rows() && whole <= a.cols() && whole <= x.len());
     let part = |rows: Range<usize>, y: &mut [f64]| {
         let y = &mut y[..whole];
         y.fill(0.0);
