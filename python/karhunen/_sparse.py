@@ -60,7 +60,7 @@ def read_sparse(data: Data, name: str = "X", *, flat: bool = False) -> Data:
     numbers(np.empty((0, 0), data.dtype), name)
     try:
         return _canonical(data if data.format in ("csr", "csc") else _compressed(data), name)
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise ValueError(f"{name} is a malformed sparse matrix: {error}. Build it again from valid arrays.") from None
 
 
@@ -115,6 +115,9 @@ def _compressed(data: Data) -> Data:
         _checked(data, (data.shape[0] // height, data.shape[1] // width), 3)
     elif data.format == "dia":
         _require_values(data, len(_index_array(data.offsets, "offsets")), 2)
+        # SciPy counts the entries in the type of the offsets, and if that overflows it writes past its arrays.
+        inside = (data.offsets > -data.shape[0]) & (data.offsets < data.shape[1])
+        data = type(data)((data.data[inside], data.offsets[inside].astype(np.int64)), data.shape)
     elif len(data.rows) != data.shape[0] or list(map(len, data.rows)) != list(map(len, data.data)):
         raise ValueError("its lists of columns and of values do not agree")
     return data.tocsr()

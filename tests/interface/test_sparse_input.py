@@ -94,9 +94,19 @@ def test_other_malformed_formats_are_refused():
     lists.data[0].append(1)
     beyond.rows[0][-1] = 6
     diagonals.offsets = diagonals.offsets[:-1]
-    for X in (low, high, short, lists, beyond, diagonals):
+    huge = sparse.lil_array(CELLS)
+    huge.rows[0][-1] = 2**40
+    for X in (low, high, short, lists, beyond, diagonals, huge):
         with pytest.raises(ValueError, match="X is a malformed sparse matrix"):
             kl.fit(X)
+
+
+@pytest.mark.parametrize(("dtype", "far"), [("i8", 2**32), ("i8", -(2**63)), ("i4", 2**31 - 1), ("u4", 7), ("i1", 127)])
+def test_a_diagonal_outside_the_matrix_holds_no_cells(dtype, far):
+    X = sparse.dia_array((CELLS[:3] + 1.0, [0, 1, 2]), CELLS.shape)
+    expected = np.tril(X.toarray(), 1)
+    X.offsets = np.array([0, 1, far], dtype)
+    assert_array_equal(read_sparse(X).toarray(), expected)
 
 
 def test_complex_values_are_refused():
