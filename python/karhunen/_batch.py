@@ -13,6 +13,7 @@ from karhunen._display import Table, component_names, feature_labels
 from karhunen._immutable import Immutable, Saveable, derived, frozen
 from karhunen._input import Rows
 from karhunen._result import PCAResult
+from karhunen._units import times_power
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -60,8 +61,7 @@ class PCABatch(Immutable, Saveable):
         exponents = self._state["exponent"]
         if not exponents.any():
             return np.ascontiguousarray(values)
-        with np.errstate(over="ignore", under="ignore"):
-            return np.ascontiguousarray(np.ldexp(values.T, 2 * exponents.astype(np.intc)).T)
+        return np.ascontiguousarray(times_power(values.T, 2 * exponents.astype(np.intc)).T)
 
     @derived
     def _total(self) -> FloatArray:

@@ -12,6 +12,7 @@ from karhunen._display import Table, component_names, feature_labels
 from karhunen._immutable import Record, Saveable, checked_fields, derived
 from karhunen._result import PCAResult
 from karhunen._rotation import Rotation
+from karhunen._units import times_power
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -109,9 +110,7 @@ class Regression(Record, Saveable):
     def feature_coefficients(self) -> FloatArray:
         """The same equation in the units of X, shape (p,): y = `X @ feature_coefficients + feature_intercept`."""
         (weights, exponent), (fractions, powers) = self._equation, np.frexp(self.pca.scale)
-        with np.errstate(over="ignore", under="ignore"):
-            slopes: FloatArray = np.ldexp(weights / fractions, exponent - self.pca._state["exponent"] - powers)
-        return slopes
+        return times_power(weights / fractions, exponent - self.pca._state["exponent"] - powers)
 
     @derived
     def feature_intercept(self) -> float:

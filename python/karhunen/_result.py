@@ -11,6 +11,7 @@ from karhunen import _arguments, _core, _gaps, _scoring
 from karhunen._arguments import RAISE
 from karhunen._display import Table, component_names, feature_labels
 from karhunen._immutable import Immutable, Saveable, derived, frozen
+from karhunen._units import times_power
 
 if TYPE_CHECKING:
     from karhunen._types import Array, ByFeature, Data, FloatArray, Keep, Missing, Names, State
@@ -50,8 +51,7 @@ class PCAResult(Immutable, Saveable):
         """Variances, or with `power=1` deviations, in true units. The model's own stay in range when these do not."""
         if not (exponent := self._state["exponent"]):
             return values
-        with np.errstate(over="ignore", under="ignore"):
-            return np.ldexp(values, power * exponent)
+        return times_power(values, power * exponent)
 
     def _whole_spectrum(self, purpose: str) -> FloatArray:
         """Every eigenvalue that can be above 0, in the model's own units."""
@@ -175,7 +175,8 @@ class PCAResult(Immutable, Saveable):
         for name, values in (("mean", self.mean), ("std", self.scale)):
             if math.isnan(values[0]):
                 raise ValueError(
-                    f"This model cannot score rows, for it lacks their {name}. Fit it with kl.fit_covariance(C, {name}=...)."
+                    f"This model cannot score rows, for it lacks their {name}. "
+                    f"Fit it with kl.fit_covariance(C, {name}=...)."
                 )
         return self._model
 
@@ -229,7 +230,8 @@ class PCAResult(Immutable, Saveable):
             count = max(self._count_by_rule(keep), 1)
         if count > self.n_components:
             raise ValueError(
-                f"n_components={n_components!r} needs {count} components, but the model kept {self.n_components}. Fit again with it."
+                f"n_components={n_components!r} needs {count} components, but the model kept {self.n_components}. "
+                "Fit again with it."
             )
         values = state["eigenvalues"]
         residual = state["residual_variance"] + float(values[count:].sum())

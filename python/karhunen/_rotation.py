@@ -10,6 +10,7 @@ from karhunen import _arguments, _core, _frames, _input, _linear
 from karhunen._display import Table, component_names, feature_labels
 from karhunen._immutable import Record, Saveable, checked_fields, derived
 from karhunen._result import PCAResult
+from karhunen._units import times_power
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -76,12 +77,12 @@ class Rotation(Record, Saveable):
     @derived
     def loadings(self) -> FloatArray:
         """The weight of each factor in each column (the pattern matrix), shape (p, k)."""
-        return _times_power(*self._own)
+        return times_power(*self._own)
 
     @derived
     def structure(self) -> FloatArray:
         """The covariance of each scaled column with each factor, shape (p, k). Unless oblique, it is `loadings`."""
-        return _times_power(self._own[0] @ self.factor_correlations, self._own[1])
+        return times_power(self._own[0] @ self.factor_correlations, self._own[1])
 
     @derived
     def factor_correlations(self) -> FloatArray:
@@ -91,7 +92,7 @@ class Rotation(Record, Saveable):
     @derived
     def variances(self) -> FloatArray:
         """The variance that each factor accounts for, descending, shape (k,). They sum to the kept eigenvalues."""
-        return _times_power(self._variances, 2 * self._own[1])
+        return times_power(self._variances, 2 * self._own[1])
 
     @property
     def _shares(self) -> FloatArray:
@@ -176,7 +177,7 @@ def rotate(
         varying = pca._state["variances"] > 0
         loadings, exponent = _in_range(pca)
         loadings = loadings[varying]
-        deviations = _times_power(np.sqrt(pca._state["variances"][varying]), pca._state["exponent"] - exponent)
+        deviations = times_power(np.sqrt(pca._state["variances"][varying]), pca._state["exponent"] - exponent)
     else:
         fields["unrotated"], fields["feature_names"] = _read_loadings(pca_or_loadings)
         loadings, deviations = _in_range(fields["unrotated"])[0], np.ones(1)
@@ -199,17 +200,11 @@ def _read_loadings(data: Data) -> tuple[FloatArray, Names | None]:
     return _input.finite(np.array(rows.array(), np.float64, order="C"), "loadings"), None if unnamed else tuple(labels)
 
 
-def _times_power(values: Any, exponent: int) -> FloatArray:
-    with np.errstate(over="ignore", under="ignore"):
-        result: FloatArray = np.ldexp(values, exponent)
-    return result
-
-
 def _in_range(source: Any) -> tuple[FloatArray, int]:
     """The loadings of a model, or these, over the power of two that brings the largest near 1, and its exponent."""
     loadings, own = (source._loadings, source._state["exponent"]) if isinstance(source, PCAResult) else (source, 0)
     exponent = int(np.frexp(np.abs(loadings).max())[1])
-    return _times_power(loadings, -exponent), own + exponent
+    return times_power(loadings, -exponent), own + exponent
 
 
 def _solve(loadings: FloatArray, deviations: FloatArray, method: str, normalize: bool) -> FloatArray:

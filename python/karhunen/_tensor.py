@@ -13,6 +13,7 @@ from karhunen._display import Table, component_names
 from karhunen._immutable import Immutable, Saveable, derived, frozen
 from karhunen._input import Rows
 from karhunen._progress import progress_bar
+from karhunen._units import times_power
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -140,8 +141,7 @@ class TensorResult(Immutable, Saveable):
         return len(self._state["magnitudes"])
 
     def _true(self, values: FloatArray) -> FloatArray:
-        with np.errstate(over="ignore", under="ignore"):
-            return np.ldexp(values, int(self._state["exponent"]))
+        return times_power(values, int(self._state["exponent"]))
 
     @derived
     def magnitudes(self) -> FloatArray:
