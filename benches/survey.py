@@ -7,15 +7,14 @@ import argparse
 import math
 import time
 
+import karhunen as kl
+import karhunen.sklearn
 import numpy as np
 import pandas as pd
 import polars as pl
 from scipy import sparse
 from scipy.cluster import hierarchy
 from sklearn import decomposition
-
-import karhunen as kl
-import karhunen.sklearn
 
 from . import data, obvious, report, timing
 from .workloads.analysis import parallel_analysis

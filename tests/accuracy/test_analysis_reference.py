@@ -1,12 +1,11 @@
 """Rotations, regressions, tests and clusterings reproduce R and the published examples."""
 
+import karhunen as kl
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 from support import assert_same_up_to_sign, dataset, figures, with_spectrum
-
-import karhunen as kl
 
 each_dataset = pytest.mark.parametrize("name", ["wine", "diabetes"])
 REGIONS = figures("published")["spss_regions"]

@@ -1,12 +1,11 @@
 """Clusterings are SciPy's, cut into exactly the clusters asked for."""
 
+import karhunen as kl
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
 from support import B
-
-import karhunen as kl
 
 each_method = pytest.mark.parametrize("method", ["average", "single", "complete", "centroid", "ward"])
 GROUPS = np.arange(60) % 3

@@ -1,11 +1,10 @@
 """The table of docs/accuracy.md, against mpmath, and inputs that break other libraries."""
 
+import karhunen as kl
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import SOLVERS, B, assert_orthonormal, correlated, exact_eigenvalues, lapack, with_spectrum
-
-import karhunen as kl
 
 each_solver = pytest.mark.parametrize("solver", SOLVERS)
 each_shape = pytest.mark.parametrize("shape", [(200, 3), (60, 12), (12, 60)])

@@ -1,13 +1,12 @@
 """What holds for every table and every solver."""
 
+import karhunen as kl
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from support import SOLVERS, assert_orthonormal, eigenvalue_tolerance, rotation, tables
-
-import karhunen as kl
 
 pytestmark = pytest.mark.parametrize("solver", SOLVERS)
 

@@ -1,11 +1,10 @@
 """Single fits reproduce R and the published examples."""
 
+import karhunen as kl
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from support import SOLVERS, assert_same_up_to_sign, dataset, figures
-
-import karhunen as kl
 
 each_dataset = pytest.mark.parametrize("name", ["wine", "diabetes"])
 

@@ -1,12 +1,11 @@
 """Regressions agree with ordinary least squares on the same scores."""
 
+import karhunen as kl
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from statsmodels.regression.linear_model import OLS
 from support import B, dataset
-
-import karhunen as kl
 
 Y = B @ [1, -2, 0.5] + np.random.default_rng(1).standard_normal(len(B))
 

@@ -1,13 +1,12 @@
 """Parallel analysis and the bootstrap agree with plain loops, and with the truth."""
 
+import karhunen as kl
 import numpy as np
 import pytest
+from karhunen import _arguments, _core
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from support import B, correlated, dataset, lapack, run_python, with_spectrum
-
-import karhunen as kl
-from karhunen import _arguments, _core
 
 
 def shuffled_spectra(X, draws):

@@ -1,5 +1,6 @@
 """Rotations reach their optimum and keep what they must."""
 
+import karhunen as kl
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,8 +8,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from statsmodels.multivariate.factor_rotation import rotate_factors
 from support import B, correlated, dataset, signed, tables
-
-import karhunen as kl
 
 each_method = pytest.mark.parametrize("method", ["varimax", "quartimax", "promax", "oblimin"])
 SIMPLE = np.array([[0.9, 0], [0.8, 0], [0.7, 0], [0, 0.8], [0, 0.7], [0, 0.6]])

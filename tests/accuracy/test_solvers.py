@@ -1,11 +1,10 @@
 """Every solver gives the same answer, on every route."""
 
+import karhunen as kl
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import SOLVERS, assert_orthonormal, correlated, lapack, rotation, with_spectrum
-
-import karhunen as kl
 
 each_solver = pytest.mark.parametrize("solver", SOLVERS)
 SHAPES = [

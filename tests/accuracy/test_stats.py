@@ -1,12 +1,11 @@
 """Tests, intervals and limits follow their formulas, and err as often as they say."""
 
+import karhunen as kl
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from support import B, correlated, dataset, rotation
-
-import karhunen as kl
 
 SPREADS = np.sqrt([9, 4, 1, 1, 1])
 each_size = pytest.mark.parametrize(("factor", "offset"), [(1e300, 0), (1e-300, 0), (1e160, 0), (1, 1e9)])

@@ -4,6 +4,7 @@ import io
 from datetime import date
 from decimal import Decimal
 
+import karhunen as kl
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -11,12 +12,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.dataset
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-from support import B, correlated
-
-import karhunen as kl
 from karhunen import _columns
 from karhunen._input import read_rows
+from numpy.testing import assert_allclose, assert_array_equal
+from support import B, correlated
 
 NAMES = ["a", "b", "c", "flag"]
 CLEAN = np.column_stack([np.rint(B[:, 0] * 10), B[:, 1].round(2), np.rint(B[:, 2] * 8) / 8, B[:, 0] > B[:, 1]])

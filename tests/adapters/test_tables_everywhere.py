@@ -1,5 +1,6 @@
 """Every entry point gives a table the result of its clean array, and holds it to the same rules."""
 
+import karhunen as kl
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -7,8 +8,6 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import correlated
-
-import karhunen as kl
 
 ROWS = 9000
 CLEAN = np.rint(correlated(ROWS, 4) * 64) / [1, 64, 64, 1]

@@ -4,14 +4,13 @@ import copy
 import pickle
 from html.parser import HTMLParser
 
+import karhunen as kl
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 from support import B, correlated
-
-import karhunen as kl
 
 X = pd.DataFrame(B, [f"r{i}" for i in range(len(B))], ["<b>x</b>", "$y$", "z"])
 Y = X["z"] + X["$y$"] ** 2

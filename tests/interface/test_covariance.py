@@ -1,11 +1,10 @@
 """Fits of a given matrix."""
 
+import karhunen as kl
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from support import SOLVERS, correlated, dataset, with_spectrum
-
-import karhunen as kl
 
 X = dataset("wine")[0]
 C, R, MEAN, STD = np.cov(X.T), np.corrcoef(X.T), X.mean(axis=0), X.std(axis=0, ddof=1)

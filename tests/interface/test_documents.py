@@ -8,9 +8,8 @@ import runpy
 import sys
 from pathlib import Path
 
-import pytest
-
 import karhunen as kl
+import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

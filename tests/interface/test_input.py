@@ -2,12 +2,11 @@
 
 from decimal import Decimal
 
+import karhunen as kl
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import B, correlated
-
-import karhunen as kl
 
 
 def packed_field(X):
@@ -40,7 +39,7 @@ FORMS = {
     "unmasked": lambda X: np.ma.array(X, mask=False),
     "float16": lambda X: X.astype("f2"),
     "long double": lambda X: X.astype("g"),
-    "bool": lambda X: X > X.mean(axis=0),
+    "bool": lambda X: X.mean(axis=0) < X,
     **{
         code: lambda X, code=code: np.abs(10 * X).astype(code)
         for code in ("i1", "i2", ">i4", "i8", "u1", "u2", "u4", "u8")

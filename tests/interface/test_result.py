@@ -3,12 +3,11 @@
 import copy
 import pickle
 
+import karhunen as kl
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import B, correlated, dataset, with_spectrum
-
-import karhunen as kl
 
 X = correlated(80, 7)
 
@@ -124,7 +123,7 @@ def test_what_a_top_k_fit_lacks_is_named_with_the_remedy():
     top = kl.fit(X, 3, solver="krylov")
     assert top.truncate(0.5).n_components == kl.fit(X, 0.5).n_components
     for call in (lambda: top.truncate("kaiser"), lambda: top.truncate(0.99), lambda: kl.select.scree(top)):
-        with pytest.raises(ValueError, match='every eigenvalue.*solver="eigh"'):
+        with pytest.raises(ValueError, match=r'every eigenvalue.*solver="eigh"'):
             call()
     with pytest.raises(ValueError, match="needs 4 components, but the model kept 3"):
         top.truncate(4)
