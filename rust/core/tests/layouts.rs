@@ -1,0 +1,158 @@
+//! Every kernel that reads a table in place finds the right cells, in every layout and with every instruction set.
+//!
+//! Each buffer ends where its table does, so that a memory checker sees any read past it.
+#![allow(unsafe_code)]
+
+mod common;
+
+use common::{EDGES, assert_close, on_each_instruction_set, plain_product, random};
+use karhunen_core::batch::sources::{self, Masses, Rows};
+use karhunen_core::batch::{self, Field, Fits, Sizes};
+use karhunen_core::fit::{Keep, Options, fit};
+use karhunen_core::kernel::matrix::{Matrix, View};
+use karhunen_core::kernel::pack::{Panel, Source};
+use karhunen_core::kernel::pairs::{Blocks, tally};
+use karhunen_core::kernel::streams::{COUNT, Stream};
+use karhunen_core::kernel::table::{Chunk, Column, Kind, Table};
+use karhunen_core::moments::Weighting;
+
+/// The bytes of `count` whole numbers below 100.
+fn random_cells(kind: Kind, count: usize, seed: usize) -> Box<[u8]> {
+    let mut random = fastrand::Rng::with_seed(seed as u64);
+    let bytes = |value: u8| match kind {
+        Kind::F32 => f32::from(value).to_ne_bytes().to_vec(),
+        Kind::F64 => f64::from(value).to_ne_bytes().to_vec(),
+        _ => u64::from(value).to_le_bytes()[..kind.size()].to_vec(),
+    };
+    (0..count).map(|_| random.u8(..100)).flat_map(bytes).collect()
+}
+
+/// Visits a table of this shape in every layout: dense, reversed, spaced, broadcast, overlapping, and in pieces.
+fn for_each_layout(kind: Kind, (rows, cols): (usize, usize), mut visit: impl FnMut(Table)) {
+    let (n, p, size) = (rows as isize, cols as isize, kind.size() as isize);
+    let picks = Vec::from_iter((0..rows).map(|i| (rows - 1 + 7 * i * i) % rows));
+    let mut visit = |table: Table| [table, table.pick(&picks)].into_iter().for_each(&mut visit);
+    let apart = [(p, 1), (1, n), (-p, 1), (p, -1), (1, -n), (p + 1, 1), (2 * p, 2), (2, 2 * n)];
+    for (down, across) in apart.into_iter().chain([(0, 1), (1, 0), (1, 1), (1, -1)]) {
+        let reaches = [(n - 1) * down, (p - 1) * across];
+        let cells = random_cells(kind, 1 + reaches[0].unsigned_abs() + reaches[1].unsigned_abs(), 0);
+        let start = cells.as_ptr().wrapping_offset(-size * (reaches[0].min(0) + reaches[1].min(0)));
+        // SAFETY: the buffer spans from the lowest cell to the highest.
+        visit(unsafe { Table::strided(Column { start, step: down * size, kind }, across * size, rows, cols) });
+    }
+    let pieces = [0..rows, 0..rows / 2, rows / 2..rows];
+    let buffers =
+        pieces.clone().map(|rows| Vec::from_iter((0..cols).map(|j| random_cells(kind, rows.len(), rows.start + j))));
+    let column = |cells: &[u8]| Column { start: cells.as_ptr(), step: size, kind };
+    let chunk = |(rows, buffers): (_, &Vec<Box<[u8]>>)| Chunk {
+        rows,
+        columns: buffers.iter().map(|cells| column(cells)).collect(),
+    };
+    let chunks = Vec::from_iter(pieces.into_iter().zip(&buffers).map(chunk));
+    // SAFETY: each column has a buffer of as many cells as its piece has rows.
+    unsafe { [Table::of_columns(&chunks[0].columns, rows), Table::of_chunks(&chunks[1..])] }
+        .into_iter()
+        .for_each(visit);
+}
+
+/// The cells, read one at a time.
+fn copy(table: Table) -> Matrix {
+    let mut copy = Matrix::zeros(table.shape().0, table.shape().1).unwrap();
+    table.for_each(|i, j, value, _| copy[(i, j)] = value);
+    copy
+}
+
+/// Every edge as the rows and as the columns, and lines that are converted in several stages.
+fn shapes() -> impl Iterator<Item = (usize, usize)> {
+    EDGES.into_iter().zip(EDGES.into_iter().cycle().skip(5)).chain([(1, 1), (8, 8), (16, 16), (65, 3), (2, 129)])
+}
+
+#[test]
+fn a_panel_holds_the_cells_of_any_type() {
+    use Kind::{F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
+    on_each_instruction_set(|_| {
+        for (shape, integer) in shapes().zip([I8, I16, I32, I64, U8, U16, U32, U64].into_iter().cycle()) {
+            for kind in [F32, F64, integer] {
+                for_each_layout(kind, shape, |table| {
+                    let (cells, source) = (copy(table), Source::<f64>::plain(table));
+                    for (source, expected) in [(source, cells.view()), (source.t(), cells.view().t())] {
+                        let (rows, cols) = source.shape();
+                        let mut panel = Panel::rows(rows, cols).unwrap();
+                        panel.pack(&source, 0..rows, 0..cols, None).unwrap();
+                        assert_close(panel.view(), expected, 0.0);
+                    }
+                    let mut singles = Panel::<f32>::rows(shape.0, shape.1).unwrap();
+                    singles.pack(&Source::plain(table), 0..shape.0, 0..shape.1, None).unwrap();
+                    assert_close(copy(Table::of(singles.view())).view(), cells.view(), 0.0);
+                });
+            }
+        }
+    });
+}
+
+#[test]
+fn a_batch_in_lanes_finds_the_moments_of_single_fits() {
+    const COUNT: usize = 17;
+    let options = Options { keep: Keep::Count(1), ..Options::default() };
+    on_each_instruction_set(|_| {
+        for (rows, cols) in [(3, 1), (4, 2), (7, 3), (8, 4), (9, 5), (17, 7), (16, 8), (33, 9), (65, 17)] {
+            for kind in [Kind::F32, Kind::F64, Kind::I16] {
+                for_each_layout(kind, (rows + COUNT - 1, cols), |table| {
+                    let windows = Vec::from_iter((0..COUNT).map(|i| table.rows(i..i + rows)));
+                    let sizes = Sizes::Equal { count: COUNT, rows };
+                    let problems = sources::Source { rows: Rows::List(&windows), sizes, masses: Masses::Equal };
+                    let (mut leading, mut variances) = (vec![0.0; COUNT], vec![0.0; COUNT * cols]);
+                    let fits = Fits::new(COUNT, 1).with(Field::Spectrum, &mut leading);
+                    let failure = batch::fit(&problems, &options, false, fits.with(Field::Variances, &mut variances));
+                    assert!(failure.unwrap().is_none());
+                    for i in [0, 7, 8, COUNT - 1] {
+                        let alone = fit(&Table::of(copy(windows[i]).view()), Weighting::default(), &options).unwrap();
+                        assert!((leading[i] - alone.eigenvalues[0]).abs() < 1e-9);
+                        assert!(variances[i * cols..].iter().zip(&alone.variances).all(|(x, y)| (x - y).abs() < 1e-9));
+                    }
+                });
+            }
+        }
+    });
+}
+
+#[test]
+fn weights_of_pairs_are_tallied_along_both_axes() {
+    on_each_instruction_set(|_| {
+        for shape in shapes() {
+            for_each_layout(Kind::F64, shape, |table| {
+                let (blocks, cells) = (Blocks::new(table), copy(table));
+                let cells = if blocks.source.transposed { cells.view().t() } else { cells.view() };
+                let (rows, cols) = cells.shape();
+                let (mut panel, left, right) =
+                    (Panel::rows(rows, cols).unwrap(), random(1, rows, 1), random(1, cols, 2));
+                let (mut across, mut down) = (vec![0.0; rows], vec![0.0; cols]);
+                let block = blocks.read(0..rows, 0..cols, &mut panel).unwrap();
+                tally(block, right.row(0), &mut across, [(left.row(0), &mut down)]);
+                assert_close(View::new(&across, 1, rows, rows), plain_product(right.view(), cells.t()).view(), 1e-10);
+                assert_close(View::new(&down, 1, cols, cols), plain_product(left.view(), cells).view(), 1e-10);
+            });
+        }
+    });
+}
+
+#[test]
+fn long_rows_are_multiplied_where_they_lie() {
+    let mut streamed = 0;
+    on_each_instruction_set(|_| {
+        for (kind, rows, cols) in [(Kind::F64, 1, 960), (Kind::F32, 3, 961), (Kind::F64, 8, 975), (Kind::F32, 9, 977)] {
+            let (mean, patterns) = ([vec![49.0; cols], vec![0.5; cols]], random(COUNT, cols, 3));
+            for_each_layout(kind, (rows, cols), |table| {
+                let Some(stream) = Stream::new(table, [&mean[0], &mean[1]]) else { return };
+                let (cells, mut faces) = (copy(table), Matrix::zeros(COUNT, cols).unwrap());
+                let z = Matrix::from_fn(rows, cols, |i, j| cells[(i, j)] - 49.5).unwrap();
+                let scores = stream.scores(patterns.view()).unwrap();
+                assert_close(scores.view(), plain_product(z.view(), patterns.view().t()).view(), 1e-10);
+                stream.faces(&scores, &mut faces).unwrap();
+                assert_close(faces.view(), plain_product(scores.view().t(), z.view()).view(), 1e-9);
+                streamed += 1;
+            });
+        }
+    });
+    assert!(streamed > 0);
+}
