@@ -177,6 +177,9 @@ def monitor(pca: PCAResult, X: Data, *, alpha: float = 0.01, training: bool = Fa
         X: The rows to judge, shape (n, p).
         alpha: The share of ordinary, normal rows that exceeds each limit. Nearly twice as many are flagged.
         training: Whether these are the rows that were fitted, which have a lower T² limit than new ones.
+
+    The limit of Q needs many more fitted rows than columns and components. Otherwise it can flag most ordinary new
+    rows: use a quantile of `q` on ordinary rows that the fit did not see.
     """
     alpha, training = _arguments.share(alpha, "alpha"), _arguments.flag(training, "training")
     if not _linear.require_result(pca).rank:
