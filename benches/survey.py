@@ -77,7 +77,7 @@ ONE_WAY = {
     "pca.residuals(row)": "(z := row - mean) - z @ W @ W.T",
     "pca.reproduced()": "W * s[:k] @ W.T",
     "pca.affine()": "(A := W / pca.scale[:, None]), -mean @ A",
-    "pca.align(pca)": "W * np.sign((W * W).sum(axis=0))",
+    "pca.align(whole)": "W * np.sign((W * whole.components[:k].T).sum(axis=0))",
     "moments.update(X)": "update(sums, X)",
     "moments.update(row)": "update(sums, row)",
     "moments.fit(k)": "eigenpairs(sums[1] / n - np.outer(mean, mean), k)",

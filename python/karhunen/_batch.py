@@ -16,7 +16,7 @@ from karhunen._result import PCAResult
 from karhunen._units import times_power
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Sequence
 
     from karhunen._types import Array, Data, FloatArray, Names
 
@@ -135,12 +135,16 @@ class PCABatch(Immutable, Saveable):
     def _directory(self) -> _labels.Directory:
         return _labels.Directory(self.keys)
 
-    @property
+    @derived
+    def _headings(self) -> Sequence[str]:
+        return component_names(self.n_components)
+
+    @derived
     def n_components(self) -> int:
         """k."""
         return int(self.components.shape[1])
 
-    @property
+    @derived
     def n_features(self) -> int:
         """p."""
         return int(self.components.shape[2])
@@ -191,7 +195,7 @@ class PCABatch(Immutable, Saveable):
         Returns:
             The same form as `X`, with k columns. Scores are float32 for float32 rows.
         """
-        whiten, labels = _arguments.flag(whiten, "whiten"), component_names(self.n_components)
+        whiten, labels = _arguments.flag(whiten, "whiten"), self._headings
         if keys is None and isinstance(X, Mapping):
             own = list(self.keys) if self.keys.dtype.kind in "mM" else self.keys.tolist()
             return dict(zip(own, self.transform(_stacks.by_key(X, own, "X"), whiten=whiten), strict=True))
@@ -228,7 +232,7 @@ class PCABatch(Immutable, Saveable):
                 "Pass one for each, or rows with the keys of their problems."
             )
         try:
-            return _core.score_batch(self._state, given, whiten, all(x.dtype == np.float32 for x in arrays))
+            return _core.score_batch(self._state, given, whiten, all(x.dtype.char == "f" for x in arrays))
         except _core.NotFiniteError as error:
             row, *rest = error.args
             if isinstance(tables, list):
@@ -269,16 +273,15 @@ class PCABatch(Immutable, Saveable):
 
 def _checked(state: Mapping[str, Any], names: Names | None) -> dict[str, Any]:
     """The state with read-only arrays, if their shapes agree. The kernels rely on that."""
-    arrays = {name: frozen(np.require(state[name], np.float64, ["C", "A"])) for name in _AXES}
+    arrays = {name: frozen(_input.floats(state[name], name)) for name in _AXES}
     if state.get("keys") is not None:
         arrays["keys"] = frozen(np.asarray(state["keys"]))
     if agree := arrays["components"].ndim == 3 and arrays["spectrum"].ndim == 2:
-        sizes = dict(zip("mkpq", (*arrays["components"].shape, arrays["spectrum"].shape[1]), strict=True))
-        shapes = {name: tuple(map(sizes.get, "m" + _AXES.get(name, ""))) for name in arrays}
-        if arrays["scale"].ndim == 1:
-            shapes["scale"] = (sizes["p"],)
-        agree = sizes["m"] > 0 < sizes["k"] <= sizes["q"] <= sizes["p"] and (names is None or len(names) == sizes["p"])
-        agree = agree and all(array.shape == shapes[name] for name, array in arrays.items())
+        (m, k, p), q = arrays["components"].shape, arrays["spectrum"].shape[1]
+        shapes = {"": (m,), "p": (m, p), "q": (m, q), "kp": (m, k, p)}
+        wrong = [name for name, array in arrays.items() if array.shape != shapes[_AXES.get(name, "")]]
+        agree = m > 0 < k <= q <= p and (names is None or len(names) == p)
+        agree = agree and (not wrong or (wrong == ["scale"] and arrays["scale"].shape == (p,)))
     if not agree:
         raise ValueError("The shapes of the batch's arrays do not agree.")
     return arrays | {"ddof": float(state["ddof"])} | {name: bool(state[name]) for name in ("centered", "standardized")}

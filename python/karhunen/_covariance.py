@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,8 +16,6 @@ if TYPE_CHECKING:
 _FEWEST_DIGITS = 2
 #: Entries with more digits than this were computed, not printed.
 _MOST_DIGITS = 8
-#: The relative error of a computed entry, which may have passed through float32.
-_COMPUTED_ERROR = 1e-6
 #: No rounding excuses an eigenvalue of the correlations below minus this.
 _MOST_NEGATIVE = 0.1
 
@@ -48,66 +45,28 @@ def fit_covariance(
     """
     rows = _input.read_rows(C, "C")
     matrix, names = _input.read_symmetric(rows.array(), "C"), rows.names
-    size, settings = len(matrix), _arguments.options(n_components, True, scale, 0, solver, 0, names)
-    count = size + 1 if n_samples is None else _arguments.integer(n_samples, "n_samples", 2)
-    if isinstance(settings[0], int) and settings[0] > size:
-        raise ValueError(f"n_components is {settings[0]}, but C has only {size} columns. Ask for 1 to {size}.")
+    settings = _arguments.options(n_components, True, scale, 1, solver, 0, names)
+    count = None if n_samples is None else _arguments.integer(n_samples, "n_samples", 2)
     require_semidefinite(matrix, "C", names)
-    correlations = bool(np.all(np.abs(matrix.diagonal() - 1) <= _COMPUTED_ERROR))
-    if std is not None and not correlations:
-        raise ValueError("std goes with a correlation matrix, but the diagonal of C is not 1. Pass scale=True instead.")
-    reference = np.full(size, np.nan) if mean is None else _input.read_columnwise(mean, "mean", names)
-    deviations = np.ones(size) if std is None else _arguments.positive_columns(std, "std", names)
-    for name, values in (("mean", reference), ("std", deviations)):
-        if len(values) != size:
-            raise ValueError(f"{name} has {len(values)} values, but C has {size} columns. Pass one for each.")
-
-    # A matrix of pairwise or shrunken estimates can have more dimensions than its rows could give. None is dropped.
-    state: dict[str, Any] = {**_core.fit_matrix(matrix, max(count, size + 1), settings).state()}
-    spectrum, known = state["spectrum"], math.nan if n_samples is None else float(count)
-    state |= {"reference": reference, "count": known, "effective_size": known, "ddof": 1.0}
-    if correlations:
-        state["scale"] = state["scale"] * (np.nan if std is None else deviations)
-        state["standardized"] = isinstance(settings[2], bool)
-    if spectrum is not None:
-        if count <= size and not spectrum[count - 1 :].any() and settings[0] in (None, *_arguments.RULES):
-            state |= _select(_core.fit_matrix(matrix, count, settings))
-        # Setting negative eigenvalues to 0 adds to the trace.
-        state["total_variance"] = max(state["total_variance"], float(spectrum.sum()))
-    return PCAResult(_core.Model(state), names)
-
-
-def _select(model: _core.Model) -> dict[str, Any]:
-    """The fields of `model` that depend on how many components it keeps."""
-    state: dict[str, Any] = {**model.state()}
-    return {name: state[name] for name in ("eigenvalues", "components", "spectrum", "dimensions", "residual_variance")}
+    reference = None if mean is None else _input.read_columnwise(mean, "mean", names)
+    deviations = None if std is None else _arguments.positive_columns(std, "std", names)
+    return PCAResult(_core.fit_matrix(matrix, count, reference, deviations, settings), names)
 
 
 def require_semidefinite(matrix: FloatArray, name: str, names: Names | None = None) -> None:
     """Refuses a symmetric matrix with a negative eigenvalue that the rounding of its entries cannot explain."""
-    variances = matrix.diagonal()
+    if _core.is_definite(matrix, _core.COMPUTED_ERROR):
+        return
+    variances, deviations = matrix.diagonal(), _core.deviations(matrix)
     if (variances < 0).any():
         column = _input.column_label(int(variances.argmin()), names)
         raise ValueError(f"{name} has the negative variance {variances.min()} for {column}. Check its entries.")
-    # A variance of 0 may be a small one that was rounded.
-    deviations = np.sqrt(np.where(variances > 0, variances, variances.max() or 1.0))
-    with np.errstate(over="ignore"):
-        correlations = matrix / deviations / deviations[:, None]
-    if _is_definite(correlations, _COMPUTED_ERROR):
-        return
-    errors = np.maximum(_printing_error(matrix) / deviations / deviations[:, None], _COMPUTED_ERROR)
-    if not _is_definite(correlations, min(errors.sum(axis=1).max(), _MOST_NEGATIVE)):
+    errors = np.maximum(_printing_error(matrix) / deviations / deviations[:, None], _core.COMPUTED_ERROR)
+    if not _core.is_definite(matrix, min(errors.sum(axis=1).max(), _MOST_NEGATIVE)):
         raise ValueError(
             f"{name} is not positive semi-definite: it has a negative eigenvalue that rounding cannot explain. "
             "Check its entries, and if they were computed on different rows, fit the rows themselves."
         )
-
-
-def _is_definite(matrix: FloatArray, shift: float) -> bool:
-    try:
-        return bool(np.isfinite(np.linalg.cholesky(matrix + shift * np.eye(len(matrix))).diagonal()).all())
-    except np.linalg.LinAlgError:
-        return False
 
 
 def _printing_error(matrix: FloatArray) -> FloatArray:

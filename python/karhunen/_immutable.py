@@ -21,6 +21,13 @@ def frozen(value: Value) -> Value:
     return value
 
 
+def freeze_all(fields: Mapping[str, Any]) -> None:
+    """Makes the arrays among `fields` read-only."""
+    for value in fields.values():
+        if isinstance(value, np.ndarray):
+            value.setflags(write=False)
+
+
 class Saveable:
     """A base for the kinds that `_saving.schema` lists."""
 
@@ -72,7 +79,8 @@ class Record(Immutable):
     _fields: tuple[str, ...]
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
-        self.__dict__.update({name: frozen(value) for name, value in fields.items()}, _fields=tuple(fields))
+        freeze_all(fields)
+        self.__dict__.update(fields, _fields=tuple(fields))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ({name: self.__dict__[name] for name in self._fields},)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen import _columns, _frames
+from karhunen import _columns, _core, _frames
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 #: The types that need no conversion.
 _READABLE = frozenset(np.dtype(code) for code in "df?bhilqBHILQ")
+#: The usual inputs, which need not be asked whether they are sparse or a table.
+_DENSE_TYPES = (np.ndarray, list)
 FIT_GAPS = 'Pass missing="fit" to fit around gaps.'
 
 
@@ -43,12 +45,13 @@ class Rows:
 
     def array(self) -> Array:
         """The cells as one 2-D array, which may be the user's own."""
-        return np.array(self.cells).T if isinstance(self.cells, list) else np.atleast_2d(self.cells)
+        if isinstance(self.cells, list):
+            return np.array(self.cells).T
+        return self.cells[None] if self.cells.ndim == 1 else self.cells
 
     def require_cells(self) -> None:
-        for size, what in zip(self.shape, ("rows", "columns"), strict=True):
-            if size == 0:
-                raise ValueError(f"{self.name} has no {what}.")
+        if 0 in (shape := self.shape):
+            raise ValueError(f"{self.name} has no {'columns' if shape[0] else 'rows'}.")
 
     def wrap(self, values: Array, names: Sequence[Any] | None) -> Data:
         """`values`, which has a row for each of these rows, in the kind of table that they came in."""
@@ -101,7 +104,7 @@ def column_label(column: int, names: Names | None) -> str:
 
 
 def is_sparse(data: object) -> bool:
-    sparse = None if type(data) is np.ndarray else sys.modules.get("scipy.sparse")
+    sparse = None if type(data) in _DENSE_TYPES else sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(data))
 
 
@@ -110,11 +113,11 @@ def read_rows(data: Data, name: str = "X", names: Names | None = None, *, flat: 
 
     A frame's columns are picked by `names`, if given. `flat` allows a single row as a 1-D array.
     """
-    if type(data) is np.ndarray and data.ndim == 2 and data.dtype in _READABLE:
+    if type(data) is np.ndarray and (data.ndim == 2 or (flat and data.ndim == 1)) and data.dtype in _READABLE:
         return Rows(data, name, names)
     if isinstance(data, Rows):
         return data
-    if _frames.is_frame(data):
+    if type(data) not in _DENSE_TYPES and _frames.is_frame(data):
         if _frames.may_have_long_chunks(data) and (chunked := _read_chunks(data, name, names)):
             return chunked
         columns, names = _columns.columns(data, name, names)
@@ -124,7 +127,7 @@ def read_rows(data: Data, name: str = "X", names: Names | None = None, *, flat: 
             ]
             return Rows(arrays, name, names, data)
         return Rows(columns if columns.dtype in _READABLE else numbers(columns, name), name, names, data)
-    cells = numbers(_frames.by_label(data, name, names) if flat else data, name)
+    cells = numbers(_frames.by_label(data, name, names) if flat and names else data, name)
     if cells.ndim != 2 and not (flat and cells.ndim == 1):
         remedy = f"For a single column, pass {name}.reshape(-1, 1)." if cells.ndim == 1 else "Reshape it."
         raise ValueError(f"{name} must have 2 dimensions, rows by columns, but has the shape {cells.shape}. {remedy}")
@@ -143,6 +146,10 @@ def read_variables(data: Data, name: str) -> Rows:
 
 def numbers(data: Data, name: str, place: str | None = None) -> Array:
     """An array-like of any shape as an array that the extension can read. Missing values become NaN."""
+    if type(data) is np.ndarray and data.dtype in _READABLE:
+        return data
+    if type(data) is list and (plain := _core.read_floats(data)) is not None:
+        return plain
     if is_sparse(data):
         raise TypeError(f"{name} cannot be a sparse matrix here. Pass {name}.toarray().")
     try:
@@ -236,7 +243,7 @@ def _from_objects(array: Array, name: str, place: str | None) -> Array:
 
 def floats(data: Data, name: str) -> FloatArray:
     """An array-like as aligned float64 in C order, which may be the user's own array."""
-    array = np.asarray(numbers(data, name), np.float64, order="C")
+    array = np.asarray(numbers(data, name), np.float64, "C")
     return array if array.flags.aligned else array.copy()
 
 
@@ -253,12 +260,16 @@ def without_offset(column: Array) -> tuple[FloatArray, float]:
 
 def finite(array: FloatArray, name: str) -> FloatArray:
     """`array`, unless it holds NaN or infinity."""
-    if not np.isfinite(array).all():
-        place = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
+    if (index := _core.first_not_finite(array)) is not None:
+        place = _place(index, array)
         raise ValueError(
             f"{name} has {array[place]} at index {place[0] if len(place) == 1 else place}, but must be finite."
         )
     return array
+
+
+def _place(index: int, array: Array) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(index, array.shape)))
 
 
 def read_rowwise(data: Data, name: str, rows: Rows) -> FloatArray | None:
@@ -293,18 +304,11 @@ def read_symmetric(data: Data, name: str, *, stack: bool = False) -> FloatArray:
         or not matrix.shape[-1]
     ):
         raise ValueError(f"{name} must be a square matrix, but has the shape {matrix.shape}.")
-    mirrored = matrix.swapaxes(-1, -2)
-    if np.array_equal(matrix, mirrored):
-        return matrix
-    half, other = matrix / 2, mirrored / 2
-    tolerance = 1e-5 if given.dtype == np.float32 else 1e-10
-    # Each entry is held against its own row and column, or one large variance would excuse all the others.
-    sizes = np.sqrt(np.maximum(np.abs(half), np.abs(other)).max(axis=-1, keepdims=True))
-    apart = np.abs(half - other) > tolerance * sizes * sizes.swapaxes(-1, -2)
-    if apart.any():
-        place = tuple(np.argwhere(apart)[0].tolist())
+    outcome = _core.symmetrize(matrix, 1e-5 if given.itemsize == 4 and given.dtype.kind == "f" else 1e-10)
+    if isinstance(outcome, int):
+        place, mirrored = _place(outcome, matrix), matrix.swapaxes(-1, -2)
         raise ValueError(
             f"{name} is not symmetric: it has {matrix[place]} at {place} but {mirrored[place]} across the diagonal. "
             "Fill in both triangles alike."
         )
-    return np.ascontiguousarray(half + other)
+    return matrix if outcome is None else outcome

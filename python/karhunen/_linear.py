@@ -24,7 +24,9 @@ def require_result(pca: object, name: str = "pca") -> PCAResult:
 def whitening(pca: PCAResult) -> FloatArray:
     """The weights, shape (k, p), that turn a row in the model's own units into its whitened scores."""
     deviations = np.sqrt(pca._state["eigenvalues"])
-    return pca.components / np.where(deviations > 0, deviations, np.inf)[:, None]
+    if pca.rank < len(deviations):
+        deviations[deviations == 0] = np.inf
+    return pca.components / deviations[:, None]
 
 
 def scorer(pca: PCAResult, weights: FloatArray) -> PCAResult:
@@ -54,7 +56,7 @@ def whitened(pca: PCAResult, rows: Rows) -> FloatArray:
 
 def in_range(sums: FloatArray) -> FloatArray:
     """Sums of squared scores, unless they have overflowed."""
-    if not np.isfinite(sums).all():
+    if _core.first_not_finite(sums) is not None:
         raise ValueError("X lies too many standard deviations from the model for float64. Check its units, or refit.")
     return sums
 

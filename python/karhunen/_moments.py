@@ -49,7 +49,7 @@ class Moments(Saveable):
             weights: The rows' masses, shape (n,). All chunks share one unit, in which the default is 1.
             counts: The rows' frequencies, shape (n,).
         """
-        if _is_blank(chunk) and weights is None and counts is None:
+        if weights is None and counts is None and _is_blank(chunk):
             return self
         if is_sparse(chunk):
             rows, add_up = read_sparse_rows(chunk, "chunk"), _core.Moments.of_sparse

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen import _arguments, _core, _gaps, _scoring
+from karhunen import _arguments, _core, _gaps, _input, _scoring
 from karhunen._arguments import RAISE
 from karhunen._display import Table, component_names, feature_labels
-from karhunen._immutable import Immutable, Saveable, derived, frozen
+from karhunen._immutable import Immutable, Saveable, derived, freeze_all
 from karhunen._units import times_power
 
 if TYPE_CHECKING:
@@ -36,13 +36,11 @@ class PCAResult(Immutable, Saveable):
     @derived
     def _state(self) -> State:
         state = self._model.state()
-        for value in state.values():
-            frozen(value)
+        freeze_all(state)
         return state
 
     def _replace(self, **changes: Any) -> PCAResult:
-        state = {**self._state, **changes}
-        return _rebuild(state | {"components": np.ascontiguousarray(state["components"])}, self.feature_names)
+        return _rebuild({**self._state, **changes}, self.feature_names)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, ({**self._state, "components": np.ascontiguousarray(self.components)}, self.feature_names)
@@ -143,7 +141,7 @@ class PCAResult(Immutable, Saveable):
         """The per cent of each component that each column makes, shape (p, k)."""
         return 100 * np.square(self.components.T)
 
-    @property
+    @derived
     def rank(self) -> int:
         """How many kept components have an eigenvalue above 0."""
         return int(np.count_nonzero(self._state["eigenvalues"]))
@@ -154,12 +152,12 @@ class PCAResult(Immutable, Saveable):
         count = self._state["count"]
         return None if math.isnan(count) else int(count) if count.is_integer() else count
 
-    @property
+    @derived
     def n_features(self) -> int:
         """p."""
         return self._model.shape[1]
 
-    @property
+    @derived
     def n_components(self) -> int:
         """k."""
         return self._model.shape[0]
@@ -168,6 +166,11 @@ class PCAResult(Immutable, Saveable):
     def solver(self) -> str:
         """The solver that ran."""
         return self._state["solver"]
+
+    @derived
+    def _units(self) -> FloatArray | None:
+        """What takes each column from the model's own units to those of X, unless that is 1 for all."""
+        return self._true(self.scale, 1) if self._state["exponent"] or (self.scale != 1).any() else None
 
     @derived
     def _scorer(self) -> _core.Model:
@@ -186,13 +189,17 @@ class PCAResult(Immutable, Saveable):
         `whiten` scales each component's scores to unit variance. `out` is an array to write them to. A table gives a
         table with the columns PC1, PC2, ... `missing="fit"` scores a row with gaps as `impute` fills it.
         """
-        if type(X) is np.ndarray and out is None and missing is RAISE and (whiten is False or whiten is True):
+        if type(X) is list:
+            X = _input.numbers(X, "X")
+        if type(X) is np.ndarray and missing is RAISE and (whiten is False or whiten is True):
             try:
-                scores = self._scorer.project(X, whiten, None)
+                if out is None:
+                    if (scores := self._scorer.project(X, whiten, None)) is not None:
+                        return scores
+                elif _scoring.fills_small(out, self._scorer, X, whiten):
+                    return out
             except _core.NotFiniteError:
-                scores = None
-            if scores is not None:
-                return scores
+                pass
         return _scoring.transform(self, X, _arguments.flag(whiten, "whiten"), out, _gaps.allows_gaps(missing))
 
     def impute(self, X: Data) -> Data:
@@ -202,16 +209,16 @@ class PCAResult(Immutable, Saveable):
 
     def inverse_transform(self, scores: Data, *, whiten: bool = False) -> Data:
         """The rows that have these scores, in the units of X, shape (n, p)."""
-        what: Literal["whitened", "scores"] = "whitened" if _arguments.flag(whiten, "whiten") else "scores"
-        return _scoring.restore(self, _scoring.read_scores(scores, self.n_components), what)
+        whiten = whiten is not False and _arguments.flag(whiten, "whiten")
+        return _scoring.restore(self, scores, "whitened" if whiten else "scores")
 
     def reconstruct(self, X: Data) -> Data:
         """The part of each row that the components explain, with the mean, in the units of X."""
-        return _scoring.restore(self, _scoring.read_features(self, X, sparse=True), "reconstruction")
+        return _scoring.restore(self, X, "reconstruction")
 
     def residuals(self, X: Data) -> Data:
         """X less its reconstruction, in the units of X."""
-        return _scoring.restore(self, _scoring.read_features(self, X, sparse=True), "residuals")
+        return _scoring.restore(self, X, "residuals")
 
     def reproduced(self, component: int | None = None) -> FloatArray:
         """The covariance of z that the kept components give, or the one numbered `component` from 0, shape (p, p)."""
@@ -256,9 +263,10 @@ class PCAResult(Immutable, Saveable):
     def align(self, reference: PCAResult) -> PCAResult:
         """This model, with each component's sign chosen to follow the same component of `reference`."""
         theirs = _scoring.matched_components(self, reference)[: self.n_components]
-        signs = np.ones(self.n_components)
-        signs[: len(theirs)][np.einsum("ij,ij->i", self.components[: len(theirs)], theirs) < 0] = -1
-        return self._replace(components=self.components * signs[:, None])
+        components = self.components.copy()
+        shared = components[: len(theirs)]
+        shared[(shared * theirs).sum(axis=1) < 0] *= -1
+        return self._replace(components=components)
 
     def affine(self, whiten: bool = False) -> tuple[FloatArray, FloatArray]:
         """(W, b), of shapes (p, k) and (k,), such that the scores are `X @ W + b`.
@@ -266,11 +274,11 @@ class PCAResult(Immutable, Saveable):
         That formula cancels where the mean is far larger than the spread. `transform` does not.
         """
         state, weights = self._state, self._scorer.components().T
-        if _arguments.flag(whiten, "whiten"):
+        if whiten is not False and _arguments.flag(whiten, "whiten"):
             values = state["eigenvalues"]
             weights = self._true(weights / np.where(values > 0, np.sqrt(values), np.inf), -1)
-        weights = np.ascontiguousarray(weights / self.scale[:, None])
-        return weights, -(state["reference"] @ weights + state["remainder"] @ weights)
+        weights = np.divide(weights, self.scale[:, None], order="C")
+        return weights, -state["reference"].dot(weights) - state["remainder"].dot(weights)
 
     def summary(self) -> Table:
         """Each component's eigenvalue, standard deviation and share of the variance, as a table."""

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from karhunen._result import PCAResult
     from karhunen._types import Array, Data, FloatArray
 
+Restored = Literal["scores", "whitened", "reconstruction", "residuals"]
+
 _SCORE_GAPS = 'Pass missing="fit" to transform, or fill the gaps with impute.'
 #: Up to this many scores, `out` is filled from a copy, which is quicker than checking the rows first.
 _COPIED_SCORES = 1 << 16
@@ -67,6 +69,17 @@ def transform(pca: PCAResult, X: Data, whiten: bool, out: Array | None, gaps: bo
     return out
 
 
+def fills_small(out: Array, model: _core.Model, X: Array, whiten: bool) -> bool:
+    """Writes the scores to a small `out` and says so, if both arrays are as they should be."""
+    if type(out) is not np.ndarray or out.size > _COPIED_SCORES or not out.flags.writeable:
+        return False
+    scores = model.project(X, whiten, None)
+    if scores is None or scores.shape != out.shape or scores.dtype != out.dtype:
+        return False
+    out[...] = scores
+    return True
+
+
 def _takes_scores_directly(out: Array, rows: Rows, count: int) -> bool:
     """Checks `out`, and tells whether the extension should write to it."""
     arrays = rows.cells if isinstance(rows.cells, list) else [rows.cells]
@@ -83,14 +96,24 @@ def _takes_scores_directly(out: Array, rows: Rows, count: int) -> bool:
     return plain and not is_sparse(rows.cells) and not any(np.may_share_memory(out, array) for array in arrays)
 
 
-def restored(pca: PCAResult, rows: Rows, what: Literal["scores", "whitened", "reconstruction", "residuals"]) -> Array:
+def restored(pca: PCAResult, rows: Rows, what: Restored) -> Array:
     if isinstance(rows, SparseRows):
-        return rows.map_blocks(lambda block: pca._scorer.restore(block, what))
-    return pca._scorer.restore(rows.in_place, what)
+        return rows.map_blocks(lambda block: restored(pca, Rows(block), what))
+    values = pca._scorer.restore(rows.in_place, what)
+    assert values is not None
+    return values
 
 
-def restore(pca: PCAResult, rows: Rows, what: Literal["scores", "whitened", "reconstruction", "residuals"]) -> Data:
+def restore(pca: PCAResult, data: Data, what: Restored) -> Data:
+    """Rows in the units of X, from scores or from rows."""
+    if type(data) is np.ndarray:
+        try:
+            if (values := pca._scorer.restore(data, what)) is not None:
+                return values
+        except _core.NotFiniteError:
+            pass
     from_scores = what in ("scores", "whitened")
+    rows = read_scores(data, pca.n_components) if from_scores else read_features(pca, data, sparse=True)
     try:
         values = restored(pca, rows, what)
     except _core.NotFiniteError as error:

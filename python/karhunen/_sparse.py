@@ -37,8 +37,9 @@ class SparseRows(Rows):
         values = np.empty(self.shape, np.float32 if matrix.dtype == np.float32 else np.float64)
         matrix, step = matrix.tocsr(), max(_BLOCK_CELLS // self.shape[1], _BLOCK_ROWS)
         for start in range(0, len(values), step):
+            block = matrix if step >= len(values) else matrix[start : start + step]
             try:
-                values[start : start + step] = work(matrix[start : start + step].toarray())
+                values[start : start + step] = work(block.toarray())
             except _core.NotFiniteError as error:
                 raise _core.NotFiniteError(start + error.args[0], *error.args[1:]) from None
         return values
@@ -66,7 +67,9 @@ def read_sparse(data: Data, name: str = "X", *, flat: bool = False) -> Data:
 
 def _canonical(data: Data, name: str) -> Data:
     shape = (data.shape[0] if data.ndim == 2 else 1, data.shape[-1])
-    values = np.require(numbers(data.data, name), requirements=["C", "A"])
+    values = numbers(data.data, name)
+    if not (values.flags.c_contiguous and values.flags.aligned):
+        values = values.copy()
     starts, indices, canonical = _checked(data, shape if data.format == "csr" else shape[::-1], 1)
     if canonical and data.ndim == 2 and values is data.data and starts is data.indptr and indices is data.indices:
         return data

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 __all__ = ["broken_stick", "clusters", "kaiser", "parallel", "scree", "variance"]
 
-#: A negative eigenvalue above this share of the largest is rounding.
-_ROUNDING = 1e-6
 #: A variance exceeds a threshold only if by more than this share of the total, which rounding cannot explain.
 _TIE = 1e-13
 
@@ -118,8 +116,4 @@ def _count(s: PCAResult | ArrayLike, rule: str | float) -> int:
     values = _input.finite(_input.floats(s, "s"), "s")
     if values.ndim != 1 or not len(values):
         raise ValueError(f"s must be a PCAResult or a list of eigenvalues, but has the shape {values.shape}.")
-    if values.min() < -_ROUNDING * values.max():
-        raise ValueError(
-            f"s has {values.min()} at index {values.argmin()}, but eigenvalues of a covariance are not negative."
-        )
-    return _core.count_by_rule(np.maximum(np.sort(values)[::-1] / (values.max() or 1), 0), rule)
+    return _core.count_given(values, rule)

@@ -73,3 +73,14 @@ def test_a_matrix_of_any_size_keeps_its_eigenvalues(magnitude):
 def test_a_bad_matrix_is_refused(matrix, options, words):
     with pytest.raises(ValueError, match=words):
         kl.fit_covariance(matrix, **options)
+
+
+@pytest.mark.parametrize("size", [3, 9, 47, 48, 49, 130, 260])
+def test_one_slightly_negative_eigenvalue_is_found_at_any_size(size):
+    vectors = np.linalg.qr(np.random.default_rng(size).standard_normal((size, size))).Q
+    values = np.append(np.linspace(2, 1, size - 1), 0)
+    assert kl.fit_covariance(vectors * values @ vectors.T).rank == size - 1
+    # Rounding excuses up to 1e-6 an entry.
+    values[-1] = -3e-6 * size
+    with pytest.raises(ValueError, match="not positive semi-definite"):
+        kl.fit_covariance(vectors * values @ vectors.T)

@@ -154,3 +154,13 @@ def test_the_summary_shows_each_component(pca):
         assert "PC3" in text
         assert "PC4" not in text
     assert_array_equal(pca.summary().values[:, 0], pca.eigenvalues)
+
+
+@pytest.mark.parametrize(("cols", "kept"), [(1, 1), (6, 2), (17, 9), (300, 20)])
+def test_one_row_is_restored_to_the_bits_that_it_has_among_others(cols, kept):
+    rows = np.random.default_rng(cols).standard_normal((40, cols)) + 100
+    pca = kl.fit(rows, kept, scale=True)
+    for call, given in ((pca.reconstruct, rows), (pca.residuals, rows), (pca.inverse_transform, pca.transform(rows))):
+        assert call(given[3]).tolist() == call(given[3].tolist()).tolist() == call(given)[3].tolist()
+        with pytest.raises(ValueError, match="infinite value at row 0, column 0"):
+            call(np.append(np.inf, given[3, 1:]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 #: The share of a row's length that the error of the components can leave as a residual, at the least.
 _COMPONENT_ERROR = 1e-9
+#: A stream is monitored a row at a time, against quantiles that take longer than scoring the row.
+_CACHED_LIMITS = 64
 
 
 class RowQuality(Record):
@@ -114,8 +117,8 @@ def _residuals(pca: PCAResult, rows: _input.Rows) -> FloatArray:
     if pca.n_components == pca.n_features:
         return np.broadcast_to(0.0, rows.shape)
     residuals = np.asarray(_scoring.restored(pca, rows, "residuals"), np.float64).reshape(rows.shape)
-    if pca._state["exponent"] or (pca.scale != 1).any():
-        residuals /= pca._true(pca.scale, 1)
+    if pca._units is not None:
+        residuals /= pca._units
     return residuals
 
 
@@ -196,30 +199,40 @@ def monitor(pca: PCAResult, X: Data, *, alpha: float = 0.01, training: bool = Fa
 
 
 def _t2_limit(pca: PCAResult, alpha: float, training: bool) -> float:
-    from scipy.special import betainccinv, betaincinv
-
     k = pca.n_components
     n = sample_size(pca, f"Monitoring with {k} components", k + training)
+    # The quantiles are for variances divided by n - 1.
+    return _t2_quantile(k, n, alpha, training) * (n - pca._state["ddof"]) / (n - 1)
+
+
+@lru_cache(maxsize=_CACHED_LIMITS)
+def _t2_quantile(k: int, n: float, alpha: float, training: bool) -> float:
+    from scipy.special import betainccinv, betaincinv
+
     if training:
         limit = (n - 1) ** 2 / n * betainccinv(k / 2, (n - k - 1) / 2, alpha)
     else:
         # The quantile of F from that of its beta, which stays accurate for a tiny alpha.
         limit = (n * n - 1) / n * betainccinv(k / 2, (n - k) / 2, alpha) / betaincinv((n - k) / 2, k / 2, alpha)
-    # Both formulas are for variances divided by n - 1.
-    return float(limit * (n - pca._state["ddof"]) / (n - 1))
+    return float(limit)
+
+
+@lru_cache(maxsize=_CACHED_LIMITS)
+def _chi_squared_quantile(dof: float, alpha: float) -> float:
+    from scipy.special import chdtri
+
+    return float(chdtri(dof, alpha))
 
 
 def _q_limit(pca: PCAResult, alpha: float, rows: _input.Rows) -> float:
     """Box's limit, in the model's own units."""
-    from scipy.special import chdtri
-
     if pca.n_components == pca.n_features:
         return 0.0
     dropped = pca._whole_spectrum("The limit of Q")[pca.n_components :]
-    if dropped.any():
-        shares = dropped / dropped[0]
-        first, second = shares.sum(), shares @ shares
-        return float(dropped[0] * second / first * chdtri(first**2 / second, alpha))
+    if len(dropped) and (largest := float(dropped[0])):
+        shares = dropped / largest
+        first, second = float(shares.sum()), float(shares.dot(shares))
+        return largest * second / first * _chi_squared_quantile(first**2 / second, alpha)
     # The fitted rows lay exactly within the components, so a residual is unusual as soon as rounding cannot explain it.
     single = any(x.dtype == np.float32 for x in (rows.cells if isinstance(rows.cells, list) else [rows.cells]))
     rounding = float(np.finfo(np.float32 if single else np.float64).eps)

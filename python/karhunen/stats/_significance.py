@@ -108,7 +108,7 @@ def _require_correlations(pca: PCAResult, purpose: str) -> None:
     _require_centered(pca, purpose)
     if size < 2:
         raise ValueError(f"{purpose} needs at least 2 columns, but the fit had 1. Fit more columns.")
-    if not state["variances"].all():
+    if np.count_nonzero(state["variances"]) < size:
         column = _input.column_label(int(state["variances"].argmin()), pca.feature_names)
         raise ValueError(f"{purpose} needs correlations, but {column} is constant. Drop it and fit again.")
     if state["dimensions"] < size:
@@ -185,7 +185,7 @@ def equal_eigenvalues(pca: PCAResult, start: int = 0, stop: int | None = None) -
             "Lower stop, or drop the columns that depend on others."
         )
     values = spectrum[start:stop]
-    return _chi_squared(-factor * np.log(values / values.mean()).sum(), count * (count + 1) // 2 - 1)
+    return _chi_squared(-factor * np.log(values / (values.sum() / count)).sum(), count * (count + 1) // 2 - 1)
 
 
 def eigenvalue_intervals(pca: PCAResult, level: float = 0.95) -> FloatArray:
@@ -196,9 +196,11 @@ def eigenvalue_intervals(pca: PCAResult, level: float = 0.95) -> FloatArray:
     from scipy.special import ndtri
 
     size, level = sample_size(pca, "An interval", 1), _arguments.share(level, "level")
-    margin, values = -ndtri((1 - level) / 2) * math.sqrt(2 / (size - 1)), pca._state["eigenvalues"]
-    upper = values / (1 - margin) if margin < 1 else np.full_like(values, np.inf)
-    intervals: FloatArray = pca._true(np.column_stack([values / (1 + margin), upper]))
+    margin, values = -float(ndtri((1 - level) / 2)) * math.sqrt(2 / (size - 1)), pca._state["eigenvalues"]
+    ends = values[:, None] / (1 + margin, 1 - margin if margin < 1 else 1)
+    if margin >= 1:
+        ends[:, 1] = np.inf
+    intervals: FloatArray = pca._true(ends)
     return intervals
 
 
@@ -228,17 +230,20 @@ def kmo(pca: PCAResult) -> KMO:
             f"KMO needs all {pca.n_features} components, but the fit kept {pca.n_components}. "
             "Pass kl.fit(X, scale=True), with n_components=None."
         )
-    vectors, singular, _ = np.linalg.svd(pca.correlations)
+    if pca._state["standardized"]:
+        vectors, singular = pca.components.T, np.sqrt(pca._state["eigenvalues"])
+    else:
+        vectors, singular, _ = np.linalg.svd(pca.correlations)
     _require_regular(singular**2, "KMO")
     inverse_root = vectors / singular
-    inverse_root /= np.linalg.norm(inverse_root, axis=1, keepdims=True)
+    inverse_root /= np.sqrt(np.square(inverse_root).sum(axis=1, keepdims=True))
     plain, partial = (_squares_off_diagonal(root @ root.T) for root in (pca.correlations, inverse_root))
     fields = {"overall": float(_adequacy(plain.sum(), partial.sum())), "per_feature": _adequacy(plain, partial)}
     return KMO(fields | {"feature_names": pca.feature_names})
 
 
 def _squares_off_diagonal(matrix: FloatArray) -> FloatArray:
-    np.fill_diagonal(matrix, 0)
+    matrix.flat[:: len(matrix) + 1] = 0
     sums: FloatArray = np.square(matrix).sum(axis=1)
     return sums
 

@@ -1,8 +1,8 @@
 //! Single fits, and the options that all fits share.
 
 use karhunen_core::eigen::choice::Solver;
-use karhunen_core::fit::{self, Keep, Options, Scale};
-use karhunen_core::moments::{Moments, Weighting};
+use karhunen_core::fit::{self, Given, Keep, Options, Scale};
+use karhunen_core::moments::Weighting;
 use karhunen_core::select::Rule;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -86,12 +86,18 @@ fn fit_rows(
     run(py, products(table.shape()), || fit::fit(&table, weighting, &options)).map(Model::from)
 }
 
-/// `settings` must have a `ddof` of 0, which takes the matrix as it is.
 #[pyfunction]
-fn fit_matrix(py: Python, matrix: Values, rows: usize, settings: Settings) -> PyResult<Model> {
-    let (view, options) = (matrix.view()?, settings.options());
-    run(py, products(view.shape()), || fit::fit_moments(Moments::from_covariance(view, rows)?, &options))
-        .map(Model::from)
+fn fit_matrix(
+    py: Python,
+    matrix: Values,
+    rows: Option<usize>,
+    mean: Option<Values>,
+    std: Option<Values>,
+    settings: Settings,
+) -> PyResult<Model> {
+    let (mean, deviations) = (mean.as_ref().map(Values::slice), std.as_ref().map(Values::slice));
+    let (given, options) = (Given { matrix: matrix.view()?, rows, mean, deviations }, settings.options());
+    run(py, products(given.matrix.shape()), || fit::fit_given(given, &options)).map(Model::from)
 }
 
 #[pyfunction]
@@ -99,8 +105,15 @@ fn count_by_rule(spectrum: Values, name_or_share: &Bound<PyAny>) -> PyResult<usi
     Ok(rule(name_or_share)?.count(spectrum.slice()))
 }
 
+#[pyfunction]
+fn count_given(eigenvalues: Values, name_or_share: &Bound<PyAny>) -> PyResult<usize> {
+    rule(name_or_share)?.count_given(eigenvalues.slice()).map_err(translate)
+}
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(fit_rows, module)?)?;
+    module.add("COMPUTED_ERROR", fit::COMPUTED_ERROR)?;
+    module.add_function(wrap_pyfunction!(count_given, module)?)?;
     module.add_function(wrap_pyfunction!(fit_matrix, module)?)?;
     module.add_function(wrap_pyfunction!(count_by_rule, module)?)
 }

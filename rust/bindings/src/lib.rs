@@ -10,6 +10,7 @@ mod call;
 mod fit;
 mod gaps;
 mod linalg;
+mod lists;
 mod model;
 mod moments;
 mod pairs;
@@ -28,6 +29,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     fit::register(module)?;
     gaps::register(module)?;
     linalg::register(module)?;
+    lists::register(module)?;
     model::register(module)?;
     moments::register(module)?;
     pairs::register(module)?;

@@ -8,6 +8,7 @@ use karhunen_core::model::{self, Frame, Sample};
 use karhunen_core::project::{Projectors, Restore};
 use numpy::Element;
 use pyo3::exceptions::PyValueError;
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -32,30 +33,34 @@ impl Model {
     /// The inverse of `state`. It checks the shapes, on which the kernels rely.
     #[new]
     fn new(state: &Bound<PyDict>) -> PyResult<Self> {
-        let field = |name| state.as_any().get_item(name);
+        let (py, field) = (state.py(), |name| state.as_any().get_item(name));
         let vector = |name| Ok::<_, PyErr>(field(name)?.extract::<Values>()?.slice().to_vec());
         let model = model::Model {
             frame: Frame {
-                reference: vector("reference")?,
-                remainder: vector("remainder")?,
-                scale: vector("scale")?,
-                exponent: field("exponent")?.extract()?,
+                reference: vector(intern!(py, "reference"))?,
+                remainder: vector(intern!(py, "remainder"))?,
+                scale: vector(intern!(py, "scale"))?,
+                exponent: field(intern!(py, "exponent"))?.extract()?,
             },
             sample: Sample {
-                count: field("count")?.extract()?,
-                effective_size: field("effective_size")?.extract()?,
-                dimensions: field("dimensions")?.extract()?,
-                ddof: field("ddof")?.extract()?,
-                centered: field("centered")?.extract()?,
-                standardized: field("standardized")?.extract()?,
+                count: field(intern!(py, "count"))?.extract()?,
+                effective_size: field(intern!(py, "effective_size"))?.extract()?,
+                dimensions: field(intern!(py, "dimensions"))?.extract()?,
+                ddof: field(intern!(py, "ddof"))?.extract()?,
+                centered: field(intern!(py, "centered"))?.extract()?,
+                standardized: field(intern!(py, "standardized"))?.extract()?,
             },
-            eigenvalues: vector("eigenvalues")?,
-            components: field("components")?.extract::<Values>()?.matrix()?,
-            spectrum: if field("spectrum")?.is_none() { None } else { Some(vector("spectrum")?) },
-            variances: vector("variances")?,
-            total_variance: field("total_variance")?.extract()?,
-            residual_variance: field("residual_variance")?.extract()?,
-            solver: field("solver")?.extract::<String>()?.into(),
+            eigenvalues: vector(intern!(py, "eigenvalues"))?,
+            components: field(intern!(py, "components"))?.extract::<Values>()?.matrix()?,
+            spectrum: if field(intern!(py, "spectrum"))?.is_none() {
+                None
+            } else {
+                Some(vector(intern!(py, "spectrum"))?)
+            },
+            variances: vector(intern!(py, "variances"))?,
+            total_variance: field(intern!(py, "total_variance"))?.extract()?,
+            residual_variance: field(intern!(py, "residual_variance"))?.extract()?,
+            solver: field(intern!(py, "solver"))?.extract::<String>()?.into(),
         };
         model.check().map_err(crate::call::translate)?;
         Ok(model.into())
@@ -65,22 +70,23 @@ impl Model {
     fn state<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyDict>> {
         let (py, model) = (this.py(), &this.get().model);
         let (state, Frame { reference, remainder, scale, exponent }) = (PyDict::new(py), &model.frame);
-        let vectors = [reference, remainder, scale, &model.eigenvalues, &model.variances];
-        for (name, values) in ["reference", "remainder", "scale", "eigenvalues", "variances"].into_iter().zip(vectors) {
-            state.set_item(name, arrays::vector(py, values))?;
-        }
-        state.set_item("components", Self::components(this)?)?;
-        state.set_item("spectrum", model.spectrum.as_ref().map(|values| arrays::vector(py, values)))?;
-        state.set_item("exponent", exponent)?;
-        state.set_item("count", model.sample.count)?;
-        state.set_item("effective_size", model.sample.effective_size)?;
-        state.set_item("dimensions", model.sample.dimensions)?;
-        state.set_item("ddof", model.sample.ddof)?;
-        state.set_item("centered", model.sample.centered)?;
-        state.set_item("standardized", model.sample.standardized)?;
-        state.set_item("total_variance", model.total_variance)?;
-        state.set_item("residual_variance", model.residual_variance)?;
-        state.set_item("solver", &*model.solver)?;
+        state.set_item(intern!(py, "reference"), arrays::vector(py, reference))?;
+        state.set_item(intern!(py, "remainder"), arrays::vector(py, remainder))?;
+        state.set_item(intern!(py, "scale"), arrays::vector(py, scale))?;
+        state.set_item(intern!(py, "eigenvalues"), arrays::vector(py, &model.eigenvalues))?;
+        state.set_item(intern!(py, "variances"), arrays::vector(py, &model.variances))?;
+        state.set_item(intern!(py, "components"), Self::components(this)?)?;
+        state.set_item(intern!(py, "spectrum"), model.spectrum.as_ref().map(|values| arrays::vector(py, values)))?;
+        state.set_item(intern!(py, "exponent"), exponent)?;
+        state.set_item(intern!(py, "count"), model.sample.count)?;
+        state.set_item(intern!(py, "effective_size"), model.sample.effective_size)?;
+        state.set_item(intern!(py, "dimensions"), model.sample.dimensions)?;
+        state.set_item(intern!(py, "ddof"), model.sample.ddof)?;
+        state.set_item(intern!(py, "centered"), model.sample.centered)?;
+        state.set_item(intern!(py, "standardized"), model.sample.standardized)?;
+        state.set_item(intern!(py, "total_variance"), model.total_variance)?;
+        state.set_item(intern!(py, "residual_variance"), model.residual_variance)?;
+        state.set_item(intern!(py, "solver"), &*model.solver)?;
         Ok(state)
     }
 
@@ -133,23 +139,21 @@ impl Model {
         }
     }
 
-    /// `what` is "scores", "whitened", "reconstruction" or "residuals".
-    fn restore<'py>(&self, cells: Cells<'py>, what: &str, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let ((kept, cols), table) = (self.shape(), cells.table()?);
+    /// `what` is "scores", "whitened", "reconstruction" or "residuals". The result is `None` as for `project`.
+    fn restore<'py>(&self, cells: Cells<'py>, what: &str, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let ((kept, cols), Self { model, projectors }) = (self.shape(), self);
         let (what, width) = match what {
             "reconstruction" => (Restore::Reconstruction, cols),
             "residuals" => (Restore::Residuals, cols),
             _ => (Restore::FromScores { whitened: what == "whitened" }, kept),
         };
-        if table.shape().1 != width {
-            return Err(PyValueError::new_err(format!("Expected {width} columns.")));
-        }
+        let Some(table) = cells.table().ok().filter(|table| table.shape().1 == width) else { return Ok(None) };
         let job =
             Job { py, rows: table.shape().0, flat: cells.is_flat(), width: cols, products: kept * cols, out: None };
-        match table.kind() {
-            Some(Kind::F32) => job.run::<f32>(|out| self.model.restore(table, what, out)),
-            _ => job.run::<f64>(|out| self.model.restore(table, what, out)),
-        }
+        Ok(Some(match table.kind() {
+            Some(Kind::F32) => job.run::<f32>(|out| projectors.restore(model, table, what, out))?,
+            _ => job.run::<f64>(|out| projectors.restore(model, table, what, out))?,
+        }))
     }
 }
 

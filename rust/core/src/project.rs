@@ -1,13 +1,15 @@
 //! Applies a model to rows: scores, and the way back from scores to the units of the data.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use libm::scalbn;
 
 use crate::Result;
 use crate::kernel::blocks::{CELL_NANOS, FMA_NANOS};
-use crate::kernel::matrix::{Matrix, ViewMut};
+use crate::kernel::matrix::{Matrix, View, ViewMut};
 use crate::kernel::pack::{Affine, ColumnMap, Panel, Source, Totals};
+use crate::kernel::prefetch::Prefetch;
 use crate::kernel::scores::{self, Block};
 use crate::kernel::simd::{Real, dispatch};
 use crate::kernel::table::Table;
@@ -41,6 +43,8 @@ impl<T: Real> Projector<T> {
 pub struct Projectors {
     double: [OnceLock<Projector<f64>>; 2],
     single: [OnceLock<Option<Projector<f32>>>; 2],
+    /// From plain scores, from whitened ones, and from rows.
+    restorers: [OnceLock<Restorer>; 3],
     pub sparse: crate::sparse::Projector,
 }
 
@@ -56,6 +60,12 @@ pub(crate) fn cached<T>(cell: &OnceLock<T>, build: impl FnOnce() -> Result<T>) -
 impl Projectors {
     pub fn project(&self, model: &Model, table: Table, whiten: bool, out: ViewMut<f64>) -> Result<()> {
         cached(&self.double[usize::from(whiten)], || Projector::new(model, whiten))?.project(table, out)
+    }
+
+    /// Writes rows in the units of the data. A cell of `table` that is not finite is an error.
+    pub fn restore<T: Real>(&self, model: &Model, table: Table, what: Restore, out: ViewMut<T>) -> Result<()> {
+        let slot = if let Restore::FromScores { whitened } = what { usize::from(whitened) } else { 2 };
+        cached(&self.restorers[slot], || Restorer::new(model, what))?.restore(model, table, what, out)
     }
 
     /// Scores in `f32`, and by way of `f64` if the model's numbers are out of its range.
@@ -75,7 +85,7 @@ impl Projectors {
     }
 }
 
-/// What [`Model::restore`] makes, and of what.
+/// What [`Projectors::restore`] makes, and of what.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Restore {
     /// The rows that have these scores.
@@ -100,28 +110,68 @@ impl Model {
     pub(crate) fn score_unit(&self, i: usize, whiten: bool) -> f64 {
         score_unit(self.eigenvalues[i], self.frame.exponent, whiten)
     }
+}
 
-    /// Writes rows in the units of the data. A cell of `table` that is not finite is an error.
-    pub fn restore<T: Real>(&self, table: Table, what: Restore, out: ViewMut<T>) -> Result<()> {
-        let (kept, cols) = self.components.view().shape();
+/// The map of the cells that are given, the components if those cells must be scored, and the units of the data.
+struct Restorer {
+    affine: Affine<f64>,
+    weights: Option<Panel<f64>>,
+    units: Vec<f64>,
+}
+
+impl Restorer {
+    fn new(model: &Model, what: Restore) -> Result<Self> {
+        let ((kept, cols), frame) = (model.components.view().shape(), &model.frame);
         let (affine, weights) = match what {
             Restore::FromScores { whitened } => {
-                let gain =
-                    |i: usize| if whitened { self.eigenvalues[i].sqrt() } else { scalbn(1.0, -self.frame.exponent) };
+                let gain = |i: usize| if whitened { model.eigenvalues[i].sqrt() } else { scalbn(1.0, -frame.exponent) };
                 (Affine::new(kept, |i| ColumnMap { reference: 0.0, remainder: 0.0, factor: 1.0, gain: gain(i) })?, None)
             }
-            _ => (Affine::new(cols, |j| self.frame.column(j))?, Some(Panel::of(self.components.view().t())?)),
+            _ => (Affine::new(cols, |j| frame.column(j))?, Some(Panel::of(model.components.view().t())?)),
         };
-        let source = Source { affine: Some(&affine), ..Source::plain(table) };
-        let units: Vec<f64> = self.frame.scale.iter().map(|&scale| scalbn(scale, self.frame.exponent)).collect();
+        Ok(Self { affine, weights, units: frame.scale.iter().map(|&scale| scalbn(scale, frame.exponent)).collect() })
+    }
+
+    fn restore<T: Real>(&self, model: &Model, table: Table, what: Restore, mut out: ViewMut<T>) -> Result<()> {
+        let ((kept, cols), frame) = (model.components.view().shape(), &model.frame);
+        let source = Source { affine: Some(&self.affine), ..Source::plain(table) };
         let (update, of_mean) = if what == Restore::Residuals { (Update::Subtract, 0.0) } else { (Update::Set, 1.0) };
-        let depth = scores::block_depth(&Source::<f64>::plain(Table::of(out.view())), kept);
-        let row_nanos = cols as f64 * (3.0 * CELL_NANOS + 2.0 * kept as f64 * FMA_NANOS);
-        let workspace = || Ok((Block::new(depth, cols, kept, true)?, Panel::rows(depth, kept)?, Totals::new(kept)?));
-        let finite =
+        // `piece` holds these columns of Z, if it is the residuals that are wanted.
+        let write =
+            |scores: View, cols: Range<usize>, mut piece: ViewMut, ahead: &mut Prefetch, out: &mut ViewMut<T>| {
+                let components = Operand::of(model.components.view().cols(cols.clone()));
+                Target::of(piece.reborrow()).update(update, Operand::of(scores.t()), components, ahead);
+                let [units, references, remainders] =
+                    [&self.units, &frame.reference, &frame.remainder].map(|all| &all[cols.clone()]);
+                dispatch!(_ => for i in 0..scores.shape().0 {
+                    let cells = out.row(i)[cols.clone()].iter_mut().zip(piece.row(i)).zip(units);
+                    for (((out, z), unit), (reference, remainder)) in cells.zip(references.iter().zip(remainders)) {
+                        *out = T::from_f64((*z * unit + of_mean * remainder) + of_mean * reference);
+                    }
+                });
+            };
+        let finite = if let Some(row) = table.single_row::<f64>() {
+            // Allocating and packing a block would take longer than all the rest.
+            let padded = |size: usize| size.next_multiple_of(f64::STRIP);
+            let mut buffer = vec![0.0; padded(kept) + padded(cols)];
+            let (scores, piece) = buffer.split_at_mut(padded(kept));
+            let cells = if self.weights.is_some() { &mut *piece } else { &mut *scores };
+            cells[..row.len()].copy_from_slice(row);
+            let finite = dispatch!(simd => self.affine.map(simd, 0, cells));
+            if let Some(weights) = &self.weights {
+                scores::project(&source, weights, ViewMut::new(scores, 1, kept, kept))?;
+            }
+            let (scores, piece) = (View::new(scores, 1, kept, kept), ViewMut::new(piece, 1, cols, cols));
+            write(scores, 0..cols, piece, &mut Prefetch::default(), &mut out);
+            finite
+        } else {
+            let depth = scores::block_depth(&Source::<f64>::plain(Table::of(out.view())), kept);
+            let row_nanos = cols as f64 * (3.0 * CELL_NANOS + 2.0 * kept as f64 * FMA_NANOS);
+            let workspace =
+                || Ok((Block::new(depth, cols, kept, true)?, Panel::rows(depth, kept)?, Totals::new(kept)?));
             scores::for_each_block(out, depth, row_nanos, workspace, |(block, scores, totals), rest, mut out| {
                 let count = out.shape().0;
-                let finite = match &weights {
+                let finite = match &self.weights {
                     Some(weights) => block.score(&source, rest, weights, scores.view_mut(count))?,
                     None => {
                         scores.pack(&source, rest.start..rest.start + count, 0..kept, Some(totals))?;
@@ -130,25 +180,11 @@ impl Model {
                 };
                 let scores = scores.view_mut(count);
                 block.for_each_piece(cols, |cols, piece, ahead| {
-                    let (mut piece, components) =
-                        (piece.view_mut(count).cols(0..cols.len()), self.components.view().cols(cols.clone()));
-                    Target::of(piece.reborrow()).update(
-                        update,
-                        Operand::of(scores.view().t()),
-                        Operand::of(components),
-                        ahead,
-                    );
-                    let [units, references, remainders] =
-                        [&units, &self.frame.reference, &self.frame.remainder].map(|all| &all[cols.clone()]);
-                    dispatch!(_ => for i in 0..count {
-                        let cells = out.row(i)[cols.clone()].iter_mut().zip(piece.row(i)).zip(units);
-                        for (((out, z), unit), (reference, remainder)) in cells.zip(references.iter().zip(remainders)) {
-                            *out = T::from_f64((*z * unit + of_mean * remainder) + of_mean * reference);
-                        }
-                    });
+                    write(scores.view(), cols.clone(), piece.view_mut(count).cols(0..cols.len()), ahead, &mut out);
                 });
                 Ok(finite)
-            })?;
+            })?
+        };
         if finite { Ok(()) } else { table.check_finite(|_| true) }
     }
 }

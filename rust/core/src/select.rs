@@ -1,5 +1,10 @@
 //! Rules for how many components to keep. Each takes all eigenvalues that can be above 0, in descending order.
 
+use crate::Result;
+use crate::error::require;
+
+/// A negative eigenvalue above this share of the largest is rounding.
+const NEGATIVE_ROUNDING: f64 = 1e-6;
 /// Shares that differ by less than this differ by rounding.
 const ROUNDING: f64 = 1e-13;
 
@@ -16,6 +21,20 @@ pub enum Rule {
 }
 
 impl Rule {
+    /// As [`Self::count`], for a user's finite eigenvalues `s`, in any order and of any magnitude.
+    pub fn count_given(self, s: &[f64]) -> Result<usize> {
+        let largest = s.iter().copied().fold(0.0, f64::max);
+        if let Some((index, &least)) = s.iter().enumerate().min_by(|a, b| a.1.total_cmp(b.1)) {
+            require!(
+                least >= -NEGATIVE_ROUNDING * largest,
+                "s has {least:?} at index {index}, but eigenvalues of a covariance are not negative."
+            );
+        }
+        let mut spectrum: Vec<f64> = s.iter().map(|&value| if value > 0.0 { value / largest } else { 0.0 }).collect();
+        spectrum.sort_by(|a, b| b.total_cmp(a));
+        Ok(self.count(&spectrum))
+    }
+
     /// How many components the rule keeps, which may be none.
     pub fn count(self, spectrum: &[f64]) -> usize {
         let (size, total) = (spectrum.len(), spectrum.iter().sum::<f64>());

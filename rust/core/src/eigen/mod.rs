@@ -1,5 +1,6 @@
 //! Eigenpairs of symmetric matrices and operators: one file for each solver, and [`choice`] to pick among them.
 
+pub mod admissible;
 pub mod choice;
 pub mod direct;
 mod divide;

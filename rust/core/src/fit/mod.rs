@@ -1,10 +1,12 @@
 //! One fit, from rows or from moments to a model.
 
 mod dense;
+mod given;
 mod pairwise;
 mod profile;
 mod solve;
 
+pub use self::given::{COMPUTED_ERROR, Given, fit_given};
 pub use self::pairwise::fit_pairwise;
 pub use self::profile::{PLAIN_EXPONENT, Profile};
 use self::solve::Request;

@@ -48,7 +48,7 @@ impl<T: Real> Affine<T> {
 
     /// Maps in place whole strips of one row, from column `first` on, and tells whether their sum is finite.
     #[inline(always)]
-    pub(super) fn map<S: Simd>(&self, simd: S, first: usize, cells: &mut [T]) -> bool {
+    pub(crate) fn map<S: Simd>(&self, simd: S, first: usize, cells: &mut [T]) -> bool {
         let (lanes, mut sum) = (Vector::<S, T>::LEN, Vector::<S, T>::splat(simd, T::default()));
         for (index, cells) in cells.chunks_exact_mut(lanes).enumerate() {
             let mut vector = Vector::<S, T>::from_slice(simd, cells);

@@ -239,7 +239,7 @@ impl<'a> Table<'a> {
     }
 
     /// The cells of a table that is one aligned, gapless row of `T`.
-    pub(super) fn single_row<T: Real>(&self) -> Option<&'a [T]> {
+    pub(crate) fn single_row<T: Real>(&self) -> Option<&'a [T]> {
         let plain = self.rows == 1 && self.cols > 0 && self.order == Some(Order::Rows) && self.kind == Some(T::KIND);
         let start = plain.then(|| self.address(0, 0).cast::<T>()).filter(|start| start.is_aligned())?;
         // SAFETY: as just checked, these are the table's cells.
