@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from karhunen.sklearn import PCA
 from numpy.testing import assert_allclose, assert_array_equal
-from support import B
+from support import B, with_gaps
 
 STEPS = [1, 2, 7, None, 30]
 OTHER = [0.5, 1.5, 1.0, 4.0, 2.0]
@@ -106,3 +106,17 @@ def test_class_weights_keep_their_labels_when_the_series_changes():
 def test_the_remedy_for_a_rule_after_cell_weights_is_one_that_works():
     with pytest.raises(ValueError, match='missing="fit"\\), without cell_weights'):
         kl.fit(B, 2, cell_weights=np.abs(B)).truncate("kaiser")
+
+
+def test_a_tensor_term_that_runs_away_in_the_gaps_is_never_returned():
+    refused = 0
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((200, 2)) @ rng.standard_normal((2, 10)) + 0.3 * rng.standard_normal((200, 10))
+        try:
+            result = kl.fit_tensor(with_gaps(X, 0.6, seed), 3, missing="fit")
+        except kl.ConvergenceError:
+            refused += 1
+        else:
+            assert result.magnitudes.max() < 12 * np.linalg.norm(X)
+    assert 0 < refused < 12

@@ -21,10 +21,13 @@ use crate::kernel::{blocks, memory, pool, vector};
 use crate::model::{Frame, Model};
 use crate::moments::{Extent, Moments, Precision, Weighting};
 use crate::observed::{Block, Incomplete, Observed, block_rows};
-use crate::{Progress, Result};
+use crate::{Error, Progress, Result};
 
 /// A term that explains no more than this share is the rounding that earlier terms left.
 const NEGLIGIBLE: f64 = 1e-28;
+/// With gaps the loss may have no minimum, and fall for ever as a term grows in them. A sound term is about as large as
+/// the whole tensor at most, so one this many times larger has run away.
+const RUNAWAY: f64 = 10.0;
 
 /// A score for each observation, times a pattern of unit length.
 #[derive(Debug)]
@@ -81,7 +84,12 @@ pub fn fit_tensor(
         None => {
             let Observed { blocks, profile, masses, .. } = data.observe(&options)?;
             let mut residuals = Residuals::new(data, blocks, &masses)?;
-            let term = |_| residuals.best(sizes, draw, progress).and_then(|factors| residuals.subtract(factors));
+            let most = RUNAWAY.powi(2) * residuals.whole_squares()?;
+            let term = |r| {
+                let factors = residuals.best(sizes, draw, progress)?;
+                let term = residuals.subtract(factors)?;
+                if vector::dot(&term.scores, &term.scores) > most { Err(runaway(r)) } else { Ok(term) }
+            };
             (profile.frame, (0..count).map(term).collect::<Result<_>>()?)
         }
     };
@@ -90,6 +98,17 @@ pub fn fit_tensor(
         term.scores.iter_mut().for_each(|score| *score = *score * sign + 0.0);
     }
     Ok((frame, terms))
+}
+
+/// The failure of the term that follows `sound` others.
+fn runaway(sound: usize) -> Error {
+    let fewer =
+        if sound > 0 { format!("Ask for n_components={sound}") } else { "Drop the emptiest observations".into() };
+    Error::Convergence(format!(
+        "Term {} grows far beyond the data in the cells that have little or no weight, so the others do not determine \
+         it. {fewer}, or fit T as a table with kl.fit(X, k, missing=\"fit\").",
+        sound + 1
+    ))
 }
 
 /// Writes each row's scores on the `patterns`, which are taken off it in turn, as they were in the fit.

@@ -104,6 +104,22 @@ impl Residuals {
         sum_blocks(&mut self.blocks, self.nanos, (2, self.cols), visit, add)
     }
 
+    /// The unweighted sum of squares of all cells, if each column's gaps are like its other cells.
+    pub fn whole_squares(&mut self) -> Result<f64> {
+        let visit = |sums: &mut Matrix, rows: &mut Weighed| {
+            let mut cells = rows.block.cells.view_mut(rows.scores.len());
+            dispatch!(_ => for i in 0..rows.scores.len() {
+                let (cells, weights) = (cells.row(i), rows.weights.row(i));
+                sums.row_mut(0).iter_mut().zip(&*cells).zip(weights).for_each(|((sum, x), w)| *sum += ratio(*x, *w).powi(2));
+                sums.row_mut(1).iter_mut().zip(weights).for_each(|(count, w)| *count += f64::from(*w > 0.0));
+            });
+            Ok(())
+        };
+        let sums = sum_blocks(&mut self.blocks, self.nanos, (2, self.cols), visit, add)?;
+        let rows: usize = self.blocks.iter().map(|rows| rows.scores.len()).sum();
+        Ok(rows as f64 * sums.row(0).iter().zip(sums.row(1)).map(|(sum, count)| ratio(*sum, *count)).sum::<f64>())
+    }
+
     /// One pass: the best scores for `factors`, and then the best factors for those. Returns the fall in the loss that
     /// the term brought before that.
     fn improve(&mut self, factors: &mut Factors) -> Result<f64> {
