@@ -45,7 +45,9 @@ class Gaussian:
         distances: FloatArray = np.square(scores / self._deviations).sum(axis=1)
         volume = np.log(self._deviations).sum() + np.log(pca.scale).sum() + pca.n_features * math.log(math.tau) / 2
         if self._across:
-            distances += np.square(pca.residuals(X) / (pca.scale * self._noise)).sum(axis=1)
+            residuals = np.asarray(pca.residuals(X), np.float64)
+            residuals /= pca.scale * self._noise
+            distances += np.einsum("ij,ij->i", residuals, residuals)
             volume += self._across * math.log(self._noise)
         return -distances / 2 - float(volume)
 
