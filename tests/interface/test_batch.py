@@ -186,3 +186,17 @@ def test_a_state_whose_shapes_disagree_is_refused():
     for name in [name for name, value in state.items() if isinstance(value, np.ndarray)]:
         with pytest.raises(ValueError, match="shapes"):
             build({**state, name: state[name][1:]}, names)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64])
+def test_large_problems_are_scored_as_their_own_models_score_them(dtype):
+    stack = (1000 * np.random.default_rng(5).standard_normal((3, 150, 21)) + 1e5).astype(dtype)
+    batch = kl.fit_many(stack, 4, scale=True)
+    expected = [pca.transform(rows.astype(float), whiten=True) for pca, rows in zip(batch, stack, strict=True)]
+    assert_allclose(batch.transform(stack, whiten=True), expected, atol=1e-6 if dtype == np.float32 else 1e-13)
+    spoilt = stack.astype(float)
+    spoilt[1, 100, 7] = np.nan
+    with pytest.raises(ValueError, match=r"X\[1\] is missing a value at row 100, column 7"):
+        batch.transform(spoilt)
+    scores = kl.fit_many(spoilt, 4, errors="mark").transform(spoilt)
+    assert np.isnan(scores).mean(axis=(1, 2)).tolist() == [0, 1, 0]

@@ -25,10 +25,15 @@ pub struct Projector<T> {
 
 impl<T: Real> Projector<T> {
     pub fn new(model: &Model, whiten: bool) -> Result<Self> {
-        let (kept, cols) = model.components.view().shape();
-        let units: Vec<f64> = (0..kept).map(|i| model.score_unit(i, whiten)).collect();
-        let scaled = Matrix::from_fn(kept, cols, |i, j| T::from_f64(model.components[(i, j)] * units[i]))?;
-        Ok(Self { affine: Affine::new(cols, |j| model.frame.column(j))?, weights: Panel::of(scaled.view().t())? })
+        let units: Vec<f64> = (0..model.eigenvalues.len()).map(|i| model.score_unit(i, whiten)).collect();
+        Self::of(|j| model.frame.column(j), model.components.view(), &units)
+    }
+
+    /// The projector that maps each column, and multiplies the score on each of `components` by its unit.
+    pub fn of(map: impl Fn(usize) -> ColumnMap, components: View, units: &[f64]) -> Result<Self> {
+        let (kept, cols) = components.shape();
+        let scaled = Matrix::from_fn(kept, cols, |i, j| T::from_f64(components.at(i, j) * units[i]))?;
+        Ok(Self { affine: Affine::new(cols, map)?, weights: Panel::of(scaled.view().t())? })
     }
 
     /// Writes the scores of the rows of `table`. A cell that is not finite is an error, and leaves `out` spoilt.

@@ -2,18 +2,21 @@
 
 use super::Problems;
 use crate::kernel::blocks::{self, CELL_NANOS};
+use crate::kernel::matrix::{View, ViewMut};
 use crate::kernel::pack::ColumnMap;
 use crate::kernel::simd::{Real, Simd, SimdBase as _, SimdFloat as _, dispatch};
 use crate::kernel::table::Table;
 use crate::kernel::{pool, vector};
 use crate::model::Frame;
-use crate::project::score_unit;
+use crate::project::{Projector, score_unit};
 use crate::{Error, Result};
 
 /// Rows that are read at a time.
 const BLOCK_ROWS: usize = 32;
 /// A shorter row is multiplied sooner without vectors.
 const SHORT_ROW: usize = 12;
+/// From this many cells in rows that are not short, packing a model for its rows repays its time.
+const PACKED_CELLS: usize = 1500;
 
 /// The parts of a batch's models that scores need, as [`super::Field`] describes them.
 #[derive(Debug, Clone, Copy)]
@@ -140,10 +143,18 @@ impl Scorer<'_> {
         Ok(())
     }
 
-    /// Scores all rows on one model, with a row in each lane.
+    /// Scores all rows on one model: as a single model does, or if they are few or short with a row in each lane.
     fn score_alike<T: Real>(&mut self, table: Table, index: usize, out: &mut [T]) -> Result<()> {
         let (Models { kept, cols, .. }, components) = (self.models, self.models.components(index));
         self.select(index);
+        let rows = table.shape().0;
+        if cols >= SHORT_ROW && rows >= BLOCK_ROWS && rows * cols >= PACKED_CELLS && !components[0].is_nan() {
+            let projector = Projector::of(|j| self.maps[j], View::new(components, kept, cols, cols), &self.units)?;
+            self.block.resize(rows * kept, 0.0);
+            projector.project(table, ViewMut::new(&mut self.block, rows, kept, kept))?;
+            out.iter_mut().zip(&self.block).for_each(|(out, &score)| *out = T::from_f64(score));
+            return Ok(());
+        }
         self.block.resize(BLOCK_ROWS * cols, 0.0);
         let (block, maps, units) = (self.block.as_chunks_mut::<BLOCK_ROWS>().0, &self.maps[..], &self.units[..]);
         for (round, rows) in blocks::cut(table.shape().0, BLOCK_ROWS).enumerate() {
