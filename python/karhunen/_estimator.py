@@ -34,7 +34,10 @@ def read(X: Data) -> tuple[Data, Names | None]:
         # scikit-learn's conversion drops the masks of rows, and the last digits of long integers.
         X = _input.numbers(X, "X")
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub"):
+        given = X
         X = check_array(X, accept_sparse=("csr", "csc"), ensure_all_finite=False, input_name="X", estimator="PCA")
+        if type(given) is np.ndarray and given.dtype == object and (np.abs(X) >= 2**53).any():
+            X = _input.numbers(given, "X")
     return X, names
 
 

@@ -112,7 +112,8 @@ class PCAResult(Immutable, Saveable):
     @derived
     def cumulative_variance_ratio(self) -> FloatArray:
         """The share of the components up to each, shape (k,)."""
-        return np.minimum(self.explained_variance_ratio.cumsum(), 1)
+        shares: FloatArray = np.minimum(self.explained_variance_ratio.cumsum(), 1)
+        return shares
 
     @derived
     def _loadings(self) -> FloatArray:

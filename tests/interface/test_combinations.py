@@ -43,6 +43,11 @@ def test_a_list_does_not_silently_round_long_integers(fit, first):
         fit([[first + 1, 0.5], [first + 2, 1.5], [first + 7, 1]])
 
 
+def test_the_estimator_reads_long_integers_among_objects_exactly():
+    steps = np.round(B * 16).astype(np.int64)
+    assert_allclose(PCA().fit((steps + 2**60).astype(object)).explained_variance_, kl.fit(steps).eigenvalues)
+
+
 def test_a_list_of_huge_floats_is_read_as_its_array():
     X = np.column_stack([B[:, 0] * 1024 + 2.0**60, B[:, 1]])
     assert_array_equal(kl.fit(X.tolist()).eigenvalues, kl.fit(X).eigenvalues)
