@@ -1,8 +1,8 @@
 //! Rotations, and the statistics that go back to the rows.
 
+use karhunen_core::analysis::resample::{self, Columns, Draws};
+use karhunen_core::analysis::rotation;
 use karhunen_core::kernel::memory;
-use karhunen_core::resample::{self, Columns, Draws};
-use karhunen_core::rotation;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 

@@ -1,9 +1,9 @@
 //! Single fits, and the options that all fits share.
 
 use karhunen_core::eigen::choice::Solver;
+use karhunen_core::fit::select::Rule;
 use karhunen_core::fit::{self, Given, Keep, Options, Scale};
 use karhunen_core::moments::Weighting;
-use karhunen_core::select::Rule;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyString};

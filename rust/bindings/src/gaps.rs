@@ -1,8 +1,8 @@
 //! Fits and scores of tables with gaps or cell weights.
 
+use karhunen_core::gaps::observed::Incomplete;
 use karhunen_core::gaps::{self, Fill};
 use karhunen_core::kernel::table::Kind;
-use karhunen_core::observed::Incomplete;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 

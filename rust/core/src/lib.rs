@@ -5,6 +5,7 @@
 //! [`fit`] leads from the first to the last, and [`project`] applies a model to rows.
 
 mod accelerate;
+pub mod analysis;
 pub mod batch;
 pub mod eigen;
 mod error;
@@ -13,12 +14,8 @@ pub mod gaps;
 pub mod kernel;
 pub mod model;
 pub mod moments;
-pub mod observed;
 pub mod pairs;
 pub mod project;
-pub mod resample;
-pub mod rotation;
-pub mod select;
 pub mod sparse;
 pub mod terms;
 

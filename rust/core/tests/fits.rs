@@ -6,11 +6,11 @@ use common::{assert_close, on_each_instruction_set, plain_product, random};
 use karhunen_core::eigen::choice::Solver;
 use karhunen_core::fit::{Keep, Options, fit};
 use karhunen_core::gaps;
+use karhunen_core::gaps::observed::Incomplete;
 use karhunen_core::kernel::matrix::Matrix;
 use karhunen_core::kernel::table::{Kind, Table};
 use karhunen_core::model::Model;
 use karhunen_core::moments::Weighting;
-use karhunen_core::observed::Incomplete;
 use karhunen_core::sparse::{Compressed, Indices};
 
 #[track_caller]

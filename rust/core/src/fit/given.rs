@@ -1,12 +1,12 @@
 //! A fit of a covariance or correlation matrix whose rows are not at hand.
 
+use super::select::Rule;
 use super::{Keep, Options, Scale, fit_moments};
 use crate::Result;
 use crate::error::require;
 use crate::kernel::matrix::View;
 use crate::model::Model;
 use crate::moments::Moments;
-use crate::select::Rule;
 
 /// The relative error of a computed entry, which may have passed through `f32`.
 pub const COMPUTED_ERROR: f64 = 1e-6;

@@ -4,11 +4,13 @@ mod dense;
 mod given;
 mod pairwise;
 mod profile;
+pub mod select;
 mod solve;
 
 pub use self::given::{COMPUTED_ERROR, Given, fit_given};
 pub use self::pairwise::fit_pairwise;
 pub use self::profile::{PLAIN_EXPONENT, Profile};
+use self::select::Rule;
 use self::solve::Request;
 pub use self::solve::Solution;
 use crate::Result;
@@ -20,7 +22,6 @@ use crate::kernel::matrix::{Matrix, View, ViewMut};
 use crate::kernel::vector;
 use crate::model::Model;
 use crate::moments::{Extent, Moments, Precision, Weighting};
-use crate::select::Rule;
 
 /// With so few columns their covariance is cheap, however few the rows.
 const ALWAYS_TALL: usize = 24;

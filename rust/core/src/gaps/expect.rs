@@ -1,6 +1,7 @@
 //! The first half of an EM step: the expected moments of the rows, given their observed cells.
 
 use super::normal::{Normal, reciprocal};
+use super::observed::{Block, add, sum_blocks};
 use crate::Result;
 use crate::eigen::choice;
 use crate::eigen::orthogonal::inverse_factor;
@@ -12,7 +13,6 @@ use crate::kernel::product::{multiply_packed, product};
 use crate::kernel::simd::dispatch;
 use crate::kernel::tile::{Operand, Target, Update};
 use crate::kernel::{pool, vector};
-use crate::observed::{Block, add, sum_blocks};
 
 /// A step with the whole matrix does as much as about this many with its products.
 const WHOLE_GAIN: f64 = 3.0;

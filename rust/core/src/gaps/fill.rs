@@ -3,6 +3,7 @@
 use libm::scalbn;
 
 use super::normal::{Normal, floored, is_live};
+use super::observed::{Block, Incomplete, block_rows};
 use crate::Result;
 use crate::kernel::conditional::{Gappy, Predictor};
 use crate::kernel::matrix::{Matrix, ViewMut};
@@ -13,7 +14,6 @@ use crate::kernel::table::Table;
 use crate::kernel::tile::{Target, Update};
 use crate::kernel::{blocks, expectation, pool};
 use crate::model::Model;
-use crate::observed::{Block, Incomplete, block_rows};
 
 /// What [`Model::fill`] writes.
 #[derive(Debug, Clone, Copy)]

@@ -8,6 +8,7 @@ mod expect;
 mod fill;
 mod maximize;
 mod normal;
+pub mod observed;
 
 use libm::{ilogb, scalbn};
 
@@ -15,6 +16,7 @@ use self::expect::{Covariance, Expected, Rows};
 pub use self::fill::Fill;
 use self::maximize::{Coordinates, Problem, pairs_of_factor};
 use self::normal::{NOISE_FLOOR, is_live, reciprocal};
+use self::observed::{Incomplete, Observed};
 use crate::accelerate::{Step, Steps, fixed_point};
 use crate::eigen::choice::{ALWAYS_DIRECT, Solver};
 use crate::eigen::leading;
@@ -22,7 +24,6 @@ use crate::fit::{self, Keep, Options, Profile, Scale, Solution};
 use crate::kernel::matrix::Matrix;
 use crate::model::Model;
 use crate::moments::{Extent, Moments};
-use crate::observed::{Incomplete, Observed};
 use crate::{Error, Progress, Result, terms};
 
 /// Plain steps from the start, which take the estimate to where the step is nearly linear.

@@ -6,7 +6,6 @@
 
 pub mod ahead;
 pub mod blocks;
-mod cells;
 pub mod conditional;
 pub mod expectation;
 pub mod falloff;
@@ -31,4 +30,5 @@ pub mod streams;
 pub mod symmetric;
 pub mod table;
 pub mod tile;
+pub mod twofold;
 pub mod vector;

@@ -10,6 +10,7 @@ pub use self::weights::{Roots, Tally, Weighting};
 use crate::Result;
 use crate::kernel::matrix::{Matrix, View};
 pub use crate::kernel::passes::Extent;
+use crate::kernel::twofold::two_sum;
 
 /// Between this and its inverse, a deviation can be squared and summed with no fear of overflow or underflow.
 const SAFE_DEVIATION: f64 = 1e100;
@@ -37,12 +38,7 @@ impl ColumnMoments {
     /// Moves the mean by `step`, which is in the units of the products.
     pub fn shift(&mut self, step: f64) {
         let [reference, remainder] = [self.reference, self.remainder].map(|x| shifted(x, -self.exponent));
-        let rest = remainder + step;
-        // Knuth's two-sum.
-        let sum = reference + rest;
-        let part = sum - reference;
-        let error = (reference - (sum - part)) + (rest - part);
-        [self.reference, self.remainder] = [sum, error].map(|x| shifted(x, self.exponent));
+        [self.reference, self.remainder] = two_sum(reference, remainder + step).map(|x| shifted(x, self.exponent));
     }
 
     /// `high + low` less our mean, in the units of our products.
@@ -184,6 +180,11 @@ impl Moments {
 #[inline]
 pub fn shifted(x: f64, exponent: i32) -> f64 {
     if exponent == 0 { x } else { scalbn(x, exponent) }
+}
+
+/// The power of two that brings `size` near 1. It and its inverse are normal numbers, and for 0 it is 0.
+pub fn exponent_of(size: f64) -> i32 {
+    if size > 0.0 { ilogb(size).clamp(-1020, 1020) } else { 0 }
 }
 
 fn is_safe(deviation: f64) -> bool {

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use libm::{ilogb, scalbn};
+use libm::scalbn;
 
+use super::exponent_of;
 use crate::error::require;
 use crate::kernel::simd::dispatch;
 use crate::kernel::{memory, vector};
@@ -153,7 +154,7 @@ impl<'a> Weighting<'a> {
             (Some(weights), None) => vector::largest(weights),
             (Some(weights), _) => (0..rows).filter(|&i| self.includes(i)).fold(0.0, |top, i| weights[i].max(top)),
         };
-        let exponent = if top > 0.0 { ilogb(top).clamp(-1020, 1020) } else { 0 };
+        let exponent = exponent_of(top);
         let unit = scalbn(1.0, -exponent);
         let mut values = memory::zeros(rows)?;
         let sums = match (self.weights, self.counts) {

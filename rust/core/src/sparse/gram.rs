@@ -8,13 +8,13 @@ use std::ops::Range;
 use super::cells::Buffers;
 use super::centered::Centered;
 use super::compressed::{Buffer, Compressed};
-use super::twofold::{self, Twofold};
 use crate::Result;
 use crate::kernel::blocks::{self, CELL_NANOS, FMA_NANOS};
 use crate::kernel::matrix::Matrix;
 use crate::kernel::pack::Source;
 use crate::kernel::simd::dispatch;
 use crate::kernel::table::Table;
+use crate::kernel::twofold::{self, Twofold};
 use crate::kernel::{memory, passes, pool};
 
 /// Nanoseconds that one core takes to copy an entry into a slab and to start on its products.

@@ -12,7 +12,6 @@ mod moments;
 mod project;
 mod residual;
 mod tiles;
-mod twofold;
 
 pub use self::compressed::{Buffer, Compressed, Indices, check_indices};
 pub use self::project::Projector;

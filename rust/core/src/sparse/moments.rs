@@ -3,18 +3,18 @@
 //! The first pass sums about 0. It reveals NaN and infinity, cells whose squares leave the range of `f64`, and columns
 //! whose variance cancels. Only then is the matrix read again, in other units or with those columns centred.
 
-use libm::{ilogb, scalbn};
+use libm::scalbn;
 
 use super::cells::{Buffers, Cells, Explicit, Reading, cancels, is_moderate};
 use super::centered::{Axis, Centered};
 use super::compressed::Compressed;
 use super::gram;
 use super::tiles::{Cuts, Tiles};
-use super::twofold::{self, Twofold};
 use crate::kernel::matrix::Matrix;
 use crate::kernel::simd::dispatch;
+use crate::kernel::twofold::{self, Twofold};
 use crate::kernel::{memory, pool};
-use crate::moments::{ColumnMoments, Extent, Moments, Precision, Weighting};
+use crate::moments::{ColumnMoments, Extent, Moments, Precision, Weighting, exponent_of};
 use crate::{Error, Result};
 
 /// A change of units, and moves to the mean, each of which gains about 16 digits.
@@ -94,7 +94,7 @@ fn settle(
         if pass == 0 && !sums.iter().all(|sums| is_moderate(sums.largest) && sums.cells[0].is_finite()) {
             matrix.check_finite(|row| roots.is_none_or(|roots| roots[row] > 0.0))?;
             for (column, sums) in columns.iter_mut().zip(&sums).filter(|(_, sums)| !is_moderate(sums.largest)) {
-                column.exponent = ilogb(sums.largest).clamp(-1020, 1020);
+                column.exponent = exponent_of(sums.largest);
             }
             reading.factors = Some(columns.iter().map(|column| scalbn(1.0, -column.exponent)).collect());
             continue;

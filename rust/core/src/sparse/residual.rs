@@ -5,10 +5,10 @@
 
 use super::cells::Buffers;
 use super::centered::{Centered, product_nanos};
-use super::twofold::{self, Twofold};
 use crate::Result;
 use crate::kernel::matrix::Matrix;
 use crate::kernel::simd::dispatch;
+use crate::kernel::twofold::{self, Twofold};
 use crate::kernel::{blocks, pool};
 
 /// Below this share of ‖L Rᵀ‖², the other cells' part is the rounding of those sums.

@@ -15,12 +15,12 @@ use crate::eigen::orthogonal::{orthonormalize, random_rows};
 use crate::eigen::{Pairs, leading};
 use crate::error::require;
 use crate::fit::{self, Keep, Options, Profile, Solution};
+use crate::gaps::observed::{Block, Incomplete, Observed, block_rows};
 use crate::kernel::matrix::{Matrix, View, ViewMut};
 use crate::kernel::pack::{Affine, Panel, Source};
 use crate::kernel::{blocks, memory, pool, vector};
 use crate::model::{Frame, Model};
 use crate::moments::{Extent, Moments, Precision, Weighting};
-use crate::observed::{Block, Incomplete, Observed, block_rows};
 use crate::{Error, Progress, Result};
 
 /// A term that explains no more than this share is the rounding that earlier terms left.

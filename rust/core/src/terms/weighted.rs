@@ -4,10 +4,10 @@ use super::factors::{CYCLES, FIRST_CYCLES, Factors, normalize, ratio};
 use super::{NEGLIGIBLE, Term};
 use crate::accelerate::{Step, Steps, fixed_point};
 use crate::eigen::orthogonal::Draw;
+use crate::gaps::observed::{Block, Incomplete, add, sum_blocks};
 use crate::kernel::matrix::Matrix;
 use crate::kernel::simd::dispatch;
 use crate::kernel::{memory, pool, vector};
-use crate::observed::{Block, Incomplete, add, sum_blocks};
 use crate::{Progress, Result};
 
 /// Power steps on the weighted cells before each start. Many lead to the leading pattern, and few to others.

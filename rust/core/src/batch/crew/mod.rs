@@ -16,6 +16,7 @@ use crate::kernel::ahead::Ahead;
 use crate::kernel::interleave::store;
 use crate::kernel::lanes::{Flags, Lanes, Pack, triangle, vectorized};
 use crate::kernel::simd::{Simd, SimdBase as _};
+use crate::kernel::twofold::two_sum;
 use crate::moments::{MAX_LOSS, Precision, Tally};
 
 /// A sample's mean, the mean, and its last digits.
@@ -137,11 +138,8 @@ impl<'a, S: Simd> Crew<'a, S> {
         about_means(&mut sums.products, remainder, self.per_mass);
         for j in 0..gains.len() {
             sums.ahead.fetch(4);
-            // Knuth's two-sum.
-            let (center, step) = (sums.center[j], remainder[j]);
-            let mean = center + step;
-            let part = mean - center;
-            (sums.center[j], remainder[j]) = (mean, (center - (mean - part)) + (step - part));
+            let [mean, lost] = two_sum(sums.center[j], remainder[j]);
+            (sums.center[j], remainder[j]) = (mean, lost);
 
             let (constant, variance) = (sums.seen[j].is_zero(), sums.products[triangle(j) + j] * share);
             let mut sound = constant | variance.is_within(*plain);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use libm::{ilogb, scalbn};
+use libm::scalbn;
 
 use crate::error::require;
 use crate::fit::{Options, Profile};
@@ -12,7 +12,7 @@ use crate::kernel::pack::{Affine, ColumnMap, Panel, Source};
 use crate::kernel::simd::dispatch;
 use crate::kernel::table::Table;
 use crate::kernel::{memory, pool, vector};
-use crate::moments::{ColumnMoments, Extent, Moments, Weighting};
+use crate::moments::{ColumnMoments, Extent, Moments, Weighting, exponent_of};
 use crate::{Error, Result};
 
 /// Cells in a block, which stays in the second-level cache.
@@ -93,7 +93,7 @@ impl<'a> Incomplete<'a> {
 
     /// The power of two that brings the largest cell weight near 1.
     pub fn weight_unit(&self) -> f64 {
-        scalbn(1.0, -exponent(self.cell_weights.map_or(1.0, vector::largest)))
+        scalbn(1.0, -exponent_of(self.cell_weights.map_or(1.0, vector::largest)))
     }
 
     /// The result of the `plain` method, unless the cells have different weights or it meets a gap.
@@ -209,7 +209,7 @@ impl<'a> Incomplete<'a> {
         let larger = |total: &mut [f64], part: &[f64]| total.iter_mut().zip(part).for_each(|(a, b)| *a = a.max(*b));
         let mut items: Vec<_> = blocks.iter_mut().zip(present.chunks_mut(size)).collect();
         let largest = sum_blocks(&mut items, self.nanos(), (1, cols), read, larger)?;
-        columns.iter_mut().zip(largest.row(0)).for_each(|(column, &top)| column.exponent = exponent(top));
+        columns.iter_mut().zip(largest.row(0)).for_each(|(column, &top)| column.exponent = exponent_of(top));
         let gains: Vec<f64> = columns.iter().map(|column| scalbn(2.0, -column.exponent)).collect();
         self.map(&mut blocks, &vec![0.0; cols], &gains)?;
         Ok((blocks, present))
@@ -260,8 +260,4 @@ impl<'a> Incomplete<'a> {
     pub fn nanos(&self) -> f64 {
         self.table.shape().0 as f64 * self.table.shape().1 as f64 * CELL_NANOS
     }
-}
-
-fn exponent(size: f64) -> i32 {
-    if size > 0.0 { ilogb(size).clamp(-1020, 1020) } else { 0 }
 }

@@ -1,6 +1,6 @@
 //! The number types of users' data, and their conversion.
 
-use super::simd::{Real, dispatch};
+use crate::kernel::simd::{Real, dispatch};
 
 /// The number types that can be read in place, in the machine's byte order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

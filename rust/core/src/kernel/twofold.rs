@@ -1,17 +1,25 @@
 //! Numbers with twice the digits of an `f64`, as the sum of a high and a low part (Dekker, 1971).
 
+use super::lanes::Lanes;
+
 pub type Twofold = [f64; 2];
 
 /// The longest run of products whose low parts are summed plainly.
 const RUN: usize = 256;
 
-/// Adds `x` to a running sum, whose low part collects what the high one rounds away (Knuth's two-sum).
+/// The rounded sum, and exactly what the rounding lost (Knuth).
+#[inline(always)]
+pub fn two_sum<L: Lanes>(a: L, b: L) -> [L; 2] {
+    let sum = a + b;
+    let part = sum - a;
+    [sum, (a - (sum - part)) + (b - part)]
+}
+
+/// Adds `x` to a running sum, whose low part collects what the high one rounds away.
 #[inline(always)]
 pub fn accumulate([high, low]: &mut Twofold, x: f64) {
-    let sum = *high + x;
-    let part = sum - *high;
-    *low += (*high - (sum - part)) + (x - part);
-    *high = sum;
+    let [sum, lost] = two_sum(*high, x);
+    (*high, *low) = (sum, *low + lost);
 }
 
 #[inline(always)]
