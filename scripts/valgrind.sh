@@ -5,5 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 # By default a vector that starts within a buffer may end beyond it. The pool's threads are leaked on purpose.
-runner='["valgrind", "--quiet", "--error-exitcode=1", "--partial-loads-ok=no", "--leak-check=no", "--fair-sched=yes"]'
+export VALGRIND_OPTS="--quiet --error-exitcode=1 --partial-loads-ok=no --leak-check=no --fair-sched=yes"
+# Cargo runs the tests in their package's directory.
+runner="['valgrind', '--suppressions=../../scripts/valgrind.supp']"
 cargo test --locked --package karhunen-core --config "target.'cfg(all())'.runner = $runner" "${@:---tests}"

@@ -3,6 +3,8 @@ from typing import Any, Literal, Self, TypeAlias, final
 
 from karhunen._types import Array, Cells, Chunks, FloatArray, Incomplete, Options, Outcome, State
 
+__all__: list[str]
+
 # Calls
 
 class ConvergenceError(RuntimeError): ...
