@@ -3,7 +3,15 @@ from typing import Any, Literal, Self, TypeAlias, final
 
 from karhunen._types import Array, Cells, Chunks, FloatArray, Incomplete, Options, Outcome, State
 
-__all__: list[str]
+# PyO3 lists all that is registered, and stubtest compares the two lists.
+__all__ = [
+    "COMPUTED_ERROR", "MAX_THREADS", "SOLVERS", "VERSION", "ConvergenceError", "EmptyColumnError", "Model", "Moments",
+    "NotFiniteError", "Shuffler", "bootstrap", "cap_simd", "check_finite", "check_indices", "combine_standardized",
+    "count_by_rule", "count_given", "covariance", "deviations", "fill_gaps", "first_not_finite", "fit_batch",
+    "fit_incomplete", "fit_matrix", "fit_pairwise", "fit_rows", "fit_sparse", "fit_tensor", "fit_windows", "group_rows",
+    "is_definite", "jacobi_eigh", "jacobi_stack", "pairwise_covariance", "power_eigh", "read_floats", "require_memory",
+    "rotate", "score_batch", "score_tensor", "set_threads", "simd", "sparse_covariance", "symmetrize", "threads",
+]  # fmt: skip
 
 # Calls
 
