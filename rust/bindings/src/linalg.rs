@@ -79,7 +79,7 @@ fn is_definite(py: Python, matrix: Values, shift: f64) -> PyResult<bool> {
 }
 
 fn eigenpairs(py: Python<'_>, mut pairs: Pairs, tie: f64) -> PyResult<Eigenpairs<'_>> {
-    pairs.orient(tie);
+    pairs.orient(tie).map_err(crate::call::translate)?;
     Ok((arrays::vector(py, &pairs.values), arrays::matrix(py, pairs.vectors.view().t())?))
 }
 

@@ -131,10 +131,11 @@ impl Model {
             all.resize(profile.sample.dimensions.max(kept), 0.0);
             all
         });
+        let mostly_spare = pairs.vectors.rows() > 2 * kept;
         pairs.truncate(kept);
-        pairs.orient(tie);
+        pairs.orient(tie)?;
         let Pairs { values: eigenvalues, vectors: mut components } = pairs;
-        if spectrum.as_ref().is_some_and(|all| 2 * kept < all.len()) {
+        if mostly_spare {
             components = Matrix::of(components.view())?;
         }
         let total_variance = profile.trace();

@@ -28,7 +28,7 @@ pub fn solve(matrices: &[f64], size: usize, values: &mut [f64], vectors: &mut [f
             return dispatch!(simd => solve_in_lanes(simd, matrices, size, values, vectors));
         }
         let mut pairs = jacobi::solve(&Matrix::of(View::new(matrices, size, size, size))?)?;
-        pairs.orient(EXACT_TIE);
+        pairs.orient(EXACT_TIE)?;
         values.copy_from_slice(&pairs.values);
         ViewMut::new(vectors, size, size, size).assign(pairs.vectors.view().t());
         Ok(())

@@ -21,7 +21,7 @@ use libm::{ilogb, scalbn};
 
 use crate::Result;
 use crate::kernel::matrix::Matrix;
-use crate::kernel::vector;
+use crate::kernel::{blocks, pool, vector};
 
 /// Eigenvalues, and unit eigenvectors as rows.
 #[derive(Debug)]
@@ -46,8 +46,12 @@ impl Pairs {
     }
 
     /// Applies [`orient`] to every vector.
-    pub fn orient(&mut self, tie: f64) {
-        (0..self.vectors.rows()).for_each(|i| orient(self.vectors.row_mut(i), tie));
+    pub fn orient(&mut self, tie: f64) -> Result<()> {
+        let nanos = self.vectors.padded().len() as f64 * blocks::CELL_NANOS;
+        pool::for_each(self.vectors.view_mut().blocks(1), nanos, |mut vector| {
+            orient(vector.row(0), tie);
+            Ok(())
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Products of a few long rows with others, which reading them bounds. Nothing is packed, and tasks share the length.
+//! Products of long rows, whose length the tasks share. A few rows are bound by reading, and are not packed.
 
 use std::ops::Range;
 
@@ -15,6 +15,8 @@ use crate::Result;
 const FEW: usize = 8;
 /// The stretch of the few rows that stays in the cache while the others pass.
 const STRETCH: usize = 1024;
+/// From this length even many rows are taken a stretch at a time, for a whole copy would leave the cache.
+const MANY_STRETCHES: usize = 4 * STRETCH;
 /// The others pass this many at a time, past two of the few.
 const PASSING: usize = 4;
 
@@ -34,11 +36,20 @@ fn stretch<'a>(view: &View<'a>, i: usize, cols: &Range<usize>) -> &'a [f64] {
 
 /// The matrix a bᵀ. It is fastest if b has few rows.
 pub fn dots(a: View, b: View) -> Result<Matrix> {
-    if !suits(b.shape(), a) || b.col_step != 1 {
+    let few = suits(b.shape(), a) && b.col_step == 1;
+    if !few && a.cols < MANY_STRETCHES {
         return product(a, b.t());
     }
     let part = |part: Range<usize>| {
-        let mut sums = Matrix::zeros(a.rows.next_multiple_of(PASSING), FEW)?;
+        let mut sums = Matrix::zeros(a.rows.next_multiple_of(PASSING), b.rows.max(FEW))?;
+        if !few {
+            for start in part.clone().step_by(blocks::DEPTH) {
+                let (cols, out) =
+                    (start..part.end.min(start + blocks::DEPTH), sums.view_mut().rows(0..a.rows).cols(0..b.rows));
+                multiply(Target::of(out), Update::Add, a.cols(cols.clone()), b.cols(cols).t())?;
+            }
+            return Ok(sums);
+        }
         dispatch!(simd => for start in part.clone().step_by(STRETCH) {
             let cols = start..part.end.min(start + STRETCH);
             for i in (0..a.rows).step_by(PASSING) {
@@ -108,8 +119,14 @@ pub fn subtract(out: ViewMut, weights: View, rows: View) -> Result<()> {
 /// Sets `rows` to the square `weights` times them.
 pub fn mix(mut rows: ViewMut, weights: View) -> Result<()> {
     if !suits(rows.shape(), rows.view()) {
-        let before = Matrix::of(rows.view())?;
-        return multiply(Target::of(rows.reborrow()), Update::Set, weights, before.view());
+        let (count, len) = rows.shape();
+        let nanos = nanos(count, rows.view());
+        let parts = Target::of(rows.reborrow())
+            .grid(count.max(1), if len < MANY_STRETCHES { MANY_STRETCHES } else { 2 * blocks::BAND });
+        return pool::for_each(parts.into_iter(), nanos, |(_, _, part)| {
+            let before = part.copy()?;
+            multiply(part, Update::Set, weights, before.view())
+        });
     }
     let nanos = nanos(weights.rows, rows.view());
     for_each_stretch(rows, nanos, |cols, rows| {

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::blocks::{BAND, SINGLE_DEPTH};
-use super::matrix::{View, ViewMut};
+use super::matrix::{Matrix, View, ViewMut};
 use super::prefetch::{BURST, NEAR, Prefetch, SPACING, touch};
 use super::simd::{Real, Simd, Vector, dispatch, load, store};
 use super::simd::{SimdBase as _, SimdFloat as _};
@@ -116,6 +116,17 @@ impl<'a, U: Real> Target<'a, U> {
         (self.rows, self.cols)
     }
 
+    /// The entries as they are now.
+    pub fn copy(&self) -> crate::Result<Matrix<U>> {
+        let mut copy = Matrix::zeros(self.rows, self.cols)?;
+        for i in (0..self.rows).filter(|_| self.cols > 0) {
+            // SAFETY: these are the target's entries in row `i`.
+            copy.row_mut(i)
+                .copy_from_slice(unsafe { std::slice::from_raw_parts(self.start.add(i * self.row_step), self.cols) });
+        }
+        Ok(copy)
+    }
+
     /// The blocks of a grid that hold wanted entries, with their rows and columns. `width` is whole strips.
     pub fn grid(self, height: usize, width: usize) -> Vec<(Range<usize>, Range<usize>, Self)> {
         assert!(width.is_multiple_of(U::STRIP));
@@ -159,6 +170,8 @@ impl<'a, U: Real> Target<'a, U> {
         let room = if self.padded { self.cols.next_multiple_of(U::STRIP) } else { self.cols };
         // Sums in a narrower type than the target's are added to it after short runs.
         let longest = if T::KIND == U::KIND { usize::MAX } else { SINGLE_DEPTH };
+        let out_lanes = Vector::<S, U>::LEN;
+        let narrow = update == Update::Set && a.depth <= longest && self.row_step == room && room < out_lanes;
         let mut sums: Sums<S, T> = [[MaybeUninit::uninit(); WIDEST]; TALLEST];
         for band in (0..self.cols).step_by(BAND) {
             let mut row = 0;
@@ -177,14 +190,18 @@ impl<'a, U: Real> Target<'a, U> {
                     let tile = choose::<S, T>(rows, width, adjacent);
                     let (out, cols) =
                         (self.start.wrapping_add(row * self.row_step + col), (room - col).min(width * lanes));
+                    // In a narrow target without gaps, a whole vector only runs into rows that are set afterwards.
+                    let cols =
+                        if narrow && (self.rows - (row + rows - 1)) * cols >= out_lanes { out_lanes } else { cols };
                     for line in (0..cols).step_by(U::STRIP) {
                         (0..rows).for_each(|i| touch::<NEAR>(out.wrapping_add(i * self.row_step + line).addr()));
                     }
                     let (mut first, mut update) = (0, update);
                     loop {
                         let last = first + longest.min(a.depth - first);
-                        // SAFETY: an adjacent tile starts at a multiple of 8 rows, and any at a whole vector, and each of its vectors
-                        // holds a lane of `b`. It sets the sums that are then read, and the target has those entries.
+                        // SAFETY: a tile starts at a whole vector, an adjacent one at a multiple of 8 rows, and each of
+                        // its vectors holds a lane of `b`. It sets the sums that are then read, and all that is written
+                        // lies among the target's entries.
                         unsafe {
                             tile(simd, (a, row), (b, col), first..last, &mut sums, prefetch);
                             write::<S, T, U>(

@@ -164,7 +164,8 @@ impl<'a> Part<'a> {
             (self.columns[j].reference, self.columns[j].remainder) = (high, low);
         });
         // With about √n / 2 rows, no single outlier among them can drag the point too far.
-        let wanted = (rows.isqrt() / 2).max(MIN_SAMPLE).min(rows);
+        // Of few rows, a quarter bounds the loss by 5.
+        let wanted = (rows.isqrt() / 2).max(MIN_SAMPLE).min(rows.div_ceil(4));
         let length = (wanted / 4).clamp(1, MAX_STRETCH);
         let (count, mut mass, mut sums) = (wanted / length, 0.0, vec![0.0; self.columns.len()]);
         for start in (0..count).map(|i| (2 * i + 1) * (rows + 1 - length) / (2 * count)) {
