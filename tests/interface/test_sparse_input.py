@@ -5,12 +5,19 @@ import pickle
 import karhunen as kl
 import numpy as np
 import pytest
+import scipy
 from karhunen._sparse import read_sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 CELLS = np.random.default_rng(0).integers(1, 9, (12, 6)) * (np.random.default_rng(1).random((12, 6)) < 0.4)
 FORMATS = ["csr", "csc", "coo", "bsr", "dia", "dok", "lil"]
+
+
+def assert_same_scores(pca, X, cells, **tolerances):
+    scores, expected = pca.transform(X), pca.transform(cells)
+    assert (scores.shape, scores.dtype) == (expected.shape, expected.dtype)
+    assert_allclose(scores, expected, **tolerances)
 
 
 def untidy(form):
@@ -44,7 +51,7 @@ def test_canonical_matrices_of_every_type_are_read_in_place(form, index, dtype):
     assert read_sparse(X) is X
     pca, cells = kl.fit(X), CELLS.astype(dtype)
     assert_allclose(pca.eigenvalues, kl.fit(cells).eigenvalues, atol=1e-13)
-    assert_allclose(pca.transform(X), pca.transform(cells), atol=1e-5 if dtype == "f4" else 1e-13, strict=True)
+    assert_same_scores(pca, X, cells, atol=1e-5 if dtype == "f4" else 1e-13)
     assert pca.residuals(X).dtype == pca.residuals(cells).dtype
 
 
@@ -123,14 +130,20 @@ def test_long_doubles_and_strided_arrays_are_converted():
 @pytest.mark.parametrize("form", ["csr", "csc"])
 def test_transform_takes_one_row_no_rows_and_out(form):
     pca, X = kl.fit(CELLS, 2), sparse.coo_array(CELLS).asformat(form)
-    assert_allclose(pca.transform(X[3]), pca.transform(CELLS[3]), strict=True)
-    assert_allclose(pca.transform(X[3:4]), pca.transform(CELLS[3:4]), strict=True)
+    assert_same_scores(pca, X[3:4], CELLS[3:4])
     assert (pca.transform(X[:0]).shape, pca.reconstruct(X[:0]).shape) == ((0, 2), (0, 6))
     out = np.empty((48_000, 2))
     assert pca.transform(sparse.vstack([X] * 4000, form), whiten=True, out=out) is out
     assert_allclose(out[-12:], pca.transform(CELLS, whiten=True))
     with pytest.raises(ValueError, match="has 5 columns, but the model was fitted on 6"):
         pca.transform(X[:, 1:])
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(scipy.__version__) < "1.15.0", reason="SciPy has no 1-D sparse rows")
+@pytest.mark.parametrize("form", ["csr", "csc"])
+def test_a_1d_row_is_scored_but_not_fitted(form):
+    X = sparse.coo_array(CELLS).asformat(form)
+    assert_same_scores(kl.fit(CELLS, 2), X[3], CELLS[3])
     with pytest.raises(ValueError, match="must have 2 dimensions"):
         kl.fit(X[3])
 

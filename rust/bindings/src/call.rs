@@ -1,5 +1,7 @@
 //! Calls into the core: the GIL, Ctrl-C, and errors.
 
+use std::cell::Cell;
+
 use karhunen_core::kernel::pool;
 use karhunen_core::{Error, Result};
 use pyo3::create_exception;
@@ -13,9 +15,29 @@ create_exception!(karhunen._core, EmptyColumnError, PyValueError, "Its argument 
 /// Less work than this keeps the GIL, for taking it back from a busy thread can cost milliseconds.
 const RELEASE_PRODUCTS: f64 = 50e3;
 
+thread_local! {
+    /// The process in which this thread was last looked at, and whether it is Python's main thread there.
+    static THREAD: Cell<(u32, bool)> = const { Cell::new((0, false)) };
+}
+
 /// Runs `work`, which takes about this many multiply-adds.
 pub fn run<R: Send>(py: Python, products: f64, work: impl FnOnce() -> Result<R> + Send) -> PyResult<R> {
-    if products < RELEASE_PRODUCTS { work() } else { py.detach(work) }.map_err(translate)
+    if products < RELEASE_PRODUCTS {
+        return work().map_err(translate);
+    }
+    note_thread(py)?;
+    py.detach(work).map_err(translate)
+}
+
+/// Sets [`THREAD`], once for each thread and again after a fork, which makes the forking thread the main one.
+fn note_thread(py: Python) -> PyResult<()> {
+    let process = std::process::id();
+    if THREAD.get().0 != process {
+        let threading = py.import("threading")?;
+        let main = threading.call_method0("main_thread")?.getattr("ident")?;
+        THREAD.set((process, main.eq(threading.call_method0("get_ident")?)?));
+    }
+    Ok(())
 }
 
 pub fn translate(error: Error) -> PyErr {
@@ -30,8 +52,10 @@ pub fn translate(error: Error) -> PyErr {
 }
 
 /// Runs Python's signal handlers, and leaves what one raises for [`translate`].
+///
+/// Only the main thread has signals to see. Another must not even take the GIL: the interpreter may be shutting down.
 fn signalled() -> bool {
-    Python::try_attach(|py| py.check_signals().map_err(|error| error.restore(py)).is_err()).unwrap_or(false)
+    THREAD.get().1 && Python::attach(|py| py.check_signals().map_err(|error| error.restore(py)).is_err())
 }
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {

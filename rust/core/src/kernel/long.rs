@@ -54,7 +54,8 @@ pub fn dots(a: View, b: View) -> Result<Matrix> {
             let cols = start..part.end.min(start + STRETCH);
             for i in (0..a.rows).step_by(PASSING) {
                 for j in (0..b.rows).step_by(2) {
-                    let tile = dot_tile(simd, [0, 1, 2, 3].map(|r| stretch(&a, i + r, &cols)), [0, 1].map(|c| stretch(&b, j + c, &cols)));
+                    let passing = [0, 1, 2, 3].map(|r| stretch(&a, i + r, &cols));
+                    let tile = dot_tile(simd, passing, [0, 1].map(|c| stretch(&b, j + c, &cols)));
                     (0..2 * PASSING).for_each(|at| sums[(i + at / 2, j + at % 2)] += tile[at / 2][at % 2]);
                 }
             }

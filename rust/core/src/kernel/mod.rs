@@ -15,6 +15,7 @@ pub mod lanes;
 pub mod long;
 pub mod matrix;
 pub mod memory;
+mod operand;
 pub mod pack;
 mod packer;
 pub mod pairs;

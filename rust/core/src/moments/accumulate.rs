@@ -6,9 +6,7 @@
 
 use std::ops::Range;
 
-use libm::ilogb;
-
-use super::{ColumnMoments, Extent, Moments, Precision, Roots, Weighting, is_safe, shifted};
+use super::{ColumnMoments, Extent, Moments, Precision, Roots, Weighting, exponent_of, is_safe, shifted};
 use crate::kernel::matrix::Matrix;
 use crate::kernel::pack::{Affine, ColumnMap, Source};
 use crate::kernel::passes::{self, Sums};
@@ -227,7 +225,7 @@ impl<'a> Part<'a> {
                 });
             }
             for (column, largest) in self.columns.iter_mut().zip(largest) {
-                column.exponent = if largest > 0.0 { ilogb(largest).clamp(-1020, 1020) } else { 0 };
+                column.exponent = exponent_of(largest);
             }
             self.rescaled = true;
         }

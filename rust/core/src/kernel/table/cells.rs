@@ -73,7 +73,8 @@ pub struct Column {
 /// Runs `$body` with `$type` standing for the [`Cell`] of this [`Kind`].
 macro_rules! with_cell {
     ($kind:expr, $type:ident => $body:expr) => {
-        with_cell!(@arms $kind, $type, $body, F32 f32, F64 f64, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64)
+        with_cell!(@arms $kind, $type, $body,
+            F32 f32, F64 f64, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64)
     };
     (@arms $kind:expr, $type:ident, $body:expr, $($variant:ident $cell:ty),+) => {
         match $kind {
