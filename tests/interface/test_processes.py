@@ -81,6 +81,12 @@ def work():
         kl.fit(square)
         started.set()
 threading.Thread(target=work, daemon=True).start()
+import json, time
+class Lingering:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.3)
+# The shutdown lasts until the fit ends and wants the GIL back.
+json.lingering = Lingering()
 print(started.wait())
 """
     assert run_python(FITS + code) == "True\n"
