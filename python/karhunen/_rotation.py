@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
     from karhunen._types import Data, FloatArray, Names
 
-_METHODS = ("varimax", "quartimax", "promax", "oblimin")
+_OBLIQUE = ("promax", "oblimin")
+_METHODS = ("varimax", "quartimax", *_OBLIQUE)
 _PROMAX_POWER = 4
 #: Loadings below this share of their column's deviation are rounding, which normalising must not blow up.
 _ROUNDING = 1e-14
@@ -65,34 +66,39 @@ class Rotation(Record, Saveable):
             raise ValueError(f"A Rotation of {size} columns cannot have {len(self.feature_names)} feature_names.")
 
     @derived
-    def _own(self) -> tuple[FloatArray, int]:
-        """The loadings over 2**exponent, whose squares are in range, and that exponent."""
-        loadings, exponent = _in_range(self.unrotated if self.pca is None else self.pca)
-        return loadings @ self.matrix, exponent
+    def _own(self) -> tuple[FloatArray, FloatArray, int]:
+        """The loadings and the structure over 2**exponent, where their squares are in range, and that exponent."""
+        unrotated, exponent = _in_range(self.unrotated if self.pca is None else self.pca)
+        return *_pattern_and_structure(unrotated, self.matrix, self.method), exponent
 
     @derived
     def _variances(self) -> FloatArray:
-        return _variances(self._own[0], self.factor_correlations)
+        return _variances(*self._own[:2])
 
     @derived
     def loadings(self) -> FloatArray:
         """The weight of each factor in each column (the pattern matrix), shape (p, k)."""
-        return times_power(*self._own)
+        return times_power(self._own[0], self._own[2])
 
     @derived
     def structure(self) -> FloatArray:
         """The covariance of each scaled column with each factor, shape (p, k). Unless oblique, it is `loadings`."""
-        return times_power(self._own[0] @ self.factor_correlations, self._own[1])
+        return times_power(self._own[1], self._own[2])
 
     @derived
     def factor_correlations(self) -> FloatArray:
         """The correlations of the rotated scores, shape (k, k): the identity unless the rotation is oblique."""
-        return _correlations(self.matrix, self.method)
+        if self.method not in _OBLIQUE:
+            return np.eye(len(self.matrix))
+        axes = np.linalg.inv(self.matrix)
+        correlations: FloatArray = np.clip(axes @ axes.T, -1, 1)
+        np.fill_diagonal(correlations, 1)
+        return correlations
 
     @derived
     def variances(self) -> FloatArray:
         """The variance that each factor accounts for, descending, shape (k,). They sum to the kept eigenvalues."""
-        return times_power(self._variances, 2 * self._own[1])
+        return times_power(self._variances, 2 * self._own[2])
 
     @property
     def _shares(self) -> FloatArray:
@@ -213,7 +219,7 @@ def _solve(loadings: FloatArray, deviations: FloatArray, method: str, normalize:
     if normalize:
         lengths = np.hypot.reduce(loadings, axis=1)
         scaled = loadings / np.where(lengths > _ROUNDING * deviations, lengths, np.inf)[:, None]
-    if method in ("promax", "oblimin"):
+    if method in _OBLIQUE:
         _require_independent(scaled, method)
     varimax = _sweeps(scaled, 1.0)
     if method == "varimax":
@@ -256,24 +262,21 @@ def _require_independent(matrix: FloatArray, method: str) -> None:
         )
 
 
-def _correlations(matrix: FloatArray, method: str) -> FloatArray:
-    if method in ("varimax", "quartimax"):
-        return np.eye(len(matrix))
-    axes = np.linalg.inv(matrix)
-    correlations: FloatArray = np.clip(axes @ axes.T, -1, 1)
-    np.fill_diagonal(correlations, 1)
-    return correlations
+def _pattern_and_structure(unrotated: FloatArray, matrix: FloatArray, method: str) -> tuple[FloatArray, FloatArray]:
+    """The structure is the pattern times the factors' correlations, but that product cancels where they near 1."""
+    pattern = unrotated @ matrix
+    return pattern, unrotated @ np.linalg.inv(matrix).T if method in _OBLIQUE else pattern
 
 
-def _variances(loadings: FloatArray, correlations: FloatArray) -> FloatArray:
-    variances: FloatArray = np.einsum("ij,ij->j", loadings, loadings @ correlations)
+def _variances(pattern: FloatArray, structure: FloatArray) -> FloatArray:
+    variances: FloatArray = np.einsum("ij,ij->j", pattern, structure)
     return variances
 
 
 def _ordered_and_signed(loadings: FloatArray, matrix: FloatArray, method: str) -> FloatArray:
-    rotated = loadings @ matrix
+    rotated, structure = _pattern_and_structure(loadings, matrix, method)
     sizes = np.abs(rotated)
     peaks = (sizes >= sizes.max(axis=0) * (1 - _TIE)).argmax(axis=0)
     signs = np.where(rotated[peaks, np.arange(len(peaks))] < 0, -1.0, 1.0)
-    order = np.argsort(-_variances(rotated, _correlations(matrix, method)), kind="stable")
+    order = np.argsort(-_variances(rotated, structure), kind="stable")
     return np.ascontiguousarray((matrix * signs + 0.0)[:, order])

@@ -102,6 +102,19 @@ def test_any_rotation_reproduces_the_same_matrix(X, method, normalize, count):
     assert_allclose(rotation.structure @ rotation.loadings.T, pca.reproduced(), atol=1e-10 * pca.eigenvalues[0])
 
 
+@pytest.mark.parametrize(("seed", "ratio"), [(2, 30.0), (4, 30.0), (10, 10.0)])
+def test_promax_of_graded_columns_has_the_structure_of_its_scores(seed, ratio):
+    X = correlated(100, 5, seed) * ratio ** np.arange(5)
+    pca = kl.fit(X, 3)
+    rotation, deviations = kl.rotate(pca, "promax"), X.std(axis=0, ddof=1)[:, None]
+    assert np.linalg.cond(rotation.matrix) > 1e4
+    covariances = np.cov(X.T, rotation.transform(X).T)[:5, 5:]
+    assert_allclose(rotation.structure / deviations, covariances / deviations, atol=1e-9)
+    errors = (rotation.structure @ rotation.loadings.T - pca.reproduced()) / deviations / deviations.T
+    assert np.abs(errors).max() < 1e-9
+    assert rotation.variances.sum() == pytest.approx(pca.eigenvalues.sum(), rel=1e-9)
+
+
 def test_float32_rows_give_float32_scores():
     rotation = kl.rotate(kl.fit(B, 2))
     scores = rotation.transform(B.astype("f4"))
