@@ -53,7 +53,10 @@ class PCAResult(Immutable, Saveable):
 
     def _whole_spectrum(self, purpose: str) -> FloatArray:
         """Every eigenvalue that can be above 0, in the model's own units."""
-        spectrum = self._state["spectrum"]
+        state = self._state
+        spectrum = state["spectrum"]
+        if spectrum is None and self.n_components >= state["dimensions"] and self.solver != "als":
+            spectrum = state["eigenvalues"]
         if spectrum is None:
             option = 'missing="fit"' if self.solver == "als" else 'solver="eigh"'
             raise ValueError(
@@ -61,7 +64,7 @@ class PCAResult(Immutable, Saveable):
                 f"{self.n_components}. Fit with kl.fit(X, {self.n_components}, {option})"
                 f"{', without cell_weights' * (self.solver == 'als')}."
             )
-        return spectrum[: self._state["dimensions"]]
+        return spectrum[: state["dimensions"]]
 
     @derived
     def eigenvalues(self) -> FloatArray:

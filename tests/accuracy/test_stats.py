@@ -4,7 +4,7 @@ import karhunen as kl
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import sparse, stats
 from support import B, correlated, dataset, rotation
 
 SPREADS = np.sqrt([9, 4, 1, 1, 1])
@@ -130,6 +130,25 @@ def test_graded_columns_change_neither_bartlett_nor_kmo():
     plain, graded = kl.fit(B, scale=True), kl.fit(B * [1, 1e6, 1e12])
     assert kl.stats.bartlett(graded).statistic == pytest.approx(kl.stats.bartlett(plain).statistic, rel=1e-9)
     assert_allclose(kl.stats.kmo(graded).per_feature, kl.stats.kmo(plain).per_feature, rtol=1e-9)
+
+
+@pytest.mark.parametrize("solver", ["power", "krylov"])
+@pytest.mark.parametrize("way", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("scale", [False, True])
+def test_an_iteration_for_all_components_of_graded_columns_gives_the_same_tests(solver, way, scale):
+    X = correlated(200, 7)
+    graded = X * 100.0 ** np.arange(7)
+    pca, R = kl.fit(way(graded), scale=scale, solver=solver), np.corrcoef(X.T)
+    assert pca.solver == solver
+    assert kl.stats.bartlett(pca).statistic == pytest.approx(-(199 - 19 / 6) * np.linalg.slogdet(R)[1], rel=1e-9)
+    assert_allclose(kl.stats.kmo(pca).per_feature, kl.stats.kmo(kl.fit_covariance(R)).per_feature, rtol=1e-8)
+    assert_allclose(pca.eigenvalues, kl.fit(graded, scale=scale, solver="jacobi").eigenvalues, rtol=1e-9)
+
+
+def test_eigenvalues_that_an_iteration_left_at_zero_are_blamed_on_it():
+    pca = kl.fit(correlated(200, 7) * 100.0 ** np.arange(7), 6, solver="power")
+    with pytest.raises(ValueError, match="'power' did not tell from 0"):
+        kl.stats.equal_eigenvalues(pca, 0, 6)
 
 
 def test_uncorrelated_columns_have_a_kmo_of_one_half():

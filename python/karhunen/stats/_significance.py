@@ -118,8 +118,19 @@ def _require_correlations(pca: PCAResult, purpose: str) -> None:
         )
 
 
-def _require_regular(values: FloatArray, purpose: str) -> FloatArray:
+def _require_resolved(pca: PCAResult, purpose: str) -> None:
+    """Refuses to call a matrix singular if an iteration may have stopped at the rounding of its largest columns."""
+    variances = pca._state["variances"]
+    if pca.solver in ("power", "krylov") and variances[variances > 0].min(initial=np.inf) < _RESOLVED * variances.sum():
+        raise ValueError(
+            f"{purpose} needs the small eigenvalues, which the solver {pca.solver!r} did not tell from 0: the columns "
+            'differ much in size, or the matrix is singular. Fit with solver="eigh".'
+        )
+
+
+def _require_regular(pca: PCAResult, values: FloatArray, purpose: str) -> FloatArray:
     if values[-1] <= _SINGULAR * values[0]:
+        _require_resolved(pca, purpose)
         raise ValueError(
             f"{purpose} needs a correlation matrix that is not singular, but some columns are combinations of others. "
             "Drop those and fit again: they are the ones that load on the last component of kl.fit(X, scale=True)."
@@ -133,7 +144,7 @@ def _independence(pca: PCAResult, purpose: str, lost_rows: int) -> ChiSquared:
     factor = sample_size(pca, purpose, max(size, 1 + (2 * size + 5) / 6)) - lost_rows - (2 * size + 5) / 6
     if not state["standardized"] and pca.n_components == size:
         log_determinant = np.log(
-            _require_regular(np.linalg.svd(pca.correlations, compute_uv=False) ** 2, purpose)
+            _require_regular(pca, np.linalg.svd(pca.correlations, compute_uv=False) ** 2, purpose)
         ).sum()
     else:
         values = pca._whole_spectrum(purpose)
@@ -142,7 +153,7 @@ def _independence(pca: PCAResult, purpose: str, lost_rows: int) -> ChiSquared:
                 f"{purpose} needs the smallest eigenvalues, which are too small for this fit to resolve: the matrix is "
                 "singular, or its columns differ much in size. Fit with kl.fit(X, scale=True)."
             )
-        log_determinant = np.log(_require_regular(values, purpose)).sum() - np.log(state["variances"]).sum()
+        log_determinant = np.log(_require_regular(pca, values, purpose)).sum() - np.log(state["variances"]).sum()
     return _chi_squared(-factor * log_determinant, size * (size - 1) // 2)
 
 
@@ -180,6 +191,7 @@ def equal_eigenvalues(pca: PCAResult, start: int = 0, stop: int | None = None) -
     kept = stop <= pca.n_components
     spectrum = state["eigenvalues"] if kept else pca._whole_spectrum(purpose)
     if spectrum[stop - 1] <= (0 if kept else _SINGULAR * spectrum[0]):
+        _require_resolved(pca, purpose)
         raise ValueError(
             f"{purpose} needs them above 0, but eigenvalue {stop - 1} is 0 to within rounding: the matrix is singular. "
             "Lower stop, or drop the columns that depend on others."
@@ -234,7 +246,7 @@ def kmo(pca: PCAResult) -> KMO:
         vectors, singular = pca.components.T, np.sqrt(pca._state["eigenvalues"])
     else:
         vectors, singular, _ = np.linalg.svd(pca.correlations)
-    _require_regular(singular**2, "KMO")
+    _require_regular(pca, singular**2, "KMO")
     inverse_root = vectors / singular
     inverse_root /= np.sqrt(np.square(inverse_root).sum(axis=1, keepdims=True))
     plain, partial = (_squares_off_diagonal(root @ root.T) for root in (pca.correlations, inverse_root))

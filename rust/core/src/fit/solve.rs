@@ -58,10 +58,15 @@ impl Request<'_> {
             && let Some(pairs) = self.iterate(matrix, rival)?
         {
             let top = pairs.values[0];
-            let found = Bounded::new(pairs, matrix.diagonal(), direct::error(size, top), precision);
+            let mut found = Bounded::new(pairs, matrix.diagonal(), direct::error(size, top), precision);
             let count = found.errors.len().min(self.profile.rank_bound());
             let too_small = graded && found.pairs.values[..count].iter().any(|&value| value < refine::LEVEL * top);
             if self.options.solver.is_iterative() || !(too_small || found.first_doubtful(count, promise).is_some()) {
+                // An iteration stops at the rounding of the largest columns. A whole basis can resolve the others.
+                if too_small && found.errors.len() == size {
+                    found.polish(matrix, precision)?;
+                    found.pairs = Pairs { values: found.resolved(), ..found.pairs }.sorted()?;
+                }
                 return self.conclude_iteration(found.pairs, precision);
             }
         }
