@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from contextlib import suppress
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from karhunen._types import Array, Data
 
 _SIGN = np.int64(-(2**63))
+#: The method by which each library's columns pick rows.
+_PICKERS = {"pandas": "take", "polars": "gather", "pyarrow": "take"}
 
 
 def group(labels: Data, name: str, rows: Rows) -> tuple[Array, Array, Array]:
@@ -33,6 +37,20 @@ def group(labels: Data, name: str, rows: Rows) -> tuple[Array, Array, Array]:
         raise ValueError(f"{name} is missing a value at row {missing.argmax()}. Fill it in, or drop that row.")
     order, bounds = _core.group_rows(np.require(codes, np.int64, ["C", "A"]))
     return pick(order[bounds[:-1]].view(np.intp)), order, bounds
+
+
+def detached(labels: Data) -> Data:
+    """A copy that shares no memory.
+
+    The table libraries take an array under a column for constant, so their copies can share it. Picked rows do not.
+    """
+    library = type(labels).__module__.partition(".")[0]
+    if library in _PICKERS and not _frames.is_frame(labels):
+        # pandas takes rows in their own order by a shortcut.
+        backward = np.arange(len(labels) - 1, -1, -1)
+        pick = methodcaller(_PICKERS[library], backward)
+        return pick(pick(labels))
+    return labels.copy() if hasattr(labels, "copy") else copy.deepcopy(labels)
 
 
 def _is_sequence(labels: object) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sized
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -46,7 +45,7 @@ class ClassWeights(Immutable):
         if isinstance(labels, (str, bytes)) or not isinstance(labels, Sized) or getattr(labels, "ndim", 1) == 0:
             raise TypeError(f"labels must be a sequence with a label for each row, but is a {type(labels).__name__}.")
         self.__dict__.update(
-            labels=frozen(labels.copy() if hasattr(labels, "copy") else copy.copy(labels)),
+            labels=frozen(_labels.detached(labels)),
             within=_arguments.number(within, "within"),
             between=_arguments.number(between, "between"),
         )

@@ -7,6 +7,7 @@ import karhunen as kl
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -177,6 +178,26 @@ def test_significance_tests_refuse_a_pairwise_model_and_its_copies(pairs, X):
         assert model.n_samples == 200
         with pytest.raises(ValueError, match="pair"):
             kl.stats.eigenvalue_intervals(model)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.asarray,
+        pl.Series,
+        pa.array,
+        lambda x: pa.chunked_array([x]),
+        lambda x: pd.Series(x, copy=False),
+        lambda x: pd.Index(x, copy=False),
+        lambda x: pd.arrays.ArrowExtensionArray(pa.array(x)),
+        lambda x: pd.Series(pd.arrays.ArrowExtensionArray(pa.array(x))),
+    ],
+)
+def test_class_weights_keep_their_labels_when_the_array_under_a_column_changes(column):
+    labels = np.arange(200) % 3
+    expected, weights = kl.linalg.pairwise_covariance(B, kl.ClassWeights(labels)), kl.ClassWeights(column(labels))
+    labels[:100] = 7
+    assert_array_equal(kl.linalg.pairwise_covariance(B, weights), expected)
 
 
 def test_a_graph_of_many_rows_needs_no_square_matrix():
