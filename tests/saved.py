@@ -1,7 +1,7 @@
 """A result of every kind that can be saved, and what each is used for.
 
-`python tests/saved.py` writes the files of the current format version to tests/data/saved, with the values that they
-give. It never replaces one, for they stand for the files of users.
+`python tests/saved.py` writes each kind in its current format version to tests/data/saved, with the values that it
+gives. It never replaces a file, for they stand for those of users.
 """
 
 import datetime as dt
@@ -47,9 +47,9 @@ def outputs(result):
 
 
 if __name__ == "__main__":
-    from karhunen._saving import VERSION
+    from karhunen._saving.schema import VERSIONS
 
     for name, result in examples().items():
-        with open(FOLDER / f"{name}-{VERSION}.npz", "xb") as file:
-            result.save(file)
-        (FOLDER / f"{name}-{VERSION}.json").write_text(json.dumps(outputs(result)) + "\n")
+        if not (path := FOLDER / f"{name}-{VERSIONS[name]}.npz").exists():
+            result.save(path)
+            path.with_suffix(".json").write_text(json.dumps(outputs(result)) + "\n")

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from karhunen._types import Array, Data, FloatArray, Names
 
 #: The arrays with a row for each problem, and their other axes. The spectrum has q values, from k to p.
+#: A solver is its place in `_core.SOLVERS`.
 _AXES = {
     "spectrum": "q",
     "components": "kp",
@@ -32,6 +33,7 @@ _AXES = {
     "effective_size": "",
     "exponent": "",
     "residual_variance": "",
+    "solver": "",
 }
 _BY_COMPONENT = ("eigenvalues", "explained_variance_ratio", "cumulative_variance_ratio")
 _SCORE_GAPS = "Fill it in, or leave the row out."
@@ -175,7 +177,7 @@ class PCABatch(Immutable, Saveable):
             spectrum=spectrum[: max(kept, dimensions)] if whole else None,
             dimensions=dimensions,
             total_variance=self._total[i],
-            solver="krylov" if not whole else "jacobi" if cols <= 3 else "eigh",
+            solver=_core.SOLVERS[int(item["solver"])],
         )
         return PCAResult(_core.Model(item), self.feature_names)
 

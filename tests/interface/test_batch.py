@@ -200,3 +200,13 @@ def test_large_problems_are_scored_as_their_own_models_score_them(dtype):
         batch.transform(spoilt)
     scores = kl.fit_many(spoilt, 4, errors="mark").transform(spoilt)
     assert np.isnan(scores).mean(axis=(1, 2)).tolist() == [0, 1, 0]
+
+
+def test_each_problem_reports_the_solver_that_ran(tmp_path):
+    plain = np.random.default_rng(0).standard_normal((5, 30, 4))
+    # Graded columns go to Jacobi in their lane. Huge ones leave the lanes, for the solver that `fit` takes.
+    stack = plain * [[[1, 1, 1, 1]], [[1, 1, 1, 1e6]], [[1e200] * 4], [[1, 2, 3, 4]], [[1, 1, 1, 1]]]
+    kl.fit_many(stack).save(tmp_path / "batch")
+    for batch in (kl.fit_many(stack), kl.load(tmp_path / "batch")):
+        assert [pca.solver for pca in batch] == ["eigh", "jacobi", kl.fit(stack[2]).solver, "eigh", "eigh"]
+    assert {pca.solver for pca in kl.fit_many(plain[..., :3])} == {"jacobi"}

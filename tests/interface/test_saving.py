@@ -85,6 +85,11 @@ def test_the_arrays_of_a_format_version_never_change(kind):
         }
 
 
+def test_a_batch_of_format_version_1_reports_the_solvers_that_it_did():
+    batch = kl.load(saved.FOLDER / "PCABatch-1.npz")
+    assert [batch.at((key, 1)).solver for key in "ab"] == ["eigh", "eigh"]
+
+
 ROUTES = {
     "uncentred": lambda X: kl.fit(X, center=False, ddof=0),
     "wide": lambda X: kl.fit(np.tile(X[:5], 20), 5, scale=True),
@@ -211,7 +216,7 @@ def test_a_compressed_big_endian_copy_loads():
 @pytest.mark.parametrize(
     ("kind", "changes", "message"),
     [
-        ("PCAResult", {"format_version": 2, "components": None}, "newer format version 2.*Upgrade"),
+        ("PCAResult", {"format_version": 3, "components": None}, "newer format version 3.*Upgrade"),
         ("PCAResult", {"format_version": None}, "not a file that karhunen saved"),
         ("PCAResult", {"kind": "Forest"}, "unknown kind 'Forest'"),
         ("PCAResult", {"feature_names": None}, "lacks the array 'feature_names'"),

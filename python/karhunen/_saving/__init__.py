@@ -17,12 +17,13 @@ from karhunen._saving import archive, schema
 if TYPE_CHECKING:
     from karhunen._types import File
 
-VERSION = 1
+VERSION = max(schema.VERSIONS.values())
 
 
 def save(result: object, path: File) -> None:
     kind = next(base.__name__ for base in type(result).__mro__ if base.__name__ in schema.KINDS)
-    arrays = {"format_version": np.array(VERSION, np.int64), "kind": np.array(kind), **schema.store(kind, result)}
+    version = np.array(schema.VERSIONS[kind], np.int64)
+    arrays = {"format_version": version, "kind": np.array(kind), **schema.store(kind, result)}
     archive.write(path if hasattr(path, "write") else _name(path), arrays)
 
 
@@ -64,7 +65,7 @@ def _read(arrays: archive.Reader) -> Any:
     if kind not in schema.KINDS:
         raise ValueError(f"It holds the unknown kind {kind[:40]!r}. A newer karhunen may read it.")
     try:
-        result = schema.restore(kind, arrays)
+        result = schema.restore(kind, arrays, version=version)
         if arrays.unread:
             raise ValueError(f"It has the unknown array {next(iter(arrays.unread))!r}.")
     except ValueError as error:

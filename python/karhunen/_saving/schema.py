@@ -1,4 +1,4 @@
-"""The arrays of each kind in format version 1, and the values that they may hold.
+"""The arrays of each kind, and the values that they may hold.
 
 They are the fields that the kind's `__reduce__` gives. Its constructor checks that their shapes agree. If those fields
 ever change, this module must translate, for saved files do not.
@@ -38,6 +38,8 @@ class Field(NamedTuple):
     high: float = _MAX
     nan: bool = False
     optional: bool = False
+    #: The first format version that has it.
+    since: int = 1
 
     def write(self, value: Any) -> Array:
         return np.asarray(() if value is None else value, _TYPES[self.kind], order="C")
@@ -60,6 +62,7 @@ class Labels(NamedTuple):
     """Names or keys: JSON as one string of bytes, unless they are `keys` in a NumPy array of a plain type."""
 
     keys: bool = False
+    since: int = 1
 
     def write(self, value: Any) -> Array:
         if isinstance(value, np.ndarray) and is_plain(value.dtype):
@@ -112,6 +115,7 @@ KINDS: dict[str, dict[str, Field | Labels]] = {
         "residual_variance": _VARIANCES._replace(nan=True),
         "count": Field("f", 1, 0, 2**62),
         "effective_size": _VARIANCES._replace(nan=True),
+        "solver": Field("f", 1, 0, 4, since=2),
         "ddof": _DDOF,
         "centered": _FLAG,
         "standardized": _FLAG,
@@ -166,6 +170,8 @@ KINDS: dict[str, dict[str, Field | Labels]] = {
     }
     | {"feature_names": _NAMES},
 }
+#: A kind is saved in the oldest version that holds it, which the most releases can read.
+VERSIONS = {kind: max(field.since for field in fields.values()) for kind, fields in KINDS.items()}
 
 
 def store(kind: str, result: Any, prefix: str = "") -> dict[str, Array]:
@@ -180,9 +186,9 @@ def store(kind: str, result: Any, prefix: str = "") -> dict[str, Array]:
     return arrays | {prefix + name: field.write(fields.get(name)) for name, field in schema.items()}
 
 
-def restore(kind: str, arrays: Reader, prefix: str = "") -> Any:
+def restore(kind: str, arrays: Reader, prefix: str = "", version: int = 1) -> Any:
     """The inverse of `store`. It raises `ValueError` for arrays that no fit could have made."""
-    fields = {name: field.read(arrays, prefix + name) for name, field in KINDS[kind].items()}
+    fields = {name: field.read(arrays, prefix + name) for name, field in KINDS[kind].items() if field.since <= version}
     # A product of values that are each in range can still overflow, and then fails its check.
     with np.errstate(all="ignore"):
         result = _BUILDERS[kind](fields, arrays)
@@ -226,6 +232,10 @@ def _pca(fields: dict[str, Any], _: Reader) -> Any:
 
 
 def _batch(fields: dict[str, Any], _: Reader) -> Any:
+    if "solver" not in fields:
+        # What release 0.1.0, which did not record the solvers, reported: "krylov", "jacobi" or "eigh".
+        direct = 1.0 if fields["components"].shape[2] <= 3 else 2.0
+        fields["solver"] = np.where(np.isnan(fields["spectrum"][:, -1]), 4.0, direct)
     batch = karhunen.PCABatch(fields, fields["feature_names"])
     fields = fields | {"scale": np.broadcast_to(fields["scale"], batch.mean.shape)}
     fields["spectrum"] = fields["spectrum"][:, : batch.n_components]

@@ -103,6 +103,7 @@ fn outcome<'py>(
         (Field::EffectiveSize, "effective_size", &[count], weighted),
         (Field::Exponent, "exponent", &[count], true),
         (Field::ResidualVariance, "residual_variance", &[count], kept < dimensions),
+        (Field::Solver, "solver", &[count], true),
     ];
     // The arrays share one buffer, which the system can give in large pages.
     let wanted = fields

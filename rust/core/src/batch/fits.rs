@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::Result;
+use crate::eigen::choice::Solver;
 use crate::eigen::orthogonal::{orthonormalize, random_rows};
 use crate::eigen::{EXACT_TIE, orient};
 use crate::kernel::ahead::Ahead;
@@ -26,9 +27,11 @@ pub enum Field {
     EffectiveSize,
     Exponent,
     ResidualVariance,
+    /// The place in [`Solver::ALL`] of the solver that ran.
+    Solver,
 }
 
-const FIELDS: usize = Field::ResidualVariance as usize + 1;
+const FIELDS: usize = Field::Solver as usize + 1;
 
 /// Where models are written to: a row for each problem, in those fields that are wanted.
 #[derive(Debug, Default)]
@@ -96,8 +99,9 @@ impl<'a> Fits<'a> {
     /// Marks every problem as a failure.
     pub(super) fn spoil(&mut self) {
         self.parts.iter_mut().for_each(|part| part.fill(f64::NAN));
-        self.part(Field::Count).fill(0.0);
-        self.part(Field::Exponent).fill(0.0);
+        for field in [Field::Count, Field::Exponent, Field::Solver] {
+            self.part(field).fill(0.0);
+        }
     }
 
     /// Writes the model of the only problem. If it has too few components, orthogonal ones without variance follow.
@@ -118,6 +122,7 @@ impl<'a> Fits<'a> {
             row.copy_from_slice(components.row(i));
         }
         let Model { frame, sample, .. } = model;
+        let solver = Solver::ALL.iter().position(|solver| solver.name() == model.solver).unwrap_or_default();
         for (field, values) in [
             (Field::Reference, &frame.reference[..]),
             (Field::Remainder, &frame.remainder),
@@ -127,6 +132,7 @@ impl<'a> Fits<'a> {
             (Field::EffectiveSize, &[sample.effective_size]),
             (Field::Exponent, &[f64::from(frame.exponent)]),
             (Field::ResidualVariance, &[model.residual_variance]),
+            (Field::Solver, &[solver as f64]),
         ] {
             self.part(field).iter_mut().zip(values).for_each(|(to, &x)| *to = x);
         }

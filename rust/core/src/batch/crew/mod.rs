@@ -11,6 +11,7 @@ use super::pairs::Pairs;
 use super::sums::{Members, Pass, Sums};
 use super::{Field, Fits};
 use crate::Result;
+use crate::eigen::choice::Solver;
 use crate::fit::{Options, PLAIN_EXPONENT, Profile, Scale};
 use crate::kernel::ahead::Ahead;
 use crate::kernel::interleave::store;
@@ -185,6 +186,7 @@ impl<'a, S: Simd> Crew<'a, S> {
                 *effective.lane_mut(lane) = sums.count.lane(lane);
             }
         }
+        let [jacobi, eigh] = [Solver::Jacobi, Solver::Eigh].map(|solver| f64::from(solver as u8));
         for (field, values) in [
             (Field::Spectrum, &values[..fits.width(Field::Spectrum)]),
             (Field::Components, &vectors[..wanted * values.len()]),
@@ -196,6 +198,7 @@ impl<'a, S: Simd> Crew<'a, S> {
             (Field::EffectiveSize, &[effective]),
             (Field::Exponent, &[zero]),
             (Field::ResidualVariance, &[residual]),
+            (Field::Solver, &[zero.splat(jacobi).when(self.pairs.rotated, zero.splat(eigh))]),
         ] {
             store(values, fits.part(field), &members.slots);
         }
