@@ -1,6 +1,7 @@
 """Every solver gives the same answer, on every route."""
 
 import karhunen as kl
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -111,6 +112,25 @@ def test_jacobi_passes_the_acceptance_test_of_lapack(size, magnitude):
         assert np.linalg.norm(A - (V * (values / magnitude)) @ V.T, 1) <= 50 * unit * np.linalg.norm(A, 1)
         assert np.linalg.norm(np.eye(size) - V @ V.T, 1) < 50 * unit
         assert_array_equal(values, np.sort(values)[::-1])
+
+
+@pytest.mark.parametrize("size", [9, 10, 15, 32])
+def test_jacobi_finds_every_eigenvalue_of_a_graded_matrix_to_its_own_size(size):
+    sizes = np.random.default_rng(0).permutation(np.logspace(-15, 15, size))
+    A = np.corrcoef(correlated(200, size).T) * np.outer(sizes, sizes)
+    A = np.tril(A) + np.tril(A, -1).T
+    with mpmath.workdps(90):
+        exact = sorted(map(float, mpmath.eigsy(mpmath.matrix(A.tolist()), eigvals_only=True)), reverse=True)
+    assert_allclose(kl.linalg.jacobi_eigh(A)[0], exact, rtol=1e-13)
+
+
+@pytest.mark.parametrize("size", [7, 12, 31, 32])
+def test_jacobi_leaves_uncoupled_rows_exact_and_equal_values_in_their_order(size):
+    A = np.eye(size)
+    A[1:5, 1:5] = np.cov(correlated(50, 4).T) + 2 * np.eye(4)
+    values, V = kl.linalg.jacobi_eigh(A)
+    assert_array_equal(values[4:], 1)
+    assert_array_equal(V[:, 4:], np.delete(np.eye(size), [1, 2, 3, 4], axis=1))
 
 
 @pytest.mark.parametrize("magnitude", [1, 1e300, 1e-300])

@@ -5,7 +5,7 @@
 
 use libm::scalbn;
 
-use super::{Pairs, descending};
+use super::{Pairs, descending, odd_even};
 use crate::kernel::lanes::{Lanes, set_identity, triangle};
 use crate::kernel::matrix::Matrix;
 use crate::kernel::simd::dispatch;
@@ -13,7 +13,9 @@ use crate::kernel::{memory, pool};
 use crate::{Error, Result};
 
 /// Convergence is quadratic: ten sweeps are usual.
-const MAX_SWEEPS: usize = 100;
+pub(super) const MAX_SWEEPS: usize = 100;
+/// Up to this size, one rotation at a time is faster than [`odd_even`].
+const SERIAL_SIZE: usize = 9;
 /// The largest entry is scaled to this power of two, where squares have most room before they underflow.
 pub const WORKING_EXPONENT: i32 = 470;
 /// A smaller square belongs to an entry under 1e-280 of the largest.
@@ -22,18 +24,33 @@ const NEGLIGIBLE_SQUARE: f64 = 1e-290;
 /// All eigenpairs, by descending value. Only the lower triangle is read.
 pub fn solve(matrix: &Matrix) -> Result<Pairs> {
     let (size, exponent) = (matrix.rows(), super::scaling(matrix, WORKING_EXPONENT));
+    let entry = |i: usize, j: usize| scalbn(matrix[(i, j)], exponent);
+    if size > SERIAL_SIZE {
+        let (values, vectors) = odd_even::solve(size, entry)?;
+        return sorted(size, exponent, |i| values[i], |i, j| vectors[(i, j)]);
+    }
     let mut buffer = memory::zeros(triangle(size) + size * size)?;
     let (a, rows) = buffer.split_at_mut(triangle(size));
     for i in 0..size {
-        a[triangle(i)..][..=i].iter_mut().zip(matrix.row(i)).for_each(|(entry, &x)| *entry = scalbn(x, exponent));
+        (0..=i).for_each(|j| a[triangle(i) + j] = entry(i, j));
     }
     if size > 0 {
         set_identity(rows, size);
         dispatch!(_ => diagonalize(a, rows, size, || ()))?;
     }
-    let values: Vec<f64> = (0..size).map(|i| scalbn(a[triangle(i) + i], -exponent)).collect();
+    sorted(size, exponent, |i| a[triangle(i) + i], |i, j| rows[i * size + j])
+}
+
+/// The pairs of a matrix that was scaled by `2^exponent`.
+fn sorted(
+    size: usize,
+    exponent: i32,
+    value: impl Fn(usize) -> f64,
+    vectors: impl Fn(usize, usize) -> f64,
+) -> Result<Pairs> {
+    let values: Vec<f64> = (0..size).map(|i| scalbn(value(i), -exponent)).collect();
     let order = descending(&values);
-    let vectors = Matrix::from_fn(size, size, |i, j| rows[order[i] * size + j])?;
+    let vectors = Matrix::from_fn(size, size, |i, j| vectors(order[i], j))?;
     Ok(Pairs { values: order.iter().map(|&i| values[i]).collect(), vectors })
 }
 
@@ -60,7 +77,41 @@ pub fn diagonalize<L: Lanes>(a: &mut [L], vectors: &mut [L], size: usize, mut me
             return Ok(());
         }
     }
-    Err(Error::Convergence(format!("Jacobi rotations did not converge in {MAX_SWEEPS} sweeps. Try solver=\"eigh\".")))
+    Err(not_converged())
+}
+
+pub(super) fn not_converged() -> Error {
+    Error::Convergence(format!("Jacobi rotations did not converge in {MAX_SWEEPS} sweeps. Try solver=\"eigh\"."))
+}
+
+/// Whether a pair with these entries on the diagonal, and this one between them, needs a rotation.
+#[inline(always)]
+pub(super) fn is_coupled<L: Lanes>(first: L, second: L, coupling: L) -> L::Mask {
+    let least = (first * second).abs() * first.splat(f64::EPSILON * f64::EPSILON / 4.0);
+    (coupling * coupling).above(least.max(first.splat(NEGLIGIBLE_SQUARE)))
+}
+
+/// The cosine and sine that uncouple a pair, what then passes from its first entry to its second, and the coupling left.
+pub(super) struct Rotation<L> {
+    pub c: L,
+    pub s: L,
+    pub step: L,
+    pub rest: L,
+}
+
+impl<L: Lanes> Rotation<L> {
+    /// Where it is not `needed`, it turns by exactly 0.
+    #[inline(always)]
+    pub fn new(first: L, second: L, coupling: L, needed: L::Mask) -> Self {
+        let (zero, square) = (first.splat(0.0), coupling * coupling);
+        // The angle has the tangent `rise / run`.
+        let half = (second - first) * zero.splat(0.5);
+        let run = half.abs() + half.times_plus(half, square).root();
+        let rise = (zero - coupling).when(zero.above(half), coupling);
+        let inverse = run.times_plus(run, square).inverse_root();
+        let (c, s) = ((run * inverse).when(needed, zero.splat(1.0)), (rise * inverse).when(needed, zero));
+        Self { c, s, step: (rise / run * coupling).when(needed, zero), rest: zero.when(needed, coupling) }
+    }
 }
 
 /// Zeroes the entry (j, i) in the lanes that need it, and tells whether any did. The others turn by exactly 0.
@@ -68,20 +119,12 @@ pub fn diagonalize<L: Lanes>(a: &mut [L], vectors: &mut [L], size: usize, mut me
 fn rotate<L: Lanes>(a: &mut [L], vectors: &mut [L], size: usize, i: usize, j: usize) -> bool {
     let (row_i, row_j) = (triangle(i), triangle(j));
     let (first, second, coupling) = (a[row_i + i], a[row_j + j], a[row_j + i]);
-    let (zero, square) = (first.splat(0.0), coupling * coupling);
-    let least = (first * second).abs() * zero.splat(f64::EPSILON * f64::EPSILON / 4.0);
-    let needed = square.above(least.max(zero.splat(NEGLIGIBLE_SQUARE)));
+    let needed = is_coupled(first, second, coupling);
     if !L::any(needed) {
         return false;
     }
-    // The angle has the tangent `rise / run`.
-    let half = (second - first) * zero.splat(0.5);
-    let run = half.abs() + half.times_plus(half, square).root();
-    let rise = (zero - coupling).when(zero.above(half), coupling);
-    let inverse = run.times_plus(run, square).inverse_root();
-    let (c, s) = ((run * inverse).when(needed, zero.splat(1.0)), (rise * inverse).when(needed, zero));
-    let step = (rise / run * coupling).when(needed, zero);
-    (a[row_i + i], a[row_j + j], a[row_j + i]) = (first - step, second + step, zero.when(needed, coupling));
+    let Rotation { c, s, step, rest } = Rotation::new(first, second, coupling, needed);
+    (a[row_i + i], a[row_j + j], a[row_j + i]) = (first - step, second + step, rest);
     for k in 0..i {
         (a[row_i + k], a[row_j + k]) = turn(a[row_i + k], a[row_j + k], c, s);
     }

@@ -9,6 +9,7 @@ pub mod jacobi;
 mod lanczos;
 pub mod leading;
 pub mod lockstep;
+mod odd_even;
 pub mod operator;
 pub mod orthogonal;
 mod power;

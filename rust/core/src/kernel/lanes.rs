@@ -123,8 +123,20 @@ impl<S: Simd> Flags<S> {
 impl<S: Simd> Pack<S> {
     pub const LEN: usize = WAYS * S::f64s::LEN;
 
+    /// Sets the first [`Self::LEN`] of `values`.
+    #[inline(always)]
+    pub fn write(self, values: &mut [f64]) {
+        for way in 0..WAYS {
+            self.0[way].store_slice(&mut values[way * S::f64s::LEN..][..S::f64s::LEN]);
+        }
+    }
+
     inlined! {
         pub fn new(simd: S, value: f64) -> Self { Self([S::f64s::splat(simd, value); WAYS]) }
+        /// The first [`Self::LEN`] of `values`.
+        pub fn read(simd: S, values: &[f64]) -> Self {
+            Self(ways!(w => S::f64s::from_slice(simd, &values[w * S::f64s::LEN..][..S::f64s::LEN])))
+        }
         pub fn lane(&self, lane: usize) -> f64 { self.0[lane / S::f64s::LEN][lane % S::f64s::LEN] }
         pub fn lane_mut(&mut self, lane: usize) -> &mut f64 { &mut self.0[lane / S::f64s::LEN][lane % S::f64s::LEN] }
         pub fn scaled(self, factor: f64) -> Self { self * self.splat(factor) }

@@ -7,6 +7,7 @@
 pub mod ahead;
 pub mod blocks;
 pub mod conditional;
+pub mod exchange;
 pub mod expectation;
 pub mod falloff;
 pub mod interleave;
