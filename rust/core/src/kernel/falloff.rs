@@ -5,7 +5,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 use super::lanes::estimate;
 use super::matrix::ViewMut;
 use super::simd::{Select as _, SimdBase as _, SimdFloat as _, SimdMask as _};
-use super::simd::{Simd, dispatch};
+use super::simd::{Simd, dispatch, load, store};
+use super::tile::{Operand, step};
 
 /// Less half the bits of x, these are within 3.5% of 1 / √x.
 const ROOT_GUESS: u64 = 0x5fe6_eb50_c7b5_37a9;
@@ -22,38 +23,86 @@ pub struct Falloff {
     pub floor: f64,
 }
 
+/// Some points: their coordinates, with a lane for each, and their squared norms up to a whole [`GRAIN`].
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub points: Operand<'a, f64>,
+    pub norms: &'a [f64],
+}
+
+/// Every tile's height and width divide this.
+pub const GRAIN: usize = 16;
+
 impl Falloff {
-    /// Turns a padded block of -2 x·y into weights, given the squared norms `down` of x and `across` of y.
+    /// Writes the weights of the pairs of a point x `down`, which is given as -2 x, and a point y `across`.
     ///
-    /// Pairs that are too near get 0, and it tells whether there were any. `across` must be whole strips.
-    pub fn apply(self, block: ViewMut, down: &[f64], across: &[f64]) -> bool {
-        assert!(block.padded && across.len() == block.cols.next_multiple_of(8));
-        dispatch!(simd => match self.power {
-            1.0 => self.apply_with::<_, 1>(simd, block, down, across),
-            2.0 => self.apply_with::<_, 2>(simd, block, down, across),
-            _ => self.apply_with::<_, 0>(simd, block, down, across),
-        })
+    /// Pairs that are too near get 0, and it tells whether there were any. Both sides are whole grains.
+    pub fn weigh(self, out: ViewMut, down: Side, across: Side) -> bool {
+        let whole = |side: Side, len: usize| {
+            side.points.has_whole_strips()
+                && [side.points.lanes, side.norms.len()] == [len; 2]
+                && len.is_multiple_of(GRAIN)
+        };
+        assert!(whole(down, out.rows) && whole(across, out.cols) && down.points.depth == across.points.depth);
+        match self.power {
+            1.0 => dispatch!(simd => self.cover::<_, 1>(simd, out, down, across)),
+            2.0 => dispatch!(simd => self.cover::<_, 2>(simd, out, down, across)),
+            _ => dispatch!(simd => self.cover::<_, 0>(simd, out, down, across)),
+        }
     }
 
     /// `POWER` is the power, or 0 for any.
     #[inline(always)]
-    fn apply_with<S: Simd, const POWER: usize>(self, simd: S, block: ViewMut, down: &[f64], across: &[f64]) -> bool {
-        let (lanes, zero) = (S::f64s::LEN, S::f64s::splat(simd, 0.0));
-        let mut any = zero.simd_lt(zero);
-        for (i, &norm) in down.iter().enumerate() {
-            let (row, least) =
-                (&mut block.values[i * block.row_step..][..across.len()], self.share * norm + self.floor);
-            for (cells, norms) in row.chunks_exact_mut(lanes).zip(across.chunks_exact(lanes)) {
-                let norms = S::f64s::from_slice(simd, norms);
-                let square = S::f64s::from_slice(simd, cells) + (norms + norm);
-                let near = square.simd_le(norms.mul_add(self.share, least));
-                let weight = match POWER {
-                    1 => inverse_root::<S>(simd, square),
-                    2 => S::f64s::splat(simd, 1.0) / square,
-                    _ => raise::<S>(simd, square, -self.power / 2.0),
-                };
-                any |= near;
-                near.select(zero, weight).store_slice(cells);
+    fn cover<S: Simd, const POWER: usize>(self, simd: S, out: ViewMut, down: Side, across: Side) -> bool {
+        if const { S::f64s::LEN == 8 } {
+            self.tiles::<S, POWER, 8>(simd, out, down, across)
+        } else {
+            self.tiles::<S, POWER, 4>(simd, out, down, across)
+        }
+    }
+
+    /// A tile of `ROWS` by two vectors goes from products to weights without leaving the registers.
+    #[inline(always)]
+    fn tiles<S: Simd, const POWER: usize, const ROWS: usize>(
+        self,
+        simd: S,
+        out: ViewMut,
+        down: Side,
+        across: Side,
+    ) -> bool {
+        let (lanes, zero, (a, b)) = (S::f64s::LEN, S::f64s::splat(simd, 0.0), (down.points, across.points));
+        let (mut any, places) = (zero.simd_lt(zero), std::array::from_fn(|i| i));
+        for col in (0..out.cols).step_by(2 * lanes) {
+            let vectors = [0, b.offset(col + lanes) - b.offset(col)];
+            // SAFETY: `weigh` has checked that both sides have whole strips and whole tiles, one depth, a norm for
+            // each lane, and the shape of `out`. The rows of a tile lie within one strip.
+            unsafe {
+                let norms = across.norms.as_ptr().add(col);
+                let norms = [load::<S, f64, f64>(simd, norms), load::<S, f64, f64>(simd, norms.add(lanes))];
+                for row in (0..out.rows).step_by(ROWS) {
+                    let (own, mut squares) = (&down.norms[row..][..ROWS], [[zero; 2]; ROWS]);
+                    let mut left = a.values.as_ptr().wrapping_add(a.offset(row));
+                    let mut right = b.values.as_ptr().wrapping_add(b.offset(col));
+                    for _ in 0..a.depth {
+                        step::<S, f64, ROWS, 2>(simd, &mut squares, left, &places, right, &vectors);
+                        (left, right) = (left.wrapping_add(a.depth_step), right.wrapping_add(b.depth_step));
+                    }
+                    let to = out.values.as_mut_ptr().add(row * out.row_step + col);
+                    for i in 0..ROWS {
+                        for v in 0..2 {
+                            let both = norms[v] + own[i];
+                            let square = squares[i][v] + both;
+                            let near = square.simd_le(both.mul_add(self.share, self.floor));
+                            let weight = match POWER {
+                                1 => inverse_root::<S>(simd, square),
+                                2 => S::f64s::splat(simd, 1.0) / square,
+                                _ => raise::<S>(simd, square, -self.power / 2.0),
+                            };
+                            any |= near;
+                            store::<S, f64>(near.select(zero, weight), to.add(i * out.row_step + v * lanes));
+                        }
+                    }
+                }
             }
         }
         any.any_true()

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::matrix::{Matrix, View, ViewMut};
 use super::pack::{Panel, Source};
-use super::prefetch::{FAR, NEAR, touch};
+use super::prefetch::{NEAR, touch};
 use super::simd::{Simd, dispatch, load, store};
 use super::simd::{SimdBase as _, SimdFloat as _};
 use super::table::{Kind, Order, Table};
@@ -106,10 +106,6 @@ fn tally_rows<S: Simd, const ROWS: usize, const N: usize>(
     assert!(down.iter().all(|(_, totals)| totals.len() >= cols));
     let (mut sums, mut least, whole) = ([zero; ROWS], [zero; 2], cols / lanes * lanes);
     for j in (0..whole).step_by(lanes) {
-        // A block with two totals has just been multiplied, so memory is idle: ask it for the next one.
-        if N == 2 {
-            rows.iter().for_each(|row| touch::<FAR>(row.as_ptr().wrapping_add(j + cols).addr()));
-        }
         // SAFETY: the rows, the factors and the totals have `cols` values each, and the vector at `j` ends within them.
         unsafe {
             let read = |values: &[f64]| values.as_ptr().add(j);

@@ -266,7 +266,7 @@ unsafe fn tile<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize, const AD
 /// # Safety
 /// A value must be readable at each of `down` from `left`, and a vector at each of `across` from `right`.
 #[inline(always)]
-unsafe fn step<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize>(
+pub(super) unsafe fn step<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize>(
     simd: S,
     sums: &mut [[Vector<S, T>; WIDTH]; ROWS],
     left: *const T,

@@ -8,15 +8,11 @@ use std::ops::Range;
 use super::links::{Laplacian, Links, Points, Visit};
 use super::terms::late_first;
 use crate::Result;
-use crate::kernel::blocks::{self, CELL_NANOS, FMA_NANOS};
-use crate::kernel::falloff::Falloff;
+use crate::kernel::blocks::{CELL_NANOS, FMA_NANOS};
+use crate::kernel::falloff::{Falloff, Side};
 use crate::kernel::matrix::{Matrix, View, ViewMut};
-use crate::kernel::pack::{Panel, Source};
+use crate::kernel::pack::Panel;
 use crate::kernel::pairs::{Edge, line, squared_distance, squared_distances, tally};
-use crate::kernel::prefetch::Prefetch;
-use crate::kernel::product::stages;
-use crate::kernel::table::Table;
-use crate::kernel::tile::{Operand, Target, Update};
 use crate::kernel::{memory, pool, vector};
 
 /// A pair is near if its squared distance is under this share of |x|² + |y|². Others lose at most 8 bits.
@@ -28,7 +24,7 @@ const SAFE_SQUARE: f64 = 1e-280;
 const LIFT: f64 = 1e150;
 /// Rows closer than this, where the furthest are about 1 apart, count as identical: their weight has no float.
 const IDENTICAL: f64 = 1e-290;
-/// Rows of a task, and the shape of a block, which stays in the first-level cache.
+/// Rows of a task, and the shape of a block, which stays in the first-level cache. Its height divides its width.
 const BAND: usize = 256;
 const HEIGHT: usize = 32;
 const WIDTH: usize = 96;
@@ -47,8 +43,9 @@ pub(super) struct Inverse {
 
 /// What it takes to weigh far pairs.
 struct Far {
+    /// These three have zeros up to a whole tile. The second is the transpose of the first, and the norms are squared.
     centered: Matrix,
-    /// Squared, with zeros up to a whole tile.
+    points: Panel<f64>,
     norms: Vec<f64>,
     falloff: Falloff,
 }
@@ -115,38 +112,31 @@ impl Inverse {
         wanted: impl Fn(usize) -> bool,
         mut visit: impl FnMut(Range<usize>, Range<usize>, View, bool) -> Result<()>,
     ) -> Result<()> {
-        let (Far { centered, norms, falloff }, cols) = (far, far.centered.cols());
-        let factor = |j: usize| -2.0 * self.gains[j] * self.gains[j];
-        let left = Matrix::from_fn(cols, band.len(), |j, i| centered[(band.start + i, j)] * factor(j))?;
-        let source = Source::plain(Table::of(centered.view().t()));
-        let (mut right, mut weights, ahead) =
-            (Panel::strips(cols, WIDTH)?, Matrix::zeros(HEIGHT, WIDTH)?, &mut Prefetch::default());
-        for (_, tile) in blocks::cut(band.end - 1, WIDTH).enumerate().filter(|&(index, _)| wanted(index)) {
+        let (Far { centered, points, norms, falloff }, first) = (far, band.start / HEIGHT * HEIGHT);
+        let (cols, span) = (centered.cols(), (band.end - first).next_multiple_of(HEIGHT));
+        let doubled = |j: usize, i: usize| -2.0 * self.gains[j] * self.gains[j] * centered[(first + i, j)];
+        let (left, mut weights) =
+            (Panel::of(Matrix::from_fn(cols, span, doubled)?.view())?, Matrix::zeros(HEIGHT, WIDTH)?);
+        for start in (0..band.end - 1).step_by(WIDTH).filter(|start| wanted(start / WIDTH)) {
             pool::checkpoint()?;
-            let tile = tile.start..self.rows.min(tile.start + WIDTH);
-            right.pack(&source, 0..cols, tile.clone(), None)?;
-            for own in blocks::cut(band.len(), HEIGHT).filter(|own| band.start + own.end > tile.start + 1) {
-                let rows = band.start + own.start..band.start + own.end;
-                let mut block = weights.view_padded().rows(0..own.len());
-                for (depths, update) in stages(cols, Update::Set) {
-                    let left = Operand::of(left.view().rows(depths.clone())).lanes(own.clone());
-                    Target::of(block.reborrow().cols(0..tile.len())).update(
-                        update,
-                        left,
-                        right.operand().depths(depths),
-                        ahead,
-                    );
-                }
-                // Pairs outside the triangle are first made far, so that none is taken for near.
-                let outside = |block: &mut ViewMut, value: f64| {
-                    for (a, i) in rows.clone().enumerate().filter(|&(_, i)| i < tile.start + WIDTH) {
-                        block.row(a)[i.saturating_sub(tile.start)..].fill(value);
+            let across = Side { points: points.operand().lanes(start..start + WIDTH), norms: &norms[start..][..WIDTH] };
+            let tile = start..self.rows.min(start + WIDTH);
+            for top in (first..band.end).step_by(HEIGHT).filter(|top| top + HEIGHT > start + 1) {
+                let points = left.operand().lanes(top - first..top - first + HEIGHT);
+                let mut near =
+                    falloff.weigh(weights.view_mut(), Side { points, norms: &norms[top..][..HEIGHT] }, across);
+                let rows = top.max(band.start)..band.end.min(top + HEIGHT);
+                if top < start + WIDTH || rows.len() < HEIGHT {
+                    // Only the band's pairs in the triangle count. Each row is near itself.
+                    near = false;
+                    for i in rows.clone() {
+                        let (before, after) = weights.row_mut(i - top).split_at_mut(i.saturating_sub(start).min(WIDTH));
+                        near |= before.contains(&0.0);
+                        after.fill(0.0);
                     }
-                };
-                outside(&mut block, 1.0);
-                let near = falloff.apply(block.reborrow(), &norms[rows.clone()], &norms[tile.start..][..WIDTH]);
-                outside(&mut block, 0.0);
-                visit(rows, tile.clone(), block.view().cols(0..tile.len()), near)?;
+                }
+                let block = weights.view().rows(rows.start - top..rows.end - top).cols(0..tile.len());
+                visit(rows, tile.clone(), block, near)?;
             }
         }
         Ok(())
@@ -157,7 +147,8 @@ impl Links for Inverse {
     fn laplacian(&mut self, points: &Points) -> Result<Option<Laplacian>> {
         let (rows, cols) = points.rows.view().shape();
         let falloff = Falloff { power: self.power, share: NEAR, floor: MAX_WEIGHT.powf(-2.0 / self.power.max(2.0)) };
-        let far = Far { norms: self.measure(points)?, centered: points.centered()?, falloff };
+        let (norms, centered) = (self.measure(points)?, points.centered(rows.next_multiple_of(WIDTH))?);
+        let far = Far { points: Panel::of(centered.view().t())?, centered, norms, falloff };
         let mut sums = Matrix::zeros(rows, cols)?;
         let outputs: Vec<ViewMut> = sums.view_padded().blocks(BAND).collect();
         let sweep = |(band, mut sums): (Range<usize>, ViewMut)| {

@@ -95,7 +95,7 @@ impl Links for Graph<'_> {
         if !audit.is_moderate() || cols <= EDGE_COLS || self.matrix.entries() <= 6 * rows {
             return Ok(None);
         }
-        let (centered, mut sums) = (points.centered()?, Matrix::zeros(rows, cols)?);
+        let (centered, mut sums) = (points.centered(points.rows.rows())?, Matrix::zeros(rows, cols)?);
         let nanos = self.matrix.entries() as f64 * cols as f64 * CELL_NANOS;
         pool::for_each(blocks::cut(rows, LINES).zip(sums.view_mut().blocks(LINES)), nanos, |(lines, mut sums)| {
             self.lines(lines.clone(), |i, positions, weights| {

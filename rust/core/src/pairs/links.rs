@@ -75,11 +75,11 @@ impl Points {
         Ok(Self { rows, center, gains: ordinary.gains.clone() })
     }
 
-    /// Z: the rows less the centre.
-    pub fn centered(&self) -> Result<Matrix> {
-        let mut centered = Matrix::zeros(self.rows.rows(), self.rows.cols())?;
+    /// Z: the rows less the centre, and then zeros up to `count` rows.
+    pub fn centered(&self, count: usize) -> Result<Matrix> {
+        let mut centered = Matrix::zeros(count, self.rows.cols())?;
         let stride = centered.stride();
-        for (i, out) in centered.padded_mut().chunks_mut(stride).enumerate() {
+        for (i, out) in centered.padded_mut().chunks_mut(stride).take(self.rows.rows()).enumerate() {
             difference(out, line(&self.rows, i), line(&self.center, 0), 1.0);
         }
         Ok(centered)

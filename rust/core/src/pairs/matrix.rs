@@ -107,7 +107,7 @@ fn pieces(range: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>
 
 impl Links for Dense<'_> {
     fn laplacian(&mut self, points: &Points) -> Result<Option<Laplacian>> {
-        let (centered, marks, step) = (points.centered()?, marks(self.size)?, self.part_rows());
+        let (centered, marks, step) = (points.centered(self.size)?, marks(self.size)?, self.part_rows());
         let mut sums = Matrix::zeros(self.size, centered.cols())?;
         let nanos = (self.size as f64).powi(2) * (CELL_NANOS + centered.cols() as f64 / 2.0 * FMA_NANOS);
         let outputs: Vec<ViewMut> = sums.view_padded().blocks(step).collect();
