@@ -243,3 +243,16 @@ for batch in kl.fit_many(X.reshape(-1, 20, 7)), kl.fit_groups(X, labels), kl.fit
     for simd in ("baseline", "avx2"):
         other = run_python(code, KARHUNEN_SIMD=simd)
         assert_allclose(np.array(other.split(), float), np.array(one.split(), float), rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_scattered_groups_of_a_large_table_are_the_same_in_fortran_order(dtype):
+    X = correlated(220_001, 5).astype(dtype)
+    X[:, 4] = X[:, 0] + X[:, 1]
+    labels = np.random.default_rng(0).integers(500, size=len(X))
+    by_rows, by_columns = kl.fit_groups(X, labels), kl.fit_groups(np.asfortranarray(X), labels)
+    assert_array_equal(by_columns.eigenvalues, by_rows.eigenvalues)
+    assert_array_equal(by_columns.components, by_rows.components)
+    X[200_000, 3] = np.nan
+    with pytest.raises(ValueError, match="row 200000, column 3"):
+        kl.fit_groups(np.asfortranarray(X), labels)

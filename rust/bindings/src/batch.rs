@@ -10,8 +10,9 @@ use karhunen_core::kernel::simd::Real;
 use karhunen_core::kernel::table::Table;
 use numpy::{Element, PyArray, PyArrayDyn, PyArrayMethods, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PySlice};
+use pyo3::types::{PyDict, PySlice, PyTuple};
 
 use crate::arrays::{self, Cells, Output, Values};
 use crate::call::{run, translate};
@@ -25,13 +26,27 @@ fn ensure(agree: bool) -> PyResult<()> {
 }
 
 /// The problems of a batch, as Python gives them.
-#[derive(FromPyObject)]
 enum Given<'py> {
     /// Of the shape (m, n, p).
     Stack(Bound<'py, PyUntypedArray>),
     /// A table, and row numbers: of the shape (m, size), or end to end with their bounds.
     Picked(Cells<'py>, Values<'py, usize>, Option<Values<'py, usize>>),
     List(Vec<Cells<'py>>),
+}
+
+// A derived one would spend microseconds on an exception for each variant that it passes over.
+impl<'py> FromPyObject<'_, 'py> for Given<'py> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        if let Ok(stack) = object.cast::<PyUntypedArray>() {
+            Ok(Self::Stack(stack.to_owned()))
+        } else if object.is_instance_of::<PyTuple>() {
+            object.extract().map(|(cells, picks, bounds)| Self::Picked(cells, picks, bounds))
+        } else {
+            object.extract().map(Self::List)
+        }
+    }
 }
 
 impl Given<'_> {
@@ -137,7 +152,7 @@ fn fit_batch<'py>(
     let options = settings.options();
     given.with(weights.as_ref().map(Values::slice), shared, |source| {
         let shape = [source.sizes.count(), source.sizes.largest(), source.cols()];
-        outcome(py, shape, weights.is_some(), &options, |fits| batch::fit(&source, &options, mark, fits))
+        outcome(py, shape, weights.is_some(), &options, |fits| source.fit(&options, mark, fits))
     })
 }
 
@@ -170,11 +185,22 @@ fn group_rows<'py>(py: Python<'py>, labels: Values<i64>) -> PyResult<[Bound<'py,
 }
 
 /// The rows to score.
-#[derive(FromPyObject)]
 enum Scored<'py> {
     /// A table, and the problem of each row, unless it has one row for each.
     Rows(Cells<'py>, Option<Values<'py, usize>>),
     Problems(Given<'py>),
+}
+
+impl<'py> FromPyObject<'_, 'py> for Scored<'py> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        if object.is_instance_of::<PyTuple>() {
+            object.extract().map(|(cells, keys)| Self::Rows(cells, keys))
+        } else {
+            object.extract().map(Self::Problems)
+        }
+    }
 }
 
 /// The scores of all rows, end to end.
@@ -185,11 +211,10 @@ fn score_batch<'py>(
     whiten: bool,
     single: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let [spectrum, components, reference, remainder, scale, exponent] =
-        ["spectrum", "components", "reference", "remainder", "scale", "exponent"]
-            .map(|name| state.get_item(name)?.extract::<Values>());
-    let (spectrum, components, reference) = (spectrum?, components?, reference?);
-    let (remainder, scale, exponent) = (remainder?, scale?, exponent?);
+    let (py, field) = (state.py(), |name| state.get_item(name)?.extract::<Values>());
+    let (spectrum, components) = (field(intern!(py, "spectrum"))?, field(intern!(py, "components"))?);
+    let (reference, remainder) = (field(intern!(py, "reference"))?, field(intern!(py, "remainder"))?);
+    let (scale, exponent) = (field(intern!(py, "scale"))?, field(intern!(py, "exponent"))?);
     let ([count, kept, cols], [_, width]) = (components.shape().try_into()?, spectrum.shape().try_into()?);
     let models = Models {
         kept,
@@ -202,7 +227,7 @@ fn score_batch<'py>(
         exponent: exponent.slice(),
         whiten,
     };
-    if single { score::<f32>(state.py(), models, count, rows) } else { score::<f64>(state.py(), models, count, rows) }
+    if single { score::<f32>(py, models, count, rows) } else { score::<f64>(py, models, count, rows) }
 }
 
 fn score<'py, T: Element + Real>(

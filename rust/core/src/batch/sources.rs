@@ -2,11 +2,24 @@
 
 use std::ops::Range;
 
-use super::{Problem, Problems, Scratch, Sizes};
+use super::{Failure, Fits, Problem, Problems, Scratch, Sizes};
+use crate::fit::Options;
 use crate::kernel::ahead::Ahead;
+use crate::kernel::matrix::{View, ViewMut};
+use crate::kernel::memory;
+use crate::kernel::pack;
+use crate::kernel::rows::copy_rows;
+use crate::kernel::simd::Real;
 use crate::kernel::stack::Stack;
-use crate::kernel::table::Table;
+use crate::kernel::table::{Kind, Table};
 use crate::{Error, Result};
+
+/// A table of fewer bytes stays in the cache, where the layout of picked rows matters little.
+const CACHED_BYTES: usize = 4 << 20;
+/// With fewer columns, picking their cells one by one costs less than a copy.
+const COPIED_COLS: usize = 4;
+/// Rows are scattered if this many of their numbers, taken in a row, span over this many times as many.
+const SCATTERED: (usize, usize) = (16, 8);
 
 /// The masses of a batch's rows.
 #[derive(Debug, Clone, Copy)]
@@ -34,6 +47,48 @@ pub struct Source<'a> {
     pub rows: Rows<'a>,
     pub sizes: Sizes<'a>,
     pub masses: Masses<'a>,
+}
+
+impl Source<'_> {
+    /// See [`super::fit`].
+    pub fn fit(self, options: &Options, mark: bool, fits: Fits) -> Result<Option<Failure>> {
+        match self.rows {
+            Rows::Picked(table, picks) if repays_copy(table, picks) => match table.kind() {
+                Some(Kind::F32) => self.fit_copy::<f32>(table, picks, options, mark, fits),
+                _ => self.fit_copy::<f64>(table, picks, options, mark, fits),
+            },
+            _ => super::fit(&self, options, mark, fits),
+        }
+    }
+
+    fn fit_copy<T: Real>(
+        self,
+        table: Table,
+        picks: &[usize],
+        options: &Options,
+        mark: bool,
+        fits: Fits,
+    ) -> Result<Option<Failure>> {
+        let (rows, cols) = table.shape();
+        let mut cells = memory::zeros::<T>(rows * cols)?;
+        copy_rows(&pack::Source::plain(table), ViewMut::new(&mut cells, rows, cols, cols))?;
+        let rows = Rows::Picked(Table::of(View::new(&cells, rows, cols, cols)), picks);
+        super::fit(&Source { rows, ..self }, options, mark, fits)
+    }
+}
+
+/// Whether to copy a table that lies by columns into rows first. Otherwise each scattered cell costs a cache line.
+fn repays_copy(table: Table, picks: &[usize]) -> bool {
+    let (Some(kind @ (Kind::F32 | Kind::F64)), (rows, cols)) = (table.kind(), table.shape()) else { return false };
+    let bytes = rows.saturating_mul(cols).saturating_mul(kind.size());
+    let is_scattered = || {
+        let runs = picks.chunks_exact(SCATTERED.0).step_by(1 + picks.len() / 1024);
+        let far = |run: &[usize]| run[0].abs_diff(run[SCATTERED.0 - 1]) > SCATTERED.0 * SCATTERED.1;
+        2 * runs.clone().filter(|run| far(run)).count() > runs.len()
+    };
+    let is_large = bytes > CACHED_BYTES && cols >= COPIED_COLS && picks.len() >= rows / 2;
+    // The table itself, and all else, must still have ample room.
+    is_large && pack::Source::<f64>::plain(table).runs_down() && is_scattered() && memory::fits(8.0 * bytes as f64)
 }
 
 impl Problems for Source<'_> {

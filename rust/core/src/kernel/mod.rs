@@ -24,6 +24,7 @@ pub mod passes;
 pub mod pool;
 pub mod prefetch;
 pub mod product;
+pub mod rows;
 pub mod scores;
 pub mod simd;
 pub mod sparse;

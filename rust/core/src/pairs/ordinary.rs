@@ -4,10 +4,9 @@ use libm::{ilogb, scalbn};
 
 use crate::Result;
 use crate::fit::{Options, Profile};
-use crate::kernel::blocks::{self, CELL_NANOS};
 use crate::kernel::matrix::Matrix;
-use crate::kernel::pack::{Affine, ColumnMap, Panel, Source};
-use crate::kernel::pool;
+use crate::kernel::pack::{Affine, ColumnMap, Source};
+use crate::kernel::rows::copy_rows;
 use crate::kernel::table::Table;
 use crate::moments::{ColumnMoments, Extent, Moments, Precision, Weighting};
 
@@ -38,15 +37,8 @@ impl Units {
 
     /// A copy of `table` in these units.
     pub(super) fn read(&self, table: Table) -> Result<Matrix> {
-        let ((rows, cols), source) = (table.shape(), self.source(table));
-        let (mut copy, depth) = (Matrix::zeros(rows, cols)?, blocks::near_depth(8 * cols).min(rows));
-        let (parts, nanos) = (blocks::cut(rows, depth).zip(copy.view_mut().blocks(depth)), rows as f64 * cols as f64);
-        pool::for_each_with(
-            parts,
-            2.0 * nanos * CELL_NANOS,
-            || Panel::rows(depth, cols),
-            |panel, (rows, mut out)| panel.pack(&source, rows, 0..cols, None).map(|()| out.assign(panel.view())),
-        )?;
+        let mut copy = Matrix::zeros(table.shape().0, table.shape().1)?;
+        copy_rows(&self.source(table), copy.view_mut())?;
         Ok(copy)
     }
 }
