@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 #: So many cells of a text column are searched for one that shows why it is text.
 _SEARCHED_CELLS = 100_000
 #: Up to this many rows, copying a column with all others takes less time than asking for it alone.
-_SHORT_ROWS = 500
+_SHORT_ROWS = 1600
+#: A table is copied for that only if it has no more cells than this, or a quarter of those rows.
+_COPIED_CELLS = 1 << 24
 #: Rounding to float64 changes a column by over a millionth of its range if that is below this share of its size.
 _NARROW = 1e-10
 
@@ -43,7 +45,7 @@ def _read(
                 f"{name} has the type {dtype} in column {present[j]!r}{_culprit(cells)}, but PCA needs real numbers. "
                 "Convert or drop it."
             ) from None
-    return arrays, tuple([present[j] for j in places])
+    return arrays, tuple(present if type(places) is range else [present[j] for j in places])
 
 
 def too_narrow(rounded: Array) -> Array:
@@ -59,7 +61,8 @@ def _unless_narrow(rounded: Array, exact: Callable[[], Iterable[Any]]) -> Array:
 
 
 def _is_short(frame: Data, places: Sequence[int]) -> bool:
-    return type(places) is range and 0 < len(frame) <= _SHORT_ROWS
+    most = _SHORT_ROWS if (rows := len(frame)) * len(places) <= _COPIED_CELLS else _SHORT_ROWS // 4
+    return type(places) is range and 0 < rows <= most
 
 
 def _culprit(cells: Iterable[object]) -> str:
@@ -88,11 +91,11 @@ def _pandas(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
         if len(steps := set(np.diff(picked).tolist())) <= 1:
             evenly_spaced = values[picked[0] :: steps.pop() if steps else 1][: len(picked)]
             return evenly_spaced.T, tuple([present[j] for j in places])
-    source: list[Any] = [None] * len(present)
-    for block in blocks:
-        values = block.values
-        for i, j in enumerate(block.mgr_locs.as_array.tolist()):
-            source[j] = values[i] if values.ndim == 2 else values
+    stores, manager = [block.values for block in blocks], frame._mgr
+    source = [
+        stores[block][i] if stores[block].ndim == 2 else stores[block]
+        for block, i in zip(manager.blknos.tolist(), manager.blklocs.tolist(), strict=True)
+    ]
     return _read(_from_pandas, source, present, places, name)
 
 
@@ -125,7 +128,7 @@ def _from_pandas(column: Data) -> Array:
 def _polars(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
     present, polars = frame.columns, sys.modules["polars"]
     places = positions(present, names, name)
-    if _is_short(frame, places) and set(frame.dtypes) in ({polars.Float64}, {polars.Float32}):
+    if _is_short(frame, places) and set(map(type, frame.dtypes)) in ({polars.Float64}, {polars.Float32}):
         return frame.to_numpy(), tuple(present)
     return _read(_from_polars, frame.get_columns(), present, places, name)
 
@@ -147,11 +150,12 @@ def _from_polars(column: Data) -> Array:
 
 
 def _arrow(table: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
-    present = table.column_names
-    if names is None and table.schema.metadata:
+    schema = table.schema
+    present = schema.names
+    if names is None and schema.metadata:
         names = tuple(data_names(table, name))
     places, arrow = positions(present, names, name), sys.modules["pyarrow"]
-    if _is_short(table, places) and set(table.schema.types) in ({arrow.float64()}, {arrow.float32()}):
+    if _is_short(table, places) and set(schema.types) in ({arrow.float64()}, {arrow.float32()}):
         batch = table.combine_chunks().to_batches()[0] if isinstance(table, arrow.Table) else table
         return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy(), tuple(present)
     return _read(_from_arrow, table.columns, present, places, name)

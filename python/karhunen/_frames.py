@@ -60,12 +60,12 @@ def positions(present: Sequence[Any], wanted: Names | None, name: str) -> Sequen
 
     A name that is absent matches one that prints the same, for files, polars and pyarrow turn names into text.
     """
+    distinct = len(set(present)) == len(present)
+    if distinct and (wanted is None or wanted == tuple(present)):
+        return range(len(present))
     places = {label: j for j, label in enumerate(present)}
-    if len(places) == len(present):
-        if wanted is None or wanted == tuple(present):
-            return range(len(present))
-        if all(label in places for label in wanted):
-            return [places[label] for label in wanted]
+    if distinct and wanted is not None and all(label in places for label in wanted):
+        return [places[label] for label in wanted]
     places |= {str(label): j for j, label in enumerate(present) if str(label) not in places}
     counts, found = Counter(present), {}
     for label in present if wanted is None else wanted:
@@ -139,7 +139,7 @@ def column_like(frame: Data, values: Array, name: Hashable) -> Data:
 
 def row_labels(frame: Data, count: int) -> Sequence[Any]:
     """The index of a pandas table, or else the numbers of the rows."""
-    return frame.index if library(frame) == "pandas" else range(count)
+    return frame.index if frame is not None and library(frame) == "pandas" else range(count)
 
 
 def labelled(target: str, values: Array, index: Sequence[Any], names: Names, levels: tuple[str, ...]) -> Data:
@@ -214,8 +214,9 @@ def by_label(data: Data, name: str, names: Names | None) -> Data:
 
 def check_index(data: Data, name: str, frame: Data) -> None:
     """Refuses a labelled `data` whose rows are not those of `frame`."""
-    has_index = _is(data, "pandas", "Series") or _is(data, "pandas", "DataFrame")
-    if has_index and library(frame) == "pandas" and not data.index.equals(frame.index):
+    if frame is None or library(frame) != "pandas":
+        return
+    if (_is(data, "pandas", "Series") or _is(data, "pandas", "DataFrame")) and not data.index.equals(frame.index):
         raise ValueError(
             f"The index of {name} differs from that of X. "
             f"Pass {name}.loc[X.index], or {name}.to_numpy() to match by position."
