@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 #: `save` does not compress. A file that someone has compressed may unpack to this many times its size, plus this.
 _MOST_EXPANSION, _FREE_BYTES = 32, 1 << 24
+#: Bytes that are read at a time, which stay in the cache from their checksum to their copy.
+_CHUNK_BYTES = 1 << 18
 _HEADERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 
 
@@ -73,6 +75,14 @@ def _parsing(problem: str) -> Iterator[None]:
         raise ValueError(f"{problem} ({str(error)[:200] or type(error).__name__}).") from None
 
 
+def _rest(stream: Any, size: int) -> Array:
+    """The last `size` bytes of a member. zipfile verifies the checksum when it reaches their end."""
+    cells = np.empty(size, np.uint8)
+    for start in range(0, size, _CHUNK_BYTES):
+        cells[start : start + _CHUNK_BYTES].data[:] = stream.read(_CHUNK_BYTES)
+    return cells
+
+
 class Reader:
     """Hands out each array of an archive once. `unread` has those that are left."""
 
@@ -96,14 +106,16 @@ class Reader:
             raise ValueError(f"It lacks the array {name!r}.")
         member = self.unread.pop(name)
         with _parsing(f"Its array {name!r} cannot be read"), self._zip.open(member) as stream:
-            shape, _, dtype = _HEADERS[npy.read_magic(stream)](stream)
+            shape, by_columns, dtype = _HEADERS[npy.read_magic(stream)](stream)
             if not is_plain(dtype):
                 raise ValueError(f"the type {dtype} is not allowed")
             fits = math.prod(shape) * dtype.itemsize == member.file_size - stream.tell()
             if not fits or not all(0 <= length <= member.file_size for length in shape):
                 raise ValueError(f"the shape {shape} does not match its {member.file_size:,} bytes")
-            stream.seek(0)
-            array = np.asarray(npy.read_array(stream, allow_pickle=False), dtype.newbyteorder("="), order="C")
+            stored = np.ndarray(
+                shape, dtype, _rest(stream, member.file_size - stream.tell()), order="F" if by_columns else "C"
+            )
+            array = np.asarray(stored, dtype.newbyteorder("="), order="C")
             if dtype.kind == "U" and array.reshape(-1).view(np.uint32).max(initial=0) > 0x10FFFF:
                 raise ValueError("its text is not Unicode")
         return array

@@ -49,7 +49,11 @@ class Field(NamedTuple):
         if self.optional and array.shape == (0,):
             return None
         right = array.dtype == np.float64 if self.kind == "f" else array.dtype.kind == self.kind
-        if not right or not array.size or array.ndim not in np.ravel(self.ndim):
+        if (
+            not right
+            or not array.size
+            or array.ndim not in (self.ndim if isinstance(self.ndim, tuple) else (self.ndim,))
+        ):
             raise ValueError(f"{name} cannot have the type {array.dtype} and the shape {array.shape}.")
         if self.kind in "fi":
             wrong = (array < self.low) | (array > self.high) | (False if self.nan else np.isnan(array))
