@@ -157,3 +157,49 @@ def bootstrap(X, k, draws):
     rng = np.random.default_rng(0)
     fits = [fit(X[rng.integers(len(X), size=len(X))], k) for _ in range(draws)]
     return np.quantile([np.vstack([values, vectors]) for values, vectors in fits], [0.025, 0.975], axis=0)
+
+
+def impute(X, mean, W, s):
+    """The conditional mean under probabilistic PCA."""
+    k, seen = W.shape[1], ~np.isnan(X)
+    noise = s[k:].mean()
+    A = W * np.sqrt(s[:k] - noise)
+    normal = (seen @ (A[:, :, None] * A[:, None]).reshape(len(A), -1)).reshape(-1, k, k) + noise * np.eye(k)
+    latent = np.linalg.solve(normal, (np.where(seen, X - mean, 0) @ A)[..., None])[..., 0]
+    return np.where(seen, X, latent @ A.T + mean)
+
+
+def weighted_terms(X, weights, k):
+    """Alternating least squares, with deflation."""
+    Z, components = X - (weights * X).sum(axis=0) / weights.sum(axis=0), []
+    for _ in range(k):
+        weighted, v = weights * Z, np.ones(X.shape[1])
+        for _ in range(1000):
+            t = weighted @ v / (weights @ v**2)
+            last, v = v, t @ weighted / (t**2 @ weights)
+            length = np.linalg.norm(v)
+            v /= length
+            if np.abs(v - last).max() < 1e-6:
+                break
+        Z -= np.outer(t * length, v)
+        components.append(v)
+    return np.array(components)
+
+
+def patterns(B, C):
+    return (B[:, None] * C).reshape(-1, B.shape[1])
+
+
+def term_scores(T, mean, B, C):
+    """Each term's score on what the earlier ones leave."""
+    P = patterns(B, C)
+    return np.linalg.solve(np.tril(P.T @ P), ((T - mean).reshape(len(T), -1) @ P).T).T
+
+
+def term_sum(scores, mean, B, C):
+    return (scores @ patterns(B, C).T).reshape(-1, *mean.shape) + mean
+
+
+def save(model, file):
+    """Only what scoring needs."""
+    np.savez(file, mean=model.mean, scale=model.scale, components=model.components, eigenvalues=model.eigenvalues)
