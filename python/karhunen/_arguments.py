@@ -25,12 +25,14 @@ _MAX_SEED = 2**64 - 1
 
 
 def flag(value: object, name: str) -> bool:
-    if isinstance(value, (bool, np.bool_)):
+    if value is True or value is False or isinstance(value, np.bool_):
         return bool(value)
     raise TypeError(f"{name} must be True or False, but is {_brief(value)}.")
 
 
 def integer(value: object, name: str, least: int, most: int = sys.maxsize) -> int:
+    if type(value) is int and least <= value <= most:
+        return value
     if isinstance(value, bool) or not isinstance(value, (int, Integral)):
         raise TypeError(f"{name} must be an int, but is {_brief(value)}.")
     if not least <= int(value) <= most:
@@ -50,6 +52,8 @@ def number(value: object, name: str, *, positive: bool = False) -> float:
 
 def share(value: object, name: str, *, whole: bool = False) -> float:
     """A number between 0 and 1, or 1 itself if `whole`."""
+    if type(value) is float and 0 < value < 1:
+        return value
     result = number(value, name, positive=True)
     if result > 1 or (result == 1 and not whole):
         raise ValueError(f"{name} must be above 0 and {'at most' if whole else 'below'} 1, but is {value}.")

@@ -10,7 +10,7 @@ import numpy as np
 
 from karhunen import _arguments, _core, _input, _labels, _stacks
 from karhunen._display import Table, component_names, feature_labels
-from karhunen._immutable import Immutable, Saveable, derived, frozen
+from karhunen._immutable import Immutable, Saveable, derived, freeze_all, frozen
 from karhunen._input import Rows
 from karhunen._result import PCAResult
 from karhunen._units import times_power
@@ -54,6 +54,14 @@ class PCABatch(Immutable, Saveable):
 
     def __init__(self, state: Mapping[str, Any], feature_names: Names | None = None) -> None:
         self.__dict__.update(_state=_checked(state, feature_names), feature_names=feature_names)
+
+    @classmethod
+    def _unchecked(cls, state: dict[str, Any], feature_names: Names | None) -> PCABatch:
+        """A batch that we have just fitted, whose arrays need none of the checks for loading."""
+        freeze_all(state)
+        batch = cls.__new__(cls)
+        batch.__dict__.update(_state=state, feature_names=feature_names)
+        return batch
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PCABatch, (dict(self._state), self.feature_names)
@@ -198,6 +206,10 @@ class PCABatch(Immutable, Saveable):
             The same form as `X`, with k columns. Scores are float32 for float32 rows.
         """
         whiten, labels = _arguments.flag(whiten, "whiten"), self._headings
+        if keys is None and len(getattr(X, "shape", ())) == 3:
+            stack = _stacks.read_array(X, "X")
+            count, size, _ = stack.shape
+            return self._score(stack, stack, count, whiten).reshape(count, size, self.n_components)
         if keys is None and isinstance(X, Mapping):
             own = list(self.keys) if self.keys.dtype.kind in "mM" else self.keys.tolist()
             return dict(zip(own, self.transform(_stacks.by_key(X, own, "X"), whiten=whiten), strict=True))
@@ -206,9 +218,6 @@ class PCABatch(Immutable, Saveable):
             scores = self._score([rows.cells for rows in tables], tables, len(tables), whiten)
             parts = np.split(scores, np.cumsum([rows.shape[0] for rows in tables[:-1]], dtype=np.intp))
             return [rows.wrap(part, labels) for rows, part in zip(tables, parts, strict=True)]
-        if keys is None and len(getattr(X, "shape", ())) == 3:
-            stack = _stacks.read_array(X, "X")
-            return self._score(stack, stack, len(stack), whiten).reshape(*stack.shape[:2], self.n_components)
         rows = _input.read_rows(X, "X", self.feature_names)
         if keys is None:
             return rows.wrap(self._score((rows.cells, None), [rows], rows.shape[0], whiten), labels)
@@ -223,8 +232,9 @@ class PCABatch(Immutable, Saveable):
         if isinstance(tables, list):
             cols = tables[0].shape[1]
             arrays = [x for rows in tables for x in (rows.cells if isinstance(rows.cells, list) else [rows.cells])]
+            single = all(x.dtype.char == "f" for x in arrays)
         else:
-            cols, arrays = tables.shape[2], [tables]
+            cols, single = tables.shape[2], tables.dtype.char == "f"
         if cols != self.n_features:
             raise ValueError(f"X has {cols} columns, but the batch was fitted on {self.n_features}. Pass the same.")
         if count != len(self):
@@ -234,7 +244,7 @@ class PCABatch(Immutable, Saveable):
                 "Pass one for each, or rows with the keys of their problems."
             )
         try:
-            return _core.score_batch(self._state, given, whiten, all(x.dtype.char == "f" for x in arrays))
+            return _core.score_batch(self._state, given, whiten, single)
         except _core.NotFiniteError as error:
             row, *rest = error.args
             if isinstance(tables, list):

@@ -80,7 +80,16 @@ class Record(Immutable):
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
         freeze_all(fields)
-        self.__dict__.update(fields, _fields=tuple(fields))
+        own = self.__dict__
+        own.update(fields)
+        own["_fields"] = tuple(fields)
+
+    @classmethod
+    def _unchecked(cls, fields: Mapping[str, Any]) -> Self:
+        """One of fields that we have just computed. They need none of a subclass's checks, which are for loading."""
+        record = cls.__new__(cls)
+        Record.__init__(record, fields)
+        return record
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ({name: self.__dict__[name] for name in self._fields},)

@@ -34,9 +34,11 @@ class Rows:
     @property
     def shape(self) -> tuple[int, int]:
         """A 1-D row counts as one row."""
-        if isinstance(self.cells, list):
-            return (len(self.cells[0]) if self.cells else 0), len(self.cells)
-        return (1, len(self.cells)) if self.cells.ndim == 1 else (self.cells.shape[0], self.cells.shape[1])
+        cells = self.cells
+        if isinstance(cells, list):
+            return (len(cells[0]) if cells else 0), len(cells)
+        shape = cells.shape
+        return shape if len(shape) == 2 else (1, shape[0])
 
     @property
     def in_place(self) -> Cells | Chunks:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from karhunen._input import Rows
     from karhunen._types import FloatArray
 
+FILL_GAPS = "Fill the gaps with pca.impute, or drop the row."
+
 
 def require_result(pca: object, name: str = "pca") -> PCAResult:
     if not isinstance(pca, PCAResult):
@@ -37,32 +39,19 @@ def scorer(pca: PCAResult, weights: FloatArray) -> PCAResult:
     return pca._replace(components=weights / sizes[:, None], eigenvalues=sizes**-2, spectrum=None)
 
 
-def is_flat(rows: Rows) -> bool:
-    """Whether `rows` came as a single 1-D row."""
-    return getattr(rows.in_place, "ndim", 2) == 1
+def is_flat(cells: object) -> bool:
+    """Whether these are a single 1-D row."""
+    return getattr(cells, "ndim", 2) == 1
 
 
 def whitened(pca: PCAResult, rows: Rows) -> FloatArray:
     """The whitened scores of `rows`, as float64 of the shape (n, k) whatever the rows' type and dimensions."""
+    cells = rows.in_place
     try:
         if isinstance(rows, SparseRows):
-            return pca._scorer.project_sparse(rows.cells, True).astype(np.float64, copy=False)
+            return pca._scorer.project_sparse(cells, True).astype(np.float64, copy=False)
         scores = np.empty((rows.shape[0], pca.n_components))
-        pca._scorer.project(rows.in_place, True, scores[0] if is_flat(rows) else scores)
+        pca._scorer.project(cells, True, scores[0] if is_flat(cells) else scores)
     except _core.NotFiniteError as error:
-        raise rows.not_finite(error, "Fill the gaps with pca.impute, or drop the row.") from None
+        raise rows.not_finite(error, FILL_GAPS) from None
     return scores
-
-
-def in_range(sums: FloatArray) -> FloatArray:
-    """Sums of squared scores, unless they have overflowed."""
-    if _core.first_not_finite(sums) is not None:
-        raise ValueError("X lies too many standard deviations from the model for float64. Check its units, or refit.")
-    return sums
-
-
-def center(scores: FloatArray) -> FloatArray:
-    """Subtracts each column's mean in place, and returns the means."""
-    means: FloatArray = np.einsum("ij->j", scores) / len(scores)
-    scores -= means
-    return means

@@ -19,14 +19,6 @@ if TYPE_CHECKING:
 
     from karhunen._types import Data, FloatArray
 
-#: Scores whose correlations have an eigenvalue below this are dependent, but for rounding.
-_DEPENDENT = 1e-13
-#: Below this eigenvalue the normal equations lose digits, which solving again for the residuals wins back.
-_WELL_CONDITIONED = 1e-2
-_REFINEMENTS = 3
-#: A score that varies by less than this share of its mean varies only by rounding.
-_CONSTANT = 1e-14
-
 
 class Regression(Record, Saveable):
     """y = intercept + a coefficient times each of k unit-variance scores, as `regress` returns it.
@@ -118,16 +110,27 @@ class Regression(Record, Saveable):
         return float(self.predict(np.zeros(self.pca.n_features)))
 
     @derived
-    def _scorer(self) -> PCAResult:
-        return _linear.scorer(self.pca, self._equation[0][None])
+    def _predictor(self) -> tuple[_core.Model, float, float]:
+        """A model whose whitened score, times the first number plus the second, is the prediction."""
+        weights, exponent = self._equation
+        return _linear.scorer(self.pca, weights[None])._model, 2.0**exponent, float(self.coefficients[0])
 
     def predict(self, X: Data) -> Data:
         """The predicted y of rows, shape (n,), or a float for a 1-D row. A table gives a column of its library."""
+        model, factor, offset = self._predictor
+        if type(X) is np.ndarray:
+            try:
+                if (values := model.predict(X, factor, offset)) is not None:
+                    return values if X.ndim == 2 else values[0]
+            except _core.NotFiniteError:
+                pass
         rows = _scoring.read_features(self.pca, X, sparse=True)
-        values = _linear.whitened(self._scorer, rows)[:, 0]
-        values *= 2.0 ** self._equation[1]
-        values += self.coefficients[0]
-        return values[0] if _linear.is_flat(rows) else _frames.column_like(rows.frame, values, "prediction")
+        try:
+            values = model.predict(rows.in_place, factor, offset)
+        except _core.NotFiniteError as error:
+            raise rows.not_finite(error, _linear.FILL_GAPS) from None
+        assert values is not None
+        return values[0] if _linear.is_flat(rows.in_place) else _frames.column_like(rows.frame, values, "prediction")
 
     def table(self, name: Literal["coefficients", "feature_coefficients"] = "coefficients") -> Table:
         """The equation with labels: in the scores, as `summary` gives it, or in the columns of X."""
@@ -183,69 +186,23 @@ def regress(pca_or_rotation: PCAResult | Rotation, X: Data, y: Data) -> Regressi
             f"A regression on {count} components needs at least {count + 2} rows, but X has {size}. "
             "Pass more rows, or keep fewer components."
         )
-    target, level, exponent = _read_target(y, rows)
-    scores = _linear.whitened(rotation._scorer if rotation else pca, rows)
-    means = _linear.center(scores)
-    slopes, inverse, deviations, residuals = _least_squares(scores, means, target)
-
-    unexplained, total = float(residuals @ residuals), float(target @ target)
-    variance = unexplained / (size - count - 1)
-    explained = float(np.square(np.linalg.solve(inverse, slopes)).sum())
-    errors = math.sqrt(variance) * np.sqrt(
-        np.append(1 / size + np.square(means @ inverse).sum(), np.square(inverse).sum(1))
-    )
-    coefficients = np.ldexp(np.append(level - means @ slopes, slopes), exponent)
-    fields = {
-        "pca": pca,
-        "rotation": rotation and rotation.method,
-        "n_samples": size,
-        "coefficients": coefficients,
-        "standard_errors": np.ldexp(errors, exponent),
-        "betas": slopes * deviations / math.sqrt(total),
-        "_slopes": np.linalg.solve(rotation.matrix.T, coefficients[1:]) if rotation else coefficients[1:],
-        "r2": explained / (explained + unexplained),
-        "f": explained / count / variance if variance else math.inf,
-        "residual_error": math.ldexp(math.sqrt(variance), exponent),
-    }
-    return Regression(fields)
+    target, offset = _read_target(y, rows)
+    fields = _core.regress(_linear.whitened(rotation._scorer if rotation else pca, rows), target, offset)
+    slopes = np.linalg.solve(rotation.matrix.T, fields["coefficients"][1:]) if rotation else fields["coefficients"][1:]
+    fields.update(pca=pca, rotation=rotation and rotation.method, n_samples=size, _slopes=slopes)
+    return Regression._unchecked(fields)
 
 
-def _read_target(y: Data, rows: _input.Rows) -> tuple[FloatArray, float, int]:
-    """y less its mean, and that mean, both over 2**exponent, and that exponent."""
+def _read_target(y: Data, rows: _input.Rows) -> tuple[FloatArray, float]:
+    """y less an offset, and that offset."""
     _frames.check_index(y, "y", rows.frame)
     values = _input.read_rows(y, "y").array() if _frames.is_frame(y) else _input.numbers(y, "y")
     values = values[:, 0] if values.shape[1:] == (1,) else values
-    _input.read_rowwise(values, "y", rows)
-    if not (finite := np.isfinite(values)).all():
-        row = int(finite.argmin())
+    floats = _input.read_rowwise(values, "y", rows)
+    assert floats is not None
+    if (row := _core.first_not_finite(floats)) is not None:
         raise ValueError(f"y has {values[row]} at row {row}, but must be finite. Leave that row out of X and y.")
-    read, offset = _input.without_offset(values)
-    if (low := read.min()) == (high := read.max()):
+    target, offset = _input.without_offset(values)
+    if not np.count_nonzero(target):
         raise ValueError(f"y is {offset} in every row, so there is nothing to explain. Pass a y that varies.")
-    exponent = math.frexp(max(-low, high))[1]
-    target = np.ldexp(read, -exponent)[:, None]
-    # The second mean is the rounding error of the first, which a large offset makes as large as the spread.
-    level = _linear.center(target) + _linear.center(target)
-    return target[:, 0], float(level[0]) + math.ldexp(offset, -exponent), exponent
-
-
-def _least_squares(
-    scores: FloatArray, means: FloatArray, target: FloatArray
-) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
-    """For centred scores S: the slopes, a G such that G Gᵀ is the inverse of Sᵀ S, the lengths of S, the residuals."""
-    size, count = scores.shape
-    design = PCAResult(_core.fit_rows(scores, None, None, _arguments.options(count, True, True, 0)))
-    spread = design.scale * (design._state["variances"] > 0)
-    if design.eigenvalues[-1] < _DEPENDENT or (spread <= _CONSTANT * np.abs(means)).any():
-        raise ValueError(
-            "On the rows of X some scores are constant or depend on the others, so their coefficients are not "
-            "determined. Pass more varied rows, or keep fewer components."
-        )
-    with np.errstate(over="ignore"):
-        lengths = np.sqrt(_linear.in_range(design.scale**2 * size))
-    inverse = _linear.whitening(design).T / lengths[:, None]
-    slopes, residuals = np.zeros(count), target
-    for _ in range(1 if design.eigenvalues[-1] > _WELL_CONDITIONED else _REFINEMENTS):
-        slopes += inverse @ (residuals @ scores @ inverse)
-        residuals = target - scores @ slopes
-    return slopes, inverse, lengths, residuals
+    return target, offset

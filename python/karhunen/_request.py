@@ -51,14 +51,15 @@ class Request:
         if keep is None and "effective_size" in state:
             # Rows of weight 0 do not count, which only the fits have found out.
             kept = max(int(state["count"].max()) - center, 1)
-            state.update(spectrum=state["spectrum"][:, :kept], components=state["components"][:, :kept])
-        defaults = {
-            "scale": np.ones(self.cols) if isinstance(scale, bool) else scale.copy(),
-            "effective_size": state["count"],
-            "residual_variance": np.zeros(len(state["count"])),
-        }
-        facts = {"keys": keys, "ddof": ddof, "centered": center, "standardized": scale is True}
-        return PCABatch({**defaults, **state, **facts}, self.names)
+            state.update({name: np.ascontiguousarray(state[name][:, :kept]) for name in ("spectrum", "components")})
+        if "scale" not in state:
+            state["scale"] = np.ones(self.cols) if isinstance(scale, bool) else scale.copy()
+        state.setdefault("effective_size", state["count"])
+        state.setdefault("residual_variance", np.zeros(len(state["count"])))
+        if keys is not None:
+            state["keys"] = keys
+        state.update(ddof=float(ddof), centered=center, standardized=scale is True)
+        return PCABatch._unchecked(state, self.names)
 
 
 def read_weights(weights: Data, shapes: list[tuple[int, ...]]) -> FloatArray | None:

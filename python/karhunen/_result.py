@@ -266,23 +266,14 @@ class PCAResult(Immutable, Saveable):
 
     def align(self, reference: PCAResult) -> PCAResult:
         """This model, with each component's sign chosen to follow the same component of `reference`."""
-        theirs = _scoring.matched_components(self, reference)[: self.n_components]
-        components = self.components.copy()
-        shared = components[: len(theirs)]
-        shared[(shared * theirs).sum(axis=1) < 0] *= -1
-        return self._replace(components=components)
+        return PCAResult(self._model.aligned(_scoring.matched_components(self, reference)), self.feature_names)
 
     def affine(self, whiten: bool = False) -> tuple[FloatArray, FloatArray]:
         """(W, b), of shapes (p, k) and (k,), such that the scores are `X @ W + b`.
 
         That formula cancels where the mean is far larger than the spread. `transform` does not.
         """
-        state, weights = self._state, self._scorer.components().T
-        if whiten is not False and _arguments.flag(whiten, "whiten"):
-            values = state["eigenvalues"]
-            weights = self._true(weights / np.where(values > 0, np.sqrt(values), np.inf), -1)
-        weights = np.divide(weights, self.scale[:, None], order="C")
-        return weights, -state["reference"].dot(weights) - state["remainder"].dot(weights)
+        return self._scorer.affine(whiten is not False and _arguments.flag(whiten, "whiten"))
 
     def summary(self) -> Table:
         """Each component's eigenvalue, standard deviation and share of the variance, as a table."""

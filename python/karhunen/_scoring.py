@@ -24,7 +24,7 @@ _COPIED_SCORES = 1 << 16
 
 def read_features(pca: PCAResult, X: Data, name: str = "X", *, sparse: bool = False) -> Rows:
     """Rows with the columns that the model was fitted on. `sparse` allows `SparseRows`."""
-    if sparse and is_sparse(X):
+    if sparse and type(X) is not np.ndarray and is_sparse(X):
         rows = read_sparse_rows(X, name, flat=True)
     else:
         rows = read_rows(X, name, pca.feature_names, flat=True)
@@ -64,7 +64,7 @@ def transform(pca: PCAResult, X: Data, whiten: bool, out: Array | None, gaps: bo
         scores = _gaps.fill(model, rows, whiten)
     assert scores is not None
     if out is None:
-        return rows.wrap(scores, component_names(pca.n_components))
+        return scores if rows.frame is None else rows.wrap(scores, component_names(pca.n_components))
     out[...] = scores
     return out
 

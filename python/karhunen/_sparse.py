@@ -34,12 +34,16 @@ class SparseRows(Rows):
     def map_blocks(self, work: Callable[[Array], Array]) -> Array:
         """What `work` makes of these rows, a dense block at a time. It has their shape."""
         matrix: Data = self.cells
-        values = np.empty(self.shape, np.float32 if matrix.dtype == np.float32 else np.float64)
-        matrix, step = matrix.tocsr(), max(_BLOCK_CELLS // self.shape[1], _BLOCK_ROWS)
-        for start in range(0, len(values), step):
-            block = matrix if step >= len(values) else matrix[start : start + step]
+        rows, cols = matrix.shape
+        if rows <= (step := max(_BLOCK_CELLS // cols, _BLOCK_ROWS)):
+            return work(matrix.toarray())
+        values, matrix = (
+            np.empty((rows, cols), np.float32 if matrix.dtype == np.float32 else np.float64),
+            matrix.tocsr(),
+        )
+        for start in range(0, rows, step):
             try:
-                values[start : start + step] = work(block.toarray())
+                values[start : start + step] = work(matrix[start : start + step].toarray())
             except _core.NotFiniteError as error:
                 raise _core.NotFiniteError(start + error.args[0], *error.args[1:]) from None
         return values
@@ -48,7 +52,7 @@ class SparseRows(Rows):
 def read_sparse_rows(data: Data, name: str = "X", *, flat: bool = False) -> Rows:
     """As `read_rows`, for a sparse matrix. `flat` allows a 1-D array, which becomes a dense row."""
     matrix = read_sparse(data, name, flat=flat)
-    return SparseRows(matrix, name) if data.ndim == 2 else Rows(matrix.toarray()[0], name)
+    return SparseRows(matrix, name) if matrix is data or data.ndim == 2 else Rows(matrix.toarray()[0], name)
 
 
 def read_sparse(data: Data, name: str = "X", *, flat: bool = False) -> Data:
@@ -56,11 +60,15 @@ def read_sparse(data: Data, name: str = "X", *, flat: bool = False) -> Data:
 
     Its cells are those of `data.toarray()`. They are not checked for NaN. With `flat`, a 1-D array becomes one row.
     """
-    if data.ndim != 2 and not (flat and data.ndim == 1):
-        raise ValueError(f"{name} must have 2 dimensions, but has the shape {data.shape}. Reshape it.")
+    shape = data.shape
+    if len(shape) != 2 and not (flat and len(shape) == 1):
+        raise ValueError(f"{name} must have 2 dimensions, but has the shape {shape}. Reshape it.")
+    compressed = data.format in ("csr", "csc")
+    if compressed and _core.is_canonical(data):
+        return data
     numbers(np.empty((0, 0), data.dtype), name)
     try:
-        return _canonical(data if data.format in ("csr", "csc") else _compressed(data), name)
+        return _canonical(data if compressed else _compressed(data), name)
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{name} is a malformed sparse matrix: {error}. Build it again from valid arrays.") from None
 
@@ -71,8 +79,6 @@ def _canonical(data: Data, name: str) -> Data:
     if not (values.flags.c_contiguous and values.flags.aligned):
         values = values.copy()
     starts, indices, canonical = _checked(data, shape if data.format == "csr" else shape[::-1], 1)
-    if canonical and data.ndim == 2 and values is data.data and starts is data.indptr and indices is data.indices:
-        return data
     matrix = type(data)((values, indices, starts), shape, copy=not canonical)
     if not canonical:
         matrix.sum_duplicates()

@@ -30,7 +30,7 @@ Incomplete: TypeAlias = tuple[Cells, bool, FloatArray | None, FloatArray | None,
 Options: TypeAlias = tuple[Keep, bool, bool | FloatArray, float, str, int]
 Errors: TypeAlias = Literal["raise", "mark"]
 #: A batch's arrays, and the index and error of the first problem that failed.
-Outcome: TypeAlias = tuple[dict[str, FloatArray], tuple[int, Exception] | None]
+Outcome: TypeAlias = tuple[dict[str, Any], tuple[int, Exception] | None]
 
 
 class State(TypedDict):

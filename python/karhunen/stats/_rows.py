@@ -102,24 +102,20 @@ class Monitoring(Record):
         return self._describe("t2", "q", "t2_limit", "q_limit", "alpha")
 
 
-def _squared_lengths(rows: FloatArray) -> FloatArray:
-    lengths: FloatArray = np.einsum("ij,ij->i", rows, rows)
-    return lengths
-
-
 def _with_variance(pca: PCAResult) -> PCAResult:
     """The model without its components of eigenvalue 0, so that a row's step along them counts as a residual."""
     return pca.truncate(pca.rank) if 0 < pca.rank < pca.n_components else pca
 
 
-def _residuals(pca: PCAResult, rows: _input.Rows) -> FloatArray:
-    """The residuals of finite rows in the model's own units, shape (n, p)."""
+def _residuals(pca: PCAResult, rows: _input.Rows) -> tuple[FloatArray, FloatArray]:
+    """The residuals of finite rows in the model's own units, shape (n, p), and their squared lengths."""
     if pca.n_components == pca.n_features:
-        return np.broadcast_to(0.0, rows.shape)
-    residuals = np.asarray(_scoring.restored(pca, rows, "residuals"), np.float64).reshape(rows.shape)
+        return np.broadcast_to(0.0, rows.shape), np.zeros(rows.shape[0])
+    residuals = np.asarray(_scoring.restored(pca, rows, "residuals"), np.float64)
     if pca._units is not None:
         residuals /= pca._units
-    return residuals
+    residuals = residuals[None] if residuals.ndim == 1 else residuals
+    return residuals, _core.squared_lengths(residuals)
 
 
 def row_quality(pca: PCAResult, X: Data, *, weights: Data = None) -> RowQuality:
@@ -134,10 +130,7 @@ def row_quality(pca: PCAResult, X: Data, *, weights: Data = None) -> RowQuality:
     if masses is not None and ((_input.finite(masses, "weights") < 0).any() or not masses.any()):
         raise ValueError("weights must not be negative, nor all 0.")
     squares = _linear.whitened(pca, rows)
-    with np.errstate(over="ignore"):
-        cos2 = np.square(squares, out=squares) * state["eigenvalues"]
-    distances = _linear.in_range(np.einsum("ij->i", cos2) + _squared_lengths(_residuals(_with_variance(pca), rows)))
-    cos2 /= np.where(distances > 0, distances, 1)[:, None]
+    cos2 = _core.square_shares(squares, state["eigenvalues"], _residuals(_with_variance(pca), rows)[1])
     if masses is not None:
         squares *= (masses / masses.max())[:, None]
     if masses is None and state["count"] == state["effective_size"]:
@@ -160,12 +153,14 @@ def supplementary(pca: PCAResult, X: Data, Y: Data) -> Data:
         raise ValueError(f"Y has {extra.shape[0]} rows and X has {rows.shape[0]}. Pass the same rows, at least 2.")
     scores = _linear.whitened(pca, rows)
     scores -= scores[0].copy()
-    _linear.center(scores)
+    scores -= np.einsum("ij->j", scores) / len(scores)
     try:
         products = _core.combine_standardized(extra.cells, _arguments.options(None, True, True, 0), scores)
     except _core.NotFiniteError as error:
         raise extra.not_finite(error, "Leave that row out of X and Y.") from None
-    lengths = np.sqrt(_linear.in_range(_squared_lengths(scores.T)))
+    lengths = np.sqrt(np.einsum("ij,ij->j", scores, scores))
+    if _core.first_not_finite(lengths) is not None:
+        raise ValueError(_core.TOO_FAR)
     correlations = np.clip(products.T / np.where(lengths > 0, lengths, np.inf), -1, 1)
     if _frames.is_frame(Y):
         return _frames.like(Y, correlations, component_names(pca.n_components), getattr(Y, "columns", None))
@@ -191,11 +186,20 @@ def monitor(pca: PCAResult, X: Data, *, alpha: float = 0.01, training: bool = Fa
     rows = _scoring.read_features(pca, X, sparse=True)
     t2_limit, q_limit = _t2_limit(pca, alpha, training), _q_limit(pca, alpha, rows)
     scores = _linear.whitened(pca, rows)
-    residuals = _residuals(pca, rows)
-    t2, q = _squared_lengths(scores), _squared_lengths(residuals)
-    fields = {"t2": t2, "q": pca._true(q), "t2_limit": t2_limit, "q_limit": float(pca._true(q_limit)), "alpha": alpha}
-    fields |= {"flagged": ~((t2 <= t2_limit) & (q <= q_limit)), "index": _frames.row_labels(rows.frame, len(q))}
-    return Monitoring(fields | {"_pca": pca, "_scores": scores, "_residuals": residuals})
+    t2, (residuals, q) = _core.squared_lengths(scores), _residuals(pca, rows)
+    fields = {
+        "t2": t2,
+        "q": pca._true(q),
+        "t2_limit": t2_limit,
+        "q_limit": float(pca._true(q_limit)),
+        "alpha": alpha,
+        "flagged": ~((t2 <= t2_limit) & (q <= q_limit)),
+        "index": _frames.row_labels(rows.frame, len(q)),
+        "_pca": pca,
+        "_scores": scores,
+        "_residuals": residuals,
+    }
+    return Monitoring(fields)
 
 
 def _t2_limit(pca: PCAResult, alpha: float, training: bool) -> float:
@@ -224,15 +228,22 @@ def _chi_squared_quantile(dof: float, alpha: float) -> float:
     return float(chdtri(dof, alpha))
 
 
+def _box_terms(pca: PCAResult) -> tuple[float, float] | None:
+    """Box's g and h, unless all dropped eigenvalues are 0."""
+    dropped = pca._whole_spectrum("The limit of Q")[pca.n_components :].tolist()
+    if not dropped or not dropped[0]:
+        return None
+    # The squares of the eigenvalues may be out of range, but their length is not.
+    first, length = sum(dropped), math.hypot(*dropped)
+    return length * (length / first), (first / length) ** 2
+
+
 def _q_limit(pca: PCAResult, alpha: float, rows: _input.Rows) -> float:
     """Box's limit, in the model's own units."""
     if pca.n_components == pca.n_features:
         return 0.0
-    dropped = pca._whole_spectrum("The limit of Q")[pca.n_components :]
-    if len(dropped) and (largest := float(dropped[0])):
-        shares = dropped / largest
-        first, second = float(shares.sum()), float(shares.dot(shares))
-        return largest * second / first * _chi_squared_quantile(first**2 / second, alpha)
+    if (box := _box_terms(pca)) is not None:
+        return box[0] * _chi_squared_quantile(box[1], alpha)
     # The fitted rows lay exactly within the components, so a residual is unusual as soon as rounding cannot explain it.
     single = any(x.dtype == np.float32 for x in (rows.cells if isinstance(rows.cells, list) else [rows.cells]))
     rounding = float(np.finfo(np.float32 if single else np.float64).eps)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Literal
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from karhunen import _arguments, _input
+from karhunen import _arguments, _core, _input
 from karhunen._display import Table, component_names, feature_labels
 from karhunen._immutable import Record
 from karhunen._linear import require_result
@@ -95,11 +96,21 @@ def _require_centered(pca: PCAResult, purpose: str) -> None:
         raise ValueError(f"{purpose} needs a centred fit. Fit with kl.fit(X, center=True).")
 
 
-def _chi_squared(statistic: float, dof: int) -> ChiSquared:
-    from scipy.special import chdtrc
+@cache
+def _special() -> Any:
+    """SciPy's special functions of single numbers, which take a fifth of the time of its ufuncs."""
+    from scipy.special import cython_special
 
-    statistic = max(0.0, float(statistic))
-    return ChiSquared({"statistic": statistic, "dof": dof, "p_value": float(chdtrc(dof, statistic))})
+    return cython_special
+
+
+def _chi_squared(statistic: float, dof: int) -> ChiSquared:
+    statistic = statistic if statistic > 0 else 0.0
+    return ChiSquared({"statistic": statistic, "dof": dof, "p_value": _special().chdtrc(float(dof), statistic)})
+
+
+def _sum_of_logs(values: FloatArray) -> float:
+    return math.fsum(np.log(values).tolist())
 
 
 def _require_correlations(pca: PCAResult, purpose: str) -> None:
@@ -143,9 +154,8 @@ def _independence(pca: PCAResult, purpose: str, lost_rows: int) -> ChiSquared:
     state, size = pca._state, pca.n_features
     factor = sample_size(pca, purpose, max(size, 1 + (2 * size + 5) / 6)) - lost_rows - (2 * size + 5) / 6
     if not state["standardized"] and pca.n_components == size:
-        log_determinant = np.log(
-            _require_regular(pca, np.linalg.svd(pca.correlations, compute_uv=False) ** 2, purpose)
-        ).sum()
+        values = np.linalg.svd(pca.correlations, compute_uv=False) ** 2
+        log_determinant = _sum_of_logs(_require_regular(pca, values, purpose))
     else:
         values = pca._whole_spectrum(purpose)
         if not state["standardized"] and values[-1] <= _RESOLVED * values[0]:
@@ -153,7 +163,9 @@ def _independence(pca: PCAResult, purpose: str, lost_rows: int) -> ChiSquared:
                 f"{purpose} needs the smallest eigenvalues, which are too small for this fit to resolve: the matrix is "
                 "singular, or its columns differ much in size. Fit with kl.fit(X, scale=True)."
             )
-        log_determinant = np.log(_require_regular(pca, values, purpose)).sum() - np.log(state["variances"]).sum()
+        log_determinant = _sum_of_logs(_require_regular(pca, values, purpose))
+        if not state["standardized"]:
+            log_determinant -= _sum_of_logs(state["variances"])
     return _chi_squared(-factor * log_determinant, size * (size - 1) // 2)
 
 
@@ -197,7 +209,9 @@ def equal_eigenvalues(pca: PCAResult, start: int = 0, stop: int | None = None) -
             "Lower stop, or drop the columns that depend on others."
         )
     values = spectrum[start:stop]
-    return _chi_squared(-factor * np.log(values / (values.sum() / count)).sum(), count * (count + 1) // 2 - 1)
+    return _chi_squared(
+        -factor * _sum_of_logs(values / (math.fsum(values.tolist()) / count)), count * (count + 1) // 2 - 1
+    )
 
 
 def eigenvalue_intervals(pca: PCAResult, level: float = 0.95) -> FloatArray:
@@ -205,10 +219,8 @@ def eigenvalue_intervals(pca: PCAResult, level: float = 0.95) -> FloatArray:
 
     They assume normal data, a covariance fit and eigenvalues that differ. Otherwise use `bootstrap`.
     """
-    from scipy.special import ndtri
-
     size, level = sample_size(pca, "An interval", 1), _arguments.share(level, "level")
-    margin, values = -float(ndtri((1 - level) / 2)) * math.sqrt(2 / (size - 1)), pca._state["eigenvalues"]
+    margin, values = -_special().ndtri((1 - level) / 2) * math.sqrt(2 / (size - 1)), pca._state["eigenvalues"]
     ends = values[:, None] / (1 + margin, 1 - margin if margin < 1 else 1)
     if margin >= 1:
         ends[:, 1] = np.inf
@@ -248,18 +260,19 @@ def kmo(pca: PCAResult) -> KMO:
         vectors, singular, _ = np.linalg.svd(pca.correlations)
     _require_regular(pca, singular**2, "KMO")
     inverse_root = vectors / singular
-    inverse_root /= np.sqrt(np.square(inverse_root).sum(axis=1, keepdims=True))
-    plain, partial = (_squares_off_diagonal(root @ root.T) for root in (pca.correlations, inverse_root))
-    fields = {"overall": float(_adequacy(plain.sum(), partial.sum())), "per_feature": _adequacy(plain, partial)}
-    return KMO(fields | {"feature_names": pca.feature_names})
+    inverse_root /= np.sqrt(_core.squared_lengths(inverse_root))[:, None]
+    plain, partial = _squares_off_diagonal(pca.correlations), _squares_off_diagonal(inverse_root)
+    overall, each = _adequacy(math.fsum(plain), math.fsum(partial)), np.array(list(map(_adequacy, plain, partial)))
+    return KMO({"overall": overall, "per_feature": each, "feature_names": pca.feature_names})
 
 
-def _squares_off_diagonal(matrix: FloatArray) -> FloatArray:
-    matrix.flat[:: len(matrix) + 1] = 0
-    sums: FloatArray = np.square(matrix).sum(axis=1)
+def _squares_off_diagonal(root: FloatArray) -> list[float]:
+    """For each row of `root` times its transpose."""
+    matrix = root.dot(root.T)
+    matrix.ravel()[:: len(matrix) + 1] = 0
+    sums: list[float] = _core.squared_lengths(matrix).tolist()
     return sums
 
 
-def _adequacy(plain: FloatArray, partial: FloatArray) -> FloatArray:
-    uncorrelated = plain < _SINGULAR**2
-    return np.where(uncorrelated, 0.5, plain / np.where(uncorrelated, 1, plain + partial))
+def _adequacy(plain: float, partial: float) -> float:
+    return 0.5 if plain < _SINGULAR**2 else plain / (plain + partial)

@@ -74,9 +74,7 @@ impl Shuffler {
 fn bootstrap(cells: Cells, settings: Settings, model: &Model, first: usize, out: Bound<PyAny>) -> PyResult<()> {
     let (py, table, options, count) = (out.py(), cells.table()?, settings.options(), out.len()?);
     let (kept, cols) = model.model.components.view().shape();
-    if cols != table.shape().1 {
-        return Err(PyValueError::new_err(format!("Expected {cols} columns.")));
-    }
+    model.require_width(table.shape().1)?;
     let mut out = Output::given(&out, &[count, kept, 1 + cols])?;
     let (draws, view) = (Draws { seed: options.seed, numbers: first..first + count }, out.view());
     run(py, count as f64 * products(table.shape()), || resample::bootstrap(table, &options, &model.model, &draws, view))

@@ -17,6 +17,7 @@ mod pairs;
 mod progress;
 mod runtime;
 mod sparse;
+mod statistics;
 mod tensor;
 
 use pyo3::prelude::*;
@@ -35,6 +36,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     pairs::register(module)?;
     runtime::register(module)?;
     sparse::register(module)?;
+    statistics::register(module)?;
     tensor::register(module)?;
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The model that a `PCAResult` wraps.
 
+use karhunen_core::analysis::derive;
 use karhunen_core::eigen::choice::Solver;
 use karhunen_core::kernel::matrix::ViewMut;
 use karhunen_core::kernel::simd::Real;
@@ -25,6 +26,13 @@ pub struct Model {
 impl From<model::Model> for Model {
     fn from(model: model::Model) -> Self {
         Self { model, projectors: Projectors::default() }
+    }
+}
+
+impl Model {
+    pub fn require_width(&self, width: usize) -> PyResult<()> {
+        let cols = self.shape().1;
+        if width == cols { Ok(()) } else { Err(PyValueError::new_err(format!("Expected {cols} columns."))) }
     }
 }
 
@@ -104,6 +112,48 @@ impl Model {
         self.model.components.view().shape()
     }
 
+    /// This model, with signs that follow the rows of `reference`.
+    fn aligned(&self, reference: Values) -> PyResult<Self> {
+        let reference = reference.view()?;
+        self.require_width(reference.shape().1)?;
+        derive::aligned(&self.model, reference).map(Self::from).map_err(crate::call::translate)
+    }
+
+    /// (W, b), for which the scores are X W + b.
+    fn affine<'py>(&self, whiten: bool, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
+        let (kept, cols) = self.shape();
+        let (mut weights, mut offsets) = (Output::new(py, &[cols, kept])?, Output::new(py, &[kept])?);
+        derive::affine(&self.model, whiten, weights.view(), offsets.slice());
+        Ok((weights.into_any(), offsets.into_any()))
+    }
+
+    /// For a model of one component, each row's whitened score times `factor` plus `offset`, as float64.
+    ///
+    /// The rows are cells or sparse. The result is `None` as for `project`.
+    fn predict<'py>(&self, rows: &Bound<'py, PyAny>, factor: f64, offset: f64) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let ((kept, cols), Self { model, projectors }, py) = (self.shape(), self, rows.py());
+        let fill = |shape: (usize, usize), work: &(dyn Fn(ViewMut) -> karhunen_core::Result<()> + Sync)| {
+            if (kept, shape.1) != (1, cols) {
+                return Ok(None);
+            }
+            let mut out = Output::new(py, &[shape.0])?;
+            let values = out.slice();
+            run(py, shape.0 as f64 * cols as f64, || {
+                work(ViewMut::new(values, shape.0, 1, 1))?;
+                values.iter_mut().for_each(|value| *value = *value * factor + offset);
+                Ok(())
+            })?;
+            Ok(Some(out.into_any()))
+        };
+        if let Ok(cells) = rows.extract::<Cells>() {
+            let Ok(table) = cells.table() else { return Ok(None) };
+            return fill(table.shape(), &|out| projectors.project(model, table, true, out));
+        }
+        let sparse = rows.extract::<Sparse>()?;
+        let matrix = sparse.matrix()?;
+        fill(matrix.shape(), &|out| projectors.sparse.project(model, matrix, true, out))
+    }
+
     /// The scores, or `None` unless `cells` can be read in place and have the model's columns.
     ///
     /// An `out` of float64 asks for that type even for float32 rows.
@@ -128,9 +178,7 @@ impl Model {
     fn project_sparse<'py>(&self, cells: Sparse, whiten: bool, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let ((kept, cols), matrix, projector) = (self.shape(), cells.matrix()?, &self.projectors.sparse);
         let (rows, width) = matrix.shape();
-        if width != cols {
-            return Err(PyValueError::new_err(format!("Expected {cols} columns.")));
-        }
+        self.require_width(width)?;
         let products = kept * (matrix.entries() + cols).div_ceil(rows.max(1));
         let job = Job { py, rows, flat: false, width: kept, products, out: None };
         match matrix.kind() {

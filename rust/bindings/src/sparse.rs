@@ -1,10 +1,10 @@
 //! SciPy's sparse matrices as arguments, and the calls that take them.
 
-use karhunen_core::fit;
 use karhunen_core::kernel::table::Kind;
 use karhunen_core::moments::{Extent, Moments};
 use karhunen_core::sparse::{self, Compressed, Indices};
-use numpy::PyUntypedArray;
+use karhunen_core::{Error, fit};
+use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -14,13 +14,27 @@ use crate::call::{run, translate};
 use crate::fit::{Settings, products, weighting};
 use crate::model::Model;
 
-#[derive(FromPyObject)]
 enum IndexArray<'py> {
     Narrow(Values<'py, i32>),
     Wide(Values<'py, i64>),
 }
 
+impl<'py> FromPyObject<'_, 'py> for IndexArray<'py> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        object.extract().map(Self::Narrow).or_else(|_| object.extract().map(Self::Wide))
+    }
+}
+
 impl IndexArray<'_> {
+    fn shape(&self) -> &[usize] {
+        match self {
+            Self::Narrow(array) => array.shape(),
+            Self::Wide(array) => array.shape(),
+        }
+    }
+
     fn indices(&self) -> Indices<'_> {
         match self {
             Self::Narrow(array) => Indices::Narrow(array.slice()),
@@ -37,6 +51,8 @@ pub struct Sparse<'py> {
     kind: Kind,
     shape: (usize, usize),
     by_rows: bool,
+    /// Whether the values are an ordinary 1-D array, aligned and without gaps.
+    plain: bool,
 }
 
 impl<'py> FromPyObject<'_, 'py> for Sparse<'py> {
@@ -50,6 +66,10 @@ impl<'py> FromPyObject<'_, 'py> for Sparse<'py> {
             starts: object.getattr(intern!(py, "indptr"))?.extract()?,
             indices: object.getattr(intern!(py, "indices"))?.extract()?,
             bytes: data.call_method1(intern!(py, "view"), (numpy::dtype::<u8>(py),))?.extract()?,
+            plain: data.is_exact_instance_of::<PyUntypedArray>()
+                && data.ndim() == 1
+                && data.is_c_contiguous()
+                && data.is_aligned(),
             kind: kind.ok_or_else(|| PyTypeError::new_err("The sparse matrix's values cannot be read."))?,
             shape: object.getattr(intern!(py, "shape"))?.extract()?,
             by_rows: object.getattr(intern!(py, "format"))?.eq(intern!(py, "csr"))?,
@@ -75,6 +95,25 @@ fn check_indices(
 ) -> PyResult<bool> {
     let (starts, indices) = (starts.indices(), indices.indices());
     run(py, entries, || sparse::check_indices(starts, indices, shape))
+}
+
+/// Whether a CSR or CSC matrix can be read as it is. If not, Python finds out why, and mends or refuses it.
+#[pyfunction]
+fn is_canonical(matrix: &Bound<PyAny>) -> PyResult<bool> {
+    let Ok(Sparse { starts, indices, bytes, kind, shape: (rows, cols), by_rows, plain: true }) = matrix.extract()
+    else {
+        return Ok(false);
+    };
+    let entries = bytes.slice().len() / kind.size();
+    if starts.shape().len() != 1 || indices.shape() != [entries] {
+        return Ok(false);
+    }
+    let (starts, indices, shape) =
+        (starts.indices(), indices.indices(), if by_rows { (rows, cols) } else { (cols, rows) });
+    run(matrix.py(), entries as f64, || match sparse::check_indices(starts, indices, shape) {
+        Err(Error::Invalid(_)) => Ok(false),
+        outcome => outcome,
+    })
 }
 
 #[pyfunction]
@@ -108,5 +147,6 @@ fn sparse_covariance<'py>(
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(fit_sparse, module)?)?;
     module.add_function(wrap_pyfunction!(sparse_covariance, module)?)?;
+    module.add_function(wrap_pyfunction!(is_canonical, module)?)?;
     module.add_function(wrap_pyfunction!(check_indices, module)?)
 }

@@ -1,0 +1,121 @@
+//! Least squares on scores, with an intercept, through the principal components of their correlations.
+
+use libm::{frexp, scalbn};
+
+use super::rows::TOO_FAR;
+use crate::error::require;
+use crate::fit::{self, Keep, Options, Scale};
+use crate::kernel::matrix::{Matrix, View};
+use crate::kernel::table::Table;
+use crate::kernel::{memory, pool, vector};
+use crate::model::Model;
+use crate::moments::Weighting;
+use crate::{Error, Result};
+
+/// Scores whose correlations have an eigenvalue below this are dependent, but for rounding.
+const DEPENDENT: f64 = 1e-13;
+/// Below this eigenvalue the normal equations lose digits, which solving again for the residuals wins back.
+const WELL_CONDITIONED: f64 = 1e-2;
+const REFINEMENTS: usize = 3;
+/// A score that varies by less than this share of its mean varies only by rounding.
+const CONSTANT: f64 = 1e-14;
+
+pub struct Regression {
+    /// These two have the intercept first.
+    pub coefficients: Vec<f64>,
+    pub standard_errors: Vec<f64>,
+    pub betas: Vec<f64>,
+    pub r2: f64,
+    pub f: f64,
+    pub residual_error: f64,
+}
+
+/// Regresses `y + offset`, which is finite and varies, on the columns of `scores`. They have at least two rows more.
+pub fn regress(scores: View, y: &[f64], offset: f64) -> Result<Regression> {
+    let ((rows, count), n) = (scores.shape(), y.len() as f64);
+    let (mut residuals, level, exponent) = centered(y)?;
+    let (design, total) = (Design::new(scores)?, vector::squared_norm(&residuals));
+    let slopes = design.solve(&mut residuals)?;
+
+    let (Model { frame, eigenvalues, components, .. }, root) = (&design.model, &design.root);
+    let scaled: Vec<f64> = slopes.iter().zip(&frame.scale).map(|(slope, scale)| slope * scale * n.sqrt()).collect();
+    let explained: f64 = (0..count).map(|i| eigenvalues[i] * vector::dot(components.row(i), &scaled).powi(2)).sum();
+    let unexplained = vector::squared_norm(&residuals);
+    let variance = unexplained / (rows - count - 1) as f64;
+    let mut squares = vec![0.0; count + 1];
+    squares[0] = 1.0 / n + (0..count).map(|i| vector::dot(root.row(i), &frame.reference).powi(2)).sum::<f64>();
+    vector::add_squares(&mut squares[1..], root.view());
+    let intercept = level + scalbn(offset, -exponent) - vector::dot(&frame.reference, &slopes);
+    Ok(Regression {
+        coefficients: [intercept].iter().chain(&slopes).map(|&x| scalbn(x, exponent)).collect(),
+        standard_errors: squares.iter().map(|square| scalbn(variance.sqrt() * square.sqrt(), exponent)).collect(),
+        betas: scaled.iter().map(|x| x / total.sqrt()).collect(),
+        r2: explained / (explained + unexplained),
+        f: explained / count as f64 / variance,
+        residual_error: scalbn(variance.sqrt(), exponent),
+    })
+}
+
+/// `y` less its mean, and that mean, both over `2^exponent`, and that exponent.
+fn centered(y: &[f64]) -> Result<(Vec<f64>, f64, i32)> {
+    let (mut target, mut level, exponent) = (memory::zeros(y.len())?, 0.0, frexp(vector::largest(y)).1);
+    // The power of two may not fit in a float, but its halves do.
+    let (first, second) = (scalbn(1.0, -exponent / 2), scalbn(1.0, exponent / 2 - exponent));
+    target.iter_mut().zip(y).for_each(|(target, y)| *target = y * first * second);
+    // The second mean is the rounding error of the first, which a large offset makes as large as the spread.
+    for _ in 0..2 {
+        let mean = vector::sum(&target) / y.len() as f64;
+        target.iter_mut().for_each(|x| *x -= mean);
+        level += mean;
+    }
+    Ok((target, level, exponent))
+}
+
+/// The centred scores S.
+struct Design {
+    /// A row for each column of S.
+    columns: Matrix,
+    /// Of their correlations.
+    model: Model,
+    /// An H for which Hᵀ H is the inverse of Sᵀ S.
+    root: Matrix,
+}
+
+impl Design {
+    fn new(scores: View) -> Result<Self> {
+        let (rows, count) = scores.shape();
+        let options = Options { keep: Keep::Count(count), scale: Scale::Deviation, ddof: 0.0, ..Options::default() };
+        let model = fit::fit(&Table::of(scores), Weighting::default(), &options).map_err(|error| {
+            if let Error::NotFinite { .. } = error { Error::Invalid(TOO_FAR.into()) } else { error }
+        })?;
+        let Model { frame, eigenvalues, components, variances, .. } = &model;
+        let varies = |j: usize| variances[j] > 0.0 && frame.scale[j] > CONSTANT * frame.reference[j].abs();
+        require!(
+            eigenvalues[count - 1] >= DEPENDENT && (0..count).all(varies),
+            "On the rows of X some scores are constant or depend on the others, so their coefficients are not \
+             determined. Pass more varied rows, or keep fewer components."
+        );
+        require!((vector::largest(&frame.scale).powi(2) * rows as f64).is_finite(), "{TOO_FAR}");
+        let entry = |i: usize, j: usize| components[(i, j)] / (eigenvalues[i] * rows as f64).sqrt() / frame.scale[j];
+        let (root, mut columns) = (Matrix::from_fn(count, count, entry)?, Matrix::of(scores.t())?);
+        for (j, (reference, remainder)) in frame.reference.iter().zip(&frame.remainder).enumerate() {
+            columns.row_mut(j).iter_mut().for_each(|x| *x = (*x - reference) - remainder);
+        }
+        Ok(Self { columns, model, root })
+    }
+
+    /// The slopes for a centred `target`, which becomes the residuals.
+    fn solve(&self, target: &mut [f64]) -> Result<Vec<f64>> {
+        let Self { columns, model, root } = self;
+        let (count, mut slopes) = (root.rows(), vec![0.0; root.rows()]);
+        for _ in 0..if model.eigenvalues[count - 1] > WELL_CONDITIONED { 1 } else { REFINEMENTS } {
+            pool::checkpoint()?;
+            let products: Vec<f64> = (0..count).map(|j| vector::dot(columns.row(j), target)).collect();
+            let mut step = vec![0.0; count];
+            (0..count).for_each(|i| vector::add_multiple(&mut step, vector::dot(root.row(i), &products), root.row(i)));
+            (0..count).for_each(|j| vector::add_multiple(target, -step[j], columns.row(j)));
+            vector::add_multiple(&mut slopes, 1.0, &step);
+        }
+        Ok(slopes)
+    }
+}
