@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from statsmodels.regression.linear_model import OLS
-from support import B, dataset
+from support import B, correlated, dataset
 
 Y = B @ [1, -2, 0.5] + np.random.default_rng(1).standard_normal(len(B))
 
@@ -79,3 +79,9 @@ def test_a_perfect_fit_has_no_nan():
     assert regression.r2 == pytest.approx(1)
     assert_allclose(regression.p_values, [1, 0], atol=1e-14)
     assert regression.f_p_value < 1e-14
+
+
+def test_rows_far_smaller_than_the_fitted_ones_have_the_same_tests():
+    X = correlated(50, 4)
+    pca, y = kl.fit(X, 2, center=False), X[:, 0] + np.sin(np.arange(50))
+    assert_allclose(kl.regress(pca, X * 1e-200, y).t, kl.regress(pca, X, y).t, rtol=1e-10)

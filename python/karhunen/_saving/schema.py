@@ -243,7 +243,8 @@ def _batch(fields: dict[str, Any], _: Reader) -> Any:
     batch = karhunen.PCABatch(fields, fields["feature_names"])
     fields = fields | {"scale": np.broadcast_to(fields["scale"], batch.mean.shape)}
     fields["spectrum"] = fields["spectrum"][:, : batch.n_components]
-    fitted = {name: x[batch.ok] for name, x in fields.items() if isinstance(x, np.ndarray) and name != "keys"}
+    ok = slice(None) if batch.ok.all() else batch.ok
+    fitted = {name: x[ok] for name, x in fields.items() if isinstance(x, np.ndarray) and name != "keys"}
     for name, values in fitted.items():
         _require(~np.isnan(values), f"{name} has NaN for a problem that was fitted.")
     _require(fitted["count"] >= 1 + fields["centered"], "count is too small.")

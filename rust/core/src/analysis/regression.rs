@@ -35,20 +35,24 @@ pub fn regress(scores: View, y: &[f64], offset: f64) -> Result<Regression> {
     let ((rows, count), n) = (scores.shape(), y.len() as f64);
     let (mut residuals, level, exponent) = centered(y)?;
     let (design, total) = (Design::new(scores)?, vector::squared_norm(&residuals));
-    let slopes = design.solve(&mut residuals)?;
+    let standard = design.solve(&mut residuals)?;
 
     let (Model { frame, eigenvalues, components, .. }, root) = (&design.model, &design.root);
-    let scaled: Vec<f64> = slopes.iter().zip(&frame.scale).map(|(slope, scale)| slope * scale * n.sqrt()).collect();
+    let scaled: Vec<f64> = standard.iter().map(|slope| slope * n.sqrt()).collect();
     let explained: f64 = (0..count).map(|i| eigenvalues[i] * vector::dot(components.row(i), &scaled).powi(2)).sum();
     let unexplained = vector::squared_norm(&residuals);
     let variance = unexplained / (rows - count - 1) as f64;
+    // The scales stay out of the squares, which they could take out of range.
+    let means: Vec<f64> = frame.reference.iter().zip(&frame.scale).map(|(mean, scale)| mean / scale).collect();
     let mut squares = vec![0.0; count + 1];
-    squares[0] = 1.0 / n + (0..count).map(|i| vector::dot(root.row(i), &frame.reference).powi(2)).sum::<f64>();
+    squares[0] = 1.0 / n + (0..count).map(|i| vector::dot(root.row(i), &means).powi(2)).sum::<f64>();
     vector::add_squares(&mut squares[1..], root.view());
+    let errors = squares.iter().zip([1.0].iter().chain(&frame.scale));
+    let slopes: Vec<f64> = standard.iter().zip(&frame.scale).map(|(slope, scale)| slope / scale).collect();
     let intercept = level + scalbn(offset, -exponent) - vector::dot(&frame.reference, &slopes);
     Ok(Regression {
         coefficients: [intercept].iter().chain(&slopes).map(|&x| scalbn(x, exponent)).collect(),
-        standard_errors: squares.iter().map(|square| scalbn(variance.sqrt() * square.sqrt(), exponent)).collect(),
+        standard_errors: errors.map(|(square, scale)| scalbn(variance.sqrt() * square.sqrt() / scale, exponent)).collect(),
         betas: scaled.iter().map(|x| x / total.sqrt()).collect(),
         r2: explained / (explained + unexplained),
         f: explained / count as f64 / variance,
@@ -71,7 +75,7 @@ fn centered(y: &[f64]) -> Result<(Vec<f64>, f64, i32)> {
     Ok((target, level, exponent))
 }
 
-/// The centred scores S.
+/// The standardised scores S.
 struct Design {
     /// A row for each column of S.
     columns: Matrix,
@@ -96,10 +100,11 @@ impl Design {
              determined. Pass more varied rows, or keep fewer components."
         );
         require!((vector::largest(&frame.scale).powi(2) * rows as f64).is_finite(), "{TOO_FAR}");
-        let entry = |i: usize, j: usize| components[(i, j)] / (eigenvalues[i] * rows as f64).sqrt() / frame.scale[j];
+        let entry = |i: usize, j: usize| components[(i, j)] / (eigenvalues[i] * rows as f64).sqrt();
         let (root, mut columns) = (Matrix::from_fn(count, count, entry)?, Matrix::of(scores.t())?);
-        for (j, (reference, remainder)) in frame.reference.iter().zip(&frame.remainder).enumerate() {
-            columns.row_mut(j).iter_mut().for_each(|x| *x = (*x - reference) - remainder);
+        for j in 0..count {
+            let (reference, remainder, scale) = (frame.reference[j], frame.remainder[j], frame.scale[j]);
+            columns.row_mut(j).iter_mut().for_each(|x| *x = ((*x - reference) - remainder) / scale);
         }
         Ok(Self { columns, model, root })
     }
