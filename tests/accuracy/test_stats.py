@@ -46,6 +46,35 @@ def test_each_limit_raises_false_alarms_at_the_stated_rate(training):
     assert_rate([result.q > result.q_limit for result in results], 0.05)
 
 
+def factor_rows(n, p, k, count):
+    """Models of n rows of k factors plus noise, each with 200 new rows."""
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        X = rng.standard_normal((n + 200, k)) @ rng.standard_normal((k, p)) + rng.standard_normal((n + 200, p))
+        yield kl.fit(X[:n], k), X[n:]
+
+
+@pytest.mark.parametrize("shape", [(40, 20, 5), (30, 200, 5), (40, 20, 10), (20, 20, 10), (30, 200, 15)])
+def test_the_limit_of_q_holds_for_new_rows_after_a_fit_of_few(shape):
+    results = [kl.stats.monitor(pca, new) for pca, new in factor_rows(*shape, 60)]
+    shares = np.array([result.q / result.q_limit for result in results])
+    assert (shares > 1).mean() < 0.03
+    # Nor is it twice as wide as it need be.
+    assert np.quantile(shares, 0.99) > 0.5
+
+
+def test_the_wider_limit_of_q_is_for_new_rows_alone_and_ignores_ddof():
+    X = correlated(20, 20)
+    one, zero = kl.fit(X, 10), kl.fit(X, 10, ddof=0)
+    first, second = one.spectrum[10:].sum(), np.square(one.spectrum[10:]).sum()
+    box = second / first * stats.chi2.isf(0.01, first**2 / second)
+    assert kl.stats.monitor(one, X, training=True).q_limit == pytest.approx(box)
+    limits = [kl.stats.monitor(one, X, alpha=alpha).q_limit for alpha in (0.5, 0.01, 1e-6, 1e-12)]
+    assert limits == sorted(set(limits))
+    assert kl.stats.monitor(zero, X).q_limit == pytest.approx(limits[1])
+    assert limits[1] > 3 * box
+
+
 def test_the_tests_follow_their_formulas():
     X = correlated(40, 5)
     pca, values = kl.fit(X, 3), np.linalg.eigvalsh(np.cov(X.T))[::-1]

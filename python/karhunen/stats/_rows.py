@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -11,7 +9,7 @@ import numpy as np
 from karhunen import _arguments, _core, _frames, _input, _linear, _scoring
 from karhunen._display import Table, component_names, feature_labels
 from karhunen._immutable import Record, derived
-from karhunen.stats._significance import sample_size
+from karhunen.stats import _limits
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -20,11 +18,6 @@ if TYPE_CHECKING:
 
     from karhunen._result import PCAResult
     from karhunen._types import Data, FloatArray
-
-#: The share of a row's length that the error of the components can leave as a residual, at the least.
-_COMPONENT_ERROR = 1e-9
-#: A stream is monitored a row at a time, against quantiles that take longer than scoring the row.
-_CACHED_LIMITS = 64
 
 
 class RowQuality(Record):
@@ -174,17 +167,16 @@ def monitor(pca: PCAResult, X: Data, *, alpha: float = 0.01, training: bool = Fa
         pca: A fit of ordinary rows, which must know every eigenvalue.
         X: The rows to judge, shape (n, p).
         alpha: The share of ordinary, normal rows that exceeds each limit. Nearly twice as many are flagged.
-        training: Whether these are the rows that were fitted, which have a lower T² limit than new ones.
+        training: Whether these are the rows that were fitted, which have lower limits than new ones.
 
-    The limit of Q needs many more fitted rows than columns and components. Otherwise it can flag most ordinary new
-    rows: use a quantile of `q` on ordinary rows that the fit did not see.
+    The limit of Q is Box's. After a fit of few rows that would flag too many new ones, which then get a wider limit.
     """
     alpha, training = _arguments.share(alpha, "alpha"), _arguments.flag(training, "training")
     if not _linear.require_result(pca).rank:
         raise ValueError("Monitoring needs a model with variance, but every column was constant. Fit rows that differ.")
     pca = _with_variance(pca)
     rows = _scoring.read_features(pca, X, sparse=True)
-    t2_limit, q_limit = _t2_limit(pca, alpha, training), _q_limit(pca, alpha, rows)
+    t2_limit, q_limit = _limits.t2_limit(pca, alpha, training), _limits.q_limit(pca, alpha, training, rows)
     scores = _linear.whitened(pca, rows)
     t2, (residuals, q) = _core.squared_lengths(scores), _residuals(pca, rows)
     fields = {
@@ -200,53 +192,3 @@ def monitor(pca: PCAResult, X: Data, *, alpha: float = 0.01, training: bool = Fa
         "_residuals": residuals,
     }
     return Monitoring(fields)
-
-
-def _t2_limit(pca: PCAResult, alpha: float, training: bool) -> float:
-    k = pca.n_components
-    n = sample_size(pca, f"Monitoring with {k} components", k + training)
-    # The quantiles are for variances divided by n - 1.
-    return _t2_quantile(k, n, alpha, training) * (n - pca._state["ddof"]) / (n - 1)
-
-
-@lru_cache(maxsize=_CACHED_LIMITS)
-def _t2_quantile(k: int, n: float, alpha: float, training: bool) -> float:
-    from scipy.special import betainccinv, betaincinv
-
-    if training:
-        limit = (n - 1) ** 2 / n * betainccinv(k / 2, (n - k - 1) / 2, alpha)
-    else:
-        # The quantile of F from that of its beta, which stays accurate for a tiny alpha.
-        limit = (n * n - 1) / n * betainccinv(k / 2, (n - k) / 2, alpha) / betaincinv((n - k) / 2, k / 2, alpha)
-    return float(limit)
-
-
-@lru_cache(maxsize=_CACHED_LIMITS)
-def _chi_squared_quantile(dof: float, alpha: float) -> float:
-    from scipy.special import chdtri
-
-    return float(chdtri(dof, alpha))
-
-
-def _box_terms(pca: PCAResult) -> tuple[float, float] | None:
-    """Box's g and h, unless all dropped eigenvalues are 0."""
-    dropped = pca._whole_spectrum("The limit of Q")[pca.n_components :].tolist()
-    if not dropped or not dropped[0]:
-        return None
-    # The squares of the eigenvalues may be out of range, but their length is not.
-    first, length = sum(dropped), math.hypot(*dropped)
-    return length * (length / first), (first / length) ** 2
-
-
-def _q_limit(pca: PCAResult, alpha: float, rows: _input.Rows) -> float:
-    """Box's limit, in the model's own units."""
-    if pca.n_components == pca.n_features:
-        return 0.0
-    if (box := _box_terms(pca)) is not None:
-        return box[0] * _chi_squared_quantile(box[1], alpha)
-    # The fitted rows lay exactly within the components, so a residual is unusual as soon as rounding cannot explain it.
-    single = any(x.dtype == np.float32 for x in (rows.cells if isinstance(rows.cells, list) else [rows.cells]))
-    rounding = float(np.finfo(np.float32 if single else np.float64).eps)
-    offsets = np.where(pca._state["variances"] > 0, rounding * np.abs(pca.mean) / pca._true(pca.scale, 1), 0)
-    spread = max(100 * rounding, _COMPONENT_ERROR) * math.sqrt(pca._state["total_variance"])
-    return float(4 * offsets @ offsets + spread**2)

@@ -52,7 +52,9 @@ pub fn regress(scores: View, y: &[f64], offset: f64) -> Result<Regression> {
     let intercept = level + scalbn(offset, -exponent) - vector::dot(&frame.reference, &slopes);
     Ok(Regression {
         coefficients: [intercept].iter().chain(&slopes).map(|&x| scalbn(x, exponent)).collect(),
-        standard_errors: errors.map(|(square, scale)| scalbn(variance.sqrt() * square.sqrt() / scale, exponent)).collect(),
+        standard_errors: errors
+            .map(|(square, scale)| scalbn(variance.sqrt() * square.sqrt() / scale, exponent))
+            .collect(),
         betas: scaled.iter().map(|x| x / total.sqrt()).collect(),
         r2: explained / (explained + unexplained),
         f: explained / count as f64 / variance,
