@@ -205,11 +205,12 @@ class PCABatch(Immutable, Saveable):
         Returns:
             The same form as `X`, with k columns. Scores are float32 for float32 rows.
         """
-        whiten, labels = _arguments.flag(whiten, "whiten"), self._headings
+        whiten = whiten is not False and _arguments.flag(whiten, "whiten")
         if keys is None and len(getattr(X, "shape", ())) == 3:
-            stack = _stacks.read_array(X, "X")
+            stack = _input.numbers(X, "X")
             count, size, _ = stack.shape
             return self._score(stack, stack, count, whiten).reshape(count, size, self.n_components)
+        labels = self._headings
         if keys is None and isinstance(X, Mapping):
             own = list(self.keys) if self.keys.dtype.kind in "mM" else self.keys.tolist()
             return dict(zip(own, self.transform(_stacks.by_key(X, own, "X"), whiten=whiten), strict=True))
@@ -237,7 +238,7 @@ class PCABatch(Immutable, Saveable):
             cols, single = tables.shape[2], tables.dtype.char == "f"
         if cols != self.n_features:
             raise ValueError(f"X has {cols} columns, but the batch was fitted on {self.n_features}. Pass the same.")
-        if count != len(self):
+        if count != len(self.components):
             what = "rows" if isinstance(given, tuple) else "tables"
             raise ValueError(
                 f"X has {count} {what}, but the batch has {len(self)} problems. "
