@@ -10,6 +10,7 @@ use crate::error::require;
 use crate::fit::{Profile, Solution};
 use crate::kernel::matrix::Matrix;
 use crate::kernel::pack::ColumnMap;
+use crate::kernel::vector;
 
 /// An eigenvalue above these shares of the largest is reported even if the rounding of the data could explain it.
 pub const ALWAYS_KEPT: [f64; 2] = [1e-6, 1e-16];
@@ -139,10 +140,10 @@ impl Model {
             components = Matrix::of(components.view())?;
         }
         let total_variance = profile.trace();
-        let blur = profile.rounding.iter().map(|rounding| rounding * rounding).sum::<f64>().min(limit);
+        let blur = || vector::squared_norm(&profile.rounding).min(limit);
         let residual_variance = match (residual, &spectrum) {
             (Some(measured), _) => {
-                if measured > blur {
+                if measured > blur() {
                     measured
                 } else {
                     0.0

@@ -17,6 +17,10 @@ const LEAF: usize = 40;
 /// Up to this size the halves are one task each. Larger ones share out their own work.
 const TASK_SIZE: usize = 640;
 
+/// A change is negligible beside the entries that it touches, which keeps small eigenvalues of a graded matrix
+/// accurate, or beside this share of the whole.
+const LEAST_SIZE: f64 = 1e-3;
+
 /// The pairs of a matrix of unit size, in no order, each with a residual of a few ε.
 pub fn solve(form: &Tridiagonal) -> Result<Pairs> {
     let mut vectors = Matrix::identity(form.diagonal.len())?;
@@ -24,20 +28,20 @@ pub fn solve(form: &Tridiagonal) -> Result<Pairs> {
         return Ok(Pairs { values: ql::solve(form.clone(), Some(&mut vectors))?, vectors });
     }
     let mut values = form.diagonal.clone();
-    conquer(&mut values, &form.off, vectors.view_mut(), 2.0 * f64::EPSILON * form.norm())?;
+    conquer(&mut values, &form.off, vectors.view_mut(), LEAST_SIZE * form.norm())?;
     Ok(Pairs { values, vectors })
 }
 
-/// Turns a diagonal into eigenvalues, and fills `vectors`, which are 0 off their diagonal. Changes below `negligible`
-/// are allowed.
-fn conquer(values: &mut [f64], off: &[f64], mut vectors: ViewMut, negligible: f64) -> Result<()> {
+/// Turns a diagonal into eigenvalues, and fills `vectors`, which are 0 off their diagonal. Entries count as no
+/// smaller than `least`.
+fn conquer(values: &mut [f64], off: &[f64], mut vectors: ViewMut, least: f64) -> Result<()> {
     let size = values.len();
     if size <= LEAF {
         let mut leaf = Tridiagonal { diagonal: values.to_vec(), off: off[..size].to_vec() };
         leaf.off[size - 1] = 0.0;
         let mut rows = Matrix::identity(size)?;
         // A leaf may be far smaller than the whole, whose size decides what is negligible.
-        leaf.off.iter_mut().filter(|e| e.abs() <= negligible / 4.0).for_each(|e| *e = 0.0);
+        leaf.off.iter_mut().filter(|e| e.abs() <= f64::EPSILON * least).for_each(|e| *e = 0.0);
         values.copy_from_slice(&ql::solve(leaf, Some(&mut rows))?);
         vectors.assign(rows.view());
         return Ok(());
@@ -49,8 +53,8 @@ fn conquer(values: &mut [f64], off: &[f64], mut vectors: ViewMut, negligible: f6
     let ((first, second), (upper, lower)) = (values.split_at_mut(half), vectors.reborrow().split(half));
     let halves = [(first, off, upper.cols(0..half)), (second, &off[half..], lower.cols(half..size))];
     let nanos = if size <= TASK_SIZE { 8.0 * (size * size) as f64 } else { 0.0 };
-    pool::for_each(halves.into_iter(), nanos, |(values, off, vectors)| conquer(values, off, vectors, negligible))?;
-    merge(values, vectors, half, coupling, negligible)
+    pool::for_each(halves.into_iter(), nanos, |(values, off, vectors)| conquer(values, off, vectors, least))?;
+    merge(values, vectors, half, coupling, least)
 }
 
 /// The columns in which an eigenvector is not 0.
@@ -62,7 +66,7 @@ enum Support {
 }
 
 /// Turns the eigenpairs of two halves into those of the whole.
-fn merge(values: &mut [f64], mut vectors: ViewMut, half: usize, coupling: f64, negligible: f64) -> Result<()> {
+fn merge(values: &mut [f64], mut vectors: ViewMut, half: usize, coupling: f64, least: f64) -> Result<()> {
     let (size, rho) = (values.len(), coupling.abs());
     let edge = |i: usize| {
         if i < half { vectors.view().at(i, half - 1) } else { vectors.view().at(i, half) * coupling.signum() }
@@ -75,6 +79,7 @@ fn merge(values: &mut [f64], mut vectors: ViewMut, half: usize, coupling: f64, n
 
     let (mut moved, mut unmoved): (Vec<usize>, Vec<usize>) = (Vec::with_capacity(size), Vec::new());
     for j in order {
+        let negligible = 2.0 * f64::EPSILON * values[j].abs().max(rho).max(least);
         if rho * z[j].abs() <= negligible {
             unmoved.push(j);
             continue;

@@ -22,6 +22,7 @@ use libm::{ilogb, scalbn};
 
 use crate::Result;
 use crate::kernel::matrix::Matrix;
+use crate::kernel::simd::dispatch;
 use crate::kernel::{blocks, pool, vector};
 
 /// Eigenvalues, and unit eigenvectors as rows.
@@ -61,9 +62,10 @@ pub const EXACT_TIE: f64 = 1e-9;
 
 /// Makes the entry of largest magnitude positive. Among entries within the share `tie` of it, the first decides.
 pub fn orient(vector: &mut [f64], tie: f64) {
-    let least = vector::largest(vector) * (1.0 - tie);
-    if vector.iter().find(|x| x.abs() >= least).is_some_and(|&x| x < 0.0) {
-        vector.iter_mut().for_each(|x| *x = 0.0 - *x);
+    let [low, high] = vector::extremes(vector);
+    let least = high.max(-low) * (1.0 - tie);
+    if -low >= least && (high < least || vector.iter().find(|x| x.abs() >= least).is_some_and(|&x| x < 0.0)) {
+        dispatch!(_ => vector.iter_mut().for_each(|x| *x = 0.0 - *x));
     }
 }
 

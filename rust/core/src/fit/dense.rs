@@ -2,18 +2,16 @@
 
 use std::cell::OnceCell;
 
-use super::{Data, Profile, Rows};
+use super::{Data, Options, Profile, Rows, short};
 use crate::Result;
 use crate::eigen::choice::Costs;
 use crate::eigen::operator::Operator;
 use crate::kernel::blocks::{CELL_NANOS, FMA_NANOS};
 use crate::kernel::matrix::{Matrix, View, ViewMut};
 use crate::kernel::pack::{Affine, Source};
-use crate::kernel::product::multiply_source;
 use crate::kernel::simd::Real;
 use crate::kernel::table::Table;
-use crate::kernel::tile::{Target, Update};
-use crate::kernel::{passes, scores, vector};
+use crate::kernel::{combine, passes, scores, vector};
 use crate::moments::{Extent, Moments, Precision, Roots, Weighting};
 
 impl Data for Table<'_> {
@@ -40,6 +38,10 @@ impl Data for Table<'_> {
         Moments::of(*self, weighting, extent, precision)
     }
 
+    fn profile_and_gram(&self, weighting: Weighting, options: &Options, precision: Precision) -> Result<Option<(Profile, Matrix)>> {
+        short::profile_and_gram(*self, weighting, options, precision)
+    }
+
     fn standardized<'a>(&'a self, profile: &'a Profile, weighting: Weighting<'a>, wide: bool) -> Box<dyn Rows + 'a> {
         Box::new(Standardized { table: *self, profile, weighting, wide, prepared: OnceCell::new() })
     }
@@ -64,7 +66,7 @@ impl Standardized<'_> {
     }
 
     fn affine<T: Real>(&self, roots: &Roots) -> Result<Affine<T>> {
-        Affine::new(self.table.shape().1, |j| self.profile.column(j, roots.tally.mass))
+        self.profile.affine(0..self.table.shape().1, roots.tally.mass)
     }
 
     /// Z, or Zᵀ if wide: the operator is always this source's transpose times itself.
@@ -122,6 +124,8 @@ impl Rows for Standardized<'_> {
     }
 
     fn combine(&self, weights: View, out: ViewMut) -> Result<()> {
-        multiply_source(Target::of(out), Update::Set, weights, &Source { transposed: false, ..self.source()? })
+        let roots = self.weighting.roots(self.table.shape().0)?;
+        let source = Source { roots: roots.values.as_deref(), ..Source::plain(self.table) };
+        combine::rows(out, weights, source, |cols| self.profile.affine(cols, roots.tally.mass))
     }
 }

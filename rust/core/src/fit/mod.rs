@@ -1,10 +1,12 @@
 //! One fit, from rows or from moments to a model.
 
+mod columns;
 mod dense;
 mod given;
 mod pairwise;
 mod profile;
 pub mod select;
+mod short;
 mod solve;
 
 pub use self::given::{COMPUTED_ERROR, Given, fit_given};
@@ -76,6 +78,10 @@ pub trait Data {
     /// The lowest precision worth using for a matrix of this size.
     fn precision(&self, size: usize) -> Precision;
     fn moments(&self, weighting: Weighting, extent: Extent, precision: Precision) -> Result<Moments>;
+    /// The profile and Z Zᵀ of wide rows, if there is a quicker way to them than by the moments.
+    fn profile_and_gram(&self, _: Weighting, _: &Options, _: Precision) -> Result<Option<(Profile, Matrix)>> {
+        Ok(None)
+    }
     /// The rows as `profile` sees them. This does no work until they are used.
     fn standardized<'a>(&'a self, profile: &'a Profile, weighting: Weighting<'a>, wide: bool) -> Box<dyn Rows + 'a>;
 }
@@ -106,23 +112,39 @@ fn decompose(data: &dyn Data, weighting: Weighting, options: &Options) -> Result
     let size = if wide { rows } else { cols };
     let plan = choice::plan(options.solver, size, cols, options.keep.count(), Some(data.costs(wide)))?;
     let precision = if options.solver.is_iterative() { Precision::Double } else { data.precision(size) };
-    let extent = if wide || plan.on_rows.is_some() { Extent::Diagonal } else { Extent::Full };
-    let moments =
-        data.moments(weighting, extent, if extent == Extent::Full { precision } else { Precision::Double })?;
-    let profile = Profile::new(&moments, options)?;
+    let (profile, matrix) = survey(data, weighting, options, wide, plan.on_rows.is_some(), precision)?;
     let standardized = data.standardized(&profile, weighting, wide);
     let request = Request { options, plan, profile: &profile, rows: Some(&*standardized) };
-    let mut solution = if extent == Extent::Full {
-        let precision = moments.precision;
-        request.solve_matrix(&profile.matrix(moments), precision)?
-    } else {
-        request.solve_rows(precision)?
+    let mut solution = match matrix {
+        Some((matrix, precision)) => request.solve_matrix(&matrix, precision)?,
+        None => request.solve_rows(precision)?,
     };
     if wide {
         map_back(&mut solution, &*standardized, cols)?;
     }
     drop(standardized);
     Ok((profile, solution))
+}
+
+/// The first pass: the profile, and the matrix with its precision if that comes with it and is sure to be needed.
+fn survey(
+    data: &dyn Data,
+    weighting: Weighting,
+    options: &Options,
+    wide: bool,
+    iterates: bool,
+    precision: Precision,
+) -> Result<(Profile, Option<(Matrix, Precision)>)> {
+    if !iterates && !wide {
+        let moments = data.moments(weighting, Extent::Full, precision)?;
+        let (profile, precision) = (Profile::new(&moments, options)?, moments.precision);
+        let matrix = profile.matrix(moments);
+        return Ok((profile, Some((matrix, precision))));
+    }
+    if !iterates && let Some((profile, gram)) = data.profile_and_gram(weighting, options, precision)? {
+        return Ok((profile, Some((gram, Precision::Double))));
+    }
+    Ok((Profile::new(&data.moments(weighting, Extent::Diagonal, Precision::Double)?, options)?, None))
 }
 
 /// The principal components of rows that are known only by their moments.

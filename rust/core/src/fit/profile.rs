@@ -1,12 +1,15 @@
 //! From the moments and the options to the frame in which the rows are seen, and the matrix that is decomposed.
 
-use libm::ilogb;
+use std::ops::Range;
 
+use super::columns::Columns;
 use super::{Keep, Options, Scale};
 use crate::Result;
 use crate::error::require;
 use crate::kernel::matrix::{Matrix, View};
-use crate::kernel::pack::ColumnMap;
+use crate::kernel::pack::{Affine, ColumnMap};
+use crate::kernel::simd::Real;
+use crate::kernel::vector;
 use crate::model::{Frame, Sample};
 use crate::moments::{Extent, Moments, Precision, Tally, shifted};
 
@@ -32,6 +35,9 @@ pub struct Profile {
     pub divisor: f64,
     /// For each column, the factor from the units of its moments to the frame's.
     pub gains: Vec<f64>,
+    trace: f64,
+    /// Whether the moments were in the units of the data, so that the gains lead from those to the frame.
+    plain: bool,
 }
 
 pub(super) fn check_count(keep: Keep, rows: usize, cols: usize) -> Result<()> {
@@ -56,80 +62,60 @@ impl Profile {
         check_count(options.keep, rows, cols).map(|()| divisor)
     }
 
-    pub fn new(moments: &Moments, options: &Options) -> Result<Self> {
-        let (tally, cols, centered) = (moments.tally, moments.columns.len(), options.center);
-        let (rows, divisor) = (tally.repeated_rows(), Self::admit(&tally, cols, options)?);
-        if let Scale::By(scale) = options.scale {
-            require!(
-                scale.len() == cols,
-                "scale has {} values, but X has {cols} columns. Pass one for each.",
-                scale.len()
-            );
-        }
-        let standardized = matches!(options.scale, Scale::Deviation);
-
-        // For now in the units of the moments: each column's spread about the frame's origin, and its rounding.
-        let (mut spreads, mut rounding, mut scale) = (vec![0.0; cols], vec![0.0; cols], vec![1.0; cols]);
-        let (root, mut top) = (1.0 / divisor.sqrt(), None);
-        for (j, column) in moments.columns.iter().enumerate() {
-            let (mut deviation, mean) =
-                (moments.variance(j).max(0.0).sqrt() * root, shifted(column.reference, -column.exponent).abs());
-            match options.scale {
-                Scale::One => {}
-                Scale::By(given) => scale[j] = given[j],
-                // Scaling up the last bit of a float64 would invent a variable.
-                Scale::Deviation if deviation <= column.rounding.min(f64::EPSILON) * mean => deviation = 0.0,
-                Scale::Deviation => scale[j] = shifted(deviation, column.exponent).max(f64::from_bits(1)),
-            }
-            require!(
-                scale[j].is_finite(),
-                "The standard deviation of column {j} exceeds the largest float. Divide X by 2."
-            );
-            spreads[j] = if centered { deviation } else { deviation.hypot(mean * root) };
-            rounding[j] = column.rounding * (deviation + mean);
-            if spreads[j] > 0.0 {
-                top = top.max(Some(ilogb(spreads[j]) + column.exponent - ilogb(scale[j])));
-            }
-        }
-        let exponent = top.filter(|top| top.abs() > PLAIN_EXPONENT).map_or(0, |top| top.clamp(-1000, 1000));
-        require!(
-            top.is_none_or(|top| (top - exponent).abs() <= 2 * PLAIN_EXPONENT),
-            "X divided by scale is beyond the range of float64. Pass a scale nearer to the size of X."
-        );
-
-        let mut gains = vec![0.0; cols];
-        for (j, column) in moments.columns.iter().enumerate().filter(|&(j, _)| spreads[j] > 0.0) {
-            let power = ilogb(scale[j]);
-            gains[j] = shifted(1.0 / shifted(scale[j], -power), column.exponent - power - exponent);
-        }
-        let mut variances = spreads;
-        for ((variance, rounding), gain) in variances.iter_mut().zip(&mut rounding).zip(&gains) {
-            *variance = if standardized && centered && *gain > 0.0 { 1.0 } else { (*variance * gain).powi(2) };
-            *rounding *= gain;
-        }
-        let mean =
-            |part: fn(&_) -> f64| if centered { moments.columns.iter().map(part).collect() } else { vec![0.0; cols] };
-        let frame = Frame {
-            reference: mean(|column| column.reference),
-            remainder: mean(|column| column.remainder),
-            scale,
-            exponent,
-        };
+    /// A profile whose columns are yet to be filled in.
+    pub(super) fn blank(tally: Tally, cols: usize, options: &Options) -> Result<Self> {
+        let (centered, divisor) = (options.center, Self::admit(&tally, cols, options)?);
+        let scale = if let Scale::By(scale) = options.scale { scale.to_vec() } else { vec![1.0; cols] };
+        require!(scale.len() == cols, "scale has {} values, but X has {cols} columns. Pass one for each.", scale.len());
         let sample = Sample {
             count: tally.count,
             effective_size: tally.effective_size(),
-            dimensions: cols.min(rows - usize::from(centered)),
+            dimensions: cols.min(tally.repeated_rows() - usize::from(centered)),
             ddof: options.ddof,
             centered,
-            standardized,
+            standardized: matches!(options.scale, Scale::Deviation),
         };
-        let single = moments.columns.iter().any(|column| column.rounding > f64::EPSILON);
-        let precision = if single { Precision::Single } else { Precision::Double };
-        Ok(Self { frame, sample, variances, rounding, precision, tally, divisor, gains })
+        let [reference, remainder, variances, rounding, gains] = [(); 5].map(|()| vec![0.0; cols]);
+        let frame = Frame { reference, remainder, scale, exponent: 0 };
+        let (precision, trace, plain) = (Precision::Double, 0.0, false);
+        Ok(Self { frame, sample, variances, rounding, precision, tally, divisor, gains, trace, plain })
+    }
+
+    pub(super) fn columns(&mut self) -> Columns<'_> {
+        let Self { frame: Frame { reference, remainder, scale, .. }, variances, rounding, gains, sample, .. } = self;
+        Columns { reference, remainder, scale, variances, rounding, gains, sample, root: 1.0 / self.divisor.sqrt() }
+    }
+
+    /// Completes a profile whose columns are finished, and were stored with these roundings.
+    pub(super) fn conclude(&mut self, mut stored: impl Iterator<Item = f64>, exponent: i32, plain: bool) {
+        let single = stored.any(|rounding| rounding > f64::EPSILON);
+        self.precision = if single { Precision::Single } else { Precision::Double };
+        (self.frame.exponent, self.plain, self.trace) = (exponent, plain, vector::sum(&self.variances));
+    }
+
+    /// Whether the variances need no exponent.
+    pub(super) fn has_plain_size(&self) -> bool {
+        let (most, cols) = (shifted(1.0, 2 * PLAIN_EXPONENT), self.variances.len() as f64);
+        (cols / most..most).contains(&self.trace)
+    }
+
+    pub fn new(moments: &Moments, options: &Options) -> Result<Self> {
+        let mut profile = Self::blank(moments.tally, moments.columns.len(), options)?;
+        let mut columns = profile.columns();
+        for (j, column) in moments.columns.iter().enumerate() {
+            (columns.reference[j], columns.remainder[j]) = (column.reference, column.remainder);
+            (columns.variances[j], columns.rounding[j]) = (moments.variance(j), column.rounding);
+        }
+        let exponents = || moments.columns.iter().map(|column| column.exponent);
+        columns.measure(exponents());
+        let exponent = columns.find_gains(exponents())?;
+        columns.apply_gains();
+        profile.conclude(moments.columns.iter().map(|column| column.rounding), exponent, false);
+        Ok(profile)
     }
 
     pub fn trace(&self) -> f64 {
-        self.variances.iter().sum()
+        self.trace
     }
 
     /// The largest eigenvalue that rounding could feign when the rows are multiplied with a vector and back.
@@ -159,6 +145,18 @@ impl Profile {
     pub fn column(&self, j: usize, mass: f64) -> ColumnMap {
         let map = self.frame.column(j);
         ColumnMap { gain: if self.gains[j] > 0.0 { map.gain / (mass * self.divisor).sqrt() } else { 0.0 }, ..map }
+    }
+
+    /// [`Self::column`] for each of these columns.
+    pub fn affine<T: Real>(&self, cols: Range<usize>, mass: f64) -> Result<Affine<T>> {
+        if !self.plain {
+            return Affine::new(cols.len(), |j| self.column(cols.start + j, mass));
+        }
+        let root = 1.0 / (mass * self.divisor).sqrt();
+        let [references, remainders, gains] =
+            [&self.frame.reference, &self.frame.remainder, &self.gains].map(|all| &all[cols.clone()]);
+        let map = |((&reference, &remainder), gain)| ColumnMap { reference, remainder, factor: 1.0, gain: gain * root };
+        Affine::of(references.iter().zip(remainders).zip(gains).map(map))
     }
 
     /// The whole symmetric matrix, from the moments that this profile was made of.

@@ -41,6 +41,20 @@ pub fn broad_depth(cell_bytes: usize) -> usize {
     if cell_bytes == 4 { 3 * SINGLE_DEPTH } else { 192 }
 }
 
+/// Columns in a band of whole columns, each of `rows` cells. It stays in the second-level cache beside the next.
+pub fn band_width(rows: usize) -> usize {
+    (24_576 / rows / 128 * 128).clamp(128, 384)
+}
+
+/// The rows and columns of a block of `rows` rows that enters `count` weighted sums of them.
+///
+/// Few sums are bound by reading, which needs long stretches: along the rows, or `down` the columns.
+pub fn combined_block(rows: usize, count: usize, down: bool) -> (usize, usize) {
+    let knob = |name: &str, default: usize| std::env::var(name).map_or(default, |v| v.parse().unwrap());
+    let (depth, width) = if count <= 32 && !down { (knob("KD", 32), knob("KW", 768)) } else { (DEPTH, BAND) };
+    (rows.div_ceil(rows.div_ceil(depth)).next_multiple_of(8).min(rows), width)
+}
+
 /// Columns of a panel that is scored on `vectors` vectors. With few, reading is what takes time, and long rows read best.
 pub fn scored_width(cols: usize, vectors: usize) -> usize {
     cols.min(if vectors <= 16 { 8 * DEPTH } else { DEPTH })

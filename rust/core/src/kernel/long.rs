@@ -8,7 +8,7 @@ use super::product::{multiply, product};
 use super::simd::{Simd, dispatch};
 use super::simd::{SimdBase as _, SimdFloat as _};
 use super::tile::{Target, Update};
-use super::{pool, vector};
+use super::{passes, pool};
 use crate::Result;
 
 /// More rows than this repay packing, and so do rows shorter than one stretch.
@@ -41,34 +41,37 @@ pub fn dots(a: View, b: View) -> Result<Matrix> {
         return product(a, b.t());
     }
     let part = |part: Range<usize>| {
-        let mut sums = Matrix::zeros(a.rows.next_multiple_of(PASSING), b.rows.max(FEW))?;
-        if !few {
-            for start in part.clone().step_by(blocks::DEPTH) {
-                let (cols, out) =
-                    (start..part.end.min(start + blocks::DEPTH), sums.view_mut().rows(0..a.rows).cols(0..b.rows));
-                multiply(Target::of(out), Update::Add, a.cols(cols.clone()), b.cols(cols).t())?;
+        let mut sums = Matrix::zeros(a.rows, b.rows)?;
+        for within in blocks::cut(part.len(), if few { STRETCH } else { blocks::DEPTH }) {
+            let cols = part.start + within.start..part.start + within.end;
+            let (a, b) = (a.cols(cols.clone()), b.cols(cols));
+            if few {
+                add_dots(&mut sums, a, b, false);
+            } else {
+                multiply(Target::of(sums.view_padded()), Update::Add, a, b.t())?;
             }
-            return Ok(sums);
         }
-        dispatch!(simd => for start in part.clone().step_by(STRETCH) {
-            let cols = start..part.end.min(start + STRETCH);
-            for i in (0..a.rows).step_by(PASSING) {
-                for j in (0..b.rows).step_by(2) {
-                    let passing = [0, 1, 2, 3].map(|r| stretch(&a, i + r, &cols));
-                    let tile = dot_tile(simd, passing, [0, 1].map(|c| stretch(&b, j + c, &cols)));
-                    (0..2 * PASSING).for_each(|at| sums[(i + at / 2, j + at % 2)] += tile[at / 2][at % 2]);
-                }
-            }
-        });
         Ok(sums)
     };
     let nanos = nanos(b.rows, a);
     let size = blocks::part_rows(a.cols, nanos / a.cols as f64, 100.0);
-    let sums = pool::reduce(blocks::cut(a.cols, size), nanos, part, |total, part| {
-        vector::add_multiple(total.padded_mut(), 1.0, part.padded());
-        Ok(())
-    })?;
-    Matrix::of(sums.view().rows(0..a.rows).cols(0..b.rows))
+    pool::reduce(blocks::cut(a.cols, size), nanos, part, passes::add)
+}
+
+/// Adds a bᵀ to `sums`, on this thread. With `lower`, entries above the diagonal may be left out.
+pub(super) fn add_dots(sums: &mut Matrix, a: View, b: View, lower: bool) {
+    let cols = 0..a.cols;
+    dispatch!(simd => for i in (0..a.rows).step_by(PASSING) {
+        let passing = [0, 1, 2, 3].map(|r| stretch(&a, i + r, &cols));
+        for j in (0..if lower { b.rows.min(i + PASSING) } else { b.rows }).step_by(2) {
+            let tile = dot_tile(simd, passing, [0, 1].map(|c| stretch(&b, j + c, &cols)));
+            for (r, c) in (0..2 * PASSING).map(|at| (at / 2, at % 2)) {
+                if i + r < a.rows && j + c < b.rows {
+                    sums[(i + r, j + c)] += tile[r][c];
+                }
+            }
+        }
+    });
 }
 
 #[inline(always)]

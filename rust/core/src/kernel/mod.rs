@@ -5,7 +5,9 @@
 #![allow(unsafe_code)]
 
 pub mod ahead;
+pub mod band;
 pub mod blocks;
+pub mod combine;
 pub mod conditional;
 pub mod exchange;
 pub mod expectation;

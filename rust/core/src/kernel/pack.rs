@@ -33,15 +33,18 @@ pub(super) const LIFT: usize = 3;
 
 impl<T: Real> Affine<T> {
     pub fn new(cols: usize, map: impl Fn(usize) -> ColumnMap) -> Result<Self> {
-        let mut terms = Matrix::zeros(4, cols)?;
-        for j in 0..cols {
-            let ColumnMap { reference, remainder, factor, gain } = map(j);
-            let shift = T::from_f64(-reference * factor);
-            let rest = (reference * factor + shift.to_f64()) + remainder * factor;
-            terms[(FACTOR, j)] = T::from_f64(factor);
-            terms[(SHIFT, j)] = shift;
-            terms[(GAIN, j)] = T::from_f64(gain);
-            terms[(LIFT, j)] = T::from_f64(-rest * gain);
+        Self::of((0..cols).map(map))
+    }
+
+    pub fn of(maps: impl ExactSizeIterator<Item = ColumnMap>) -> Result<Self> {
+        let mut terms = Matrix::zeros(4, maps.len())?;
+        let stride = terms.stride();
+        let mut rows = terms.padded_mut().chunks_exact_mut(stride);
+        let [factors, shifts, gains, lifts] = [(); 4].map(|()| rows.next().expect("there are four terms"));
+        for (map, ((factor, shift), (gain, lift))) in maps.zip(factors.iter_mut().zip(shifts).zip(gains.iter_mut().zip(lifts))) {
+            *shift = T::from_f64(-map.reference * map.factor);
+            let rest = (map.reference * map.factor + shift.to_f64()) + map.remainder * map.factor;
+            [*factor, *gain, *lift] = [map.factor, map.gain, -rest * map.gain].map(T::from_f64);
         }
         Ok(Self(terms))
     }

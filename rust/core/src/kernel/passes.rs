@@ -95,7 +95,8 @@ pub fn gram<T: Real>(source: &Source<T>) -> Result<Matrix> {
     pool::reduce(blocks::cut(rows, size), nanos, part, add)
 }
 
-pub(super) fn add(total: &mut Matrix, part: Matrix) -> Result<()> {
+/// Merges the sums of two parts.
+pub fn add(total: &mut Matrix, part: Matrix) -> Result<()> {
     vector::add_multiple(total.padded_mut(), 1.0, part.padded());
     Ok(())
 }

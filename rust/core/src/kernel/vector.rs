@@ -106,9 +106,31 @@ pub fn add_squares<T: Real>(totals: &mut [f64], block: View<T>) {
 
 /// The sum by halves, whose rounding grows only with the logarithm of the length.
 pub fn sum(x: &[f64]) -> f64 {
-    if x.len() <= 32 {
-        return x.iter().sum();
+    const LANES: usize = 8;
+    if x.len() > 32 * LANES {
+        let (left, right) = x.split_at((x.len() / 2).next_multiple_of(LANES));
+        return sum(left) + sum(right);
     }
-    let (left, right) = x.split_at(x.len() / 2);
-    sum(left) + sum(right)
+    let ((chunks, rest), mut sums) = (x.as_chunks::<LANES>(), [0.0; LANES]);
+    chunks.iter().for_each(|chunk| (0..LANES).for_each(|l| sums[l] += chunk[l]));
+    sums.iter().chain(rest).sum()
+}
+
+/// The least and the greatest entry, or 0 for either if that lies beyond them.
+pub fn extremes(x: &[f64]) -> [f64; 2] {
+    dispatch!(simd => extremes_with(simd, x))
+}
+
+#[inline(always)]
+fn extremes_with<S: Simd>(simd: S, x: &[f64]) -> [f64; 2] {
+    let (lanes, zeros) = (S::f64s::LEN, [S::f64s::splat(simd, 0.0); 2]);
+    let (mut chunks, mut lows, mut highs) = (x.chunks_exact(2 * lanes), zeros, zeros);
+    for chunk in &mut chunks {
+        for i in 0..2 {
+            let entries = S::f64s::from_slice(simd, &chunk[i * lanes..][..lanes]);
+            (lows[i], highs[i]) = (lows[i].min(entries), highs[i].max(entries));
+        }
+    }
+    let whole = [lows[0].min(lows[1]).reduce_min(), highs[0].max(highs[1]).reduce_max()];
+    chunks.remainder().iter().fold(whole, |[low, high], &x| [low.min(x), high.max(x)])
 }

@@ -12,7 +12,7 @@ use crate::kernel::pack::{Affine, ColumnMap, Source};
 use crate::kernel::passes::{self, Sums};
 use crate::kernel::simd::Real;
 use crate::kernel::table::{Kind, Table};
-use crate::kernel::{blocks, pool, vector};
+use crate::kernel::{blocks, pool};
 use crate::{Error, Result};
 
 /// Variances alone are summed for this many columns at a time.
@@ -134,6 +134,7 @@ fn about_mean(Sums { mut products, mut columns, .. }: Sums, mass: f64, extent: E
 struct Part<'a> {
     table: Table<'a>,
     roots: Option<&'a [f64]>,
+    heavy_row: usize,
     columns: Vec<ColumnMoments>,
     precision: Precision,
     rescaled: bool,
@@ -141,10 +142,10 @@ struct Part<'a> {
 
 impl<'a> Part<'a> {
     fn new(table: Table<'a>, roots: &'a Roots, precision: Precision) -> Self {
-        let (single, roots) = (precision == Precision::Single && roots.suit_single(), roots.values.as_deref());
+        let (single, heavy_row) = (precision == Precision::Single && roots.suit_single(), roots.heavy_row());
         let columns = (0..table.shape().1).map(|j| ColumnMoments { rounding: table.rounding(j), ..Default::default() });
         let precision = if single { Precision::Single } else { Precision::Double };
-        Self { table, roots, columns: columns.collect(), precision, rescaled: false }
+        Self { table, roots: roots.values.as_deref(), heavy_row, columns: columns.collect(), precision, rescaled: false }
     }
 
     fn includes(&self, row: usize) -> bool {
@@ -154,11 +155,7 @@ impl<'a> Part<'a> {
     /// Starts at a heavy row, which makes a constant column exactly 0, and moves to the mean of a sample.
     fn center_on_sample(&mut self) {
         let rows = self.table.shape().0;
-        let first = self.roots.map_or(0, |roots| {
-            let heavy = vector::largest(roots) / 2.0;
-            roots.iter().position(|&root| root >= heavy).unwrap_or(0)
-        });
-        self.table.rows(first..first + 1).for_each(|_, j, high, low| {
+        self.table.rows(self.heavy_row..self.heavy_row + 1).for_each(|_, j, high, low| {
             (self.columns[j].reference, self.columns[j].remainder) = (high, low);
         });
         // With about √n / 2 rows, no single outlier among them can drag the point too far.

@@ -13,7 +13,7 @@ pub use crate::kernel::passes::Extent;
 use crate::kernel::twofold::two_sum;
 
 /// Between this and its inverse, a deviation can be squared and summed with no fear of overflow or underflow.
-const SAFE_DEVIATION: f64 = 1e100;
+pub const SAFE_DEVIATION: f64 = 1e100;
 
 /// The type in which short runs of products are summed. Totals are always `f64`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

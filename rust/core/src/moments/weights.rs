@@ -32,6 +32,13 @@ pub struct Roots {
 }
 
 impl Roots {
+    /// The first row whose root is at least half the largest.
+    pub fn heavy_row(&self) -> usize {
+        let roots = self.values.as_deref().unwrap_or_default();
+        let heavy = vector::largest(roots) / 2.0;
+        roots.iter().position(|&root| root >= heavy).unwrap_or(0)
+    }
+
     /// Whether they leave room in `f32` for the cells that they multiply.
     pub fn suit_single(&self) -> bool {
         let safe = |root: f64| (root == 0.0) | ((root > 1e-6) & (root < 1e6));

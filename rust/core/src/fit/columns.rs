@@ -1,0 +1,118 @@
+//! The steps from the moments of some columns to their part of a profile.
+//!
+//! The loops have no branch on a column's numbers, so they fill vectors unless an exponent is in play.
+
+use libm::ilogb;
+
+use super::PLAIN_EXPONENT;
+use crate::Result;
+use crate::error::require;
+use crate::kernel::simd::dispatch;
+use crate::model::Sample;
+use crate::moments::{SAFE_DEVIATION, shifted};
+
+/// Consecutive columns of a profile.
+///
+/// The steps begin with the mean, with the variances for `ddof=0` in the units of the moments, and with the relative
+/// rounding of the cells' type.
+pub(super) struct Columns<'a> {
+    pub reference: &'a mut [f64],
+    pub remainder: &'a mut [f64],
+    pub scale: &'a mut [f64],
+    pub variances: &'a mut [f64],
+    pub rounding: &'a mut [f64],
+    pub gains: &'a mut [f64],
+    pub sample: &'a Sample,
+    /// The factor from a deviation for `ddof=0` to that for the sample's.
+    pub root: f64,
+}
+
+impl<'a> Columns<'a> {
+    /// Takes the first `count` columns away.
+    pub fn split_off(&mut self, count: usize) -> Self {
+        let first = |all: &mut &'a mut [f64]| all.split_off_mut(..count).expect("there are that many columns");
+        Self {
+            reference: first(&mut self.reference),
+            remainder: first(&mut self.remainder),
+            scale: first(&mut self.scale),
+            variances: first(&mut self.variances),
+            rounding: first(&mut self.rounding),
+            gains: first(&mut self.gains),
+            ..*self
+        }
+    }
+
+    /// Finds the scale, and in the units of the moments the rounding and each spread about the frame's origin.
+    ///
+    /// The spreads take the place of the variances.
+    #[inline(always)]
+    pub fn measure(&mut self, exponents: impl Iterator<Item = i32>) {
+        let (Sample { centered, standardized, .. }, root) = (*self.sample, self.root);
+        let own = self.variances.iter_mut().zip(self.rounding.iter_mut()).zip(self.scale.iter_mut());
+        for ((((spread, rounding), scale), &reference), exponent) in own.zip(&*self.reference).zip(exponents) {
+            let (deviation, mean) = (spread.max(0.0).sqrt() * root, shifted(reference, -exponent).abs());
+            // Scaling up the last bit of a float64 would invent a variable.
+            let is_noise = standardized & (deviation <= rounding.min(f64::EPSILON) * mean);
+            let deviation = if is_noise { 0.0 } else { deviation };
+            *scale = if standardized & !is_noise { shifted(deviation, exponent).max(f64::from_bits(1)) } else { *scale };
+            *spread = if centered { deviation } else { deviation.hypot(mean * root) };
+            *rounding *= deviation + mean;
+        }
+    }
+
+    /// Finds the gains of all columns of a profile, and returns the frame's exponent.
+    pub fn find_gains(&mut self, exponents: impl Iterator<Item = i32> + Clone) -> Result<i32> {
+        let mut top = None;
+        for (j, own) in exponents.clone().enumerate() {
+            require!(
+                self.scale[j].is_finite(),
+                "The standard deviation of column {j} exceeds the largest float. Divide X by 2."
+            );
+            if self.variances[j] > 0.0 {
+                top = top.max(Some(ilogb(self.variances[j]) + own - ilogb(self.scale[j])));
+            }
+        }
+        let exponent = top.filter(|top| top.abs() > PLAIN_EXPONENT).map_or(0, |top| top.clamp(-1000, 1000));
+        require!(
+            top.is_none_or(|top| (top - exponent).abs() <= 2 * PLAIN_EXPONENT),
+            "X divided by scale is beyond the range of float64. Pass a scale nearer to the size of X."
+        );
+        for (j, own) in exponents.enumerate().filter(|&(j, _)| self.variances[j] > 0.0) {
+            let power = ilogb(self.scale[j]);
+            self.gains[j] = shifted(1.0 / shifted(self.scale[j], -power), own - power - exponent);
+        }
+        Ok(exponent)
+    }
+
+    /// Brings the mean, the variances and the rounding into the frame.
+    #[inline(always)]
+    pub fn apply_gains(&mut self) {
+        let is_one = self.sample.standardized && self.sample.centered;
+        for ((variance, rounding), &gain) in self.variances.iter_mut().zip(self.rounding.iter_mut()).zip(&*self.gains) {
+            *variance = if is_one & (gain > 0.0) { 1.0 } else { (*variance * gain) * (*variance * gain) };
+            *rounding *= gain;
+        }
+        if !self.sample.centered {
+            self.reference.fill(0.0);
+            self.remainder.fill(0.0);
+        }
+    }
+
+    /// Takes all the steps with no exponent, and tells whether the columns could do without.
+    pub fn finish_plain(&mut self) -> bool {
+        let within = |x: f64, bound: f64| (x > 1.0 / bound) & (x < bound);
+        dispatch!(_ => {
+            let mut safe = true;
+            for &variance in &*self.variances {
+                safe &= (variance == 0.0) | within(variance, SAFE_DEVIATION * SAFE_DEVIATION);
+            }
+            self.measure((0..self.gains.len()).map(|_| 0));
+            for ((gain, &spread), &scale) in self.gains.iter_mut().zip(&*self.variances).zip(&*self.scale) {
+                *gain = if spread > 0.0 { 1.0 / scale } else { 0.0 };
+                safe &= within(scale, SAFE_DEVIATION);
+            }
+            self.apply_gains();
+            safe
+        })
+    }
+}

@@ -1,0 +1,49 @@
+//! Weighted sums of the rows of a wide table, a band of columns at a time.
+
+use std::ops::Range;
+
+use super::blocks::{self, CELL_NANOS, FMA_NANOS};
+use super::matrix::{View, ViewMut};
+use super::pack::{Affine, Panel, Source};
+use super::pool;
+use super::prefetch::Prefetch;
+use super::tile::{Target, Update};
+use crate::Result;
+
+/// Sets `out` to `weights` times `source`, whose columns are mapped as `affine` says for each band.
+pub fn rows(
+    out: ViewMut,
+    weights: View,
+    source: Source<f64>,
+    affine: impl Fn(Range<usize>) -> Result<Affine<f64>> + Sync,
+) -> Result<()> {
+    let ((rows, cols), count) = (source.shape(), out.shape().0);
+    let (depth, width) = blocks::combined_block(rows, count, source.runs_down());
+    let (weights, width) = (Panel::of(weights.t())?, width.min(cols.next_multiple_of(16)));
+    let column_nanos = (rows + count) as f64 * CELL_NANOS + (rows * count) as f64 * FMA_NANOS;
+    // Long tasks keep two threads from faulting in the same page of the output.
+    let size = blocks::part_rows(cols, column_nanos, 0.0).next_multiple_of(width);
+    let workspace = || Ok((Panel::strips(depth, width)?, Prefetch::default()));
+    let parts = Target::of(out).grid(count.max(1), size).into_iter();
+    pool::for_each_with(parts, cols as f64 * column_nanos, workspace, |(panel, ahead), (_, part, out)| {
+        let table = source.table.cols(part.clone());
+        for (_, band, mut out) in out.grid(count, width) {
+            if rows > blocks::DEPTH {
+                pool::checkpoint()?;
+            }
+            let affine = affine(part.start + band.start..part.start + band.end)?;
+            let source = Source { table: table.cols(band.clone()), affine: Some(&affine), ..source };
+            for run in blocks::cut(rows, depth) {
+                panel.pack(&source, run.clone(), 0..band.len(), None)?;
+                let next = match run.end < rows {
+                    true => source.table.rows(run.end..rows.min(run.end + depth)),
+                    false => table.rows(0..depth).cols(band.end..part.len().min(band.end + width)),
+                };
+                ahead.aim::<f64>(next, count * band.len() * run.len());
+                let update = if run.start == 0 { Update::Set } else { Update::Add };
+                out.update(update, weights.operand().depths(run), panel.operand(), ahead);
+            }
+        }
+        Ok(())
+    })
+}
