@@ -170,7 +170,7 @@ impl Restorer {
             write(scores, 0..cols, piece, &mut Prefetch::default(), &mut out);
             finite
         } else {
-            let depth = scores::block_depth(&Source::<f64>::plain(Table::of(out.view())), kept);
+            let depth = scores::block_depth(&Source::<f64>::plain(Table::of(out.view())), kept, true);
             let row_nanos = cols as f64 * (3.0 * CELL_NANOS + 2.0 * kept as f64 * FMA_NANOS);
             let workspace =
                 || Ok((Block::new(depth, cols, kept, true)?, Panel::rows(depth, kept)?, Totals::new(kept)?));

@@ -43,7 +43,7 @@ pub(super) fn profile_and_gram(
 
     let column_nanos = COLUMN_NANOS + rows as f64 * (CELL_NANOS + rows as f64 / 2.0 * FMA_NANOS);
     let width = blocks::band_width(rows).min(cols);
-    let size = blocks::part_rows(cols, column_nanos, 100.0 + (rows * rows) as f64 / 4.0);
+    let size = blocks::part_rows(cols, column_nanos, 200.0 + (rows * (rows + width)) as f64 / 2.0);
     let part = |(part, mut columns): (Range<usize>, Columns)| {
         let (mut band, mut gram) = (Band::new(rows, width.min(size))?, Matrix::zeros(rows, rows)?);
         for start in part.clone().step_by(width) {

@@ -46,13 +46,15 @@ pub fn band_width(rows: usize) -> usize {
     (24_576 / rows / 128 * 128).clamp(128, 384)
 }
 
-/// The rows and columns of a block of `rows` rows that enters `count` weighted sums of them.
-///
-/// Few sums are bound by reading, which needs long stretches: along the rows, or `down` the columns.
-pub fn combined_block(rows: usize, count: usize, down: bool) -> (usize, usize) {
-    let knob = |name: &str, default: usize| std::env::var(name).map_or(default, |v| v.parse().unwrap());
-    let (depth, width) = if count <= 32 && !down { (knob("KD", 32), knob("KW", 768)) } else { (DEPTH, BAND) };
-    (rows.div_ceil(rows.div_ceil(depth)).next_multiple_of(8).min(rows), width)
+/// The length of a few sums that stay in the first-level cache, if one entry of each takes `bytes` in all.
+pub fn thin_width(bytes: usize) -> usize {
+    (knob("KT", NEAR_BYTES / 2) / bytes.max(1) / 64 * 64).clamp(knob("KM", 256), 1024)
+}
+
+pub fn knob(name: &str, default: usize) -> usize {
+    static ALL: std::sync::OnceLock<Vec<(String, usize)>> = std::sync::OnceLock::new();
+    let all = ALL.get_or_init(|| std::env::vars().filter(|v| v.0.len() == 2).filter_map(|(k, v)| Some((k, v.parse().ok()?))).collect());
+    all.iter().find(|v| v.0 == name).map_or(default, |v| v.1)
 }
 
 /// Columns of a panel that is scored on `vectors` vectors. With few, reading is what takes time, and long rows read best.

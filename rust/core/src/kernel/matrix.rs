@@ -3,7 +3,7 @@
 use std::ops::{Index, IndexMut, Range};
 
 use super::memory;
-use super::simd::Real;
+use super::simd::{MAX_LANES, Real, Simd, SimdBase as _, Vector, dispatch, transpose};
 use crate::Result;
 
 /// A row-major matrix whose rows start on cache lines and are padded to whole ones.
@@ -260,10 +260,33 @@ impl<'a, T: Real> ViewMut<'a, T> {
             (0..from.rows).for_each(|i| self.row(i).copy_from_slice(&from.values[i * from.row_step..][..from.cols]));
             return;
         }
-        for cols in super::blocks::cut(from.cols, 32) {
-            for i in 0..from.rows {
-                self.row(i)[cols.clone()].iter_mut().zip(cols.clone()).for_each(|(to, j)| *to = from.at(i, j));
+        dispatch!(simd => self.assign_transposed(simd, from));
+    }
+
+    #[inline(always)]
+    fn assign_transposed<S: Simd>(&mut self, simd: S, from: View<T>) {
+        let (lanes, step) = (Vector::<S, T>::LEN, self.row_step);
+        // A last vector may run into the padding, or into the next rows if those follow at once and are set later.
+        let (ragged, gapless) = (self.cols % lanes, step == self.cols);
+        let wide = if ragged == 0 || self.padded || gapless { self.cols } else { self.cols - ragged };
+        let spare = if ragged > 0 && gapless && !self.padded { lanes / self.cols.max(1) + 1 } else { 0 };
+        let tall = if from.row_step == 1 && wide > 2 { self.rows.saturating_sub(spare) / lanes * lanes } else { 0 };
+        for row in (0..tall).step_by(lanes) {
+            for col in (0..wide.div_ceil(lanes)).rev().map(|square| square * lanes) {
+                let mut square = [Vector::<S, T>::splat(simd, T::default()); MAX_LANES];
+                for l in 0..lanes {
+                    let start = (col + l).min(wide - 1) * from.col_step + row;
+                    square[l] = Vector::<S, T>::from_slice(simd, &from.values[start..start + lanes]);
+                }
+                transpose(&mut square);
+                for l in 0..lanes {
+                    square[l].store_slice(&mut self.values[(row + l) * step + col..][..lanes]);
+                }
             }
+        }
+        for j in 0..self.cols {
+            let first = if j < wide { tall } else { 0 };
+            (first..self.rows).for_each(|i| self.values[i * step + j] = from.at(i, j));
         }
     }
 }

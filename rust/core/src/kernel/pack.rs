@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::matrix::{Matrix, View, ViewMut};
-use super::packer::Packer;
-use super::simd::{Real, Simd, Vector};
+use super::simd::{Real, Simd, Vector, store, transpose};
+use super::squares::{Sink, Square, Squares};
 use super::simd::{SimdBase as _, SimdFloat as _};
 use super::table::{Order, Table};
 use super::tile::Operand;
@@ -189,6 +189,17 @@ impl<T: Real> Panel<T> {
         Operand::new(self.values.padded(), self.shape, self.row_step, self.strip_step)
     }
 
+    fn reshape(&mut self, shape: (usize, usize)) {
+        assert!(shape.0 <= self.capacity.0 && shape.1 <= self.capacity.1);
+        self.shape = shape;
+    }
+
+    /// What fills the panel to this shape, with the table's rows or, if `transposed`, with its columns.
+    pub(super) fn store(&mut self, shape: (usize, usize), transposed: bool) -> Store<'_, T> {
+        self.reshape(shape);
+        Store::new(self.values.padded_mut(), shape, (self.row_step, self.strip_step), transposed)
+    }
+
     /// Fills the panel with a block of `source`, which must start at a whole strip of the table's columns.
     ///
     /// `totals` start at the block's first column.
@@ -200,23 +211,57 @@ impl<T: Real> Panel<T> {
         totals: Option<&mut Totals<T>>,
     ) -> Result<()> {
         let totals = totals.map(Totals::parts);
-        assert!(rows.len() <= self.capacity.0 && cols.len() <= self.capacity.1);
-        self.shape = (rows.len(), cols.len());
-        let steps = (self.row_step, self.strip_step);
+        let (shape, steps) = ((rows.len(), cols.len()), (self.row_step, self.strip_step));
         let nanos = (rows.len() * cols.len()) as f64 * blocks::CELL_NANOS;
         if self.row_step != T::STRIP || cols.len() <= blocks::BAND || pool::share(nanos) == 1 {
-            Packer::new(source, rows, cols, self.values.padded_mut(), steps, totals).pack();
+            Squares::new(source, rows, cols, totals).feed(self.store(shape, source.transposed));
             return Ok(());
         }
         assert!(totals.is_none() || !source.transposed);
+        self.reshape(shape);
         let mut totals = totals.map(|(sums, bits)| sums.chunks_mut(blocks::BAND).zip(bits.chunks_mut(blocks::BAND)));
         let bands = blocks::cut(cols.len(), blocks::BAND)
             .zip(self.values.padded_mut().chunks_mut(blocks::BAND / T::STRIP * self.strip_step))
             .map(|band| (band, totals.as_mut().and_then(Iterator::next)));
         pool::for_each(bands, nanos, |((band, out), totals)| {
-            Packer::new(source, rows.clone(), cols.start + band.start..cols.start + band.end, out, steps, totals)
-                .pack();
+            let store = Store::new(out, (rows.len(), band.len()), steps, source.transposed);
+            Squares::new(source, rows.clone(), cols.start + band.start..cols.start + band.end, totals).feed(store);
             Ok(())
         })
+    }
+}
+
+/// Writes squares to a panel's values, which hold whole strips to a depth of whole squares.
+pub(super) struct Store<'a, T> {
+    out: &'a mut [T],
+    shape: (usize, usize),
+    steps: (usize, usize),
+    transposed: bool,
+}
+
+impl<'a, T: Real> Store<'a, T> {
+    fn new(out: &'a mut [T], (rows, cols): (usize, usize), steps: (usize, usize), transposed: bool) -> Self {
+        let (depth, strips) = (rows.next_multiple_of(T::STRIP), cols.div_ceil(T::STRIP));
+        assert!(depth * strips == 0 || (depth - 1) * steps.0 + (strips - 1) * steps.1 + T::STRIP <= out.len());
+        Self { out, shape: if transposed { (cols, rows) } else { (rows, cols) }, steps, transposed }
+    }
+}
+
+impl<T: Real> Sink<T> for Store<'_, T> {
+    fn shape(&self) -> (usize, usize) {
+        self.shape
+    }
+
+    #[inline(always)]
+    unsafe fn take<S: Simd>(&mut self, _: S, mut square: Square<S, T>, row: usize, col: usize) {
+        let (depth, lane) = if self.transposed { (col, row) } else { (row, col) };
+        if self.transposed {
+            transpose(&mut square);
+        }
+        let start = depth * self.steps.0 + lane / T::STRIP * self.steps.1 + lane % T::STRIP;
+        for l in 0..Vector::<S, T>::LEN {
+            // SAFETY: the square starts within the shape, which `new` has checked.
+            unsafe { store::<S, T>(square[l], self.out.as_mut_ptr().add(start + l * self.steps.0)) };
+        }
     }
 }

@@ -83,7 +83,8 @@ pub fn stages(depth: usize, update: Update) -> impl Iterator<Item = (Range<usize
     stages_of(depth, DEPTH, update)
 }
 
-fn stages_of(depth: usize, longest: usize, update: Update) -> impl Iterator<Item = (Range<usize>, Update)> {
+/// As [`stages`], in runs of `longest`.
+pub(super) fn stages_of(depth: usize, longest: usize, update: Update) -> impl Iterator<Item = (Range<usize>, Update)> {
     blocks::cut(depth.max(1), longest).map(move |range| {
         let update = if range.start > 0 { update.continued() } else { update };
         (range.start..range.end.min(depth), update)

@@ -8,15 +8,17 @@ use super::pack::{Affine, Panel, Source, Totals};
 use super::prefetch::Prefetch;
 use super::product::stages;
 use super::simd::{Real, dispatch};
+use super::thin::{self, Thin};
 use super::tile::{Operand, Target, Update};
 use super::{pool, vector};
 use crate::Result;
 
-/// One thread's block of rows. It is packed and scored in pieces of `width` columns.
+/// One thread's block of rows. It is read and scored in pieces of `width` columns.
 pub struct Block<T> {
-    /// The last piece, and the earlier ones if they are kept.
-    last: Panel<T>,
-    earlier: Vec<Panel<T>>,
+    /// All pieces if they are kept, and otherwise the one that the tiles need, if any.
+    pieces: Vec<Panel<T>>,
+    /// The transposed scores, if there are few.
+    thin: Option<Thin<T>>,
     totals: Totals<T>,
     ahead: Prefetch,
     depth: usize,
@@ -28,10 +30,16 @@ impl<T: Real> Block<T> {
     ///
     /// With `keep`, all pieces can be used again after scoring.
     pub fn new(depth: usize, cols: usize, count: usize, keep: bool) -> Result<Self> {
-        let width = blocks::scored_width(cols, count);
-        let earlier = (1..if keep { cols.div_ceil(width) } else { 0 }).map(|_| Panel::rows(depth, width));
-        let (last, totals) = (Panel::rows(depth, width)?, Totals::new(width)?);
-        Ok(Self { last, earlier: earlier.collect::<Result<_>>()?, totals, ahead: Prefetch::default(), depth, width })
+        let (width, is_thin) = (blocks::scored_width(cols, count), (1..=thin::MAX_VECTORS).contains(&count));
+        let pieces = (0..if keep { cols.div_ceil(width) } else { usize::from(!is_thin) }).map(|_| Panel::rows(depth, width));
+        Ok(Self {
+            pieces: pieces.collect::<Result<_>>()?,
+            thin: is_thin.then(|| Thin::new(count, depth)).transpose()?,
+            totals: Totals::new(if is_thin { 0 } else { width })?,
+            ahead: Prefetch::default(),
+            depth,
+            width,
+        })
     }
 
     /// Sets `scores` to rows of `source` times `weights`, starting at the first of `rest`, and aims at the next block.
@@ -42,20 +50,31 @@ impl<T: Real> Block<T> {
         source: &Source<T>,
         rest: Range<usize>,
         weights: &Panel<T>,
-        scores: ViewMut<T>,
+        mut scores: ViewMut<T>,
     ) -> Result<bool> {
         let ((rows, count), cols) = (scores.shape(), source.shape().1);
-        let (end, mut target, mut finite) = (rest.start + rows, Target::of(scores), true);
-        if end < rest.end {
-            let products = rows * cols * count.max(T::STRIP) * if self.earlier.is_empty() { 1 } else { 2 };
+        let (end, last) = (rest.start + rows, self.pieces.len().saturating_sub(1));
+        if end < rest.end && !self.pieces.is_empty() {
+            let products = rows * cols * count.max(T::STRIP) * if last > 0 && self.thin.is_none() { 2 } else { 1 };
             self.ahead.aim::<T>(source.block(end..rest.end.min(end + self.depth), 0..cols), products);
         }
-        for (index, range) in blocks::cut(cols, self.width).enumerate() {
-            let piece = self.earlier.get_mut(index).unwrap_or(&mut self.last);
+        let pieces = blocks::cut(cols, self.width).enumerate().map(|(index, range)| {
+            (index.min(last), if index == 0 { Update::Set } else { Update::Add }, weights.operand().depths(range.clone()), range)
+        });
+        if let Some(thin) = &mut self.thin {
+            for (index, update, weights, range) in pieces {
+                thin.update(update, weights, &source.t(), (range, rest.start..end), self.pieces.get_mut(index));
+            }
+            scores.assign(thin.sums().t());
+            return Ok(vector::is_finite(thin.sums()));
+        }
+        let (mut target, mut finite) = (Target::of(scores), true);
+        for (index, update, weights, range) in pieces {
+            let piece = &mut self.pieces[index];
             piece.pack(source, rest.start..end, range.clone(), (!source.transposed).then_some(&mut self.totals))?;
             finite &= self.totals.drain_finite(range.len());
-            let (cells, weights) = (Operand::of(piece.view().t()), weights.operand().depths(range.clone()));
-            for (run, update) in stages(range.len(), if index == 0 { Update::Set } else { Update::Add }) {
+            let cells = Operand::of(piece.view().t());
+            for (run, update) in stages(range.len(), update) {
                 target.update(update, cells.depths(run.clone()), weights.depths(run), &mut self.ahead);
             }
         }
@@ -64,16 +83,20 @@ impl<T: Real> Block<T> {
 
     /// Visits each kept piece, with its columns among `cols`.
     pub fn for_each_piece(&mut self, cols: usize, mut visit: impl FnMut(Range<usize>, &mut Panel<T>, &mut Prefetch)) {
-        for (range, piece) in blocks::cut(cols, self.width).zip(self.earlier.iter_mut().chain([&mut self.last])) {
+        for (range, piece) in blocks::cut(cols, self.width).zip(&mut self.pieces) {
             visit(range, piece, &mut self.ahead);
         }
     }
 }
 
-/// Rows in a block of `source` that is scored on `count` vectors.
-pub fn block_depth<T: Real>(source: &Source<T>, count: usize) -> usize {
+/// Rows in a block of `source` that is scored on `count` vectors, and perhaps kept.
+pub fn block_depth<T: Real>(source: &Source<T>, count: usize, keep: bool) -> usize {
     let (rows, cols) = source.shape();
-    let depth = blocks::scored_depth(blocks::scored_width(cols, count) * size_of::<T>(), count, source.runs_down());
+    let depth = if keep || count > thin::MAX_VECTORS {
+        blocks::scored_depth(blocks::scored_width(cols, count) * size_of::<T>(), count, source.runs_down())
+    } else {
+        blocks::thin_width(count * size_of::<T>())
+    };
     depth.min(rows.max(1))
 }
 
@@ -118,7 +141,7 @@ pub fn project<T: Real>(source: &Source<T>, weights: &Panel<T>, out: ViewMut<T>)
     }
     let (cols, count) = (source.shape().1 as f64, out.shape().1);
     let row_nanos = cols * (CELL_NANOS + count as f64 * FMA_NANOS) + count as f64 * CELL_NANOS;
-    let depth = block_depth(source, count);
+    let depth = block_depth(source, count, false);
     let workspace = || Block::new(depth, source.shape().1, count, false);
     for_each_block(out, depth, row_nanos, workspace, |block, rest, out| block.score(source, rest, weights, out))
 }
@@ -178,7 +201,7 @@ fn fold<R: Send>(
     visit: impl Fn(&mut R, Range<usize>, &mut Panel<f64>, View, &mut Prefetch) + Sync,
 ) -> Result<R> {
     let (rows, (count, cols)) = (source.shape().0, vectors.shape());
-    let (weights, depth) = (Panel::of(vectors.t())?, block_depth(source, count));
+    let (weights, depth) = (Panel::of(vectors.t())?, block_depth(source, count, true));
     let row_nanos = cols as f64 * (CELL_NANOS + 2.0 * count as f64 * FMA_NANOS);
     let size = blocks::part_rows(rows, row_nanos, (2 * count * cols) as f64 * CELL_NANOS);
     let part = |part: Range<usize>| {

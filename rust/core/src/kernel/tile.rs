@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::blocks::{BAND, SINGLE_DEPTH};
-use super::matrix::{Matrix, ViewMut};
+use super::matrix::{Matrix, View, ViewMut};
 pub use super::operand::Operand;
 use super::prefetch::{BURST, NEAR, Prefetch, SPACING, touch};
 use super::simd::{Real, Simd, Vector, dispatch, load, store};
@@ -66,6 +66,16 @@ impl<'a, U: Real> Target<'a, U> {
                 .copy_from_slice(unsafe { std::slice::from_raw_parts(self.start.add(i * self.row_step), self.cols) });
         }
         Ok(copy)
+    }
+
+    /// Sets the entries to those of the row-major `from`.
+    pub fn assign(&mut self, from: View<U>) {
+        assert!(from.shape() == self.shape() && from.col_step == 1);
+        for i in (0..self.rows).filter(|_| self.cols > 0) {
+            // SAFETY: these are the target's entries in row `i`.
+            let row = unsafe { std::slice::from_raw_parts_mut(self.start.add(i * self.row_step), self.cols) };
+            row.copy_from_slice(&from.values[i * from.row_step..][..self.cols]);
+        }
     }
 
     /// The blocks of a grid that hold wanted entries, with their rows and columns. `width` is whole strips.

@@ -104,6 +104,20 @@ pub fn add_squares<T: Real>(totals: &mut [f64], block: View<T>) {
     });
 }
 
+/// Whether the row-major `block` has neither NaN nor infinity.
+pub fn is_finite<T: Real>(block: View<T>) -> bool {
+    assert_eq!(block.col_step, 1);
+    dispatch!(_ => {
+        let mut finite = true;
+        for i in 0..block.rows {
+            for x in &block.values[i * block.row_step..][..block.cols] {
+                finite &= x.to_f64().abs() < f64::INFINITY;
+            }
+        }
+        finite
+    })
+}
+
 /// The sum by halves, whose rounding grows only with the logarithm of the length.
 pub fn sum(x: &[f64]) -> f64 {
     const LANES: usize = 8;

@@ -1,4 +1,4 @@
-//! The loop that fills a panel: square after square, a vector's length each way, in the order of the table's memory.
+//! The loop that reads a block of a table: square after square, a vector's length each way, in the order of memory.
 
 use std::ops::Range;
 
@@ -10,31 +10,34 @@ use super::table::{Kind, Order, Table};
 
 /// Stretches of memory shorter than this end before the processor's own prefetcher has caught on.
 const SHORT_BYTES: usize = 2048;
+/// About this much is fetched before it is needed.
+const AHEAD_BYTES: usize = 4096;
 /// Cells of each line that are converted at a time, if they cannot be loaded as they are.
 const STAGED: usize = 64;
 
-/// One call's work, in the table's orientation. `new` has checked that every slice covers whole strips.
-pub(super) struct Packer<'a, T> {
+/// What takes the squares of a block, once they are mapped and weighed.
+pub(super) trait Sink<T: Real> {
+    /// That of the block, in the table's orientation.
+    fn shape(&self) -> (usize, usize);
+
+    /// Takes the square at this place, whose vectors are rows of the table. Rows past the edge are 0, and columns past
+    /// it hold anything. Of two squares in a row or a column, the earlier comes first.
+    ///
+    /// # Safety
+    /// `row` and `col` are multiples of the vector length, and lie within the shape.
+    unsafe fn take<S: Simd>(&mut self, simd: S, square: Square<S, T>, row: usize, col: usize);
+}
+
+/// A block in the table's orientation. `new` has checked that every slice covers whole strips.
+pub(super) struct Squares<'a, T> {
     table: Table<'a>,
     terms: Option<[&'a [T]; 4]>,
     roots: Option<&'a [f64]>,
-    transposed: bool,
-    out: &'a mut [T],
-    steps: (usize, usize),
     totals: Option<Parts<'a, T>>,
 }
 
-impl<'a, T: Real> Packer<'a, T> {
-    pub fn new(
-        source: &Source<'a, T>,
-        rows: Range<usize>,
-        cols: Range<usize>,
-        out: &'a mut [T],
-        steps: (usize, usize),
-        totals: Option<Parts<'a, T>>,
-    ) -> Self {
-        let (depth, strips) = (rows.len().next_multiple_of(T::STRIP), cols.len().div_ceil(T::STRIP));
-        assert!(depth * strips == 0 || (depth - 1) * steps.0 + (strips - 1) * steps.1 + T::STRIP <= out.len());
+impl<'a, T: Real> Squares<'a, T> {
+    pub fn new(source: &Source<'a, T>, rows: Range<usize>, cols: Range<usize>, totals: Option<Parts<'a, T>>) -> Self {
         let table = source.block(rows.clone(), cols.clone());
         let (rows, cols) = source.orient(rows, cols);
         let width = cols.len().next_multiple_of(T::STRIP);
@@ -43,45 +46,68 @@ impl<'a, T: Real> Packer<'a, T> {
             [term(FACTOR), term(SHIFT), term(GAIN), term(LIFT)]
         });
         let totals = totals.map(|(sums, bits)| (&mut sums[..width], &mut bits[..width]));
-        let roots = source.roots.map(|roots| &roots[rows]);
-        Self { table, terms, roots, transposed: source.transposed, out, steps, totals }
+        Self { table, terms, roots: source.roots.map(|roots| &roots[rows]), totals }
     }
 
-    pub fn pack(mut self) {
+    pub fn feed(self, sink: impl Sink<T>) {
+        assert_eq!(sink.shape(), self.table.shape());
         match self.table.kind() {
-            Some(Kind::F32) if T::KIND == Kind::F64 => dispatch!(simd => self.pack_from::<_, f32>(simd)),
-            _ => dispatch!(simd => self.pack_from::<_, T>(simd)),
+            Some(Kind::F32) if T::KIND == Kind::F64 => dispatch!(simd => self.read::<_, f32>(simd, sink)),
+            _ => dispatch!(simd => self.read::<_, T>(simd, sink)),
         }
     }
 
     #[inline(always)]
-    fn pack_from<S: Simd, X: Real>(&mut self, simd: S) {
+    fn read<S: Simd, X: Real>(mut self, simd: S, mut sink: impl Sink<T>) {
         let lanes = Vector::<S, T>::LEN;
         let table = self.table;
         let (rows, cols) = table.shape();
         let by_rows = table.nearest_order() == Order::Rows;
         let (outer, inner) = if by_rows { (rows, cols) } else { (cols, rows) };
         let direct = table.order().is_some() && table.kind() == Some(X::KIND);
-        let (regular, bytes) = (table.lines(), inner * size_of::<X>());
-        let is_short = |step: &isize| bytes < SHORT_BYTES && step.unsigned_abs() > SHORT_BYTES;
-        let ahead = regular
-            .map(|(_, step)| step)
-            .filter(is_short)
-            .map(|step| step * (lanes * (512 / bytes.max(64)).max(1)) as isize);
+        let (regular, bytes, whole) = (table.lines(), inner * size_of::<X>(), inner.next_multiple_of(lanes));
+        // Short lines ask for those of later squares. On long ones the processor's own prefetcher does better.
+        let groups = super::blocks::knob("KA", AHEAD_BYTES).div_ceil(lanes * bytes.max(8));
+        let ahead = regular.filter(|_| bytes <= super::blocks::knob("KS", SHORT_BYTES)).map(|(_, step)| step * (lanes * groups) as isize);
+
+        // Most lines lie at one stride and can be read to a whole vector. They get a loop with nothing else in it.
+        let mut first = 0;
+        if let Some((start, step)) = regular.filter(|&(_, step)| direct && step > 0) {
+            let (mut line, reach) = (start.cast::<X>(), (lanes - 1) as isize * step);
+            while first + lanes <= outer && table.reaches(line.wrapping_byte_offset(reach).wrapping_add(whole).cast()) {
+                let mut offset = 0;
+                while offset < inner {
+                    let place = |l: usize| line.wrapping_byte_offset(l as isize * step).wrapping_add(offset);
+                    // SAFETY: the cells are gapless `X`, and the last line's last vector lies within the buffer.
+                    let mut square = unsafe { load_square::<S, X, T>(simd, place, ahead) };
+                    if by_rows {
+                        self.multiply_add(simd, &mut square, FACTOR, SHIFT, offset);
+                        self.finish(simd, square, (first, offset), lanes, &mut sink);
+                    } else {
+                        transpose(&mut square);
+                        self.multiply_add(simd, &mut square, FACTOR, SHIFT, first);
+                        self.finish(simd, square, (offset, first), rows - offset, &mut sink);
+                    }
+                    offset += lanes;
+                }
+                (first, line) = (first + lanes, line.wrapping_byte_offset(lanes as isize * step));
+            }
+        }
+
         let (mut stage, width) =
             (Stage::<T> { cells: Vec::new(), held: (0, 0..0), has_lows: false }, Stage::<T>::width(inner));
-        for first in (0..outer).step_by(lanes) {
+        for first in (first..outer).step_by(lanes) {
             // The rows or columns of these squares. Those past the edge repeat the last.
             let mut lines = [std::ptr::null::<X>(); MAX_LANES];
             let mut highest = lines[0];
             match regular {
-                Some((start, step)) if first + lanes <= outer => {
+                Some((start, step)) => {
                     for l in 0..lanes {
-                        lines[l] = start.wrapping_offset((first + l) as isize * step).cast();
+                        lines[l] = start.wrapping_offset((first + l).min(outer - 1) as isize * step).cast();
                     }
                     highest = lines[0].max(lines[lanes - 1]);
                 }
-                _ => {
+                None => {
                     for l in 0..lanes {
                         let line = (first + l).min(outer - 1);
                         lines[l] = if by_rows { table.address(line, 0) } else { table.address(0, line) }.cast();
@@ -90,21 +116,14 @@ impl<'a, T: Real> Packer<'a, T> {
                 }
             }
             // A last vector may run past its line into cells that are not ours: those lanes are never used.
-            let whole = inner.next_multiple_of(lanes);
             let readable = if table.reaches(highest.wrapping_add(whole).cast()) { whole } else { inner };
             for offset in (0..inner).step_by(lanes) {
                 let (row, col) = if by_rows { (first, offset) } else { (offset, first) };
-                let (mut square, mut lows) = ([Vector::<S, T>::splat(simd, T::default()); MAX_LANES], None);
+                let (mut square, lows);
                 if direct && offset + lanes <= readable {
-                    for l in 0..lanes {
-                        // SAFETY: the cells are gapless `X`, and `readable` keeps the vector within the buffer.
-                        square[l] = unsafe { load::<S, X, T>(simd, lines[l].add(offset)) };
-                    }
-                    if let Some(ahead) = ahead {
-                        (0..lanes).for_each(|l| {
-                            touch::<NEAR>(lines[l].wrapping_add(offset).wrapping_byte_offset(ahead).addr())
-                        });
-                    }
+                    // SAFETY: the cells are gapless `X`, and `readable` keeps the vector within the buffer.
+                    square = unsafe { load_square::<S, X, T>(simd, |l| lines[l].wrapping_add(offset), ahead) };
+                    lows = None;
                 } else {
                     if stage.held.0 != first || !stage.held.1.contains(&offset) {
                         stage.fill(&table, first, offset, lanes);
@@ -130,8 +149,7 @@ impl<'a, T: Real> Packer<'a, T> {
                         square[l] = lows[l].mul_add(factors, square[l]);
                     }
                 }
-                self.multiply_add(simd, &mut square, GAIN, LIFT, col);
-                self.finish(simd, square, row, col);
+                self.finish(simd, square, (row, col), rows - row, &mut sink);
             }
         }
     }
@@ -152,12 +170,18 @@ impl<'a, T: Real> Packer<'a, T> {
         }
     }
 
-    /// Weighs, totals and stores a square whose vectors are rows of the table.
+    /// Scales, weighs, totals and hands over a square whose vectors are rows of the table, of which `present` exist.
     #[inline(always)]
-    fn finish<S: Simd>(&mut self, simd: S, mut square: Square<S, T>, row: usize, col: usize) {
-        let lanes = Vector::<S, T>::LEN;
-        let zero = Vector::<S, T>::splat(simd, T::default());
-        let present = self.table.shape().0 - row;
+    fn finish<S: Simd>(
+        &mut self,
+        simd: S,
+        mut square: Square<S, T>,
+        (row, col): (usize, usize),
+        present: usize,
+        sink: &mut impl Sink<T>,
+    ) {
+        let (lanes, zero) = (Vector::<S, T>::LEN, Vector::<S, T>::splat(simd, T::default()));
+        self.multiply_add(simd, &mut square, GAIN, LIFT, col);
         if present < lanes {
             for l in 1..lanes {
                 square[l] = if l < present { square[l] } else { zero };
@@ -188,19 +212,33 @@ impl<'a, T: Real> Packer<'a, T> {
                 store::<S, T>(Vector::<S, T>::from_bits(load::<S, T, T>(simd, seen).to_bits() | bits), seen);
             }
         }
-        let (depth, lane) = if self.transposed { (col, row) } else { (row, col) };
-        if self.transposed {
-            transpose(&mut square);
-        }
-        let start = depth * self.steps.0 + lane / T::STRIP * self.steps.1 + lane % T::STRIP;
-        for l in 0..lanes {
-            // SAFETY: `new` checked that the output holds whole strips to a depth of whole squares.
-            unsafe { store::<S, T>(square[l], self.out.as_mut_ptr().add(start + l * self.steps.0)) };
-        }
+        // SAFETY: squares start at whole vectors within the table, whose shape `feed` has compared with the sink's.
+        unsafe { sink.take(simd, square, row, col) };
     }
 }
 
-type Square<S, T> = [Vector<S, T>; MAX_LANES];
+pub(super) type Square<S, T> = [Vector<S, T>; MAX_LANES];
+
+/// Reads a vector at each `place`, and asks for the memory that lies `ahead` of it.
+///
+/// # Safety
+/// A whole vector's count of `X` must be readable at each place.
+#[inline(always)]
+unsafe fn load_square<S: Simd, X: Real, T: Real>(
+    simd: S,
+    place: impl Fn(usize) -> *const X,
+    ahead: Option<isize>,
+) -> Square<S, T> {
+    let (lanes, mut square) = (Vector::<S, T>::LEN, [Vector::<S, T>::splat(simd, T::default()); MAX_LANES]);
+    for l in 0..lanes {
+        // SAFETY: the caller vouches for it.
+        square[l] = unsafe { load::<S, X, T>(simd, place(l)) };
+    }
+    if let Some(ahead) = ahead {
+        (0..lanes).for_each(|l| touch::<NEAR>(place(l).wrapping_byte_offset(ahead).addr()));
+    }
+    square
+}
 
 /// Converted cells of a square's lines: integers, odd strides, mixed types, and the end of the buffer.
 struct Stage<T> {
