@@ -51,9 +51,10 @@ fn profile(table: Table, options: &Options) -> Result<Profile> {
 }
 
 /// Sets `out` to `weights` times Z, where Zᵀ Z is the matrix that a fit of `table` would decompose.
-pub fn combine_standardized(table: Table, options: &Options, weights: View, out: ViewMut) -> Result<()> {
+pub fn combine_standardized(table: Table, options: &Options, weights: View, mut out: ViewMut) -> Result<()> {
     let profile = profile(table, options)?;
-    table.standardized(&profile, Weighting::default(), false).combine(weights, out)
+    out.assign(table.standardized(&profile, Weighting::default(), false).combine(weights)?.view());
+    Ok(())
 }
 
 /// The columns of a table as a fit would see them, each as a row, ready to be shuffled.

@@ -2,6 +2,7 @@
 //! the route, and with it every bit of the result, depends on the problem alone.
 
 use super::direct;
+use super::forecast::Rival;
 use super::operator::{Operator, matrix_nanos};
 use crate::Result;
 use crate::kernel::blocks::FMA_NANOS;
@@ -59,11 +60,11 @@ impl Costs {
     }
 }
 
-/// The iterations to try before the direct solver, each with the time of the route that follows it.
+/// The iterations to try before the direct solver, each with the route that follows it.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Plan {
-    pub on_rows: Option<f64>,
-    pub on_matrix: Option<f64>,
+    pub on_rows: Option<Rival>,
+    pub on_matrix: Option<Rival>,
 }
 
 /// Plans for `count` eigenvectors, or all, of a matrix of this `size`, for data of `cols` columns.
@@ -91,14 +92,13 @@ pub fn plan(solver: Solver, size: usize, cols: usize, count: Option<usize>, cost
     memory::ensure(iteration_bytes.min(direct_bytes), advice)?;
     let direct = if may_iterate && memory::fits(direct_bytes) { direct_nanos(size, wanted) } else { f64::INFINITY };
     let on_matrix = iteration_nanos(matrix_nanos(size, block_width(wanted)), size, wanted);
-    let mut plan = Plan { on_rows: None, on_matrix: (on_matrix < direct).then_some(direct) };
+    let mut plan = Plan { on_rows: None, on_matrix: (on_matrix < direct).then_some(Rival::direct(direct)) };
     if let Some(costs) = costs {
         let on_rows = iteration_nanos(costs.apply(block_width(wanted)), size, wanted);
         let fits = memory::fits(iteration_bytes + 2.0 * bytes(size, size));
-        // A spectrum that slows the iteration on the rows slows that on the matrix too.
-        let rival = if fits { costs.matrix + direct.min(3.0 * on_matrix) } else { f64::INFINITY };
         if !fits || on_rows < costs.matrix + direct.min(on_matrix) {
-            plan.on_rows = Some(if may_iterate { rival } else { f64::INFINITY });
+            let step = on_matrix / usual_steps(wanted, block_width(wanted));
+            plan.on_rows = Some(if may_iterate && fits { Rival { start: costs.matrix, step, direct } } else { Rival::NONE });
         }
     }
     Ok(plan)
@@ -138,33 +138,11 @@ fn iteration_nanos(apply: f64, size: usize, count: usize) -> f64 {
     lanczos_nanos(apply, size, count, block_width(count))
 }
 
+fn usual_steps(count: usize, width: usize) -> f64 {
+    7.0 + 3.2 * count as f64 / width as f64
+}
+
 fn lanczos_nanos(apply: f64, size: usize, count: usize, width: usize) -> f64 {
-    let (steps, basis) = (10.0 + 2.5 * count as f64 / width as f64, basis_size(count, width).min(size));
+    let (steps, basis) = (usual_steps(count, width), basis_size(count, width).min(size));
     steps * step_nanos(apply, width, basis / 2, size) + 3.0 * direct_nanos(basis, basis)
-}
-
-/// Watches an iteration converge, to stop it once starting afresh with its rival would end sooner.
-pub struct Forecast {
-    rival: f64,
-    spent: f64,
-    /// The time spent and the logarithm of the excess, at each check.
-    history: Vec<(f64, f64)>,
-}
-
-impl Forecast {
-    pub fn new(rival: f64) -> Self {
-        Self { rival, spent: 0.0, history: Vec::new() }
-    }
-
-    /// Notes that after `nanos` more, the worst residual is `excess` times what it may be.
-    pub fn gives_up(&mut self, nanos: f64, excess: f64) -> bool {
-        self.spent += nanos;
-        self.history.push((self.spent, excess.ln()));
-        let Some(&(then, before)) = self.history.iter().rev().find(|(then, _)| *then <= 0.6 * self.spent) else {
-            return false;
-        };
-        // Lanczos speeds up as it goes: the rate so far understates the rate to come by about half.
-        let left = 0.5 * excess.ln() * (self.spent - then) / (before - excess.ln()).max(f64::MIN_POSITIVE);
-        self.spent > 2.0 * self.rival || (self.spent > 0.2 * self.rival && left > self.rival)
-    }
 }

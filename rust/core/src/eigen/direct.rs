@@ -3,7 +3,7 @@
 use libm::scalbn;
 
 use super::tridiagonal::{self, Reflections, Tridiagonal};
-use super::{Pairs, descending, divide, inverse, ql};
+use super::{Pairs, descending, divide, inverse};
 use crate::Result;
 use crate::kernel::matrix::Matrix;
 
@@ -53,7 +53,7 @@ impl Reduced {
 
     /// Every eigenvalue, descending.
     pub fn values(&self) -> Result<Vec<f64>> {
-        let mut values = self.unscaled(&ql::solve(self.form.clone(), None)?);
+        let mut values = self.unscaled(&divide::values(&self.form)?);
         values.sort_by(|a, b| b.total_cmp(a));
         Ok(values)
     }

@@ -14,6 +14,8 @@ use crate::kernel::tile::{Target, Update};
 
 /// Up to this size the QL iteration is faster.
 const LEAF: usize = 40;
+/// The same without vectors.
+const VALUES_BY_QL: usize = 300;
 /// Up to this size the halves are one task each. Larger ones share out their own work.
 const TASK_SIZE: usize = 640;
 
@@ -32,14 +34,27 @@ pub fn solve(form: &Tridiagonal) -> Result<Pairs> {
     Ok(Pairs { values, vectors })
 }
 
+/// The eigenvalues alone, in no order.
+pub fn values(form: &Tridiagonal) -> Result<Vec<f64>> {
+    if form.diagonal.len() <= VALUES_BY_QL {
+        return ql::solve(form.clone(), None);
+    }
+    let (mut values, mut ends) = (form.diagonal.clone(), Matrix::zeros(form.diagonal.len(), 2)?);
+    conquer(&mut values, &form.off, ends.view_mut(), LEAST_SIZE * form.norm())?;
+    Ok(values)
+}
+
 /// Turns a diagonal into eigenvalues, and fills `vectors`, which are 0 off their diagonal. Entries count as no
 /// smaller than `least`.
+///
+/// If `vectors` has two columns, it gets only their first and last entries, which are all that a merge needs.
 fn conquer(values: &mut [f64], off: &[f64], mut vectors: ViewMut, least: f64) -> Result<()> {
-    let size = values.len();
+    let (size, cols) = vectors.shape();
     if size <= LEAF {
         let mut leaf = Tridiagonal { diagonal: values.to_vec(), off: off[..size].to_vec() };
         leaf.off[size - 1] = 0.0;
-        let mut rows = Matrix::identity(size)?;
+        let mut rows = Matrix::zeros(size, cols)?;
+        (0..cols).for_each(|j| rows[(if j + 1 < cols { j } else { size - 1 }, j)] = 1.0);
         // A leaf may be far smaller than the whole, whose size decides what is negligible.
         leaf.off.iter_mut().filter(|e| e.abs() <= f64::EPSILON * least).for_each(|e| *e = 0.0);
         values.copy_from_slice(&ql::solve(leaf, Some(&mut rows))?);
@@ -51,7 +66,8 @@ fn conquer(values: &mut [f64], off: &[f64], mut vectors: ViewMut, least: f64) ->
     values[half - 1] -= coupling.abs();
     values[half] -= coupling.abs();
     let ((first, second), (upper, lower)) = (values.split_at_mut(half), vectors.reborrow().split(half));
-    let halves = [(first, off, upper.cols(0..half)), (second, &off[half..], lower.cols(half..size))];
+    let (upper, lower) = if cols == size { (upper.cols(0..half), lower.cols(half..size)) } else { (upper, lower) };
+    let halves = [(first, off, upper), (second, &off[half..], lower)];
     let nanos = if size <= TASK_SIZE { 8.0 * (size * size) as f64 } else { 0.0 };
     pool::for_each(halves.into_iter(), nanos, |(values, off, vectors)| conquer(values, off, vectors, least))?;
     merge(values, vectors, half, coupling, least)
@@ -68,8 +84,12 @@ enum Support {
 /// Turns the eigenpairs of two halves into those of the whole.
 fn merge(values: &mut [f64], mut vectors: ViewMut, half: usize, coupling: f64, least: f64) -> Result<()> {
     let (size, rho) = (values.len(), coupling.abs());
-    let edge = |i: usize| {
-        if i < half { vectors.view().at(i, half - 1) } else { vectors.view().at(i, half) * coupling.signum() }
+    let (width, is_whole) = (vectors.shape().1, vectors.shape().1 == size);
+    let edge = |i: usize| match (is_whole, i < half) {
+        (true, true) => vectors.row(i)[half - 1],
+        (true, false) => vectors.row(i)[half] * coupling.signum(),
+        (false, true) => std::mem::take(&mut vectors.row(i)[1]),
+        (false, false) => std::mem::take(&mut vectors.row(i)[0]) * coupling.signum(),
     };
     let mut z: Vec<f64> = (0..size).map(edge).collect();
     let mut supports: Vec<Support> =
@@ -103,14 +123,15 @@ fn merge(values: &mut [f64], mut vectors: ViewMut, half: usize, coupling: f64, l
     moved.sort_by_key(|&i| supports[i]);
     let found = Secular::new(moved.iter().map(|&i| (values[i], z[i])), rho)?.solve(&ascending)?;
     let count = moved.len();
-    let mut before = Matrix::zeros(size, size)?;
+    let mut before = Matrix::zeros(size, width)?;
     moved
         .iter()
         .chain(&unmoved)
         .enumerate()
         .for_each(|(to, &from)| before.row_mut(to).copy_from_slice(vectors.row(from)));
     let start = |support: Support| moved.partition_point(|&i| supports[i] < support);
-    for (rows, cols) in [(0..start(Support::Second), 0..half), (start(Support::Both)..count, half..size)] {
+    let cut = if is_whole { half } else { 1 };
+    for (rows, cols) in [(0..start(Support::Second), 0..cut), (start(Support::Both)..count, cut..width)] {
         let out = Target::of(vectors.reborrow().rows(0..count).cols(cols.clone()));
         multiply(out, Update::Set, found.vectors.view().cols(rows.clone()), before.view().rows(rows).cols(cols))?;
     }

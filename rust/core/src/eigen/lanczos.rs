@@ -3,7 +3,8 @@
 //! The basis Q and the next block N satisfy Q C = H Q + Bᵀ N up to rounding, where B couples N to the last block alone.
 //! So an eigenvector y of the small matrix H gives a pair of C whose residual is ‖B y‖.
 
-use super::leading::Search;
+use super::forecast::Forecast;
+use super::leading::{Outcome, Search};
 use super::orthogonal::orthonormalize;
 use super::refine::LEVEL;
 use super::{Pairs, choice, direct};
@@ -16,16 +17,17 @@ const MAX_STEPS: usize = 20_000;
 /// Eigenvalues that agree to this many tolerances may be copies of one.
 const CLUSTER: f64 = 1e3;
 
-/// The pairs that `search` asks for, or `None` if its rival would be faster.
-pub(super) fn solve(search: &mut Search) -> Result<Option<Pairs>> {
+/// The pairs that `search` asks for, unless its rival would be faster.
+pub(super) fn solve(search: &mut Search) -> Result<Outcome> {
     let mut width = choice::fastest_width(search.operator, search.count);
     loop {
-        let Some(pairs) = Lanczos::new(search, width)?.run(search)? else { return Ok(None) };
+        let outcome = Lanczos::new(search, width)?.run(search)?;
+        let Ok(pairs) = &outcome else { return Ok(outcome) };
         // A block finds at most its width in copies of an eigenvalue. If it found that many, there may be more.
         let (least, close) = (search.noise.max(LEVEL * pairs.values[0]), CLUSTER * search.iteration.tolerance);
         let but_last = &pairs.values[..search.count - 1];
         if !but_last.windows(width).any(|run| run[0] > least && run[0] - run[width - 1] <= close * run[0]) {
-            return Ok(Some(pairs));
+            return Ok(outcome);
         }
         width = (4 * width).min(search.count);
     }
@@ -58,16 +60,15 @@ impl Lanczos {
         Ok(Self { rows, first, size: 0, next: width, projected, coupled: 0, capacity })
     }
 
-    fn run(mut self, search: &mut Search) -> Result<Option<Pairs>> {
-        let mut forecast = choice::Forecast::new(search.iteration.rival_nanos);
-        let mut unchecked = 0.0;
+    fn run(mut self, search: &mut Search) -> Result<Outcome> {
+        let mut forecast = Forecast::new(search.iteration.rival);
         for _ in 0..MAX_STEPS {
             pool::checkpoint()?;
-            unchecked += choice::step_nanos(search.operator.nanos(self.next), self.next, self.size, self.rows.cols());
+            forecast.step(choice::step_nanos(search.operator.nanos(self.next), self.next, self.size, self.rows.cols()));
             self.extend(search)?;
             let full = self.next == 0 || self.size + self.next > self.capacity;
             let check_nanos = choice::direct_nanos(self.size, self.size);
-            if !full && (self.size < search.count + self.next || unchecked < 2.0 * check_nanos) {
+            if !full && (self.size < search.count + self.next || !forecast.is_due(check_nanos)) {
                 continue;
             }
             let (mut ritz, couplings) = self.ritz_pairs()?;
@@ -78,10 +79,10 @@ impl Lanczos {
             let worst = (0..search.count).map(excess).fold(0.0, f64::max);
             if worst <= 1.0 {
                 ritz.truncate(search.count);
-                return Ok(Some(Pairs { vectors: self.combine(&ritz)?, values: ritz.values }));
+                return Ok(Ok(Pairs { vectors: self.combine(&ritz)?, values: ritz.values }));
             }
-            if forecast.gives_up(std::mem::take(&mut unchecked) + check_nanos, worst) {
-                return Ok(None);
+            if let Err(abandoned) = forecast.check(check_nanos, worst) {
+                return Ok(Err(abandoned));
             }
             if full {
                 ritz.truncate(search.count + (self.size - search.count) / 3);

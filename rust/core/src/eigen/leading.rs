@@ -5,6 +5,7 @@
 
 use libm::scalbn;
 
+use super::forecast::{Abandoned, Rival};
 use super::operator::Operator;
 use super::orthogonal::{Draw, deflate, orthonormalize, random_rows};
 use super::refine::LEVEL;
@@ -28,9 +29,11 @@ pub struct Iteration {
     pub method: Method,
     pub tolerance: f64,
     pub seed: u64,
-    /// The time on one core of another way to the answer. Lanczos gives up if it expects to take longer.
-    pub rival_nanos: f64,
+    /// Lanczos gives up if it expects to take longer.
+    pub rival: Rival,
 }
+
+pub type Outcome = std::result::Result<Pairs, Abandoned>;
 
 /// One run's task.
 pub(super) struct Search<'a> {
@@ -72,8 +75,8 @@ impl Search<'_> {
     }
 }
 
-/// The `count` leading pairs, by descending value, or `None` if the rival would be faster.
-pub fn solve(operator: &dyn Operator, count: usize, iteration: Iteration) -> Result<Option<Pairs>> {
+/// The `count` leading pairs, by descending value, unless the rival would be faster.
+pub fn solve(operator: &dyn Operator, count: usize, iteration: Iteration) -> Result<Outcome> {
     let size = operator.size();
     let live = (0..size).filter(|&i| !operator.is_empty(i)).count();
     let (mut values, mut vectors) = (Vec::with_capacity(count), Matrix::zeros(count, size)?);
@@ -88,8 +91,8 @@ pub fn solve(operator: &dyn Operator, count: usize, iteration: Iteration) -> Res
         let mut pairs = match iteration.method {
             Method::Power => power::solve(&mut search)?,
             Method::Lanczos => match lanczos::solve(&mut search)? {
-                Some(pairs) => pairs,
-                None => return Ok(None),
+                Ok(pairs) => pairs,
+                abandoned => return Ok(abandoned),
             },
         };
         let least = noise.max(LEVEL * pairs.values[0]);
@@ -109,13 +112,13 @@ pub fn solve(operator: &dyn Operator, count: usize, iteration: Iteration) -> Res
     }
     orthonormalize(vectors.view_mut(), values.len(), &mut random_rows(0, |_| false))?;
     values.resize(count, 0.0);
-    Pairs { values, vectors }.sorted().map(Some)
+    Pairs { values, vectors }.sorted().map(Ok)
 }
 
 /// The `count` leading pairs of a finite, positive semi-definite matrix of any magnitude, by power iteration.
 pub fn power_pairs(matrix: &Matrix, count: usize, seed: u64) -> Result<Pairs> {
     let (matrix, exponent) = super::scaled(matrix, 0)?;
-    let iteration = Iteration { method: Method::Power, tolerance: TOLERANCE, seed, rival_nanos: f64::INFINITY };
+    let iteration = Iteration { method: Method::Power, tolerance: TOLERANCE, seed, rival: Rival::NONE };
     let mut pairs = solve(&matrix, count, iteration)?.expect("power iteration has no rival");
     pairs.values.iter_mut().for_each(|value| *value = scalbn(*value, exponent));
     Ok(pairs)

@@ -4,6 +4,7 @@ pub mod admissible;
 pub mod choice;
 pub mod direct;
 mod divide;
+pub mod forecast;
 mod inverse;
 pub mod jacobi;
 mod lanczos;

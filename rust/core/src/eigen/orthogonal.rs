@@ -1,7 +1,11 @@
 //! Gram–Schmidt on rows, a block at a time, by matrix products and Cholesky factors.
 
+use std::ops::Range;
+
 use crate::kernel::matrix::{Matrix, View, ViewMut};
-use crate::kernel::{blocks, long, vector};
+use crate::kernel::pack::Source;
+use crate::kernel::table::Table;
+use crate::kernel::{blocks, long, scores, vector};
 use crate::{Error, Result};
 
 const BLOCK: usize = 48;
@@ -12,6 +16,11 @@ const RESOLVED: f64 = 1e-11;
 /// A row that this many rounds have not set apart from the earlier ones lies in their span.
 const PATIENCE: usize = 3;
 const MAX_ROUNDS: usize = 16;
+/// So many probes measure the entries of V Vᵀ - I for a group of so many rows.
+const PROBES: usize = 8;
+const PROBED_ROWS: usize = 256;
+/// The length that those entries may seem to have. One probe in eight is enough to show two of 1e-12 above it.
+const SOUND: f64 = 7e-13;
 
 /// Fills a row with random entries.
 pub type Draw<'a> = dyn FnMut(&mut [f64]) + 'a;
@@ -31,6 +40,22 @@ pub fn orthonormalize(mut rows: ViewMut, first: usize, draw: &mut Draw) -> Resul
         orthonormalize_block(earlier.view(), block, draw)?;
     }
     Ok(())
+}
+
+/// How many leading rows are orthonormal to 1e-12, from one pass over them.
+///
+/// With E = V Vᵀ - I and random signs x on a group of rows, the mean of (E x)² is the sum of the squares of those
+/// entries in each row of E.
+pub fn orthonormal_rows(rows: View) -> Result<usize> {
+    let (count, mut random) = (rows.shape().0, fastrand::Rng::with_seed(0));
+    let groups = count.div_ceil(PROBED_ROWS);
+    let sign = |probe: usize, i: usize| if probe / PROBES != i % groups { 0.0 } else if random.bool() { 1.0 } else { -1.0 };
+    let signs = Matrix::from_fn(groups * PROBES, count, sign)?;
+    let images = scores::apply(&Source::plain(Table::of(rows)).t(), signs.view())?;
+    let is_sound = |i: usize, probes: Range<usize>| {
+        probes.map(|probe| (images[(probe, i)] - signs[(probe, i)]).powi(2)).sum::<f64>() <= PROBES as f64 * SOUND * SOUND
+    };
+    Ok((0..count).take_while(|&i| blocks::cut(signs.rows(), PROBES).all(|probes| is_sound(i, probes))).count())
 }
 
 /// Takes from `rows` what lies along the orthonormal rows of `basis`, and returns that, a column for each row.

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::eigen::choice::Costs;
 use crate::eigen::operator::Operator;
 use crate::kernel::blocks::{CELL_NANOS, FMA_NANOS};
-use crate::kernel::matrix::{Matrix, View, ViewMut};
+use crate::kernel::matrix::{Matrix, View};
 use crate::kernel::pack::{Affine, Source};
 use crate::kernel::simd::Real;
 use crate::kernel::table::Table;
@@ -24,10 +24,9 @@ impl Data for Table<'_> {
         let (cells, size) = (rows as f64 * cols as f64, if wide { rows } else { cols });
         let product = if self.precision(size) == Precision::Single { FMA_NANOS / 2.0 } else { FMA_NANOS };
         let matrix = cells * (CELL_NANOS + size as f64 / 2.0 * product);
-        // Blocks that cut across the order of memory are read in short stretches.
-        let across = Source::<f64> { transposed: wide, ..Source::plain(*self) }.runs_down();
-        let read = if across { 2.5 * CELL_NANOS } else { 1.3 * CELL_NANOS };
-        Costs { matrix, pass: cells * read, vector: cells * 2.0 * FMA_NANOS, sparse: false }
+        let once = scores::reads_once(&Source { transposed: wide, ..Source::plain(*self) });
+        let pass = cells * if once { 1.3 } else { 2.2 } * CELL_NANOS;
+        Costs { matrix, pass, vector: cells * 2.0 * FMA_NANOS, sparse: false }
     }
 
     fn precision(&self, size: usize) -> Precision {
@@ -123,9 +122,9 @@ impl Rows for Standardized<'_> {
         scores::residual(&self.source()?, vectors)
     }
 
-    fn combine(&self, weights: View, out: ViewMut) -> Result<()> {
+    fn combine(&self, weights: View) -> Result<Matrix> {
         let roots = self.weighting.roots(self.table.shape().0)?;
         let source = Source { roots: roots.values.as_deref(), ..Source::plain(self.table) };
-        combine::rows(out, weights, source, |cols| self.profile.affine(cols, roots.tally.mass))
+        combine::rows(weights, source, |cols| self.profile.affine(cols, roots.tally.mass))
     }
 }

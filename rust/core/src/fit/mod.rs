@@ -3,6 +3,7 @@
 mod columns;
 mod dense;
 mod given;
+mod gram;
 mod pairwise;
 mod profile;
 pub mod select;
@@ -18,17 +19,13 @@ pub use self::solve::Solution;
 use crate::Result;
 use crate::eigen::choice::{self, Costs, Solver};
 use crate::eigen::operator::Operator;
-use crate::eigen::orthogonal::{orthonormalize, random_rows};
 use crate::error::require;
-use crate::kernel::matrix::{Matrix, View, ViewMut};
-use crate::kernel::vector;
+use crate::kernel::matrix::{Matrix, View};
 use crate::model::Model;
 use crate::moments::{Extent, Moments, Precision, Weighting};
 
 /// With so few columns their covariance is cheap, however few the rows.
 const ALWAYS_TALL: usize = 24;
-/// Components from the Gram matrix are orthogonal to 1e-12 down to this share of the largest eigenvalue.
-const GRAM_ORTHOGONAL: f64 = 2e-3;
 
 /// How many components to keep.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -92,8 +89,8 @@ pub trait Rows: Operator {
     fn matrix(&self, precision: Precision) -> Result<Matrix>;
     /// The operator's trace outside the span of the orthonormal `vectors`, measured without cancellation.
     fn residual(&self, vectors: &Matrix) -> Result<f64>;
-    /// Sets `out` to `weights` times Z.
-    fn combine(&self, weights: View, out: ViewMut) -> Result<()>;
+    /// `weights` times Z.
+    fn combine(&self, weights: View) -> Result<Matrix>;
 }
 
 /// The principal components of `data`.
@@ -113,16 +110,14 @@ fn decompose(data: &dyn Data, weighting: Weighting, options: &Options) -> Result
     let plan = choice::plan(options.solver, size, cols, options.keep.count(), Some(data.costs(wide)))?;
     let precision = if options.solver.is_iterative() { Precision::Double } else { data.precision(size) };
     let (profile, matrix) = survey(data, weighting, options, wide, plan.on_rows.is_some(), precision)?;
-    let standardized = data.standardized(&profile, weighting, wide);
-    let request = Request { options, plan, profile: &profile, rows: Some(&*standardized) };
-    let mut solution = match matrix {
+    let rows = data.standardized(&profile, weighting, wide);
+    let request = Request { options, plan, profile: &profile, rows: Some(&*rows) };
+    let solution = match matrix {
         Some((matrix, precision)) => request.solve_matrix(&matrix, precision)?,
         None => request.solve_rows(precision)?,
     };
-    if wide {
-        map_back(&mut solution, &*standardized, cols)?;
-    }
-    drop(standardized);
+    let solution = if wide { gram::map_back(solution, &*rows)? } else { solution };
+    drop(rows);
     Ok((profile, solution))
 }
 
@@ -155,23 +150,4 @@ pub fn fit_moments(moments: Moments, options: &Options) -> Result<Model> {
     let solution =
         Request { options, plan, profile: &profile, rows: None }.solve_matrix(&profile.matrix(moments), precision)?;
     Model::finish(profile, solution)
-}
-
-/// Turns the kept eigenvectors u of Z Zᵀ into those of Zᵀ Z, which lie along Zᵀ u.
-fn map_back(solution: &mut Solution, rows: &dyn Rows, cols: usize) -> Result<()> {
-    let Solution { pairs, kept, dropped, .. } = solution;
-    if let Some(dropped) = dropped {
-        dropped.extend(pairs.values.iter().skip(*kept));
-    }
-    pairs.values.resize(*kept, 0.0);
-    let rank = pairs.values.partition_point(|&value| value > 0.0);
-    let mut components = Matrix::zeros(*kept, cols)?;
-    (0..rank).for_each(|i| vector::scale(pairs.vectors.row_mut(i), 1.0 / pairs.values[i].sqrt()));
-    rows.combine(pairs.vectors.view().rows(0..rank), components.view_mut().rows(0..rank))?;
-    let exact = solution.tie == crate::eigen::EXACT_TIE;
-    let sound =
-        if exact { pairs.values.partition_point(|&value| value > GRAM_ORTHOGONAL * pairs.values[0]) } else { 0 };
-    orthonormalize(components.view_mut(), sound, &mut random_rows(0, |_| false))?;
-    pairs.vectors = components;
-    Ok(())
 }

@@ -7,7 +7,7 @@ use super::{ALWAYS_TALL, Options, Profile, Rows, Scale, decompose};
 use crate::Result;
 use crate::eigen::choice;
 use crate::eigen::operator::{Operator, matrix_nanos};
-use crate::kernel::matrix::{Matrix, View, ViewMut};
+use crate::kernel::matrix::{Matrix, View};
 use crate::kernel::pack::{Affine, ColumnMap};
 use crate::kernel::table::Table;
 use crate::model::{Frame, Model, Sample};
@@ -107,7 +107,7 @@ impl Rows for Summed<'_> {
         Ok(self.terms.total(Task::Residual(&self.affine, vectors))?[(0, 0)])
     }
 
-    fn combine(&self, _: View, _: ViewMut) -> Result<()> {
+    fn combine(&self, _: View) -> Result<Matrix> {
         unreachable!("only the Gram matrix is mapped back, and wide pairs are fitted as plain rows")
     }
 }

@@ -9,7 +9,7 @@ use crate::error::require;
 use crate::kernel::matrix::{Matrix, View};
 use crate::kernel::pack::{Affine, ColumnMap};
 use crate::kernel::simd::Real;
-use crate::kernel::vector;
+use crate::kernel::{pool, vector};
 use crate::model::{Frame, Sample};
 use crate::moments::{Extent, Moments, Precision, Tally, shifted};
 
@@ -65,8 +65,9 @@ impl Profile {
     /// A profile whose columns are yet to be filled in.
     pub(super) fn blank(tally: Tally, cols: usize, options: &Options) -> Result<Self> {
         let (centered, divisor) = (options.center, Self::admit(&tally, cols, options)?);
-        let scale = if let Scale::By(scale) = options.scale { scale.to_vec() } else { vec![1.0; cols] };
-        require!(scale.len() == cols, "scale has {} values, but X has {cols} columns. Pass one for each.", scale.len());
+        let given = if let Scale::By(scale) = options.scale { Some(scale) } else { None };
+        let count = given.map_or(cols, <[f64]>::len);
+        require!(count == cols, "scale has {count} values, but X has {cols} columns. Pass one for each.");
         let sample = Sample {
             count: tally.count,
             effective_size: tally.effective_size(),
@@ -75,7 +76,13 @@ impl Profile {
             centered,
             standardized: matches!(options.scale, Scale::Deviation),
         };
-        let [reference, remainder, variances, rounding, gains] = [(); 5].map(|()| vec![0.0; cols]);
+        let mut all = [(); 6].map(|()| Vec::with_capacity(cols));
+        all[0].extend(given.unwrap_or_default());
+        pool::for_each(all.iter_mut().enumerate(), 3.0 * cols as f64, |(index, values)| {
+            values.resize(cols, if index == 0 { 1.0 } else { 0.0 });
+            Ok(())
+        })?;
+        let [scale, reference, remainder, variances, rounding, gains] = all;
         let frame = Frame { reference, remainder, scale, exponent: 0 };
         let (precision, trace, plain) = (Precision::Double, 0.0, false);
         Ok(Self { frame, sample, variances, rounding, precision, tally, divisor, gains, trace, plain })

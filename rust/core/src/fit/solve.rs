@@ -4,7 +4,8 @@ use super::{Keep, Options, Profile, Rows};
 use crate::Result;
 use crate::eigen::choice::{Plan, Solver};
 use crate::eigen::direct::{self, Reduced};
-use crate::eigen::leading::{self, Iteration, Method};
+use crate::eigen::forecast::Rival;
+use crate::eigen::leading::{self, Iteration, Method, Outcome};
 use crate::eigen::operator::Operator;
 use crate::eigen::refine::{self, Bounded};
 use crate::eigen::{EXACT_TIE, Pairs, jacobi};
@@ -41,13 +42,14 @@ pub(super) struct Request<'a> {
 impl Request<'_> {
     /// Iterates on the rows if the plan says so, and otherwise, or if that is too slow, forms their matrix.
     pub fn solve_rows(&self, precision: Precision) -> Result<Solution> {
-        let rows = self.rows.expect("only a fit of rows comes here");
-        if let Some(rival) = self.plan.on_rows
-            && let Some(pairs) = self.iterate(rows, rival)?
-        {
-            return self.conclude_iteration(pairs, Precision::Double);
+        let (rows, mut plan) = (self.rows.expect("only a fit of rows comes here"), self.plan);
+        if let Some(rival) = plan.on_rows {
+            match self.iterate(rows, rival)? {
+                Ok(pairs) => return self.conclude_iteration(pairs, Precision::Double),
+                Err(abandoned) => plan.on_matrix = plan.on_matrix.filter(|_| abandoned.iterate_again),
+            }
         }
-        self.solve_matrix(&rows.matrix(precision)?, precision)
+        Self { plan, ..*self }.solve_matrix(&rows.matrix(precision)?, precision)
     }
 
     /// Solves a matrix that was summed in `precision`, and goes back to the rows for what it cannot resolve.
@@ -55,7 +57,7 @@ impl Request<'_> {
         let (size, promise) = (matrix.rows(), self.profile.precision.promise());
         let graded = refine::is_graded(&matrix.diagonal());
         if let Some(rival) = self.plan.on_matrix
-            && let Some(pairs) = self.iterate(matrix, rival)?
+            && let Ok(pairs) = self.iterate(matrix, rival)?
         {
             let top = pairs.values[0];
             let mut found = Bounded::new(pairs, matrix.diagonal(), direct::error(size, top), precision);
@@ -150,12 +152,12 @@ impl Request<'_> {
         }
     }
 
-    fn iterate(&self, operator: &dyn Operator, rival_nanos: f64) -> Result<Option<Pairs>> {
+    fn iterate(&self, operator: &dyn Operator, rival: Rival) -> Result<Outcome> {
         let Options { keep, solver, seed, .. } = *self.options;
         let count = keep.count().unwrap_or(self.profile.sample.dimensions).min(operator.size());
         let method = if solver == Solver::Power { Method::Power } else { Method::Lanczos };
         let tolerance = if self.profile.precision == Precision::Single { SINGLE_TOLERANCE } else { leading::TOLERANCE };
-        leading::solve(operator, count, Iteration { method, tolerance, seed, rival_nanos })
+        leading::solve(operator, count, Iteration { method, tolerance, seed, rival })
     }
 
     fn conclude_iteration(&self, mut pairs: Pairs, precision: Precision) -> Result<Solution> {

@@ -10,6 +10,8 @@ pub const SINGLE_DEPTH: usize = 160;
 const MIN_DEPTH: usize = 128;
 /// Bytes of a panel that stays in the first-level cache.
 const NEAR_BYTES: usize = 32 << 10;
+/// The same for the second-level cache.
+const FAR_BYTES: usize = 400 << 10;
 /// Columns of a product that are finished together; their panel stays in the second-level cache.
 pub const BAND: usize = 192;
 /// The most rows of a product that one task takes.
@@ -48,13 +50,7 @@ pub fn band_width(rows: usize) -> usize {
 
 /// The length of a few sums that stay in the first-level cache, if one entry of each takes `bytes` in all.
 pub fn thin_width(bytes: usize) -> usize {
-    (knob("KT", NEAR_BYTES / 2) / bytes.max(1) / 64 * 64).clamp(knob("KM", 256), 1024)
-}
-
-pub fn knob(name: &str, default: usize) -> usize {
-    static ALL: std::sync::OnceLock<Vec<(String, usize)>> = std::sync::OnceLock::new();
-    let all = ALL.get_or_init(|| std::env::vars().filter(|v| v.0.len() == 2).filter_map(|(k, v)| Some((k, v.parse().ok()?))).collect());
-    all.iter().find(|v| v.0 == name).map_or(default, |v| v.1)
+    (NEAR_BYTES / 2 / bytes.max(1) / 64 * 64).clamp(256, 1024)
 }
 
 /// Columns of a panel that is scored on `vectors` vectors. With few, reading is what takes time, and long rows read best.
@@ -66,8 +62,9 @@ pub fn scored_width(cols: usize, vectors: usize) -> usize {
 ///
 /// If the cells run `down` the columns, it takes more rows, for short stretches of memory are slow to read.
 pub fn scored_depth(row_bytes: usize, vectors: usize, down: bool) -> usize {
-    let least = (2 * vectors).next_multiple_of(16).clamp(if down { 64 } else { 24 }, MIN_DEPTH);
-    near_depth(row_bytes / 2).max(least)
+    let least = (2 * vectors).next_multiple_of(16).clamp(24, MIN_DEPTH);
+    let long = if down { (FAR_BYTES / row_bytes.max(1) / 16 * 16).clamp(64, 2 * DEPTH) } else { 0 };
+    near_depth(row_bytes / 2).max(least).max(long)
 }
 
 /// Rows in each part of a pass that takes `row_nanos` a row and `part_nanos` to start and merge a part.

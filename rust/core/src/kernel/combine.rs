@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::blocks::{self, BAND, CELL_NANOS, DEPTH, FMA_NANOS};
-use super::matrix::{View, ViewMut};
+use super::matrix::{Matrix, View};
 use super::pack::{Affine, Panel, Source};
 use super::pool;
 use super::prefetch::Prefetch;
@@ -13,9 +13,18 @@ use super::thin::{self, Thin};
 use super::tile::{Target, Update};
 use crate::Result;
 
-/// Sets `out` to `weights` times `source`, whose columns are mapped as `affine` says for each band.
+/// `weights` times `source`, whose columns are mapped as `affine` says for each band.
 pub fn rows(
-    out: ViewMut,
+    weights: View,
+    source: Source<f64>,
+    affine: impl Fn(Range<usize>) -> Result<Affine<f64>> + Sync,
+) -> Result<Matrix> {
+    // SAFETY: the bands cover the target, and each is set by its first update.
+    unsafe { Target::fill(weights.rows, source.shape().1, |out| set(out, weights, source, affine)) }
+}
+
+fn set(
+    out: Target<f64>,
     weights: View,
     source: Source<f64>,
     affine: impl Fn(Range<usize>) -> Result<Affine<f64>> + Sync,
@@ -32,7 +41,7 @@ pub fn rows(
         true => Thin::new(count, width).map(Workspace::Thin),
         false => Ok(Workspace::Tiles(Panel::strips(depth, width)?, Prefetch::default())),
     };
-    let parts = Target::of(out).grid(count.max(1), size).into_iter();
+    let parts = out.grid(count.max(1), size).into_iter();
     pool::for_each_with(parts, cols as f64 * column_nanos, workspace, |workspace, (_, part, out)| {
         let table = source.table.cols(part.clone());
         for (_, band, mut out) in out.grid(count, width) {

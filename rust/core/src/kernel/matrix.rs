@@ -1,5 +1,6 @@
 //! A matrix of our own, and borrowed views of matrices.
 
+use std::mem::MaybeUninit;
 use std::ops::{Index, IndexMut, Range};
 
 use super::memory;
@@ -18,15 +19,40 @@ pub struct Matrix<T = f64> {
 
 impl<T: Real> Matrix<T> {
     pub fn zeros(rows: usize, cols: usize) -> Result<Self> {
+        let (stride, len) = Self::layout(rows, cols);
+        let buffer = memory::zeros::<T>(len)?;
+        let start = buffer.as_ptr().align_offset(64);
+        Ok(Self { buffer, start, rows, cols, stride })
+    }
+
+    /// The matrix that `write` fills. Zeroing a large one first would take a pass over it on one thread.
+    ///
+    /// # Safety
+    /// `write` gets the first entry and the stride. It must read no entry before it has set it, and must set all unless
+    /// it fails.
+    pub(super) unsafe fn written(rows: usize, cols: usize, write: impl FnOnce(*mut T, usize) -> Result<()>) -> Result<Self> {
+        let (stride, len) = Self::layout(rows, cols);
+        let mut buffer = memory::room::<T>(len)?;
+        let (start, room) = (buffer.as_ptr().align_offset(64), &mut buffer.spare_capacity_mut()[..len]);
+        for i in 0..=rows {
+            let gap = if i == 0 { 0 } else { start + (i - 1) * stride + cols }..if i == rows { len } else { start + i * stride };
+            room[gap].fill(MaybeUninit::new(T::default()));
+        }
+        write(room[start..].as_mut_ptr().cast(), stride)?;
+        // SAFETY: the entries are set, and so is all that lies between and around them.
+        unsafe { buffer.set_len(len) };
+        Ok(Self { buffer, start, rows, cols, stride })
+    }
+
+    /// The stride, and the length of a buffer in which the rows can be aligned.
+    fn layout(rows: usize, cols: usize) -> (usize, usize) {
         // A width that would wrap is as impossible to allocate as this one.
         let mut stride = cols.clamp(1, isize::MAX as usize).next_multiple_of(T::STRIP);
         // Rows a multiple of 1 kB apart would share a few sets of the cache.
         if rows > 1 && stride.is_multiple_of(16 * T::STRIP) {
             stride += T::STRIP;
         }
-        let buffer = memory::zeros::<T>(rows.saturating_mul(stride).saturating_add(T::STRIP))?;
-        let start = buffer.as_ptr().align_offset(64);
-        Ok(Self { buffer, start, rows, cols, stride })
+        (stride, rows.saturating_mul(stride).saturating_add(T::STRIP))
     }
 
     pub fn from_fn(rows: usize, cols: usize, mut entry: impl FnMut(usize, usize) -> T) -> Result<Self> {

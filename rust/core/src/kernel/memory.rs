@@ -7,13 +7,23 @@ use crate::{Error, Result};
 /// Smaller requests are not worth comparing with the machine's memory.
 const CHECKED_BYTES: f64 = 256e6;
 
+const ADVICE: &str = "Ask for fewer components, or pass less data.";
+
 /// A vector of `len` zeros.
 pub fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
-    const ADVICE: &str = "Ask for fewer components, or pass less data.";
     let bytes = len as f64 * size_of::<T>() as f64;
     ensure(bytes, || ADVICE.into())?;
     let mut values = bytemuck::try_zeroed_vec(len).map_err(|()| too_large(bytes, ADVICE))?;
     prefer_huge_pages(&mut values);
+    Ok(values)
+}
+
+/// An empty vector with room for `len` values.
+pub fn room<T>(len: usize) -> Result<Vec<T>> {
+    let (bytes, mut values) = (len as f64 * size_of::<T>() as f64, Vec::new());
+    ensure(bytes, || ADVICE.into())?;
+    values.try_reserve_exact(len).map_err(|_| too_large(bytes, ADVICE))?;
+    prefer_huge_pages(values.spare_capacity_mut());
     Ok(values)
 }
 

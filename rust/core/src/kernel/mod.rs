@@ -10,6 +10,7 @@ pub mod blocks;
 pub mod combine;
 pub mod conditional;
 pub mod exchange;
+pub mod covariance;
 pub mod expectation;
 pub mod falloff;
 pub mod interleave;

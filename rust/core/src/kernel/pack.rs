@@ -252,10 +252,14 @@ impl<T: Real> Sink<T> for Store<'_, T> {
         self.shape
     }
 
+    fn order(&self) -> Order {
+        if self.transposed { Order::Columns } else { Order::Rows }
+    }
+
     #[inline(always)]
-    unsafe fn take<S: Simd>(&mut self, _: S, mut square: Square<S, T>, row: usize, col: usize) {
+    unsafe fn take<S: Simd>(&mut self, _: S, mut square: Square<S, T>, order: Order, row: usize, col: usize) {
         let (depth, lane) = if self.transposed { (col, row) } else { (row, col) };
-        if self.transposed {
+        if order != self.order() {
             transpose(&mut square);
         }
         let start = depth * self.steps.0 + lane / T::STRIP * self.steps.1 + lane % T::STRIP;

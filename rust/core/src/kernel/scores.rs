@@ -1,9 +1,9 @@
-//! Passes that score each block of a table Z on a few vectors, and use the block while it is still in the cache.
+//! Scores of a table Z on some vectors, a block of rows at a time.
 
 use std::ops::Range;
 
 use super::blocks::{self, CELL_NANOS, DEPTH, FMA_NANOS};
-use super::matrix::{Matrix, View, ViewMut};
+use super::matrix::{View, ViewMut};
 use super::pack::{Affine, Panel, Source, Totals};
 use super::prefetch::Prefetch;
 use super::product::stages;
@@ -157,65 +157,4 @@ fn project_row<T: Real>(row: &[T], affine: &Affine<T>, weights: &Panel<T>, out: 
         target.update(update, cells, weights.operand().depths(range), &mut Prefetch::default());
     }
     finite
-}
-
-/// The rows of `vectors` times Zᵀ Z, which is never formed.
-pub fn apply(source: &Source<f64>, vectors: View) -> Result<Matrix> {
-    let (count, cols) = vectors.shape();
-    let start = || Matrix::zeros(count, cols);
-    fold(source, vectors, start, super::passes::add, |total, cols, piece, scores, ahead| {
-        Target::of(total.view_mut().cols(cols)).update(Update::Add, Operand::of(scores), piece.operand(), ahead);
-    })
-}
-
-/// The sum of the squares of Z - Z Vᵀ V, where the rows of V are `vectors`.
-pub fn residual(source: &Source<f64>, vectors: &Matrix) -> Result<f64> {
-    let merge = |total: &mut f64, part| {
-        *total += part;
-        Ok(())
-    };
-    fold(
-        source,
-        vectors.view(),
-        || Ok(0.0),
-        merge,
-        |total, cols, piece, scores, ahead| {
-            let mut rest = piece.view_mut(scores.shape().0).cols(0..cols.len());
-            Target::of(rest.reborrow()).update(
-                Update::Subtract,
-                Operand::of(scores.t()),
-                Operand::of(vectors.view().cols(cols)),
-                ahead,
-            );
-            *total += (0..rest.shape().0).map(|i| vector::squared_norm(rest.row(i))).sum::<f64>();
-        },
-    )
-}
-
-/// Folds over the pieces of Z, each with its columns and the scores of its rows on `vectors`.
-fn fold<R: Send>(
-    source: &Source<f64>,
-    vectors: View,
-    start: impl Fn() -> Result<R> + Sync,
-    merge: impl Fn(&mut R, R) -> Result<()> + Sync,
-    visit: impl Fn(&mut R, Range<usize>, &mut Panel<f64>, View, &mut Prefetch) + Sync,
-) -> Result<R> {
-    let (rows, (count, cols)) = (source.shape().0, vectors.shape());
-    let (weights, depth) = (Panel::of(vectors.t())?, block_depth(source, count, true));
-    let row_nanos = cols as f64 * (CELL_NANOS + 2.0 * count as f64 * FMA_NANOS);
-    let size = blocks::part_rows(rows, row_nanos, (2 * count * cols) as f64 * CELL_NANOS);
-    let part = |part: Range<usize>| {
-        let (mut total, mut block) = (start()?, Block::new(depth, cols, count, true)?);
-        let mut scores = Matrix::zeros(depth, count)?;
-        for first in part.clone().step_by(depth) {
-            pool::checkpoint()?;
-            let rows = 0..depth.min(part.end - first);
-            block.score(source, first..part.end, &weights, scores.view_padded().rows(rows.clone()))?;
-            block.for_each_piece(cols, |cols, piece, ahead| {
-                visit(&mut total, cols, piece, scores.view().rows(rows.clone()), ahead)
-            });
-        }
-        Ok(total)
-    };
-    pool::reduce(blocks::cut(rows, size), rows as f64 * row_nanos, part, merge)
 }

@@ -8,8 +8,8 @@ use super::simd::{MAX_LANES, Real, Simd, Vector, dispatch, load, store, transpos
 use super::simd::{SimdBase as _, SimdFloat as _};
 use super::table::{Kind, Order, Table};
 
-/// Stretches of memory shorter than this end before the processor's own prefetcher has caught on.
-const SHORT_BYTES: usize = 2048;
+/// Stretches of a column and of a row up to these lengths end before the processor's own prefetcher has caught on.
+const SHORT_BYTES: [usize; 2] = [1024, 2048];
 /// About this much is fetched before it is needed.
 const AHEAD_BYTES: usize = 4096;
 /// Cells of each line that are converted at a time, if they cannot be loaded as they are.
@@ -20,12 +20,15 @@ pub(super) trait Sink<T: Real> {
     /// That of the block, in the table's orientation.
     fn shape(&self) -> (usize, usize);
 
-    /// Takes the square at this place, whose vectors are rows of the table. Rows past the edge are 0, and columns past
+    /// Whether it works on vectors that are rows of the table, or columns.
+    fn order(&self) -> Order;
+
+    /// Takes the square at this place, whose vectors run in this `order`. Rows past the edge are 0, and columns past
     /// it hold anything. Of two squares in a row or a column, the earlier comes first.
     ///
     /// # Safety
     /// `row` and `col` are multiples of the vector length, and lie within the shape.
-    unsafe fn take<S: Simd>(&mut self, simd: S, square: Square<S, T>, row: usize, col: usize);
+    unsafe fn take<S: Simd>(&mut self, simd: S, square: Square<S, T>, order: Order, row: usize, col: usize);
 }
 
 /// A block in the table's orientation. `new` has checked that every slice covers whole strips.
@@ -67,11 +70,11 @@ impl<'a, T: Real> Squares<'a, T> {
         let direct = table.order().is_some() && table.kind() == Some(X::KIND);
         let (regular, bytes, whole) = (table.lines(), inner * size_of::<X>(), inner.next_multiple_of(lanes));
         // Short lines ask for those of later squares. On long ones the processor's own prefetcher does better.
-        let groups = super::blocks::knob("KA", AHEAD_BYTES).div_ceil(lanes * bytes.max(8));
-        let ahead = regular.filter(|_| bytes <= super::blocks::knob("KS", SHORT_BYTES)).map(|(_, step)| step * (lanes * groups) as isize);
+        let (groups, is_short) = (AHEAD_BYTES.div_ceil(lanes * bytes.max(8)), bytes <= SHORT_BYTES[usize::from(by_rows)]);
+        let ahead = regular.filter(|_| is_short).map(|(_, step)| step.wrapping_mul((lanes * groups) as isize));
 
         // Most lines lie at one stride and can be read to a whole vector. They get a loop with nothing else in it.
-        let mut first = 0;
+        let (mut first, stays) = (0, sink.order() == Order::Columns && self.roots.is_none() && self.totals.is_none());
         if let Some((start, step)) = regular.filter(|&(_, step)| direct && step > 0) {
             let (mut line, reach) = (start.cast::<X>(), (lanes - 1) as isize * step);
             while first + lanes <= outer && table.reaches(line.wrapping_byte_offset(reach).wrapping_add(whole).cast()) {
@@ -83,6 +86,10 @@ impl<'a, T: Real> Squares<'a, T> {
                     if by_rows {
                         self.multiply_add(simd, &mut square, FACTOR, SHIFT, offset);
                         self.finish(simd, square, (first, offset), lanes, &mut sink);
+                    } else if stays && offset + lanes <= inner {
+                        self.map_columns::<S>(&mut square, first);
+                        // SAFETY: as in `finish`.
+                        unsafe { sink.take(simd, square, Order::Columns, offset, first) };
                     } else {
                         transpose(&mut square);
                         self.multiply_add(simd, &mut square, FACTOR, SHIFT, first);
@@ -170,6 +177,19 @@ impl<'a, T: Real> Squares<'a, T> {
         }
     }
 
+    /// Both multiply-adds, for a square whose vectors are the columns from `first` on.
+    #[inline(always)]
+    fn map_columns<S: Simd>(&self, square: &mut Square<S, T>, first: usize) {
+        let Some(terms) = &self.terms else { return };
+        for (times, plus) in [(FACTOR, SHIFT), (GAIN, LIFT)] {
+            let lanes = Vector::<S, T>::LEN;
+            let (times, plus) = (&terms[times][first..][..lanes], &terms[plus][first..][..lanes]);
+            for l in 0..lanes {
+                square[l] = square[l].mul_add(times[l], plus[l]);
+            }
+        }
+    }
+
     /// Scales, weighs, totals and hands over a square whose vectors are rows of the table, of which `present` exist.
     #[inline(always)]
     fn finish<S: Simd>(
@@ -213,7 +233,7 @@ impl<'a, T: Real> Squares<'a, T> {
             }
         }
         // SAFETY: squares start at whole vectors within the table, whose shape `feed` has compared with the sink's.
-        unsafe { sink.take(simd, square, row, col) };
+        unsafe { sink.take(simd, square, Order::Rows, row, col) };
     }
 }
 

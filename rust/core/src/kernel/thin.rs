@@ -8,6 +8,7 @@ use super::pack::{Panel, Source, Store};
 use super::simd::{Real, Simd, Vector, load, store, transpose};
 use super::simd::{SimdBase as _, SimdFloat as _};
 use super::squares::{Sink, Square, Squares};
+use super::table::Order;
 use super::tile::{Operand, Update};
 use crate::Result;
 
@@ -31,6 +32,10 @@ impl<T: Real> Thin<T> {
         self.sums.view().rows(0..self.sums.rows() / 2).cols(0..self.cols)
     }
 
+    pub fn row(&self, i: usize) -> &[T] {
+        &self.sums.row(i)[..self.cols]
+    }
+
     /// Sets the sums to `weights`ᵀ times a block of `source`, or adds that. `keep` receives the block's transpose.
     ///
     /// `weights` must be a panel's, from the start of a strip of rows.
@@ -43,7 +48,7 @@ impl<T: Real> Thin<T> {
         keep: Option<&mut Panel<T>>,
     ) {
         let (count, stride) = (self.sums.rows() / 2, self.sums.stride());
-        assert!(update != Update::Subtract && !rows.is_empty() && cols.len() <= self.sums.cols());
+        assert!(count <= MAX_VECTORS && update != Update::Subtract && !rows.is_empty() && cols.len() <= self.sums.cols());
         assert!((weights.depth, weights.lanes, weights.depth_step) == (rows.len(), count, T::STRIP));
         assert!(weights.offset(count - 1) + (rows.len().next_multiple_of(T::STRIP) - 1) * T::STRIP < weights.values.len());
         self.cols = cols.len();
@@ -82,13 +87,18 @@ impl<T: Real> Summer<'_, T> {
         let mut sums = [Vector::<S, T>::splat(simd, T::default()); COUNT];
         // SAFETY: the caller vouches for it.
         unsafe {
-            let weights = self.weights.values.as_ptr().add(depth * T::STRIP + self.weights.offset(first));
+            // Hidden from the optimiser, whose addresses of two registers would cost each multiply-add a second step.
+            let weights = std::hint::black_box(self.weights.values.as_ptr().add(depth * T::STRIP + self.weights.offset(first)));
             if !depth.is_multiple_of(DEPTH) {
                 for c in 0..COUNT {
                     sums[c] = load::<S, T, T>(simd, run.add((first + c) * self.stride));
                 }
             }
             for l in 0..Vector::<S, T>::LEN {
+                // A table of very few rows or columns would spend much of its time on zeros.
+                if l.is_power_of_two() && l > 1 && depth + l >= self.weights.depth {
+                    break;
+                }
                 for c in 0..COUNT {
                     sums[c] = square[l].mul_add(*weights.add(l * T::STRIP + c), sums[c]);
                 }
@@ -105,34 +115,39 @@ impl<T: Real> Sink<T> for Summer<'_, T> {
         self.shape
     }
 
+    fn order(&self) -> Order {
+        if self.transposed { Order::Columns } else { Order::Rows }
+    }
+
     #[inline(always)]
-    unsafe fn take<S: Simd>(&mut self, simd: S, mut square: Square<S, T>, row: usize, col: usize) {
+    unsafe fn take<S: Simd>(&mut self, simd: S, mut square: Square<S, T>, order: Order, row: usize, col: usize) {
         let (lanes, zero) = (Vector::<S, T>::LEN, Vector::<S, T>::splat(simd, T::default()));
         if let Some(keep) = &mut self.keep {
             // SAFETY: the store was made for the same shape.
-            unsafe { keep.take(simd, square, row, col) };
+            unsafe { keep.take(simd, square, order, row, col) };
         }
         let (depth, lane) = if self.transposed { (col, row) } else { (row, col) };
         let (count, present) = (self.weights.lanes, self.weights.depth - depth);
-        if self.transposed {
+        if order != self.order() {
             transpose(&mut square);
-            if present < lanes {
-                for l in 1..lanes {
-                    square[l] = if l < present { square[l] } else { zero };
-                }
+        }
+        if present < lanes {
+            for l in 1..lanes {
+                square[l] = if l < present { square[l] } else { zero };
             }
         }
         let (totals, is_direct) = (self.sums.as_mut_ptr().wrapping_add(lane), depth < self.direct);
         let run = if is_direct { totals } else { totals.wrapping_add(count * self.stride) };
         // SAFETY: the square lies within the shape, which the weights and the sums cover to whole squares.
         unsafe {
-            let mut first = 0;
-            while first + 4 <= count {
-                self.add::<S, 4>(simd, &square, run, depth, first);
-                first += 4;
+            if count & 8 != 0 {
+                self.add::<S, 8>(simd, &square, run, depth, 0);
+            }
+            if count & 4 != 0 {
+                self.add::<S, 4>(simd, &square, run, depth, count & 8);
             }
             if count & 2 != 0 {
-                self.add::<S, 2>(simd, &square, run, depth, first);
+                self.add::<S, 2>(simd, &square, run, depth, count & 12);
             }
             if count & 1 != 0 {
                 self.add::<S, 1>(simd, &square, run, depth, count - 1);

@@ -48,6 +48,16 @@ impl<'a, U: Real> Target<'a, U> {
         Self { start: values.as_mut_ptr(), rows, cols, row_step, padded, diagonal: None, borrow: PhantomData }
     }
 
+    /// The matrix that `set` fills.
+    ///
+    /// # Safety
+    /// Unless it fails, `set` must set every entry, each before it does anything else with it.
+    pub(super) unsafe fn fill(rows: usize, cols: usize, set: impl FnOnce(Target<U>) -> crate::Result<()>) -> crate::Result<Matrix<U>> {
+        let write = |start, row_step| set(Target { start, rows, cols, row_step, padded: false, diagonal: None, borrow: PhantomData });
+        // SAFETY: the caller vouches for it.
+        unsafe { Matrix::written(rows, cols, write) }
+    }
+
     /// The lower triangle of `view`.
     pub fn lower(view: ViewMut<'a, U>) -> Self {
         Self { diagonal: Some(0), ..Self::of(view) }
@@ -72,9 +82,9 @@ impl<'a, U: Real> Target<'a, U> {
     pub fn assign(&mut self, from: View<U>) {
         assert!(from.shape() == self.shape() && from.col_step == 1);
         for i in (0..self.rows).filter(|_| self.cols > 0) {
-            // SAFETY: these are the target's entries in row `i`.
-            let row = unsafe { std::slice::from_raw_parts_mut(self.start.add(i * self.row_step), self.cols) };
-            row.copy_from_slice(&from.values[i * from.row_step..][..self.cols]);
+            let row = &from.values[i * from.row_step..][..self.cols];
+            // SAFETY: these are the target's entries in row `i`, which nothing else borrows.
+            unsafe { self.start.add(i * self.row_step).copy_from_nonoverlapping(row.as_ptr(), self.cols) };
         }
     }
 

@@ -11,7 +11,7 @@ use crate::Result;
 use crate::eigen::choice::Costs;
 use crate::eigen::operator::Operator;
 use crate::fit::{Data, Profile, Rows};
-use crate::kernel::matrix::{Matrix, View, ViewMut};
+use crate::kernel::matrix::{Matrix, View};
 use crate::moments::{Extent, Moments, Precision, Roots, Weighting};
 
 impl Data for Compressed<'_> {
@@ -110,11 +110,10 @@ impl Rows for Standardized<'_> {
         self.centered()?.residual(vectors)
     }
 
-    fn combine(&self, weights: View, mut out: ViewMut) -> Result<()> {
+    fn combine(&self, weights: View) -> Result<Matrix> {
         assert!(self.wide, "only a wide fit combines its rows");
-        let mut columns = Matrix::zeros(out.shape().1, out.shape().0)?;
+        let mut columns = Matrix::zeros(self.matrix.shape().1, weights.shape().0)?;
         self.centered()?.scores(weights, columns.view_mut())?;
-        out.assign(columns.view().t());
-        Ok(())
+        Matrix::of(columns.view().t())
     }
 }

@@ -1,0 +1,89 @@
+//! Watches an iteration converge: when to look at its residuals, and when to leave the job to another route.
+
+/// An iteration is given this share of its rival's time before it is judged, for its first steps say little.
+const GRACE: f64 = 0.15;
+/// A check that takes less than this share of the time since the last is always made, and one that takes more than
+/// the second is never.
+const CHECK_SHARES: [f64; 2] = [0.02, 0.4];
+
+/// Another route to the answer, in nanoseconds on one core: a start, and then an iteration or a direct solver.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Rival {
+    pub start: f64,
+    pub step: f64,
+    pub direct: f64,
+}
+
+impl Rival {
+    pub const NONE: Self = Self::direct(f64::INFINITY);
+
+    pub const fn direct(nanos: f64) -> Self {
+        Self { start: 0.0, step: f64::INFINITY, direct: nanos }
+    }
+
+    /// The time for a spectrum on which an iteration takes these `steps`.
+    fn nanos(&self, steps: f64) -> f64 {
+        self.start + self.direct.min(steps * self.step)
+    }
+}
+
+/// An iteration that was abandoned.
+#[derive(Debug, Clone, Copy)]
+pub struct Abandoned {
+    /// Whether the rival's own iteration should still beat its direct solver.
+    pub iterate_again: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    steps: f64,
+    spent: f64,
+    /// The logarithm of the worst residual over what it may be.
+    excess: f64,
+}
+
+pub struct Forecast {
+    rival: Rival,
+    now: Mark,
+    checks: Vec<Mark>,
+    /// The time that seemed to be left at the last check.
+    left: f64,
+}
+
+impl Forecast {
+    pub fn new(rival: Rival) -> Self {
+        Self { rival, now: Mark::default(), checks: Vec::new(), left: 0.0 }
+    }
+
+    pub fn step(&mut self, nanos: f64) {
+        (self.now.steps, self.now.spent) = (self.now.steps + 1.0, self.now.spent + nanos);
+    }
+
+    /// Whether a check that takes `nanos` is worth making now. Far from the end, few are.
+    pub fn is_due(&self, nanos: f64) -> bool {
+        let last = self.checks.last().map_or(0.0, |check| check.spent);
+        let since = self.now.spent - last;
+        nanos < CHECK_SHARES[0] * since || (nanos < CHECK_SHARES[1] * since && since > 0.3 * self.left.min(last))
+    }
+
+    /// Notes a check that took `nanos`, at which the worst residual was `excess` times what it may be, and gives up
+    /// if starting afresh with the rival would end sooner.
+    pub fn check(&mut self, nanos: f64, excess: f64) -> Result<(), Abandoned> {
+        let now = Mark { spent: self.now.spent + nanos, excess: excess.ln(), ..self.now };
+        let then = self.checks.iter().rev().find(|then| then.steps <= 0.75 * now.steps).copied();
+        self.now = now;
+        self.checks.push(now);
+        let Some(then) = then else { return Ok(()) };
+        // Lanczos speeds up as it goes, and the more so the faster it has begun.
+        let rate = ((then.excess - now.excess) / (now.steps - then.steps)).max(1e-9);
+        let steps = now.excess / (rate * (1.0 + rate));
+        self.left = steps * (now.spent - then.spent) / (now.steps - then.steps);
+        // A start that hardly moves overstates the steps, which must not rule out the rival's iteration.
+        let all = now.steps + steps.min(8.0 * now.steps + 20.0);
+        let rival = self.rival.nanos(all);
+        if now.spent > 2.0 * rival || (now.spent > GRACE * rival && self.left > rival) {
+            return Err(Abandoned { iterate_again: all * self.rival.step < self.rival.direct });
+        }
+        Ok(())
+    }
+}

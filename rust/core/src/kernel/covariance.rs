@@ -1,0 +1,113 @@
+//! The covariance Zᵀ Z of a table Z as an operator: passes that score each block of rows, and multiply back.
+
+use std::ops::Range;
+
+use super::blocks::{self, CELL_NANOS, FMA_NANOS};
+use super::matrix::{Matrix, View};
+use super::pack::{Panel, Source};
+use super::prefetch::Prefetch;
+use super::scores::{Block, block_depth};
+use super::table::Table;
+use super::thin::{self, Thin};
+use super::tile::{Operand, Target, Update};
+use super::{pool, vector};
+use crate::Result;
+
+/// The most columns of a block that stays in the cache, if memory runs along its rows and if it runs down its columns.
+const KEPT_COLUMNS: [usize; 2] = [4000, 400];
+/// Cells that are read at a stretch, either way, from a block that is read twice.
+const STRETCH: usize = 1024;
+
+/// Whether a block that is read in long stretches fits the cache, so that [`apply`] reads the table only once.
+pub fn reads_once(source: &Source<f64>) -> bool {
+    source.shape().1 <= KEPT_COLUMNS[usize::from(source.runs_down())]
+}
+
+/// [`apply`] for a few vectors, reading each block twice.
+fn apply_twice(source: &Source<f64>, vectors: View) -> Result<Matrix> {
+    let (rows, (count, cols)) = (source.shape().0, vectors.shape());
+    let weights = Panel::of(vectors.t())?;
+    let row_nanos = 2.0 * cols as f64 * (CELL_NANOS + count as f64 * FMA_NANOS);
+    let size = blocks::part_rows(rows, row_nanos, (2 * count * cols) as f64 * CELL_NANOS);
+    let part = |part: Range<usize>| {
+        let depth = part.len().div_ceil(part.len().div_ceil(STRETCH)).next_multiple_of(16);
+        let (mut total, mut scores) = (Matrix::zeros(count, cols)?, Panel::strips(depth, count)?);
+        let mut thin = Thin::new(count, STRETCH)?;
+        for start in part.clone().step_by(depth) {
+            pool::checkpoint()?;
+            let block = start..part.end.min(start + depth);
+            thin.update(Update::Set, weights.operand(), &source.t(), (0..cols, block.clone()), None);
+            scores.pack(&Source::plain(Table::of(thin.sums().t())), 0..block.len(), 0..count, None)?;
+            for band in blocks::cut(cols, STRETCH) {
+                thin.update(Update::Set, scores.operand(), source, (block.clone(), band.clone()), None);
+                (0..count).for_each(|c| vector::add_multiple(&mut total.row_mut(c)[band.clone()], 1.0, thin.row(c)));
+            }
+        }
+        Ok(total)
+    };
+    pool::reduce(blocks::cut(rows, size), rows as f64 * row_nanos, part, super::passes::add)
+}
+
+/// The rows of `vectors` times Zᵀ Z, which is never formed.
+pub fn apply(source: &Source<f64>, vectors: View) -> Result<Matrix> {
+    let (count, cols) = vectors.shape();
+    if (1..=thin::MAX_VECTORS).contains(&count) && !reads_once(source) {
+        return apply_twice(source, vectors);
+    }
+    let start = || Matrix::zeros(count, cols);
+    fold(source, vectors, start, super::passes::add, |total, cols, piece, scores, ahead| {
+        Target::of(total.view_mut().cols(cols)).update(Update::Add, Operand::of(scores), piece.operand(), ahead);
+    })
+}
+
+/// The sum of the squares of Z - Z Vᵀ V, where the rows of V are `vectors`.
+pub fn residual(source: &Source<f64>, vectors: &Matrix) -> Result<f64> {
+    let merge = |total: &mut f64, part| {
+        *total += part;
+        Ok(())
+    };
+    fold(
+        source,
+        vectors.view(),
+        || Ok(0.0),
+        merge,
+        |total, cols, piece, scores, ahead| {
+            let mut rest = piece.view_mut(scores.shape().0).cols(0..cols.len());
+            Target::of(rest.reborrow()).update(
+                Update::Subtract,
+                Operand::of(scores.t()),
+                Operand::of(vectors.view().cols(cols)),
+                ahead,
+            );
+            *total += (0..rest.shape().0).map(|i| vector::squared_norm(rest.row(i))).sum::<f64>();
+        },
+    )
+}
+
+/// Folds over the pieces of Z, each with its columns and the scores of its rows on `vectors`.
+fn fold<R: Send>(
+    source: &Source<f64>,
+    vectors: View,
+    start: impl Fn() -> Result<R> + Sync,
+    merge: impl Fn(&mut R, R) -> Result<()> + Sync,
+    visit: impl Fn(&mut R, Range<usize>, &mut Panel<f64>, View, &mut Prefetch) + Sync,
+) -> Result<R> {
+    let (rows, (count, cols)) = (source.shape().0, vectors.shape());
+    let (weights, depth) = (Panel::of(vectors.t())?, block_depth(source, count, true));
+    let row_nanos = cols as f64 * (CELL_NANOS + 2.0 * count as f64 * FMA_NANOS);
+    let size = blocks::part_rows(rows, row_nanos, (2 * count * cols) as f64 * CELL_NANOS);
+    let part = |part: Range<usize>| {
+        let (mut total, mut block) = (start()?, Block::new(depth, cols, count, true)?);
+        let mut scores = Matrix::zeros(depth, count)?;
+        for first in part.clone().step_by(depth) {
+            pool::checkpoint()?;
+            let rows = 0..depth.min(part.end - first);
+            block.score(source, first..part.end, &weights, scores.view_padded().rows(rows.clone()))?;
+            block.for_each_piece(cols, |cols, piece, ahead| {
+                visit(&mut total, cols, piece, scores.view().rows(rows.clone()), ahead)
+            });
+        }
+        Ok(total)
+    };
+    pool::reduce(blocks::cut(rows, size), rows as f64 * row_nanos, part, merge)
+}
