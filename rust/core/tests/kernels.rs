@@ -10,7 +10,7 @@ use karhunen_core::kernel::pack::{Panel, Source};
 use karhunen_core::kernel::product::multiply;
 use karhunen_core::kernel::table::Table;
 use karhunen_core::kernel::tile::{Target, Update};
-use karhunen_core::kernel::{passes, pool, scores};
+use karhunen_core::kernel::{covariance, passes, pool, scores};
 use karhunen_core::moments::{Extent, Moments, Precision, Weighting};
 
 /// Small shapes around the vectors, and larger ones around the blocks.
@@ -101,7 +101,7 @@ fn passes_over_a_table_and_its_transpose_are_right() {
                     let mut gram = passes::gram(&source).unwrap();
                     gram.mirror();
                     assert_close(gram.view(), square.view(), 1e-12);
-                    let applied = scores::apply(&source, vectors.view()).unwrap();
+                    let applied = covariance::apply(&source, vectors.view()).unwrap();
                     assert_close(applied.view(), plain_product(vectors.view(), square.view()).view(), 1e-11);
                     let mut out = vec![0.0; z.shape().0 * count];
                     let weights = Panel::of(vectors.view().t()).unwrap();

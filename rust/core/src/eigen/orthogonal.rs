@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::kernel::matrix::{Matrix, View, ViewMut};
 use crate::kernel::pack::Source;
 use crate::kernel::table::Table;
-use crate::kernel::{blocks, long, scores, vector};
+use crate::kernel::{blocks, covariance, long, vector};
 use crate::{Error, Result};
 
 const BLOCK: usize = 48;
@@ -51,7 +51,7 @@ pub fn orthonormal_rows(rows: View) -> Result<usize> {
     let groups = count.div_ceil(PROBED_ROWS);
     let sign = |probe: usize, i: usize| if probe / PROBES != i % groups { 0.0 } else if random.bool() { 1.0 } else { -1.0 };
     let signs = Matrix::from_fn(groups * PROBES, count, sign)?;
-    let images = scores::apply(&Source::plain(Table::of(rows)).t(), signs.view())?;
+    let images = covariance::apply(&Source::plain(Table::of(rows)).t(), signs.view())?;
     let is_sound = |i: usize, probes: Range<usize>| {
         probes.map(|probe| (images[(probe, i)] - signs[(probe, i)]).powi(2)).sum::<f64>() <= PROBES as f64 * SOUND * SOUND
     };

@@ -11,7 +11,7 @@ use crate::kernel::matrix::{Matrix, View};
 use crate::kernel::pack::{Affine, Source};
 use crate::kernel::simd::Real;
 use crate::kernel::table::Table;
-use crate::kernel::{combine, passes, scores, vector};
+use crate::kernel::{combine, covariance, passes, vector};
 use crate::moments::{Extent, Moments, Precision, Roots, Weighting};
 
 impl Data for Table<'_> {
@@ -24,7 +24,7 @@ impl Data for Table<'_> {
         let (cells, size) = (rows as f64 * cols as f64, if wide { rows } else { cols });
         let product = if self.precision(size) == Precision::Single { FMA_NANOS / 2.0 } else { FMA_NANOS };
         let matrix = cells * (CELL_NANOS + size as f64 / 2.0 * product);
-        let once = scores::reads_once(&Source { transposed: wide, ..Source::plain(*self) });
+        let once = covariance::reads_once(&Source { transposed: wide, ..Source::plain(*self) });
         let pass = cells * if once { 1.3 } else { 2.2 } * CELL_NANOS;
         Costs { matrix, pass, vector: cells * 2.0 * FMA_NANOS, sparse: false }
     }
@@ -81,7 +81,7 @@ impl Operator for Standardized<'_> {
     }
 
     fn apply(&self, vectors: View) -> Result<Matrix> {
-        scores::apply(&self.source()?, vectors)
+        covariance::apply(&self.source()?, vectors)
     }
 
     fn is_empty(&self, i: usize) -> bool {
@@ -119,7 +119,7 @@ impl Rows for Standardized<'_> {
     }
 
     fn residual(&self, vectors: &Matrix) -> Result<f64> {
-        scores::residual(&self.source()?, vectors)
+        covariance::residual(&self.source()?, vectors)
     }
 
     fn combine(&self, weights: View) -> Result<Matrix> {

@@ -264,6 +264,9 @@ unsafe fn tile<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize, const AD
                     for offset in across.iter().filter(|_| ADJACENT && WIDTH > 1) {
                         touch::<NEAR>(right.wrapping_add(*offset).addr() + LOOKAHEAD);
                     }
+                    if ADJACENT && WIDTH == WIDEST {
+                        touch::<NEAR>(left.addr() + LOOKAHEAD);
+                    }
                     // SAFETY: every entry of an operand lies within its values, and so do whole strips of `b`, and of
                     // `a` if `ADJACENT`.
                     unsafe { step(simd, &mut sums, left, &down, right, &across) };

@@ -11,7 +11,7 @@ use crate::kernel::prefetch::Prefetch;
 use crate::kernel::product::multiply_packed;
 use crate::kernel::table::Table;
 use crate::kernel::tile::{Operand, Target, Update};
-use crate::kernel::{pool, scores, vector};
+use crate::kernel::{covariance, pool, vector};
 
 /// Longer rows are multiplied faster once they are packed into strips.
 const UNPACKED_COLS: usize = 96;
@@ -72,8 +72,8 @@ impl Task<'_> {
                 let panel = Panel::of(block)?;
                 multiply_packed(Target::lower(total.view_padded()), Update::Add, panel.operand(), panel.operand())?;
             }
-            Self::Apply(affine, vectors) => add(total, &scores::apply(&source(affine), vectors)?),
-            Self::Residual(affine, vectors) => total[(0, 0)] += scores::residual(&source(affine), vectors)?,
+            Self::Apply(affine, vectors) => add(total, &covariance::apply(&source(affine), vectors)?),
+            Self::Residual(affine, vectors) => total[(0, 0)] += covariance::residual(&source(affine), vectors)?,
         }
         Ok(())
     }
