@@ -154,8 +154,12 @@ impl<'a, U: Real> Target<'a, U> {
                     // In a narrow target without gaps, a whole vector only runs into rows that are set afterwards.
                     let cols =
                         if narrow && (self.rows - (row + rows - 1)) * cols >= out_lanes { out_lanes } else { cols };
-                    for line in (0..cols).step_by(U::STRIP) {
-                        (0..rows).for_each(|i| touch::<NEAR>(out.wrapping_add(i * self.row_step + line).addr()));
+                    // For a whole tile the loops over its entries have known lengths, and unroll.
+                    let whole = (tallest, widest * lanes);
+                    if (rows, cols) == whole {
+                        fetch(out, whole, self.row_step);
+                    } else {
+                        fetch(out, (rows, cols), self.row_step);
                     }
                     let (mut first, mut update) = (0, update);
                     loop {
@@ -165,15 +169,11 @@ impl<'a, U: Real> Target<'a, U> {
                         // lies among the target's entries.
                         unsafe {
                             tile(simd, (a, row), (b, col), first..last, &mut sums, prefetch);
-                            write::<S, T, U>(
-                                simd,
-                                update,
-                                sums.as_ptr().cast(),
-                                WIDEST * lanes,
-                                (rows, cols),
-                                out,
-                                self.row_step,
-                            );
+                            let (sums, steps) = (sums.as_ptr().cast(), (WIDEST * lanes, self.row_step));
+                            match update {
+                                Update::Add if (rows, cols) == whole => write::<S, T, U>(simd, Update::Add, sums, out, whole, steps),
+                                _ => write::<S, T, U>(simd, update, sums, out, (rows, cols), steps),
+                            }
                         }
                         if last == a.depth {
                             break;
@@ -311,6 +311,14 @@ pub(super) unsafe fn step<S: Simd, T: Real, const ROWS: usize, const WIDTH: usiz
     }
 }
 
+/// Asks for the entries of the output that a tile will update.
+#[inline(always)]
+fn fetch<U: Real>(out: *mut U, (rows, cols): (usize, usize), step: usize) {
+    for i in 0..rows {
+        (0..cols.div_ceil(U::STRIP)).for_each(|line| touch::<NEAR>(out.wrapping_add(i * step + line * U::STRIP).addr()));
+    }
+}
+
 /// Updates `rows` by `cols` entries of the output with sums whose rows are `sums_step` apart.
 ///
 /// # Safety
@@ -320,14 +328,13 @@ unsafe fn write<S: Simd, T: Real, U: Real>(
     simd: S,
     update: Update,
     sums: *const T,
-    sums_step: usize,
-    (rows, cols): (usize, usize),
     out: *mut U,
-    out_step: usize,
+    (rows, cols): (usize, usize),
+    (sums_step, out_step): (usize, usize),
 ) {
     let lanes = Vector::<S, U>::LEN;
     let sign = U::from_f64(if update == Update::Subtract { -1.0 } else { 1.0 });
-    for first in (0..cols).step_by(lanes) {
+    for first in (0..cols.div_ceil(lanes)).map(|vector| vector * lanes) {
         let (mut sums, mut out) = (sums.wrapping_add(first), out.wrapping_add(first));
         for _ in 0..rows {
             // SAFETY: the caller vouches for the entries, and a whole vector is touched only if it lies among them.
