@@ -15,12 +15,13 @@ rng = np.random.default_rng(0)
 def table(n, p):
     return rng.standard_normal((n, p)) / np.arange(1, p + 1) + 3
 tall, square, wide = table(40_000, 20), table(1500, 300), table(60, 5000)
-single, weights = tall.astype("f4"), rng.random(len(tall))
+single, weights, long = tall.astype("f4"), rng.random(len(tall)), np.asfortranarray(table(2000, 1200))
 
 def digest():
     models = [
         (kl.fit(tall), tall), (kl.fit(single), single), (kl.fit(tall, weights=weights), tall), (kl.fit(wide), wide),
         (kl.fit(square), square), (kl.fit(square, 4, solver="krylov"), square), (kl.Moments().update(tall).fit(), tall),
+        (kl.fit(wide[:9], 2), wide), (kl.fit(long, 2, solver="krylov"), long),
     ]
     parts = [part for pca, X in models for part in (pca.eigenvalues, pca.components, pca.transform(X))]
     return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()

@@ -4,10 +4,11 @@ mod common;
 
 use common::{on_each_instruction_set, random};
 use karhunen_core::eigen::direct::{self, Reduced};
-use karhunen_core::eigen::orthogonal::{orthonormalize, random_rows};
+use karhunen_core::eigen::orthogonal::{orthonormal_rows, orthonormalize, random_rows};
 use karhunen_core::eigen::{Pairs, jacobi};
 use karhunen_core::kernel::matrix::Matrix;
 use karhunen_core::kernel::product::product;
+use karhunen_core::kernel::vector::add_multiple;
 
 const EPSILON: f64 = f64::EPSILON;
 const LIMIT: f64 = 50.0;
@@ -90,8 +91,27 @@ fn the_tridiagonal_solver_is_accepted_where_its_blocks_change() {
 }
 
 #[test]
+fn eigenvalues_alone_are_those_that_come_with_vectors() {
+    for a in matrices(330) {
+        let reduced = Reduced::new(&a).unwrap();
+        let (alone, all) = (reduced.values().unwrap(), reduced.all().unwrap().values);
+        assert!(alone.iter().zip(&all).all(|(x, y)| (x - y).abs() < LIMIT * EPSILON));
+    }
+}
+
+#[test]
+fn a_skew_between_two_rows_is_found() {
+    let mut rows = random(300, 700, 1);
+    orthonormalize(rows.view_mut(), 0, &mut random_rows(0, |_| false)).unwrap();
+    assert_eq!(orthonormal_rows(rows.view()), Ok(300));
+    let earlier = rows.row(41).to_vec();
+    add_multiple(rows.row_mut(200), 1e-12, &earlier);
+    assert_eq!(orthonormal_rows(rows.view()), Ok(41));
+}
+
+#[test]
 fn a_few_leading_vectors_are_accepted() {
-    accept(&[1, 5, 33, 81, 200], |a| {
+    accept(&[1, 5, 33, 81, 200, 301], |a| {
         let reduced = Reduced::new(a).unwrap();
         reduced.leading(&reduced.values().unwrap()[..a.rows().div_ceil(4)]).unwrap()
     });

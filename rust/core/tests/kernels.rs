@@ -6,11 +6,11 @@ use common::{EDGES, assert_close, on_each_instruction_set, plain_product, random
 use karhunen_core::Error;
 use karhunen_core::fit::{Options, fit};
 use karhunen_core::kernel::matrix::{Matrix, View, ViewMut};
-use karhunen_core::kernel::pack::{Panel, Source};
+use karhunen_core::kernel::pack::{Affine, ColumnMap, Panel, Source};
 use karhunen_core::kernel::product::multiply;
 use karhunen_core::kernel::table::Table;
 use karhunen_core::kernel::tile::{Target, Update};
-use karhunen_core::kernel::{covariance, passes, pool, scores};
+use karhunen_core::kernel::{combine, covariance, passes, pool, scores};
 use karhunen_core::moments::{Extent, Moments, Precision, Weighting};
 
 /// Small shapes around the vectors, and larger ones around the blocks.
@@ -92,7 +92,7 @@ fn moments_are_right_in_every_type_and_order_with_and_without_weights() {
 #[test]
 fn passes_over_a_table_and_its_transpose_are_right() {
     on_each_instruction_set(|_| {
-        for ((rows, cols), count) in shapes().zip([1, 3, 8, 11, 26].into_iter().cycle()) {
+        for ((rows, cols), count) in shapes().zip([1, 2, 3, 7, 8, 12, 13, 26, 5].into_iter().cycle()) {
             let values = random_values(rows * cols, 4);
             for view in both_orders(&values, rows, cols) {
                 let plain = Source::<f64>::plain(Table::of(view));
@@ -115,6 +115,35 @@ fn passes_over_a_table_and_its_transpose_are_right() {
                     );
                 }
             }
+        }
+    });
+}
+
+#[test]
+fn long_rows_and_columns_are_scored_and_combined() {
+    on_each_instruction_set(|_| {
+        for (rows, cols, count) in [(9, 4100, 3), (1030, 403, 8), (17, 2049, 12), (257, 401, 13)] {
+            let (values, vectors) = (random_values(rows * cols, 9), random(count, cols, 10));
+            for z in both_orders(&values, rows, cols) {
+                let (source, scores) = (Source::plain(Table::of(z)), plain_product(vectors.view(), z.t()));
+                let expected = plain_product(scores.view(), z);
+                assert_close(covariance::apply(&source, vectors.view()).unwrap().view(), expected.view(), 1e-10);
+                let map = ColumnMap { reference: 0.0, remainder: 0.0, factor: 1.0, gain: 1.0 };
+                let combined = combine::rows(scores.view(), source, |band| Affine::new(band.len(), |_| map));
+                assert_close(combined.unwrap().view(), expected.view(), 1e-10);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_transpose_is_assigned_to_its_entries_alone() {
+    on_each_instruction_set(|_| {
+        for ((rows, cols), gap) in shapes().flat_map(|shape| [(shape, 0), (shape, 1)]) {
+            let (from, mut out) = (random(cols, rows, 11), vec![1.0; rows * (cols + gap)]);
+            ViewMut::new(&mut out, rows, cols, cols + gap).assign(from.view().t());
+            let expected = Matrix::from_fn(rows, cols + gap, |i, j| if j < cols { from[(j, i)] } else { 1.0 });
+            assert_close(View::new(&out, rows, cols + gap, cols + gap), expected.unwrap().view(), 0.0);
         }
     });
 }
@@ -148,7 +177,7 @@ fn only_a_cell_of_the_table_can_be_not_finite() {
 
 #[test]
 fn every_instruction_set_gives_the_model_of_the_baseline() {
-    for (rows, cols) in [(150, 4), (300, 45), (30, 200)] {
+    for (rows, cols) in [(150, 4), (300, 45), (30, 200), (53, 421)] {
         let (x, mut baseline) = (random(rows, cols, 8), None);
         on_each_instruction_set(|_| {
             let model = fit(&Table::of(x.view()), Weighting::default(), &Options::default()).unwrap();

@@ -10,10 +10,12 @@ use karhunen_core::batch::sources::{self, Masses, Rows};
 use karhunen_core::batch::{self, Field, Fits, Sizes};
 use karhunen_core::fit::{Keep, Options, fit};
 use karhunen_core::kernel::matrix::{Matrix, View};
-use karhunen_core::kernel::pack::{Panel, Source};
+use karhunen_core::kernel::pack::{Affine, ColumnMap, Panel, Source};
 use karhunen_core::kernel::pairs::{Blocks, tally};
 use karhunen_core::kernel::streams::{COUNT, Stream};
 use karhunen_core::kernel::table::{Chunk, Column, Kind, Table};
+use karhunen_core::kernel::thin::{MAX_VECTORS, Thin};
+use karhunen_core::kernel::tile::Update;
 use karhunen_core::moments::Weighting;
 
 /// The bytes of `count` whole numbers below 100.
@@ -84,6 +86,30 @@ fn a_panel_holds_the_cells_of_any_type() {
                     let mut singles = Panel::<f32>::rows(shape.0, shape.1).unwrap();
                     singles.pack(&Source::plain(table), 0..shape.0, 0..shape.1, None).unwrap();
                     assert_close(copy(Table::of(singles.view())).view(), cells.view(), 0.0);
+                });
+            }
+        }
+    });
+}
+
+#[test]
+fn a_few_sums_of_rows_or_of_columns_take_the_cells_of_any_type() {
+    on_each_instruction_set(|_| {
+        for (shape, count) in shapes().zip((1..=MAX_VECTORS).cycle()) {
+            for kind in [Kind::F32, Kind::F64, Kind::I16] {
+                for_each_layout(kind, shape, |table| {
+                    let map = |j: usize| ColumnMap { reference: j as f64, remainder: 0.5, factor: 1.0, gain: 2.0 };
+                    let (cells, affine) = (copy(table), Affine::new(shape.1, map).unwrap());
+                    let z = Matrix::from_fn(shape.0, shape.1, |i, j| 2.0 * (cells[(i, j)] - j as f64 - 0.5)).unwrap();
+                    let source = Source { affine: Some(&affine), ..Source::plain(table) };
+                    for (source, z) in [(source, z.view()), (source.t(), z.view().t())] {
+                        let (rows, cols) = z.shape();
+                        let (weights, mut thin) = (random(rows, count, 1), Thin::new(count, cols).unwrap());
+                        let (packed, mut kept) = (Panel::of(weights.view()).unwrap(), Panel::rows(cols, rows).unwrap());
+                        thin.update(Update::Set, packed.operand(), &source, (0..rows, 0..cols), Some(&mut kept));
+                        assert_close(thin.sums(), plain_product(weights.view().t(), z).view(), 1e-10);
+                        assert_close(kept.view(), z.t(), 0.0);
+                    }
                 });
             }
         }

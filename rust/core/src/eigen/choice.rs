@@ -98,7 +98,8 @@ pub fn plan(solver: Solver, size: usize, cols: usize, count: Option<usize>, cost
         let fits = memory::fits(iteration_bytes + 2.0 * bytes(size, size));
         if !fits || on_rows < costs.matrix + direct.min(on_matrix) {
             let step = on_matrix / usual_steps(wanted, block_width(wanted));
-            plan.on_rows = Some(if may_iterate && fits { Rival { start: costs.matrix, step, direct } } else { Rival::NONE });
+            plan.on_rows =
+                Some(if may_iterate && fits { Rival { start: costs.matrix, step, direct } } else { Rival::NONE });
         }
     }
     Ok(plan)

@@ -49,11 +49,20 @@ pub fn orthonormalize(mut rows: ViewMut, first: usize, draw: &mut Draw) -> Resul
 pub fn orthonormal_rows(rows: View) -> Result<usize> {
     let (count, mut random) = (rows.shape().0, fastrand::Rng::with_seed(0));
     let groups = count.div_ceil(PROBED_ROWS);
-    let sign = |probe: usize, i: usize| if probe / PROBES != i % groups { 0.0 } else if random.bool() { 1.0 } else { -1.0 };
+    let sign = |probe: usize, i: usize| {
+        if probe / PROBES != i % groups {
+            0.0
+        } else if random.bool() {
+            1.0
+        } else {
+            -1.0
+        }
+    };
     let signs = Matrix::from_fn(groups * PROBES, count, sign)?;
     let images = covariance::apply(&Source::plain(Table::of(rows)).t(), signs.view())?;
     let is_sound = |i: usize, probes: Range<usize>| {
-        probes.map(|probe| (images[(probe, i)] - signs[(probe, i)]).powi(2)).sum::<f64>() <= PROBES as f64 * SOUND * SOUND
+        probes.map(|probe| (images[(probe, i)] - signs[(probe, i)]).powi(2)).sum::<f64>()
+            <= PROBES as f64 * SOUND * SOUND
     };
     Ok((0..count).take_while(|&i| blocks::cut(signs.rows(), PROBES).all(|probes| is_sound(i, probes))).count())
 }

@@ -54,7 +54,8 @@ impl<'a> Columns<'a> {
             // Scaling up the last bit of a float64 would invent a variable.
             let is_noise = standardized & (deviation <= rounding.min(f64::EPSILON) * mean);
             let deviation = if is_noise { 0.0 } else { deviation };
-            *scale = if standardized & !is_noise { shifted(deviation, exponent).max(f64::from_bits(1)) } else { *scale };
+            *scale =
+                if standardized & !is_noise { shifted(deviation, exponent).max(f64::from_bits(1)) } else { *scale };
             *spread = if centered { deviation } else { deviation.hypot(mean * root) };
             *rounding *= deviation + mean;
         }

@@ -37,7 +37,12 @@ impl Data for Table<'_> {
         Moments::of(*self, weighting, extent, precision)
     }
 
-    fn profile_and_gram(&self, weighting: Weighting, options: &Options, precision: Precision) -> Result<Option<(Profile, Matrix)>> {
+    fn profile_and_gram(
+        &self,
+        weighting: Weighting,
+        options: &Options,
+        precision: Precision,
+    ) -> Result<Option<(Profile, Matrix)>> {
         short::profile_and_gram(*self, weighting, options, precision)
     }
 

@@ -21,7 +21,8 @@ pub(super) fn map_back(mut solution: Solution, rows: &dyn Rows) -> Result<Soluti
     pairs.values.resize(*kept, 0.0);
     let above = |share: f64| pairs.values.partition_point(|&value| value > share * pairs.values[0]);
     let mut weights = Matrix::zeros(*kept, pairs.vectors.cols())?;
-    (0..above(0.0)).for_each(|i| vector::add_multiple(weights.row_mut(i), 1.0 / pairs.values[i].sqrt(), pairs.vectors.row(i)));
+    (0..above(0.0))
+        .for_each(|i| vector::add_multiple(weights.row_mut(i), 1.0 / pairs.values[i].sqrt(), pairs.vectors.row(i)));
     let mut components = rows.combine(weights.view())?;
     let (mut sound, hopeful) = if *tie == EXACT_TIE { (above(SURELY_SOUND), above(OFTEN_SOUND)) } else { (0, 0) };
     if hopeful > sound {

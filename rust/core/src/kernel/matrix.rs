@@ -30,12 +30,20 @@ impl<T: Real> Matrix<T> {
     /// # Safety
     /// `write` gets the first entry and the stride. It must read no entry before it has set it, and must set all unless
     /// it fails.
-    pub(super) unsafe fn written(rows: usize, cols: usize, write: impl FnOnce(*mut T, usize) -> Result<()>) -> Result<Self> {
+    pub(super) unsafe fn written(
+        rows: usize,
+        cols: usize,
+        write: impl FnOnce(*mut T, usize) -> Result<()>,
+    ) -> Result<Self> {
         let (stride, len) = Self::layout(rows, cols);
         let mut buffer = memory::room::<T>(len)?;
         let (start, room) = (buffer.as_ptr().align_offset(64), &mut buffer.spare_capacity_mut()[..len]);
         for i in 0..=rows {
-            let gap = if i == 0 { 0 } else { start + (i - 1) * stride + cols }..if i == rows { len } else { start + i * stride };
+            let gap = if i == 0 { 0 } else { start + (i - 1) * stride + cols }..if i == rows {
+                len
+            } else {
+                start + i * stride
+            };
             room[gap].fill(MaybeUninit::new(T::default()));
         }
         write(room[start..].as_mut_ptr().cast(), stride)?;

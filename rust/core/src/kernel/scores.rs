@@ -31,7 +31,8 @@ impl<T: Real> Block<T> {
     /// With `keep`, all pieces can be used again after scoring.
     pub fn new(depth: usize, cols: usize, count: usize, keep: bool) -> Result<Self> {
         let (width, is_thin) = (blocks::scored_width(cols, count), (1..=thin::MAX_VECTORS).contains(&count));
-        let pieces = (0..if keep { cols.div_ceil(width) } else { usize::from(!is_thin) }).map(|_| Panel::rows(depth, width));
+        let pieces =
+            (0..if keep { cols.div_ceil(width) } else { usize::from(!is_thin) }).map(|_| Panel::rows(depth, width));
         Ok(Self {
             pieces: pieces.collect::<Result<_>>()?,
             thin: is_thin.then(|| Thin::new(count, depth)).transpose()?,
@@ -59,7 +60,12 @@ impl<T: Real> Block<T> {
             self.ahead.aim::<T>(source.block(end..rest.end.min(end + self.depth), 0..cols), products);
         }
         let pieces = blocks::cut(cols, self.width).enumerate().map(|(index, range)| {
-            (index.min(last), if index == 0 { Update::Set } else { Update::Add }, weights.operand().depths(range.clone()), range)
+            (
+                index.min(last),
+                if index == 0 { Update::Set } else { Update::Add },
+                weights.operand().depths(range.clone()),
+                range,
+            )
         });
         if let Some(thin) = &mut self.thin {
             for (index, update, weights, range) in pieces {

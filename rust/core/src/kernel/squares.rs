@@ -70,7 +70,8 @@ impl<'a, T: Real> Squares<'a, T> {
         let direct = table.order().is_some() && table.kind() == Some(X::KIND);
         let (regular, bytes, whole) = (table.lines(), inner * size_of::<X>(), inner.next_multiple_of(lanes));
         // Short lines ask for those of later squares. On long ones the processor's own prefetcher does better.
-        let (groups, is_short) = (AHEAD_BYTES.div_ceil(lanes * bytes.max(8)), bytes <= SHORT_BYTES[usize::from(by_rows)]);
+        let (groups, is_short) =
+            (AHEAD_BYTES.div_ceil(lanes * bytes.max(8)), bytes <= SHORT_BYTES[usize::from(by_rows)]);
         let ahead = regular.filter(|_| is_short).map(|(_, step)| step.wrapping_mul((lanes * groups) as isize));
 
         // Most lines lie at one stride and can be read to a whole vector. They get a loop with nothing else in it.

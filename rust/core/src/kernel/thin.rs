@@ -48,9 +48,13 @@ impl<T: Real> Thin<T> {
         keep: Option<&mut Panel<T>>,
     ) {
         let (count, stride) = (self.sums.rows() / 2, self.sums.stride());
-        assert!(count <= MAX_VECTORS && update != Update::Subtract && !rows.is_empty() && cols.len() <= self.sums.cols());
+        assert!(
+            count <= MAX_VECTORS && update != Update::Subtract && !rows.is_empty() && cols.len() <= self.sums.cols()
+        );
         assert!((weights.depth, weights.lanes, weights.depth_step) == (rows.len(), count, T::STRIP));
-        assert!(weights.offset(count - 1) + (rows.len().next_multiple_of(T::STRIP) - 1) * T::STRIP < weights.values.len());
+        assert!(
+            weights.offset(count - 1) + (rows.len().next_multiple_of(T::STRIP) - 1) * T::STRIP < weights.values.len()
+        );
         self.cols = cols.len();
         let sink = Summer {
             weights,
@@ -83,12 +87,20 @@ impl<T: Real> Summer<'_, T> {
     /// # Safety
     /// Those sums exist and lie in one strip of the weights, and `depth` starts a square within the shape.
     #[inline(always)]
-    unsafe fn add<S: Simd, const COUNT: usize>(&self, simd: S, square: &Square<S, T>, run: *mut T, depth: usize, first: usize) {
+    unsafe fn add<S: Simd, const COUNT: usize>(
+        &self,
+        simd: S,
+        square: &Square<S, T>,
+        run: *mut T,
+        depth: usize,
+        first: usize,
+    ) {
         let mut sums = [Vector::<S, T>::splat(simd, T::default()); COUNT];
         // SAFETY: the caller vouches for it.
         unsafe {
             // Hidden from the optimiser, whose addresses of two registers would cost each multiply-add a second step.
-            let weights = std::hint::black_box(self.weights.values.as_ptr().add(depth * T::STRIP + self.weights.offset(first)));
+            let weights =
+                std::hint::black_box(self.weights.values.as_ptr().add(depth * T::STRIP + self.weights.offset(first)));
             if !depth.is_multiple_of(DEPTH) {
                 for c in 0..COUNT {
                     sums[c] = load::<S, T, T>(simd, run.add((first + c) * self.stride));

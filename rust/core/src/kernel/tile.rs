@@ -52,8 +52,14 @@ impl<'a, U: Real> Target<'a, U> {
     ///
     /// # Safety
     /// Unless it fails, `set` must set every entry, each before it does anything else with it.
-    pub(super) unsafe fn fill(rows: usize, cols: usize, set: impl FnOnce(Target<U>) -> crate::Result<()>) -> crate::Result<Matrix<U>> {
-        let write = |start, row_step| set(Target { start, rows, cols, row_step, padded: false, diagonal: None, borrow: PhantomData });
+    pub(super) unsafe fn fill(
+        rows: usize,
+        cols: usize,
+        set: impl FnOnce(Target<U>) -> crate::Result<()>,
+    ) -> crate::Result<Matrix<U>> {
+        let write = |start, row_step| {
+            set(Target { start, rows, cols, row_step, padded: false, diagonal: None, borrow: PhantomData })
+        };
         // SAFETY: the caller vouches for it.
         unsafe { Matrix::written(rows, cols, write) }
     }
@@ -171,7 +177,9 @@ impl<'a, U: Real> Target<'a, U> {
                             tile(simd, (a, row), (b, col), first..last, &mut sums, prefetch);
                             let (sums, steps) = (sums.as_ptr().cast(), (WIDEST * lanes, self.row_step));
                             match update {
-                                Update::Add if (rows, cols) == whole => write::<S, T, U>(simd, Update::Add, sums, out, whole, steps),
+                                Update::Add if (rows, cols) == whole => {
+                                    write::<S, T, U>(simd, Update::Add, sums, out, whole, steps)
+                                }
                                 _ => write::<S, T, U>(simd, update, sums, out, (rows, cols), steps),
                             }
                         }
@@ -315,7 +323,8 @@ pub(super) unsafe fn step<S: Simd, T: Real, const ROWS: usize, const WIDTH: usiz
 #[inline(always)]
 fn fetch<U: Real>(out: *mut U, (rows, cols): (usize, usize), step: usize) {
     for i in 0..rows {
-        (0..cols.div_ceil(U::STRIP)).for_each(|line| touch::<NEAR>(out.wrapping_add(i * step + line * U::STRIP).addr()));
+        (0..cols.div_ceil(U::STRIP))
+            .for_each(|line| touch::<NEAR>(out.wrapping_add(i * step + line * U::STRIP).addr()));
     }
 }
 

@@ -145,7 +145,14 @@ impl<'a> Part<'a> {
         let (single, heavy_row) = (precision == Precision::Single && roots.suit_single(), roots.heavy_row());
         let columns = (0..table.shape().1).map(|j| ColumnMoments { rounding: table.rounding(j), ..Default::default() });
         let precision = if single { Precision::Single } else { Precision::Double };
-        Self { table, roots: roots.values.as_deref(), heavy_row, columns: columns.collect(), precision, rescaled: false }
+        Self {
+            table,
+            roots: roots.values.as_deref(),
+            heavy_row,
+            columns: columns.collect(),
+            precision,
+            rescaled: false,
+        }
     }
 
     fn includes(&self, row: usize) -> bool {
