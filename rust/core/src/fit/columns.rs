@@ -46,18 +46,22 @@ impl<'a> Columns<'a> {
     ///
     /// The spreads take the place of the variances.
     #[inline(always)]
-    pub fn measure(&mut self, exponents: impl Iterator<Item = i32>) {
+    pub fn measure(&mut self, exponents: impl Iterator<Item = i32> + Clone) {
         let (Sample { centered, standardized, .. }, root) = (*self.sample, self.root);
         let own = self.variances.iter_mut().zip(self.rounding.iter_mut()).zip(self.scale.iter_mut());
-        for ((((spread, rounding), scale), &reference), exponent) in own.zip(&*self.reference).zip(exponents) {
+        for ((((spread, rounding), scale), &reference), exponent) in own.zip(&*self.reference).zip(exponents.clone()) {
             let (deviation, mean) = (spread.max(0.0).sqrt() * root, shifted(reference, -exponent).abs());
             // Scaling up the last bit of a float64 would invent a variable.
             let is_noise = standardized & (deviation <= rounding.min(f64::EPSILON) * mean);
             let deviation = if is_noise { 0.0 } else { deviation };
             *scale =
                 if standardized & !is_noise { shifted(deviation, exponent).max(f64::from_bits(1)) } else { *scale };
-            *spread = if centered { deviation } else { deviation.hypot(mean * root) };
-            *rounding *= deviation + mean;
+            (*spread, *rounding) = (deviation, *rounding * (deviation + mean));
+        }
+        if !centered {
+            for ((spread, &reference), exponent) in self.variances.iter_mut().zip(&*self.reference).zip(exponents) {
+                *spread = spread.hypot(shifted(reference, -exponent) * root);
+            }
         }
     }
 

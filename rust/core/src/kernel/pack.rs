@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::matrix::{Matrix, View, ViewMut};
 use super::simd::{Real, Simd, Vector, store, transpose};
 use super::simd::{SimdBase as _, SimdFloat as _};
-use super::squares::{Sink, Square, Squares};
+use super::squares::{Sink, Square, Squares, stops_at};
 use super::table::{Order, Table};
 use super::tile::Operand;
 use super::{blocks, pool};
@@ -265,7 +265,11 @@ impl<T: Real> Sink<T> for Store<'_, T> {
             transpose(&mut square);
         }
         let start = depth * self.steps.0 + lane / T::STRIP * self.steps.1 + lane % T::STRIP;
+        let present = if self.transposed { self.shape.1 } else { self.shape.0 } - depth;
         for l in 0..Vector::<S, T>::LEN {
+            if stops_at(l, present) {
+                break;
+            }
             // SAFETY: the square starts within the shape, which `new` has checked.
             unsafe { store::<S, T>(square[l], self.out.as_mut_ptr().add(start + l * self.steps.0)) };
         }

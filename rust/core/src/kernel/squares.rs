@@ -31,6 +31,14 @@ pub(super) trait Sink<T: Real> {
     unsafe fn take<S: Simd>(&mut self, simd: S, square: Square<S, T>, order: Order, row: usize, col: usize);
 }
 
+/// Whether a sink stops before vector `l` of a square of which only `present` exist. It looks only now and then.
+///
+/// A table of very few rows or columns would otherwise spend much of its time on what is not there.
+#[inline(always)]
+pub(super) fn stops_at(l: usize, present: usize) -> bool {
+    l > 1 && l.is_power_of_two() && l >= present
+}
+
 /// A block in the table's orientation. `new` has checked that every slice covers whole strips.
 pub(super) struct Squares<'a, T> {
     table: Table<'a>,

@@ -7,7 +7,7 @@ use super::matrix::{Matrix, View};
 use super::pack::{Panel, Source, Store};
 use super::simd::{Real, Simd, Vector, load, store, transpose};
 use super::simd::{SimdBase as _, SimdFloat as _};
-use super::squares::{Sink, Square, Squares};
+use super::squares::{Sink, Square, Squares, stops_at};
 use super::table::Order;
 use super::tile::{Operand, Update};
 use crate::Result;
@@ -107,8 +107,7 @@ impl<T: Real> Summer<'_, T> {
                 }
             }
             for l in 0..Vector::<S, T>::LEN {
-                // A table of very few rows or columns would spend much of its time on zeros.
-                if l.is_power_of_two() && l > 1 && depth + l >= self.weights.depth {
+                if stops_at(l, self.weights.depth - depth) {
                     break;
                 }
                 for c in 0..COUNT {
