@@ -45,10 +45,15 @@ pub fn deviations(matrix: View) -> Vec<f64> {
     variances.map(|variance| if variance == 0.0 { instead } else { variance }.sqrt()).collect()
 }
 
-/// Whether every eigenvalue of the correlations of `matrix` is above `-shift`, by a Cholesky factor Uᵀ U.
+/// Whether every eigenvalue of the correlations of `matrix` is above `-shift`.
 pub fn is_definite(matrix: View, shift: f64) -> Result<bool> {
     let (size, gains) = (matrix.shape().0, deviations(matrix).iter().map(|x| 1.0 / x).collect::<Vec<_>>());
-    let mut upper = Matrix::from_fn(size, size, |i, j| matrix.at(i, j) * gains[i] * gains[j])?;
+    cholesky(&mut Matrix::from_fn(size, size, |i, j| matrix.at(i, j) * gains[i] * gains[j])?, shift)
+}
+
+/// Turns the upper triangle of A into the U for which Uᵀ U = A + `shift` I, or returns false if there is none.
+pub fn cholesky(upper: &mut Matrix, shift: f64) -> Result<bool> {
+    let size = upper.rows();
     for rows in blocks::cut(size, BLOCK) {
         let (done, rest) = upper.view_mut().split(rows.start);
         let (done, mut block) = (done.view().cols(rows.start..size), rest.rows(0..rows.len()).cols(rows.start..size));
@@ -63,6 +68,7 @@ pub fn is_definite(matrix: View, shift: f64) -> Result<bool> {
             if pivot <= 0.0 || !pivot.is_finite() {
                 return Ok(false);
             }
+            row[i] = pivot;
             // Whole vectors are quicker. What they spoil lies left of the diagonal, and is not read again.
             let first = i / 8 * 8;
             vector::scale(&mut row[first..], 1.0 / pivot.sqrt());
