@@ -20,23 +20,25 @@ STEPS_NEEDED = 10
 
 
 def expected_covariance(X: np.ndarray, k: int) -> np.ndarray:
-    """Plain EM for probabilistic PCA, run to its fixed point."""
+    """Plain EM on the whole matrix, with the prior of docs/gaps.md, run to its fixed point."""
     n, p = X.shape
-    gaps = np.isnan(X)
-    mean, C = np.nanmean(X, axis=0), np.diag(np.nanvar(X, axis=0))
+    gaps, weight = np.isnan(X), p / (n - 1 - k)
+    counts, units = gaps.sum(axis=1), np.nanstd(X, axis=0)
+    groups = [(np.flatnonzero(counts == g), np.nonzero(gaps[counts == g])[1].reshape(-1, g)) for g in set(counts) - {0}]
+    mean, C, level = np.nanmean(X / units, axis=0), np.eye(p), 1.0
     for _ in range(MAX_STEPS):
         values, V = peers.eigh(C)
-        noise = values[k:].mean()
-        W = V[:k].T * np.sqrt(values[:k] - noise)
-        outer_products = (W[:, :, None] * W[:, None, :]).reshape(p, k * k)
-        inverses = np.linalg.inv((~gaps @ outer_products).reshape(n, k, k) + noise * np.eye(k))
-        scores = np.einsum("nij,nj->ni", inverses, np.where(gaps, 0, X - mean) @ W)
-        filled = np.where(gaps, mean + scores @ W.T, X)
-        spread = (np.linalg.cholesky(inverses).swapaxes(1, 2) @ W.T * gaps[:, None, :]).reshape(n * k, p)
-        uncertainty = noise * (spread.T @ spread + np.diag(gaps.sum(axis=0)))
-        previous, mean, C = C, filled.mean(axis=0), np.cov(filled.T, ddof=0) + uncertainty / n
-        if np.abs(C - previous).max() < 1e-4 * TOLERANCE * values[0]:
-            return C * n / (n - 1)
+        values[k:] = (values[k:] + weight * level) / (1 + weight)
+        level, inverse = 1 / np.mean(1 / values[k:]), V.T / values @ V
+        filled, uncertainty = np.where(gaps, 0, X / units - mean), np.zeros((p, p))
+        for rows, columns in groups:
+            places = columns[:, :, None], columns[:, None]
+            spreads, pulls = np.linalg.inv(inverse[places]), np.take_along_axis(filled[rows] @ inverse, columns, 1)
+            filled[rows[:, None], columns] = -np.einsum("igh,ih->ig", spreads, pulls)
+            np.add.at(uncertainty, places, spreads)
+        previous, mean, C = C, mean + filled.mean(axis=0), np.cov(filled.T, ddof=0) + uncertainty / n
+        if np.abs(C - previous).max() < 1e-4 * TOLERANCE:
+            return C * np.outer(units, units) * n / (n - 1)
     raise RuntimeError("the reference EM did not converge")
 
 

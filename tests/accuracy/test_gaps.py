@@ -12,13 +12,28 @@ from sklearn.datasets import load_digits
 from support import B, assert_orthonormal, correlated, dataset, rotation, signed, tables, with_gaps
 
 
-def model_of(C, k, scale):
-    """The covariance of k components of C, plus equal noise."""
-    units = np.sqrt(np.outer(C.diagonal(), C.diagonal())) if scale else 1
-    values, V = np.linalg.eigh(C / units)
+def shrunk(values, weights):
+    """Each value with `weights` times as many rows added, whose variance is the harmonic mean of the results."""
+    weights, level = np.broadcast_to(weights, values.shape), values.mean()
+    for _ in range(200):
+        result = (values + weights * level) / (1 + weights)
+        level = weights.sum() / np.sum(weights / result)
+    return result
+
+
+def whole_model(C, k, units, freedom):
+    """C, with the eigenvalues beyond the first k, in these units, drawn together by as many rows as it has columns."""
+    values, V = np.linalg.eigh(C / np.outer(units, units))
     if k < len(C):
-        values[:-k] = values[:-k].mean()
-    return V * values @ V.T * units
+        values[:-k] = shrunk(values[:-k], len(C) / (freedom - k))
+    return V * values @ V.T * np.outer(units, units)
+
+
+def factor_model(C, k, noise, units, weights):
+    """The best k factors for the last `noise`, and the best noise for those."""
+    values, V = np.linalg.eigh(C / np.sqrt(np.outer(noise, noise)))
+    W = np.sqrt(noise)[:, None] * V[:, -k:] * np.sqrt(values[-k:] - 1)
+    return W, units**2 * shrunk((C.diagonal() - np.sum(W**2, axis=1)) / units**2, weights)
 
 
 def conditional(row, mean, C):
@@ -30,11 +45,17 @@ def conditional(row, mean, C):
     return filled, spread
 
 
-def plain_em(X, k, *, scale=False, center=True, weights=None):
+def plain_em(X, k, *, scale=False, center=True, weights=None, factors=False):
     shares = np.full(len(X), 1 / len(X)) if weights is None else weights / weights.sum()
-    mean, C = center * np.nanmean(X, axis=0), np.diag(np.nanvar(X, axis=0))
-    for _ in range(1000):
-        model = model_of(C, k, scale)
+    cells, freedom = np.ma.masked_invalid(X), 1 / (shares @ shares) - center
+    mean = center * np.ma.average(cells, 0, shares).data
+    squares, fourths = (np.ma.average((cells - mean) ** power, 0, shares).data for power in (2, 4))
+    units, noise = np.sqrt(squares), squares
+    C = np.ma.dot((cells - mean).T * shares, cells - mean).data
+    for _ in range(2000):
+        if factors:
+            W, noise = factor_model(C, k, noise, units, 4 * np.maximum(fourths / squares**2 / 3, 1) / (freedom - k))
+        model = W @ W.T + np.diag(noise) if factors else whole_model(C, k, units, freedom)
         filled, spreads = map(np.array, zip(*(conditional(row, mean, model) for row in X), strict=True))
         before, mean = C, center * shares @ filled
         C = (filled - mean).T * shares @ (filled - mean) + np.tensordot(shares, spreads, 1)
@@ -72,19 +93,18 @@ def test_the_fit_is_the_fixed_point_of_plain_em(k, options):
     assert_allclose(pca.scale, units, rtol=1e-7)
 
 
-@pytest.mark.parametrize("scale", [False, True])
-def test_wide_data_gives_the_fixed_point_without_forming_the_matrix(scale):
-    X = with_gaps(low_rank(20, 210, 0.1), 0.2)
-    pca = kl.fit(X, 3, missing="fit", scale=scale, ddof=0)
-    assert pca.spectrum is None
-    noise = pca.residual_variance / (210 - 3)
-    C = pca.components.T * (pca.eigenvalues - noise) @ pca.components + noise * np.eye(210)
-    filled, spreads = zip(*(conditional(row, np.zeros(210), C) for row in (X - pca.mean) / pca.scale), strict=True)
-    expected = np.transpose(filled) @ filled / 20 + np.mean(spreads, axis=0)
-    assert_allclose(model_of(expected, 3, False), C, atol=1e-7 * pca.eigenvalues[0])
-    assert_allclose(np.mean(filled, axis=0), 0, atol=1e-7)
-    whole = kl.fit(X, 3, missing="fit", scale=scale, ddof=0, solver="eigh")
-    assert_allclose(whole.spectrum, np.linalg.eigvalsh(expected)[::-1], atol=1e-7 * pca.eigenvalues[0])
+@pytest.mark.parametrize("share", [0.01, 0.2])
+def test_wide_data_gives_the_fixed_point_of_plain_em_on_factors_without_forming_the_matrix(share):
+    X = with_gaps(low_rank(20, 90, np.geomspace(0.03, 0.1, 90)), share)
+    mean, C = plain_em(X, 3, factors=True)
+    for scale, units in ((False, np.ones(90)), (True, np.sqrt(C.diagonal()))):
+        values, V = np.linalg.eigh(C / np.outer(units, units))
+        pca, whole = (kl.fit(X, 3, missing="fit", scale=scale, solver=solver) for solver in ("krylov", "auto"))
+        assert pca.spectrum is None
+        assert_allclose(pca.eigenvalues, values[:-4:-1], rtol=1e-7)
+        assert_allclose(pca.components, signed(V.T[:-4:-1]), atol=1e-7)
+        assert_allclose([pca.mean, pca.scale], [mean, units], atol=1e-7)
+        assert_allclose(whole.spectrum, values[::-1], atol=1e-7 * values[-1])
 
 
 @pytest.mark.parametrize("k", [1, 4, 25, 30])
@@ -92,7 +112,11 @@ def test_wide_data_gives_the_fixed_point_without_forming_the_matrix(scale):
 def test_impute_gives_the_conditional_mean_under_any_model(k, scale):
     X = correlated(200, 30)
     pca, holed = kl.fit(X, k, scale=scale), with_gaps(X[:41], np.linspace(0, 1, 39)[:, None])
-    C = model_of(np.cov(X.T), k, scale)
+    full = np.corrcoef(X.T) if scale else np.cov(X.T)
+    values, V = np.linalg.eigh(full)
+    C = V[:, -k:] * (values[-k:] - values[: max(30 - k, 1)].mean()) @ V[:, -k:].T
+    np.fill_diagonal(C, full.diagonal())
+    C *= np.outer(pca.scale, pca.scale)
     filled = np.array([conditional(row, pca.mean, C)[0] for row in holed])
     assert_allclose(pca.impute(holed), filled, atol=1e-10)
     for whiten in (False, True):
@@ -115,17 +139,16 @@ def test_components_are_orthonormal_and_observed_cells_come_back_untouched(X, k,
     assert np.isfinite(filled).all()
 
 
-def test_the_likelihood_never_falls_as_components_are_added():
-    X = with_gaps(correlated(80, 7), 0.3)
+def test_with_all_components_no_nearby_matrix_is_more_likely():
+    X, rng = with_gaps(correlated(80, 7), 0.2), np.random.default_rng(0)
+    pca = kl.fit(X, 7, missing="fit", ddof=0)
 
-    def loss(k):
-        pca = kl.fit(X, k, missing="fit", ddof=0)
-        noise = pca.residual_variance / (7 - k)
-        C = pca.components.T * (pca.eigenvalues - noise) @ pca.components + noise * np.eye(7)
+    def loss(loadings):
+        C = loadings @ loadings.T
         parts = [(z[~np.isnan(z)], C[~np.isnan(z)][:, ~np.isnan(z)]) for z in X - pca.mean]
         return sum(np.linalg.slogdet(part)[1] + z @ np.linalg.solve(part, z) for z, part in parts)
 
-    assert (np.diff([loss(k) for k in range(1, 7)]) < 0).all()
+    assert loss(pca.loadings) < min(loss(pca.loadings + 1e-5 * rng.standard_normal((7, 7))) for _ in range(20))
 
 
 def removed(X, share, mechanism):
@@ -136,25 +159,56 @@ def removed(X, share, mechanism):
     return np.column_stack([X[:, 0], with_gaps(X[:, 1:], chance[2:], 1)])
 
 
+def noisy(rows, cols, noise):
+    """Noise that is equal in the data's own units, equal in scaled units, or up to 30 times as large in some columns."""
+    sizes = {"raw": 0.3, "scaled": 0.2 * low_rank(rows, cols, 0).std(axis=0), "unequal": np.geomspace(0.03, 0.9, cols)}
+    return low_rank(rows, cols, sizes[noise])
+
+
 @pytest.mark.parametrize("mechanism", ["random", "column"])
-@pytest.mark.parametrize("scale", [False, True])
-def test_eigenvalues_and_means_do_not_drift_with_the_share_of_gaps(mechanism, scale):
-    # The model's noise is equal in the units that it is fitted in.
-    X = low_rank(8000, 16, 0.2 * low_rank(8000, 16, 0).std(axis=0) if scale else 0.3)
-    complete = kl.fit(X, 3, scale=scale)
+@pytest.mark.parametrize("noise", ["raw", "scaled", "unequal"])
+@pytest.mark.parametrize(
+    ("cols", "k", "scale"), [(16, 3, False), (16, 3, True), (16, 2, False), (90, 3, True), (90, 2, False)]
+)
+def test_eigenvalues_and_means_do_not_drift_with_the_share_of_gaps(mechanism, noise, cols, k, scale):
+    X = noisy(8000, cols, noise)
+    complete = kl.fit(X, k, scale=scale)
     for share in (0.1, 0.3, 0.5):
-        pca = kl.fit(removed(X, share, mechanism), 3, scale=scale, missing="fit")
+        pca = kl.fit(removed(X, share, mechanism), k, scale=scale, missing="fit")
         # Two standard errors of an eigenvalue, and three of a mean.
         assert_allclose(pca.eigenvalues, complete.eigenvalues, rtol=2 * np.sqrt(2 / len(X)))
         assert (np.abs(pca.mean - complete.mean) < 3 * X.std(axis=0) / np.sqrt(len(X))).all()
 
 
+@pytest.mark.parametrize("copies", [1, 2])
+def test_the_eigenvalues_of_digits_do_not_drift_when_half_of_the_cells_are_gone(copies):
+    X = np.hstack([np.roll(load_digits().data, 10 * copy, axis=0) for copy in range(copies)])
+    pca = kl.fit(with_gaps(X, 0.5), 2, missing="fit")
+    assert_allclose(pca.eigenvalues, kl.fit(X, 2).eigenvalues, rtol=2 * np.sqrt(2 / len(X)))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_column_that_is_rarely_other_than_0_does_not_inflate_the_eigenvalues(seed):
+    X = load_digits().data[:600]
+    pca = kl.fit(with_gaps(X, 0.1, seed), 10, missing="fit")
+    assert_allclose(pca.eigenvalues[:5], kl.fit(X, 5).eigenvalues, rtol=0.03)
+
+
+@pytest.mark.parametrize("cols", [8, 250])
+def test_the_units_of_the_columns_do_not_change_the_correlations(cols):
+    X = with_gaps(low_rank(100, cols, 0.3), 0.3)
+    pca, expected = (kl.fit(data, 3, scale=True, missing="fit") for data in (X * np.geomspace(1e-9, 1e9, cols), X))
+    assert_allclose(pca.components, expected.components, atol=1e-7)
+    assert_allclose(kl.fit(X, 3, missing="fit").mean, expected.mean, atol=1e-7)
+
+
 @pytest.mark.parametrize("mechanism", ["random", "column"])
 @pytest.mark.parametrize("share", [0.1, 0.3, 0.5])
-def test_removed_cells_come_back_better_than_by_fill_em_or_by_means(mechanism, share):
+@pytest.mark.parametrize("noise", [0.5, np.geomspace(0.03, 0.9, 16)])
+def test_removed_cells_come_back_better_than_by_fill_em_or_by_means(mechanism, share, noise):
     from statsmodels.multivariate.pca import PCA
 
-    X = low_rank(400, 16, 0.5)
+    X = low_rank(400, 16, noise)
     holed = removed(X, share, mechanism)
     kept = (~np.isnan(holed)).sum(axis=1) >= 3
     X, holed = X[kept], holed[kept]
@@ -165,7 +219,7 @@ def test_removed_cells_come_back_better_than_by_fill_em_or_by_means(mechanism, s
     assert ours <= min(others)
 
 
-@pytest.mark.parametrize("shape", [(300, 20), (30, 400)])
+@pytest.mark.parametrize("shape", [(300, 20), (30, 50), (300, 100), (30, 1500)])
 @pytest.mark.parametrize("k", [3, 5])
 def test_data_of_an_exact_rank_is_completed_and_keeps_that_rank(shape, k):
     X = low_rank(*shape, 0)

@@ -62,12 +62,12 @@ pub struct Step {
 
 /// The fixed point of `map`, whose entries are of about size 1. `map` was last called within the tolerance of it.
 ///
-/// A leap is kept only if the loss does not rise, or rises no faster than it did over the last plain step.
+/// A leap is kept only if the loss does not rise by more than its rounding.
 pub fn fixed_point(start: Vec<f64>, mut steps: Steps, mut map: impl FnMut(&[f64]) -> Result<Step>) -> Result<Vec<f64>> {
     steps.take()?;
     let mut step = map(&start)?;
     let mut change = difference(&step.next, &start);
-    let (mut history, mut radius, mut drift) = (History::default(), 2.0 * MIN_RADIUS, 0.0);
+    let (mut history, mut radius) = (History::default(), 2.0 * MIN_RADIUS);
     while !change.iter().all(|x| x.abs() <= steps.tolerance()) {
         let mut accepted = None;
         if let Some(mut point) = history.leap(&change)? {
@@ -76,7 +76,7 @@ pub fn fixed_point(start: Vec<f64>, mut steps: Steps, mut map: impl FnMut(&[f64]
             vector::add_multiple(&mut point, 1.0, &step.next);
             steps.take()?;
             let (trial, length) = (map(&point)?, length.min(radius));
-            if trial.loss <= step.loss + step.rounding + 2.0 * (1.0 + length) * drift {
+            if trial.loss <= step.loss + step.rounding {
                 (accepted, radius) = (Some((point, trial)), radius.max(2.0 * length));
             } else {
                 radius = MIN_RADIUS.max(length / 4.0);
@@ -86,9 +86,7 @@ pub fn fixed_point(start: Vec<f64>, mut steps: Steps, mut map: impl FnMut(&[f64]
             Some(leap) => leap,
             None => {
                 steps.take()?;
-                let trial = map(&step.next)?;
-                drift = (trial.loss - step.loss).max(0.0);
-                (step.next.clone(), trial)
+                (step.next.clone(), map(&step.next)?)
             }
         };
         let new = difference(&trial.next, &point);
@@ -145,8 +143,32 @@ impl History {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
+
+    /// Checks that the iteration ends at the least loss that it met, and that no plain step raises the loss: neither one
+    /// from any point that it tried, nor one of a run without leaps.
+    pub fn assert_descends(start: Vec<f64>, mut map: impl FnMut(&[f64]) -> Result<Step>) {
+        let mut plain = start.clone();
+        let mut calls: Vec<Step> = Vec::new();
+        let found = fixed_point(start, Steps::new("The test", &|_| Ok(())), |point| {
+            let step = map(point)?;
+            calls.push(Step { next: step.next.clone(), ..step });
+            Ok(step)
+        });
+        let (found, least) = (found.unwrap(), calls.iter().map(|step| step.loss).fold(f64::MAX, f64::min));
+        let last = calls.iter().rfind(|step| step.next == found).unwrap();
+        assert!(least < calls[0].loss && last.loss <= least + calls.len() as f64 * last.rounding);
+        for step in &calls {
+            assert!(map(&step.next).unwrap().loss <= step.loss + step.rounding);
+        }
+        let mut loss = f64::MAX;
+        for _ in 0..50 {
+            let step = map(&plain).unwrap();
+            assert!(step.loss <= loss + step.rounding);
+            (plain, loss) = (step.next, step.loss);
+        }
+    }
 
     fn solve(start: [f64; 2], map: impl Fn(f64, f64) -> ([f64; 2], f64)) -> (Result<Vec<f64>>, usize) {
         let mut calls = 0;

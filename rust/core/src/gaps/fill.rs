@@ -5,14 +5,15 @@ use libm::scalbn;
 use super::normal::{Normal, floored, is_live};
 use super::observed::{Block, Incomplete, block_rows};
 use crate::Result;
-use crate::kernel::conditional::{Gappy, Predictor};
+use crate::kernel::conditional::Predictor;
+use crate::kernel::gappy::Gappy;
 use crate::kernel::matrix::{Matrix, ViewMut};
 use crate::kernel::pack::{Affine, Panel, Source};
 use crate::kernel::product::multiply;
 use crate::kernel::simd::Real;
 use crate::kernel::table::Table;
 use crate::kernel::tile::{Target, Update};
-use crate::kernel::{blocks, expectation, pool};
+use crate::kernel::{blocks, expectation, pool, vector};
 use crate::model::Model;
 
 /// What [`Model::fill`] writes.
@@ -25,7 +26,7 @@ pub enum Fill {
 }
 
 impl Model {
-    /// The kept components, plus noise that spreads the residual variance evenly over the other directions.
+    /// The kept components, each less the mean of the dropped eigenvalues, plus the noise that gives each column its variance.
     ///
     /// A model that keeps every direction is the same as one that takes its last component for the noise.
     fn predictor(&self) -> Result<Predictor> {
@@ -35,8 +36,10 @@ impl Model {
         let share = dropped / (live - rank).max(1) as f64;
         let lengths: Vec<f64> = self.eigenvalues.iter().map(|value| (value - share).max(0.0).sqrt()).collect();
         let loadings = Matrix::from_fn(rank.max(1), cols, |r, j| lengths[r] * self.components[(r, j)])?;
-        let noise = self.variances.iter().map(|&variance| floored(share.sqrt(), variance)).collect();
-        Ok(Normal { mean: &vec![0.0; cols], loadings: &loadings, noise }.predictor()?.0)
+        let mut noise = vec![0.0; cols];
+        vector::add_squares(&mut noise, loadings.view());
+        noise.iter_mut().zip(&self.variances).for_each(|(x, &all)| *x = floored((all - *x).max(0.0).sqrt(), all));
+        Ok(Normal { mean: vec![0.0; cols], loadings, noise }.predictor()?.0)
     }
 
     /// Takes each NaN of `table` for a gap. Infinity is an error.
@@ -50,7 +53,11 @@ impl Model {
             let mut block = Block { cells: Panel::rows(rows.len(), cols)?, rows: rows.clone() };
             data.read(&affine, &mut block)?;
             let mut block = Gappy::new(block.cells, |_| true)?;
-            expectation::fill(&predictor, &mut block)?;
+            let filled = expectation::fill(&predictor, &block)?;
+            let places =
+                Vec::from_iter((0..rows.len()).flat_map(|i| block.gaps(i).iter().map(move |&j| (i, j as usize))));
+            let mut cells = block.cells.view_mut(rows.len());
+            places.into_iter().zip(filled).for_each(|((i, j), value)| cells.row(i)[j] = value);
             let mut values = Panel::rows(rows.len(), out.shape().1)?;
             let mut units = vec![1.0; out.shape().1];
             if let Fill::Scores { whiten } = what {

@@ -1,35 +1,32 @@
-//! Fits around gaps: probabilistic PCA (Tipping and Bishop, 1999) by an accelerated EM.
+//! Fits around gaps, by an accelerated EM.
 //!
 //! Each step takes the expected covariance of the rows, given their observed cells and the last model, and then the model
-//! that suits it best. The result is the eigenpairs of the last expected covariance. For many columns that matrix is
-//! never formed: a step multiplies it with the last components, and so is also a step of subspace iteration.
+//! that suits it best. The result is the eigenpairs of the last expected covariance. The model is the [`whole`] matrix
+//! where that can be afforded, and otherwise a few [`factors`]. Neither depends on the units of the columns.
 
-mod expect;
+mod covariance;
+mod factors;
 mod fill;
-mod maximize;
 mod normal;
 pub mod observed;
+mod rows;
+mod whole;
 
 use libm::{ilogb, scalbn};
 
-use self::expect::{Covariance, Expected, Rows};
+use self::covariance::Covariance;
+use self::factors::Factors;
 pub use self::fill::Fill;
-use self::maximize::{Coordinates, Problem, pairs_of_factor};
-use self::normal::{NOISE_FLOOR, is_live, reciprocal};
+use self::normal::{FLOOR_MARGIN, NOISE_FLOOR, reciprocal};
 use self::observed::{Incomplete, Observed};
-use crate::accelerate::{Step, Steps, fixed_point};
-use crate::eigen::choice::{ALWAYS_DIRECT, Solver};
-use crate::eigen::leading;
-use crate::fit::{self, Keep, Options, Profile, Scale, Solution};
+use self::rows::{Expected, Rows};
+use self::whole::Whole;
+use crate::accelerate::Steps;
+use crate::fit::{self, Keep, Options, Profile, Scale};
 use crate::kernel::matrix::Matrix;
 use crate::model::Model;
 use crate::moments::{Extent, Moments};
 use crate::{Error, Progress, Result, terms};
-
-/// Plain steps from the start, which take the estimate to where the step is nearly linear.
-const PLAIN_STEPS: usize = 2;
-/// The floor leaves up to about this multiple of itself in a direction that has no variance.
-const FLOOR_MARGIN: f64 = 4.0;
 
 /// The principal components of a table with gaps or cell weights.
 pub fn fit(data: &Incomplete, options: &Options, progress: Progress) -> Result<Model> {
@@ -42,77 +39,55 @@ pub fn fit(data: &Incomplete, options: &Options, progress: Progress) -> Result<M
     if data.cell_weights.is_some() {
         return terms::fit_weighted(data, count, options, progress);
     }
-    let Observed { blocks, moments, profile, masses } = data.observe(options)?;
-    let variances: Vec<f64> = profile.variances.iter().map(|variance| variance * profile.divisor).collect();
-    let problem = Problem { variances: &variances, standardized: profile.sample.standardized && options.center };
-    let mut rows = Rows::new(blocks, &masses, options.center)?;
-
-    // The noise takes the place of the last component of a model that keeps them all.
-    let rank = count.min(variances.iter().filter(|&&variance| is_live(variance)).count().saturating_sub(1));
-    let whole = rank < count || rows.prefers_whole(rank);
-    let (mut estimate, mut steps) =
-        (problem.start(rank.max(1), options.seed)?, Steps::new("The fit around the gaps", progress));
-    let mut last = None;
-    if rank > 0 {
-        for step in 0..PLAIN_STEPS {
-            steps.take()?;
-            let expected =
-                if whole && step == 0 { rows.guess()? } else { rows.expect(&problem.normal(&estimate), whole)? };
-            estimate = problem.maximize(&estimate, &expected)?;
-        }
-        let coordinates = Coordinates::new(&problem, &estimate);
-        let entries = fixed_point(coordinates.write(&estimate), steps, |entries| {
-            let estimate = coordinates.read(entries)?;
-            let expected = last.insert(rows.expect(&problem.normal(&estimate), whole)?);
-            let next = coordinates.write(&problem.maximize(&estimate, expected)?);
-            Ok(Step { next, loss: expected.loss, rounding: expected.rounding })
-        })?;
-        estimate = coordinates.read(&entries)?;
-    }
-    let wants_spectrum = variances.len() <= ALWAYS_DIRECT || matches!(options.solver, Solver::Eigh | Solver::Jacobi);
-    let expected = match last {
-        Some(expected) if whole || !wants_spectrum => expected,
-        _ => rows.expect(&problem.normal(&estimate), true)?,
-    };
-    conclude(expected, moments, &profile, options)
-}
-
-/// The model of the `expected` moments, which are in the frame of the `observed` cells' `profile`.
-fn conclude(expected: Expected, observed: Moments, profile: &Profile, options: &Options) -> Result<Model> {
-    let (mut moments, cols) = (observed, expected.mean.len());
-    // The gaps' own spread gives variance to more directions than as many complete rows would have.
-    moments.tally.rows = moments.tally.rows.max(cols as u64 + 1);
-    let mut units = vec![0.0; cols];
-    for (j, column) in moments.columns.iter_mut().enumerate() {
-        let unit = reciprocal(profile.gains[j]);
-        match options.center {
-            true => column.shift(expected.mean[j] * unit),
-            false => (column.reference, column.remainder) = (0.0, 0.0),
-        }
-        let deviation = expected.variances[j].sqrt() * unit;
-        let power = if deviation > 0.0 { ilogb(deviation) } else { 0 };
-        (units[j], column.exponent) = (scalbn(unit, -power), column.exponent + power);
-        moments.products[(0, j)] = expected.variances[j] * units[j] * units[j];
-    }
+    let Observed { blocks, mut moments, profile, masses } = data.observe(options)?;
+    let (mut rows, steps) = (Rows::new(blocks, &masses, &profile)?, Steps::new("The fit around the gaps", progress));
     // A model without a mean cannot estimate deviations, and keeps those of the observed cells.
     let scale = if options.center { options.scale } else { Scale::By(&profile.frame.scale) };
     let options = Options { scale, ..*options };
-    let mut model = match expected.covariance {
-        Covariance::Whole(matrix) => {
-            let products = Matrix::from_fn(cols, cols, |i, j| matrix[(i, j)] * units[i] * units[j])?;
-            fit::fit_moments(Moments { products, extent: Extent::Full, ..moments }, &options)?
-        }
-        Covariance::Factor(factor) => {
-            let profile = Profile::new(&moments, &options)?;
-            let gains = units.iter().zip(&profile.gains).map(|(unit, gain)| unit * gain / profile.divisor.sqrt());
-            let (pairs, kept) = (pairs_of_factor(&factor, &Vec::from_iter(gains))?, factor.rows());
-            let solver = Solver::Power.name();
-            Model::finish(profile, Solution { pairs, kept, dropped: None, residual: None, solver, tie: leading::TIE })?
+    let mut model = if rows.afford_whole(count) {
+        let (expected, matrix) = Whole::new(&mut rows, count)?.settle(steps)?;
+        let gains = adopt(&mut moments, &expected, &rows, &profile);
+        fit_matrix(&matrix, &gains, moments, &options)?
+    } else {
+        let (predictor, expected) = Factors::new(&mut rows, count).settle(count, options.seed, steps)?;
+        let gains = adopt(&mut moments, &expected, &rows, &profile);
+        let (covariance, last) =
+            (Covariance::new(&rows, predictor, &expected.mean)?, Profile::new(&moments, &options)?);
+        let framed = gains.iter().zip(&last.gains).map(|(gain, further)| gain * further / last.divisor.sqrt());
+        match covariance.leading(count, &Vec::from_iter(framed), &last, &options)? {
+            Some(solution) => Model::finish(last, solution)?,
+            None => fit_matrix(&covariance.matrix()?, &gains, moments, &options)?,
         }
     };
     model.sample.standardized = profile.sample.standardized;
     clear_floor(&mut model);
     Ok(model)
+}
+
+/// Turns the `moments` of the observed cells, which have this `profile`, into the `expected` ones.
+///
+/// Returns each column's factor from the units of the `rows` to those of the moments.
+fn adopt(moments: &mut Moments, expected: &Expected, rows: &Rows, profile: &Profile) -> Vec<f64> {
+    // The gaps' own spread gives variance to more directions than as many complete rows would have.
+    moments.tally.rows = moments.tally.rows.max(rows.cols() as u64 + 1);
+    let mut gains = vec![0.0; rows.cols()];
+    for (j, column) in moments.columns.iter_mut().enumerate() {
+        let unit = rows.units[j] * reciprocal(profile.gains[j]);
+        match rows.centered {
+            true => column.shift(expected.mean[j] * unit),
+            false => (column.reference, column.remainder) = (0.0, 0.0),
+        }
+        let deviation = expected.variances[j].sqrt() * unit;
+        let power = if deviation > 0.0 { ilogb(deviation) } else { 0 };
+        (gains[j], column.exponent) = (scalbn(unit, -power), column.exponent + power);
+        moments.products[(0, j)] = expected.variances[j] * gains[j] * gains[j];
+    }
+    gains
+}
+
+fn fit_matrix(matrix: &Matrix, gains: &[f64], moments: Moments, options: &Options) -> Result<Model> {
+    let products = Matrix::from_fn(gains.len(), gains.len(), |i, j| matrix[(i, j)] * gains[i] * gains[j])?;
+    fit::fit_moments(Moments { products, extent: Extent::Full, ..moments }, options)
 }
 
 /// Zeroes the variance that the noise's floor accounts for, so that data of an exact rank keeps that rank.
@@ -131,5 +106,55 @@ fn clear_floor(model: &mut Model) {
         model.eigenvalues[rank..].fill(0.0);
         model.spectrum.iter_mut().for_each(|all| all[rank..].fill(0.0));
         (model.residual_variance, model.total_variance) = (0.0, model.eigenvalues.iter().sum());
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::accelerate::tests::assert_descends;
+    use crate::kernel::table::Table;
+
+    /// Visits tables of three factors, unequal noise and one outlier, with few gaps and with many.
+    pub fn for_each_table(cols: usize, visit: impl Fn(&Incomplete)) {
+        for (seed, rows, share) in [(0, 200, 0.1), (1, 200, 0.5), (2, 15, 0.3)] {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let [scores, loadings] =
+                [rows, cols].map(|size| Matrix::from_fn(size, 3, |_, _| random.f64() - 0.5).unwrap());
+            let cell = |i: usize, j: usize| {
+                let signal: f64 = (0..3).map(|r| scores[(i, r)] * loadings[(j, r)]).sum();
+                let noise = 0.05 * (1 + j % 5) as f64 * random.f64() + 5.0 * f64::from((i, j) == (1, 1));
+                if i > 1 && random.f64() < share { f64::NAN } else { signal + noise }
+            };
+            let cells = Matrix::from_fn(rows, cols, cell).unwrap();
+            let table = Table::of(cells.view());
+            visit(&Incomplete { table, gaps: true, cell_weights: None, weights: None, counts: None });
+        }
+    }
+
+    fn for_each_fit(cols: usize, visit: impl Fn(&mut Rows, usize)) {
+        for_each_table(cols, |data| {
+            for count in [1, 3, 5] {
+                let Observed { blocks, masses, profile, .. } = data.observe(&Options::default()).unwrap();
+                visit(&mut Rows::new(blocks, &masses, &profile).unwrap(), count);
+            }
+        });
+    }
+
+    #[test]
+    fn the_loss_of_the_whole_matrix_never_rises() {
+        for_each_fit(10, |rows, count| {
+            let mut whole = Whole::new(rows, count).unwrap();
+            assert_descends(whole.entries().unwrap(), |entries| whole.step(entries));
+        });
+    }
+
+    #[test]
+    fn the_loss_of_factors_never_rises() {
+        for_each_fit(70, |rows, count| {
+            let mut factors = Factors::new(rows, count);
+            let start = factors.start(count, 0, &mut Steps::new("The test", &|_| Ok(()))).unwrap();
+            assert_descends(start, |entries| factors.step(entries));
+        });
     }
 }

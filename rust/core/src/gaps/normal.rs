@@ -1,4 +1,4 @@
-//! The distribution that gaps are drawn from: k components, plus independent noise on each column.
+//! The distribution of k factors plus independent noise on each column, and the prior and the floor of any noise.
 
 use crate::Result;
 use crate::eigen::orthogonal::{orthonormalize, random_rows};
@@ -8,11 +8,15 @@ use crate::kernel::matrix::Matrix;
 /// A column's noise is at least this share of its variance. Without noise the likelihood has no maximum, and the
 /// rounding in a row's system grows as the inverse of this share.
 pub const NOISE_FLOOR: f64 = 1e-9;
+/// The floor leaves up to about this multiple of itself in a direction that has no variance.
+pub const FLOOR_MARGIN: f64 = 4.0;
+/// Newton's method finds the common level of the noise in far fewer steps than this.
+const LEVEL_STEPS: usize = 100;
 
 /// The covariance is `loadings`ᵀ `loadings`, plus the squares of `noise` on the diagonal.
-pub struct Normal<'a> {
-    pub mean: &'a [f64],
-    pub loadings: &'a Matrix,
+pub struct Normal {
+    pub mean: Vec<f64>,
+    pub loadings: Matrix,
     /// 0 for a constant column, which takes no part.
     pub noise: Vec<f64>,
 }
@@ -32,7 +36,7 @@ pub fn reciprocal(x: f64) -> f64 {
     if x > 0.0 { 1.0 / x } else { 0.0 }
 }
 
-impl Normal<'_> {
+impl Normal {
     /// The predictor, and the logarithm of the determinant of the covariance in units of the noise.
     pub fn predictor(&self) -> Result<(Predictor, f64)> {
         let ((rank, cols), inverse) =
@@ -54,5 +58,44 @@ impl Normal<'_> {
         }
         let logarithm = (0..rank).map(|r| -2.0 * basis[(r, cols + r)].ln()).sum();
         Ok((Predictor { columns, probes, offsets }, logarithm))
+    }
+}
+
+/// Draws variances ψ of standardised columns toward a common level s, by adding Σ w (log(ψ / s) + s / ψ - 1) to the loss of a
+/// row. That is as if rows were added whose variances are all s, and the best s is a harmonic mean.
+pub struct Prior {
+    /// For each variance, w: the number of those rows for each real one.
+    pub weights: Vec<f64>,
+}
+
+impl Prior {
+    pub fn penalty(&self, variances: &[f64]) -> f64 {
+        let both = || self.weights.iter().zip(variances);
+        let level = self.weights.iter().sum::<f64>() / both().map(|(weight, variance)| weight / variance).sum::<f64>();
+        both().map(|(weight, variance)| weight * (variance / level).ln()).sum()
+    }
+
+    /// Turns the variances of the real rows into those with the least loss, which are at or above the floor.
+    pub fn shrink(&self, variances: &mut [f64]) {
+        let (total, mut level) = (self.weights.iter().sum::<f64>(), NOISE_FLOOR);
+        // Σ w s / ψ rises with s and is concave, so Newton's method approaches the level from below.
+        for _ in 0..LEVEL_STEPS {
+            let (mut sum, mut slope) = (0.0, 0.0);
+            for (weight, own) in self.weights.iter().zip(&*variances) {
+                let (mixed, least) = (own + weight * level, (1.0 + weight) * NOISE_FLOOR);
+                let inverse = 1.0 / mixed.max(least);
+                let share = weight * (1.0 + weight) * inverse;
+                sum += share;
+                slope += if mixed < least { share } else { share * own * inverse };
+            }
+            let step = (total - level * sum) / slope;
+            if step.is_nan() || step <= 1e-13 * level {
+                break;
+            }
+            level += step;
+        }
+        for (variance, weight) in variances.iter_mut().zip(&self.weights) {
+            *variance = ((*variance + weight * level) / (1.0 + weight)).max(NOISE_FLOOR);
+        }
     }
 }

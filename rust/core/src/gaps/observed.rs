@@ -51,7 +51,7 @@ pub struct Observed {
 
 /// The rows of a block of a table with this many columns.
 pub fn block_rows(cols: usize) -> usize {
-    (BLOCK_CELLS / cols.max(1)).next_multiple_of(8).clamp(8, 256)
+    (BLOCK_CELLS / cols.max(1)).next_multiple_of(8).clamp(16, 256)
 }
 
 /// Folds `blocks` into sums, which are matrices of the shape `size`, in parts that do not depend on the threads.
@@ -170,8 +170,8 @@ impl<'a> Incomplete<'a> {
             present.iter().enumerate().map(|(i, is)| is * self.counts.map_or(1.0, |c| c[i])).collect();
         let roots = Weighting::new(self.weights, Some(&counts), rows)?.roots(rows)?;
         let masses: Vec<f64> = roots.values.iter().flatten().map(|root| root * root / roots.tally.mass).collect();
-        let means = self.column_means(&mut blocks, &masses, |_, x| x)?;
-        let variances = self.column_means(&mut blocks, &masses, |j, x| (x - means[j]) * (x - means[j]))?;
+        let means = self.column_means(&mut blocks, &masses, &vec![0.0; cols], |x| x)?;
+        let variances = self.column_means(&mut blocks, &masses, &means, |x| x * x)?;
         columns.iter_mut().zip(&means).for_each(|(column, &mean)| column.shift(mean));
         let products = Matrix::of(View::new(&variances, 1, cols, cols))?;
         let moments = Moments { tally: roots.tally, columns, products, ..Moments::empty(0, Extent::Diagonal)? };
@@ -215,12 +215,13 @@ impl<'a> Incomplete<'a> {
         Ok((blocks, present))
     }
 
-    /// The weighted mean of `value(column, cell)` over the cells that count in each column.
+    /// The weighted mean of `value(cell - origin)` over the cells that count in each column.
     fn column_means(
         &self,
         blocks: &mut [Block],
         masses: &[f64],
-        value: impl Fn(usize, f64) -> f64 + Sync,
+        origins: &[f64],
+        value: impl Fn(f64) -> f64 + Sync,
     ) -> Result<Vec<f64>> {
         let cols = self.table.shape().1;
         let (ones, unit) = (vec![1.0; cols], self.weight_unit());
@@ -231,8 +232,8 @@ impl<'a> Incomplete<'a> {
             dispatch!(_ => for (i, row) in block.rows.clone().enumerate() {
                 let (weights, mass) = (self.weights_of(row).unwrap_or(&ones), masses[row]);
                 let sums = totals.iter_mut().zip(shares.iter_mut());
-                for (j, ((x, weight), (total, share))) in cells.row(i).iter().zip(weights).zip(sums).enumerate() {
-                    let (weight, value) = (weight * unit * mass, value(j, *x));
+                for (((x, origin), weight), (total, share)) in cells.row(i).iter().zip(origins).zip(weights).zip(sums) {
+                    let (weight, value) = (weight * unit * mass, value(x - origin));
                     *total += if x.is_nan() { 0.0 } else { weight * value };
                     *share += if x.is_nan() { 0.0 } else { weight };
                 }

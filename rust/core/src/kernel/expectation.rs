@@ -1,161 +1,159 @@
-//! What becomes of the gaps' distribution: filled cells, or the sums of an EM step.
+//! What becomes of the gaps' distribution under a [`Predictor`]: filled cells, or expected products.
+//!
+//! Sums are weighted by the rows' masses. They have a row for each column of the table, and then one that takes the
+//! padding of the lanes.
 
-use super::conditional::{Gappy, Group, Predictor};
+use super::conditional::{Group, Predictor, interleave, picks, scatter};
+use super::gappy::{Gappy, WIDEST, add_multiple, dot, pick};
 use super::matrix::Matrix;
-use super::pool;
-use super::prefetch::{NEAR, Prefetch, touch};
+use super::prefetch::Prefetch;
 use super::product::product;
-use super::simd::{Real as _, Simd, dispatch};
+use super::simd::{Simd, dispatch};
 use super::simd::{SimdBase as _, SimdFloat as _};
 use super::tile::{Operand, Target, Update};
 use crate::Result;
 
-/// A group with more work than this, in vector operations, asks whether to stop.
-const POLLED_WORK: usize = 1 << 18;
-/// This much of each row is fetched while its system is solved. The processor follows on by itself.
-const FETCHED_CELLS: usize = 64;
-
-/// The layout of the sums of an EM step, weighted by the rows' masses. They have a row for each column of the table.
-///
-/// With `whole`, that starts with a matrix H, such that the gaps add H + Hᵀ to the expected products off the diagonal.
-/// Without, it starts with the expected products of the column with the scores. Either is followed by the expected sum
-/// of its gaps, and that of their squares. A last row and one more entry take the padding of the lanes, and the loss.
-#[derive(Debug, Clone, Copy)]
-pub struct Layout {
-    pub whole: bool,
-    pub cols: usize,
-    /// Of the leading part.
-    pub width: usize,
-}
-
-impl Layout {
-    pub fn new(whole: bool, cols: usize, rank: usize) -> Self {
-        Self { whole, cols, width: if whole { cols } else { rank } }
-    }
-
-    pub fn shape(&self) -> (usize, usize) {
-        (self.cols + 1, self.width + 4)
-    }
-
-    pub fn sum(&self, j: usize) -> (usize, usize) {
-        (j, self.width + 1)
-    }
-
-    pub fn square(&self, j: usize) -> (usize, usize) {
-        (j, self.width + 2)
-    }
-
-    pub fn loss(&self) -> (usize, usize) {
-        (self.cols, self.width + 3)
-    }
-}
-
 /// The rows of `block` times the probes.
-fn products(predictor: &Predictor, block: &Gappy) -> Result<Matrix> {
+pub fn products(predictor: &Predictor, block: &Gappy) -> Result<Matrix> {
     product(block.cells.view(), predictor.probes.view())
 }
 
-#[inline(always)]
-fn poll<S: Simd>(group: &Group<S>) -> Result<()> {
-    if group.gaps * group.rank * group.gaps.min(group.rank) > POLLED_WORK { pool::checkpoint() } else { Ok(()) }
-}
-
-/// Writes each gap's expected value into its cell.
-pub fn fill(predictor: &Predictor, block: &mut Gappy) -> Result<()> {
-    let products = products(predictor, block)?;
-    dispatch!(simd => fill_with(simd, predictor, block, &products))
+/// The expected value of each gap, row after row.
+pub fn fill(predictor: &Predictor, block: &Gappy) -> Result<Vec<f64>> {
+    let (products, mut values) = (products(predictor, block)?, vec![0.0; block.start(block.rows())]);
+    dispatch!(simd => fill_with(simd, predictor, block, &products, &mut values))?;
+    Ok(values)
 }
 
 #[inline(always)]
-fn fill_with<S: Simd>(simd: S, predictor: &Predictor, block: &mut Gappy, products: &Matrix) -> Result<()> {
-    let (mut group, count) = (Group::new(simd, block, products.cols())?, block.rows());
-    for rows in block.order().to_vec().chunks(S::f64s::LEN) {
-        group.solve(simd, predictor, block, rows, products);
-        poll(&group)?;
+fn fill_with<S: Simd>(simd: S, predictor: &Predictor, block: &Gappy, products: &Matrix, out: &mut [f64]) -> Result<()> {
+    let mut group = Group::new(simd, block, products.cols())?;
+    for (rows, columns) in block.groups::<S>().take_while(|(_, columns)| !columns.is_empty()) {
+        group.solve(simd, predictor, (rows, columns), products)?;
         for (lane, &row) in rows.iter().enumerate() {
-            let (gaps, mut cells) = (block.gaps(row).len(), block.cells.view_mut(count));
-            let cells = cells.row(row);
-            (0..gaps).for_each(|g| cells[group.columns[g][lane] as usize] = group.values[g][lane]);
+            let out = &mut out[block.start(row)..block.start(row + 1)];
+            out.iter_mut().zip(&group.values).for_each(|(out, value)| *out = value[lane]);
         }
     }
     Ok(())
 }
 
-/// Adds the rows of `block`, which have these `masses`, to `sums`.
-pub fn add(predictor: &Predictor, block: &Gappy, masses: &[f64], layout: Layout, sums: &mut Matrix) -> Result<()> {
+/// Adds the rows of `block` to the sums of an EM step, which are p + 2 by k + 2.
+///
+/// A column's row holds its expected products with the scores, the expected sum of its gaps, and that of their squares.
+/// What follows those in its padding is of no use. The last row starts with the [`Group::loss`].
+pub fn add_step(predictor: &Predictor, block: &Gappy, masses: &[f64], sums: &mut Matrix) -> Result<()> {
     let mut scores = products(predictor, block)?;
-    dispatch!(simd => add_with(simd, predictor, block, masses, layout, &mut scores, sums))?;
-    if !layout.whole {
-        let mut target = Target::of(sums.view_mut().rows(0..layout.cols).cols(0..layout.width));
-        target.update(Update::Add, block.cells.operand(), Operand::of(scores.view()), &mut Prefetch::default());
-    }
+    dispatch!(simd => add_step_with(simd, predictor, block, masses, &mut scores, sums))?;
+    add_observed(block, &scores, sums);
     Ok(())
 }
 
-/// Unless the layout is whole, `scores` become those of the filled rows, times their masses.
+/// Adds the part of the observed cells, given the filled rows' `scores` times their masses.
+fn add_observed(block: &Gappy, scores: &Matrix, sums: &mut Matrix) {
+    let mut target = Target::of(sums.view_mut().rows(0..block.cells.view().shape().1).cols(0..scores.cols()));
+    target.update(Update::Add, block.cells.operand(), Operand::of(scores.view()), &mut Prefetch::default());
+}
+
 #[inline(always)]
-fn add_with<S: Simd>(
+fn add_step_with<S: Simd>(
     simd: S,
     predictor: &Predictor,
     block: &Gappy,
     masses: &[f64],
-    layout: Layout,
     scores: &mut Matrix,
     sums: &mut Matrix,
 ) -> Result<()> {
-    let (mut group, lanes) = (Group::new(simd, block, scores.cols())?, S::f64s::LEN);
-    let (stride, cells) = (sums.stride(), block.cells.view());
-    let mut loss = S::f64s::splat(simd, 0.0);
-    let mut line = vec![loss; if layout.whole { 0 } else { group.rank }];
-    for rows in block.order().chunks(lanes) {
-        for &row in rows.iter().filter(|_| layout.whole) {
-            let cells = &cells.values[row * cells.row_step..][..layout.cols.min(FETCHED_CELLS)];
-            cells.chunks(f64::STRIP).for_each(|line| touch::<NEAR>(line.as_ptr().addr()));
-        }
-        group.solve(simd, predictor, block, rows, scores);
-        group.regress(simd, !layout.whole);
-        poll(&group)?;
-        let mut mass = S::f64s::splat(simd, 0.0);
-        rows.iter().enumerate().for_each(|(lane, &row)| mass[lane] = masses[row]);
+    let rank = scores.cols();
+    let (mut group, mut loss) = (Group::new(simd, block, rank)?, S::f64s::splat(simd, 0.0));
+    let mut line = vec![loss; (rank + 2).next_multiple_of(WIDEST)];
+    for (rows, columns) in block.groups::<S>() {
+        group.solve(simd, predictor, (rows, columns), scores)?;
+        group.unfold();
+        let mass = pick(simd, masses, rows);
         loss = group.loss.mul_add(mass, loss);
-        let sums = sums.padded_mut();
-        // Vectors are added before single entries, for a vector must wait for every earlier write to it to finish.
-        for (lane, &row) in rows.iter().enumerate().filter(|_| layout.whole) {
-            // Whole vectors are faster, and the cells' padding is 0.
-            let cells = &cells.values[row * cells.row_step..][..layout.cols.next_multiple_of(lanes)];
-            for (&column, value) in block.gaps(row).iter().zip(&group.values) {
-                let (sums, factor) = (&mut sums[column as usize * stride..][..cells.len()], value[lane] * masses[row]);
-                for (sum, x) in sums.chunks_exact_mut(lanes).zip(cells.chunks_exact(lanes)) {
-                    S::f64s::from_slice(simd, x).mul_add(factor, S::f64s::from_slice(simd, sum)).store_slice(sum);
-                }
+        for (g, columns) in columns.iter().enumerate() {
+            let ((a, unit), value) = (group.gap(g), group.values[g]);
+            group.regress(simd, g, &mut line);
+            let (weighted, share) = (value * mass, unit * mass);
+            (line[rank], line[rank + 1]) =
+                (weighted, weighted.mul_add(value, (dot(simd, a, &line) + 1.0) * unit * share));
+            for (entry, &score) in line.iter_mut().zip(&group.scores) {
+                *entry = weighted.mul_add(score, *entry * share);
             }
+            scatter(simd, &line, columns, sums);
         }
-        for g in 0..group.gaps {
-            let (columns, weighted) = (group.columns[g], group.values[g] * mass);
-            let square = weighted.mul_add(group.values[g], group.covariance(simd, g, g) * mass);
-            if layout.whole {
-                for h in 0..g {
-                    let product = weighted.mul_add(group.values[h], group.covariance(simd, g, h) * mass);
-                    for lane in 0..lanes {
-                        sums[columns[lane] as usize * stride + group.columns[h][lane] as usize] += product[lane];
-                    }
-                }
-            } else {
-                for ((entry, &score), &b) in line.iter_mut().zip(&group.scores).zip(group.regression(g)) {
-                    *entry = weighted.mul_add(score, b * (group.units[g] * mass));
-                }
-            }
-            for lane in 0..lanes {
-                let sums = &mut sums[columns[lane] as usize * stride..][..stride];
-                sums.iter_mut().zip(&line).for_each(|(sum, entry)| *sum += entry[lane]);
-                sums[layout.sum(0).1] += weighted[lane];
-                sums[layout.square(0).1] += square[lane];
-            }
-        }
-        for (lane, &row) in rows.iter().enumerate().filter(|_| !layout.whole) {
-            scores.row_mut(row).iter_mut().zip(&group.scores).for_each(|(to, score)| *to = score[lane] * masses[row]);
-        }
+        set_rows::<S>(scores, rows, &group.scores, mass);
     }
-    sums[layout.loss()] += loss.reduce_sum();
+    let last = sums.rows() - 1;
+    sums[(last, 0)] += loss.reduce_sum();
+    Ok(())
+}
+
+#[inline(always)]
+fn set_rows<S: Simd>(matrix: &mut Matrix, rows: &[usize], entries: &[S::f64s], mass: S::f64s) {
+    for (lane, &row) in rows.iter().enumerate() {
+        matrix.row_mut(row).iter_mut().zip(entries).for_each(|(to, entry)| *to = entry[lane] * mass[lane]);
+    }
+}
+
+/// Adds to `sums` the expected products of the rows of `block` times `vectors`, which are columns with a last row of zeros.
+///
+/// `known` are the block's [`products`].
+pub fn add_images(
+    predictor: &Predictor,
+    (block, masses, known): (&Gappy, &[f64], &Matrix),
+    vectors: &Matrix,
+    sums: &mut Matrix,
+) -> Result<()> {
+    let mut scores = product(block.cells.view(), vectors.view().rows(0..vectors.rows() - 1))?;
+    dispatch!(simd => add_images_with(simd, predictor, (block, masses, known), vectors, &mut scores, sums))?;
+    add_observed(block, &scores, sums);
+    Ok(())
+}
+
+/// With Q for the vectors' rows at the gaps, the gaps' covariance adds (I + B Aᵀ) Q, in units of the noise.
+#[inline(always)]
+fn add_images_with<S: Simd>(
+    simd: S,
+    predictor: &Predictor,
+    (block, masses, known): (&Gappy, &[f64], &Matrix),
+    vectors: &Matrix,
+    scores: &mut Matrix,
+    sums: &mut Matrix,
+) -> Result<()> {
+    let (rank, width, zero) = (known.cols(), scores.cols().next_multiple_of(WIDEST), S::f64s::splat(simd, 0.0));
+    let mut group = Group::new(simd, block, rank)?;
+    let (mut b, mut along) = (vec![zero; rank + WIDEST], vec![zero; rank * width]);
+    let [mut line, mut filled] = [(); 2].map(|()| vec![zero; width]);
+    for (rows, columns) in block.groups::<S>() {
+        group.solve(simd, predictor, (rows, columns), known)?;
+        interleave(simd, scores, &picks(rows), &mut filled);
+        along.fill(zero);
+        for (g, columns) in columns.iter().enumerate() {
+            let (a, unit) = group.gap(g);
+            interleave(simd, vectors, columns, &mut line);
+            add_multiple::<S>(&mut filled, group.values[g], &line);
+            for (along, &a) in along.chunks_exact_mut(width).zip(a) {
+                add_multiple::<S>(along, a * unit, &line);
+            }
+        }
+        group.unfold();
+        let mass = pick(simd, masses, rows);
+        for (g, columns) in columns.iter().enumerate() {
+            let (unit, weighted) = (group.gap(g).1, group.values[g] * mass);
+            let share = unit * mass;
+            group.regress(simd, g, &mut b);
+            interleave(simd, vectors, columns, &mut line);
+            for (entry, &score) in line.iter_mut().zip(&filled) {
+                *entry = weighted.mul_add(score, *entry * (unit * share));
+            }
+            for (along, &b) in along.chunks_exact(width).zip(&b) {
+                add_multiple::<S>(&mut line, b * share, along);
+            }
+            scatter(simd, &line, columns, sums);
+        }
+        set_rows::<S>(scores, rows, &filled, mass);
+    }
     Ok(())
 }

@@ -169,12 +169,14 @@ impl Residuals {
         if best.0 <= NEGLIGIBLE * self.total {
             return Ok(best.1);
         }
-        let entries = fixed_point(best.1.0.concat(), Steps::new("A weighted component", progress), |entries| {
-            let mut factors = Factors::split(entries, sizes);
-            let fall = self.improve(&mut factors)?;
-            Ok(Step { next: factors.0.concat(), loss: -fall, rounding: 16.0 * f64::EPSILON * fall })
-        })?;
-        Ok(Factors::split(&entries, sizes))
+        let steps = Steps::new("A weighted component", progress);
+        Ok(Factors::split(&fixed_point(best.1.0.concat(), steps, |entries| self.step(entries, sizes))?, sizes))
+    }
+
+    fn step(&mut self, entries: &[f64], sizes: &[usize]) -> Result<Step> {
+        let mut factors = Factors::split(entries, sizes);
+        let fall = self.improve(&mut factors)?;
+        Ok(Step { next: factors.0.concat(), loss: -fall, rounding: 16.0 * f64::EPSILON * fall })
     }
 
     /// Takes away the term with these factors and their best scores.
@@ -188,5 +190,26 @@ impl Residuals {
         let fall = sum_blocks(&mut self.blocks, self.nanos, (1, 1), visit, add)?[(0, 0)];
         let scores = self.blocks.iter().flat_map(|rows| &rows.scores).copied().collect();
         Ok(Term::new(factors, scores, ratio(fall, self.total)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::accelerate::tests::assert_descends;
+    use crate::eigen::orthogonal::random_rows;
+    use crate::fit::Options;
+    use crate::gaps::tests::for_each_table;
+
+    #[test]
+    fn the_loss_of_a_weighted_term_never_rises() {
+        for sizes in [&[24][..], &[4, 6], &[2, 3, 4]] {
+            for_each_table(24, |data| {
+                let observed = data.observe(&Options::default()).unwrap();
+                let mut residuals = Residuals::new(data, observed.blocks, &observed.masses).unwrap();
+                let start = Factors::random(sizes, &mut random_rows(0, |_| false));
+                assert_descends(start.0.concat(), |entries| residuals.step(entries, sizes));
+            });
+        }
     }
 }

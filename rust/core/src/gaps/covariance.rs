@@ -1,0 +1,122 @@
+//! The expected covariance under a model of factors, which is only ever multiplied with.
+
+use super::normal::{FLOOR_MARGIN, NOISE_FLOOR};
+use super::observed::{add, sum_blocks};
+use super::rows::Rows;
+use crate::Result;
+use crate::eigen::choice::{self, Costs, Solver};
+use crate::eigen::leading::{self, Iteration, Method};
+use crate::eigen::operator::Operator;
+use crate::fit::{Options, Profile, Solution};
+use crate::kernel::conditional::Predictor;
+use crate::kernel::gappy::Gappy;
+use crate::kernel::matrix::{Matrix, View};
+use crate::kernel::{blocks, expectation, pool, vector};
+
+/// Columns of the matrix that are formed at once.
+const WIDTH: usize = 32;
+
+pub struct Covariance<'a> {
+    rows: &'a Rows<'a>,
+    predictor: Predictor,
+    mean: &'a [f64],
+    /// Each block's products with the predictor's probes.
+    known: Vec<Matrix>,
+}
+
+impl<'a> Covariance<'a> {
+    pub fn new(rows: &'a Rows<'a>, predictor: Predictor, mean: &'a [f64]) -> Result<Self> {
+        let products = |(block, _): &(Gappy, &[f64])| Ok(vec![expectation::products(&predictor, block)?]);
+        let known = pool::reduce(rows.blocks.iter(), rows.factor_nanos(1), products, |all, more| {
+            all.extend(more);
+            Ok(())
+        })?;
+        Ok(Self { rows, predictor, mean, known })
+    }
+
+    /// The rows of `vectors` times the matrix, once each of its rows and columns has been multiplied by its gain.
+    fn images(&self, vectors: View, gains: &[f64]) -> Result<Matrix> {
+        let (count, cols) = vectors.shape();
+        let entry = |j: usize, r| gains.get(j).map_or(0.0, |gain| vectors.at(r, j) * gain);
+        let (vectors, mut along) = (Matrix::from_fn(cols + 1, count, entry)?, vec![0.0; count]);
+        for (j, mean) in self.mean.iter().enumerate() {
+            along.iter_mut().zip(vectors.row(j)).for_each(|(along, x)| *along += mean * x);
+        }
+        let mut parts: Vec<_> =
+            self.rows.blocks.iter().zip(&self.known).map(|((block, masses), known)| (block, *masses, known)).collect();
+        let visit = |sums: &mut Matrix, part: &mut _| expectation::add_images(&self.predictor, *part, &vectors, sums);
+        let sums = sum_blocks(&mut parts, self.costs().apply(count), (cols + 1, count), visit, add)?;
+        Matrix::from_fn(count, cols, |r, j| (sums[(j, r)] - along[r] * self.mean[j]) * gains[j])
+    }
+
+    fn costs(&self) -> Costs {
+        let step = self.rows.factor_nanos(self.predictor.probes.cols());
+        let (pass, vector) = (0.7 * step, 0.1 * step);
+        Costs { matrix: self.rows.cols() as f64 * (vector + pass / WIDTH as f64), pass, vector, sparse: false }
+    }
+
+    pub fn matrix(&self) -> Result<Matrix> {
+        let cols = self.rows.cols();
+        let (mut matrix, ones) = (Matrix::zeros(cols, cols)?, vec![1.0; cols]);
+        for rows in blocks::cut(cols, WIDTH) {
+            let axes = Matrix::from_fn(rows.len(), cols, |r, j| f64::from(rows.start + r == j))?;
+            matrix.view_mut().rows(rows).assign(self.images(axes.view(), &ones)?.view());
+        }
+        Ok(matrix)
+    }
+
+    /// The first `count` pairs in the frame of `profile`, to which the `gains` lead, unless the matrix is the better way.
+    pub fn leading(
+        &self,
+        count: usize,
+        gains: &[f64],
+        profile: &Profile,
+        options: &Options,
+    ) -> Result<Option<Solution>> {
+        let plan = choice::plan(options.solver, gains.len(), gains.len(), Some(count), Some(self.costs()))?;
+        let Some(rival_nanos) = plan.on_rows else { return Ok(None) };
+        let (method, solver) = match options.solver {
+            Solver::Power => (Method::Power, Solver::Power.name()),
+            _ => (Method::Lanczos, Solver::Krylov.name()),
+        };
+        let iteration = Iteration { method, tolerance: leading::TOLERANCE, seed: options.seed, rival_nanos };
+        let pairs = leading::solve(&Framed { covariance: self, gains, profile }, count, iteration)?;
+        Ok(pairs.map(|pairs| Solution { pairs, kept: count, dropped: None, residual: None, solver, tie: leading::TIE }))
+    }
+}
+
+struct Framed<'a> {
+    covariance: &'a Covariance<'a>,
+    gains: &'a [f64],
+    profile: &'a Profile,
+}
+
+impl Operator for Framed<'_> {
+    fn size(&self) -> usize {
+        self.gains.len()
+    }
+
+    fn apply(&self, vectors: View) -> Result<Matrix> {
+        self.covariance.images(vectors, self.gains)
+    }
+
+    fn is_empty(&self, i: usize) -> bool {
+        self.gains[i] == 0.0
+    }
+
+    fn noise(&self) -> f64 {
+        self.noise_beside(View::new(&[], 0, self.size(), self.size()))
+    }
+
+    /// What the floor of the columns' noise accounts for.
+    fn noise_beside(&self, found: View) -> f64 {
+        let mut left = vec![0.0; self.size()];
+        vector::add_squares(&mut left, found);
+        left.iter_mut().zip(&self.profile.variances).for_each(|(x, variance)| *x = (1.0 - *x).max(0.0) * variance);
+        self.profile.noise_beside(found).max(FLOOR_MARGIN * NOISE_FLOOR * vector::largest(&left))
+    }
+
+    fn nanos(&self, count: usize) -> f64 {
+        self.covariance.costs().apply(count)
+    }
+}

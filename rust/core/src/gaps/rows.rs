@@ -1,0 +1,129 @@
+//! The rows that EM works on, each column divided by the size of its observed cells.
+
+use super::normal::{is_live, reciprocal};
+use super::observed::{Block, add, sum_blocks};
+use crate::Result;
+use crate::eigen::choice;
+use crate::fit::Profile;
+use crate::kernel::blocks::FMA_NANOS;
+use crate::kernel::gappy::Gappy;
+use crate::kernel::matrix::Matrix;
+use crate::kernel::pool;
+use crate::kernel::simd::dispatch;
+
+/// Up to this many columns the whole covariance is always the model, however many gaps there are.
+const ALWAYS_WHOLE: usize = 64;
+/// Beyond that, a step with it may take as long as this many with factors.
+const WHOLE_WORTH: f64 = 3.0;
+/// And it may have this many columns, for each step decomposes it.
+const MOST_WHOLE: usize = 512;
+
+/// The mean of the rows and the variances of the columns, given the observed cells and a model.
+pub struct Expected {
+    pub mean: Vec<f64>,
+    pub variances: Vec<f64>,
+}
+
+/// Rows with gaps, and the sums over their observed cells, which no step changes.
+pub struct Rows<'a> {
+    pub blocks: Vec<(Gappy, &'a [f64])>,
+    pub centered: bool,
+    /// What each column was divided by. It is 0 for a constant column, which takes no part.
+    pub units: Vec<f64>,
+    /// The other columns.
+    pub live: Vec<usize>,
+    /// For each column, the mass of its observed cells, and the weighted sums of their powers 1, 2 and 4.
+    pub observed: Matrix,
+    /// The effective number of rows, less one for the mean.
+    freedom: f64,
+    /// The sums over the rows of the powers 0 to 3 of their numbers of gaps, each row counted by its mass.
+    powers: [f64; 4],
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(blocks: Vec<Block>, masses: &'a [f64], profile: &Profile) -> Result<Self> {
+        let (cols, centered) = (profile.variances.len(), profile.sample.centered);
+        let variances = profile.variances.iter().map(|variance| variance * profile.divisor);
+        let units: Vec<f64> = variances.map(|variance| if is_live(variance) { variance.sqrt() } else { 0.0 }).collect();
+        let gains: Vec<f64> = units.iter().copied().map(reciprocal).collect();
+        let nanos = masses.len() as f64 * cols as f64;
+        let list = |Block { rows, cells }| {
+            let masses = &masses[rows];
+            Ok(vec![(Gappy::new(cells, |i| masses[i] > 0.0)?, masses)])
+        };
+        let mut blocks = pool::reduce(blocks.into_iter(), nanos, list, |all, more| {
+            all.extend(more);
+            Ok(())
+        })?;
+        let visit = |sums: &mut Matrix, (block, masses): &mut (Gappy, &[f64])| {
+            for (i, &mass) in masses.iter().enumerate() {
+                block.gaps(i).iter().for_each(|&j| sums[(0, j as usize)] -= mass);
+            }
+            let mut cells = block.cells.view_mut(masses.len());
+            dispatch!(_ => for (i, mass) in masses.iter().enumerate() {
+                cells.row(i).iter_mut().zip(&gains).for_each(|(x, gain)| *x *= gain);
+                sums.row_mut(1).iter_mut().zip(&*cells.row(i)).for_each(|(sum, x)| *sum += mass * x);
+                sums.row_mut(2).iter_mut().zip(&*cells.row(i)).for_each(|(sum, x)| *sum += mass * x * x);
+                sums.row_mut(3).iter_mut().zip(&*cells.row(i)).for_each(|(sum, x)| *sum += mass * (x * x) * (x * x));
+            });
+            Ok(())
+        };
+        let mut observed = sum_blocks(&mut blocks, nanos, (4, cols), visit, add)?;
+        observed.row_mut(0).iter_mut().for_each(|mass| *mass = (*mass + 1.0).max(f64::EPSILON));
+        let (size, count, mut powers) = (profile.sample.effective_size, masses.len() as f64, [0.0; 4]);
+        for (block, masses) in &blocks {
+            for (i, mass) in masses.iter().enumerate() {
+                let (gaps, weight) = (block.gaps(i).len() as f64, mass * count);
+                powers
+                    .iter_mut()
+                    .zip([1.0, gaps, gaps * gaps, gaps * gaps * gaps])
+                    .for_each(|(sum, x)| *sum += weight * x);
+            }
+        }
+        let live = (0..cols).filter(|&j| units[j] > 0.0).collect();
+        Ok(Self { blocks, centered, units, live, observed, freedom: size - f64::from(centered), powers })
+    }
+
+    pub fn cols(&self) -> usize {
+        self.units.len()
+    }
+
+    /// The degrees of freedom that `rank` components leave to a column, and at least 1.
+    pub fn freedom(&self, rank: usize) -> f64 {
+        (self.freedom - rank as f64).max(1.0)
+    }
+
+    /// The kurtosis of column `j` over that of normal data, and at least 1. It is large if the variance lies in a few rows.
+    ///
+    /// A model can explain such a row by filling its gaps with anything, so the priors count for more in such a column.
+    pub fn tails(&self, j: usize) -> f64 {
+        (self.observed[(3, j)] / (3.0 * self.observed[(0, j)])).max(1.0)
+    }
+
+    /// The time on one core of a step with `rank` factors.
+    pub fn factor_nanos(&self, rank: usize) -> f64 {
+        let ([rows, gaps, squares, _], k) = (self.powers, rank as f64);
+        let passes = 2.0 * rows * self.cols() as f64 * (0.2 + rank.next_multiple_of(8) as f64 * FMA_NANOS);
+        passes + 20.0 * rows + gaps * (3.0 + 0.7 * k) + 0.15 * k * (squares / 2.0).min(gaps * k)
+    }
+
+    /// The same with the whole covariance.
+    pub fn whole_nanos(&self) -> f64 {
+        let [rows, gaps, squares, cubes] = self.powers;
+        20.0 * rows + gaps * (3.0 + 0.15 * self.cols() as f64) + 1.2 * squares + 0.03 * cubes
+    }
+
+    /// Whether the model for a fit of `count` components is the whole covariance, and not factors.
+    pub fn afford_whole(&self, count: usize) -> bool {
+        // As a share of a step, it is what it would be if counts were repeated rows.
+        let live = self.live.len();
+        let decomposing = choice::direct_nanos(live, live) * self.powers[0] / self.freedom(0);
+        live <= ALWAYS_WHOLE.max(4 * count)
+            || (live <= MOST_WHOLE && self.whole_nanos() + decomposing < WHOLE_WORTH * self.factor_nanos(count))
+    }
+
+    /// The mean of column `j`, if its gaps are expected to add `sum` to it.
+    pub fn mean(&self, j: usize, sum: f64) -> f64 {
+        if self.centered { self.observed[(1, j)] + sum } else { 0.0 }
+    }
+}
