@@ -74,14 +74,21 @@ impl<'a> Covariance<'a> {
         options: &Options,
     ) -> Result<Option<Solution>> {
         let plan = choice::plan(options.solver, gains.len(), gains.len(), Some(count), Some(self.costs()))?;
-        let Some(rival_nanos) = plan.on_rows else { return Ok(None) };
+        let Some(rival) = plan.on_rows else { return Ok(None) };
         let (method, solver) = match options.solver {
             Solver::Power => (Method::Power, Solver::Power.name()),
             _ => (Method::Lanczos, Solver::Krylov.name()),
         };
-        let iteration = Iteration { method, tolerance: leading::TOLERANCE, seed: options.seed, rival_nanos };
+        let iteration = Iteration { method, tolerance: leading::TOLERANCE, seed: options.seed, rival };
         let pairs = leading::solve(&Framed { covariance: self, gains, profile }, count, iteration)?;
-        Ok(pairs.map(|pairs| Solution { pairs, kept: count, dropped: None, residual: None, solver, tie: leading::TIE }))
+        Ok(pairs.ok().map(|pairs| Solution {
+            pairs,
+            kept: count,
+            dropped: None,
+            residual: None,
+            solver,
+            tie: leading::TIE,
+        }))
     }
 }
 
