@@ -5,6 +5,9 @@ use crate::kernel::blocks::FMA_NANOS;
 use crate::kernel::matrix::{Matrix, View};
 use crate::kernel::product::product;
 
+/// A dense product with this many vectors takes hardly longer than with one, for reading bounds it.
+pub const WHOLE_BLOCK: usize = 8;
+
 pub trait Operator {
     fn size(&self) -> usize;
     /// The rows of `vectors` times the matrix.
@@ -21,7 +24,7 @@ pub trait Operator {
     fn nanos(&self, count: usize) -> f64;
     /// The number of vectors below which [`Self::apply`] gets no faster.
     fn narrowest(&self) -> usize {
-        8
+        WHOLE_BLOCK
     }
 }
 

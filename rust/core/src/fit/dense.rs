@@ -5,7 +5,6 @@ use std::cell::OnceCell;
 use super::{Data, Options, Profile, Rows, short};
 use crate::Result;
 use crate::eigen::choice::Costs;
-use crate::eigen::operator::Operator;
 use crate::kernel::blocks::{CELL_NANOS, FMA_NANOS};
 use crate::kernel::matrix::{Matrix, View};
 use crate::kernel::pack::{Affine, Source};
@@ -80,33 +79,15 @@ impl Standardized<'_> {
     }
 }
 
-impl Operator for Standardized<'_> {
-    fn size(&self) -> usize {
-        if self.wide { self.table.shape().0 } else { self.table.shape().1 }
-    }
-
+impl Rows for Standardized<'_> {
     fn apply(&self, vectors: View) -> Result<Matrix> {
         covariance::apply(&self.source()?, vectors)
-    }
-
-    fn is_empty(&self, i: usize) -> bool {
-        if self.wide { !self.weighting.includes(i) } else { self.profile.variances[i] == 0.0 }
-    }
-
-    fn noise(&self) -> f64 {
-        self.profile.noise()
-    }
-
-    fn noise_beside(&self, found: View) -> f64 {
-        if self.wide { self.noise() } else { self.profile.noise_beside(found) }
     }
 
     fn nanos(&self, count: usize) -> f64 {
         self.table.costs(self.wide).apply(count)
     }
-}
 
-impl Rows for Standardized<'_> {
     fn matrix(&self, precision: Precision) -> Result<Matrix> {
         let (source, roots) = (self.source()?, &self.prepared()?.0);
         let single = precision == Precision::Single

@@ -6,6 +6,7 @@ mod given;
 mod gram;
 mod pairwise;
 mod profile;
+mod rows;
 pub mod select;
 mod short;
 mod solve;
@@ -13,14 +14,15 @@ mod solve;
 pub use self::given::{COMPUTED_ERROR, Given, fit_given};
 pub use self::pairwise::fit_pairwise;
 pub use self::profile::{PLAIN_EXPONENT, Profile};
+use self::rows::Profiled;
+pub use self::rows::Rows;
 use self::select::Rule;
 use self::solve::Request;
 pub use self::solve::Solution;
 use crate::Result;
 use crate::eigen::choice::{self, Costs, Solver};
-use crate::eigen::operator::Operator;
 use crate::error::require;
-use crate::kernel::matrix::{Matrix, View};
+use crate::kernel::matrix::Matrix;
 use crate::model::Model;
 use crate::moments::{Extent, Moments, Precision, Weighting};
 
@@ -83,16 +85,6 @@ pub trait Data {
     fn standardized<'a>(&'a self, profile: &'a Profile, weighting: Weighting<'a>, wide: bool) -> Box<dyn Rows + 'a>;
 }
 
-/// Standardised rows Z, weighted so that Zᵀ Z is their covariance. As an operator they are Zᵀ Z, or Z Zᵀ if wide.
-pub trait Rows: Operator {
-    /// The operator as a matrix, summed in `precision` or a higher one.
-    fn matrix(&self, precision: Precision) -> Result<Matrix>;
-    /// The operator's trace outside the span of the orthonormal `vectors`, measured without cancellation.
-    fn residual(&self, vectors: &Matrix) -> Result<f64>;
-    /// `weights` times Z.
-    fn combine(&self, weights: View) -> Result<Matrix>;
-}
-
 /// The principal components of `data`.
 pub fn fit(data: &dyn Data, weighting: Weighting, options: &Options) -> Result<Model> {
     decompose(data, weighting, options).and_then(|(profile, solution)| Model::finish(profile, solution))
@@ -110,14 +102,15 @@ fn decompose(data: &dyn Data, weighting: Weighting, options: &Options) -> Result
     let plan = choice::plan(options.solver, size, cols, options.keep.count(), Some(data.costs(wide)))?;
     let precision = if options.solver.is_iterative() { Precision::Double } else { data.precision(size) };
     let (profile, matrix) = survey(data, weighting, options, wide, plan.on_rows.is_some(), precision)?;
-    let rows = data.standardized(&profile, weighting, wide);
-    let request = Request { options, plan, profile: &profile, rows: Some(&*rows) };
+    let standardized = data.standardized(&profile, weighting, wide);
+    let rows = Profiled { rows: &*standardized, profile: &profile, wide: wide.then_some((rows, weighting)) };
+    let request = Request { options, plan, profile: &profile, rows: Some(rows) };
     let solution = match matrix {
         Some((matrix, precision)) => request.solve_matrix(&matrix, precision)?,
         None => request.solve_rows(precision)?,
     };
-    let solution = if wide { gram::map_back(solution, &*rows)? } else { solution };
-    drop(rows);
+    let solution = if wide { gram::map_back(solution, &*standardized)? } else { solution };
+    drop(standardized);
     Ok((profile, solution))
 }
 

@@ -2,11 +2,12 @@
 
 use libm::scalbn;
 
+use super::rows::Profiled;
 use super::solve::Request;
 use super::{ALWAYS_TALL, Options, Profile, Rows, Scale, decompose};
 use crate::Result;
 use crate::eigen::choice;
-use crate::eigen::operator::{Operator, matrix_nanos};
+use crate::eigen::operator::matrix_nanos;
 use crate::kernel::matrix::{Matrix, View};
 use crate::kernel::pack::{Affine, ColumnMap};
 use crate::kernel::table::Table;
@@ -47,9 +48,9 @@ fn fit_tall(table: Table, weights: PairWeights, options: &Options) -> Result<(Mo
     let affine =
         Affine::new(cols, |j| ColumnMap { reference: 0.0, remainder: 0.0, factor: 1.0, gain: gains[j] * root })?;
     let matrix = profile.matrix(moments);
-    let rows = Summed { terms: &*scatter.terms, affine, profile: &profile };
-    let solution =
-        Request { options, plan, profile: &profile, rows: Some(&rows) }.solve_matrix(&matrix, Precision::Double)?;
+    let rows = Summed { terms: &*scatter.terms, affine, size: cols };
+    let rows = Some(Profiled { rows: &rows, profile: &profile, wide: None });
+    let solution = Request { options, plan, profile: &profile, rows }.solve_matrix(&matrix, Precision::Double)?;
     Ok((Model::finish(profile, solution)?, scatter.ordinary.profile))
 }
 
@@ -73,34 +74,20 @@ fn fit_wide(table: Table, weights: PairWeights, options: &Options) -> Result<(Mo
 struct Summed<'a> {
     terms: &'a dyn Terms,
     affine: Affine<f64>,
-    profile: &'a Profile,
+    size: usize,
 }
 
-impl Operator for Summed<'_> {
-    fn size(&self) -> usize {
-        self.profile.variances.len()
-    }
-
+impl Rows for Summed<'_> {
     fn apply(&self, vectors: View) -> Result<Matrix> {
         self.terms.total(Task::Apply(&self.affine, vectors))
     }
 
-    fn is_empty(&self, i: usize) -> bool {
-        self.profile.variances[i] == 0.0
-    }
-
-    fn noise(&self) -> f64 {
-        self.profile.noise()
-    }
-
     fn nanos(&self, count: usize) -> f64 {
-        matrix_nanos(self.size(), count)
+        matrix_nanos(self.size, count)
     }
-}
 
-impl Rows for Summed<'_> {
     fn matrix(&self, _: Precision) -> Result<Matrix> {
-        self.apply(Matrix::identity(self.size())?.view())
+        self.apply(Matrix::identity(self.size)?.view())
     }
 
     fn residual(&self, vectors: &Matrix) -> Result<f64> {

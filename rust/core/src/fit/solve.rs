@@ -1,6 +1,7 @@
 //! Follows a plan from rows or a matrix to eigenpairs that keep the promises of accuracy.
 
-use super::{Keep, Options, Profile, Rows};
+use super::rows::Profiled;
+use super::{Keep, Options, Profile};
 use crate::Result;
 use crate::eigen::choice::{Plan, Solver};
 use crate::eigen::direct::{self, Reduced};
@@ -36,20 +37,20 @@ pub(super) struct Request<'a> {
     pub plan: Plan,
     pub profile: &'a Profile,
     /// The rows, if they can be read again.
-    pub rows: Option<&'a dyn Rows>,
+    pub rows: Option<Profiled<'a>>,
 }
 
 impl Request<'_> {
     /// Iterates on the rows if the plan says so, and otherwise, or if that is too slow, forms their matrix.
     pub fn solve_rows(&self, precision: Precision) -> Result<Solution> {
-        let (rows, mut plan) = (self.rows.expect("only a fit of rows comes here"), self.plan);
+        let (profiled, mut plan) = (self.rows.expect("only a fit of rows comes here"), self.plan);
         if let Some(rival) = plan.on_rows {
-            match self.iterate(rows, rival)? {
+            match self.iterate(&profiled, rival)? {
                 Ok(pairs) => return self.conclude_iteration(pairs, Precision::Double),
                 Err(abandoned) => plan.on_matrix = plan.on_matrix.filter(|_| abandoned.iterate_again),
             }
         }
-        Self { plan, ..*self }.solve_matrix(&rows.matrix(precision)?, precision)
+        Self { plan, ..*self }.solve_matrix(&profiled.rows.matrix(precision)?, precision)
     }
 
     /// Solves a matrix that was summed in `precision`, and goes back to the rows for what it cannot resolve.
@@ -79,14 +80,14 @@ impl Request<'_> {
             _ => self.solve_tridiagonal(matrix, graded, precision)?,
         };
         let kept = self.kept(&found.resolved());
-        if let Some(rows) = self.rows
+        if let Some(profiled) = self.rows
             && let Some(first) = self.first_doubtful(&found, kept)
         {
             // For many directions, summing the whole matrix again in `f64` is cheaper than measuring them.
             if precision == Precision::Single && 4 * (size - first) > size {
-                return self.solve_matrix(&rows.matrix(Precision::Double)?, Precision::Double);
+                return self.solve_matrix(&profiled.rows.matrix(Precision::Double)?, Precision::Double);
             }
-            found.measure(first, kept, rows)?;
+            found.measure(first, kept, &profiled)?;
         }
 
         let mut values = found.resolved();
@@ -178,8 +179,8 @@ impl Request<'_> {
 
     /// Measures what the first `kept` pairs leave, if there are rows to measure it on.
     fn residual(&self, pairs: &Pairs, kept: usize) -> Result<Option<f64>> {
-        let Some(rows) = self.rows else { return Ok(None) };
-        let residual = rows.residual(&Matrix::of(pairs.vectors.view().rows(0..kept))?)?;
-        Ok(Some(if residual > rows.noise() { residual } else { 0.0 }))
+        let Some(profiled) = self.rows else { return Ok(None) };
+        let residual = profiled.rows.residual(&Matrix::of(pairs.vectors.view().rows(0..kept))?)?;
+        Ok(Some(if residual > profiled.noise() { residual } else { 0.0 }))
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::matrix::{Matrix, View, ViewMut};
-use super::simd::{Real, Simd, Vector, store, transpose};
+use super::simd::{Real, Simd, Vector, dispatch, store, transpose};
 use super::simd::{SimdBase as _, SimdFloat as _};
 use super::squares::{Sink, Square, Squares, stops_at};
 use super::table::{Order, Table};
@@ -41,13 +41,13 @@ impl<T: Real> Affine<T> {
         let stride = terms.stride();
         let mut rows = terms.padded_mut().chunks_exact_mut(stride);
         let [factors, shifts, gains, lifts] = [(); 4].map(|()| rows.next().expect("there are four terms"));
-        for (map, ((factor, shift), (gain, lift))) in
+        dispatch!(_ => for (map, ((factor, shift), (gain, lift))) in
             maps.zip(factors.iter_mut().zip(shifts).zip(gains.iter_mut().zip(lifts)))
         {
             *shift = T::from_f64(-map.reference * map.factor);
             let rest = (map.reference * map.factor + shift.to_f64()) + map.remainder * map.factor;
             [*factor, *gain, *lift] = [map.factor, map.gain, -rest * map.gain].map(T::from_f64);
-        }
+        });
         Ok(Self(terms))
     }
 

@@ -9,7 +9,6 @@ use super::gram;
 use super::tiles::{Cuts, Tiles};
 use crate::Result;
 use crate::eigen::choice::Costs;
-use crate::eigen::operator::Operator;
 use crate::fit::{Data, Profile, Rows};
 use crate::kernel::matrix::{Matrix, View};
 use crate::moments::{Extent, Moments, Precision, Roots, Weighting};
@@ -69,25 +68,9 @@ impl Standardized<'_> {
     }
 }
 
-impl Operator for Standardized<'_> {
-    fn size(&self) -> usize {
-        if self.wide { self.matrix.shape().0 } else { self.matrix.shape().1 }
-    }
-
+impl Rows for Standardized<'_> {
     fn apply(&self, vectors: View) -> Result<Matrix> {
         self.centered()?.apply(vectors)
-    }
-
-    fn is_empty(&self, i: usize) -> bool {
-        if self.wide { !self.weighting.includes(i) } else { self.profile.variances[i] == 0.0 }
-    }
-
-    fn noise(&self) -> f64 {
-        self.profile.noise()
-    }
-
-    fn noise_beside(&self, found: View) -> f64 {
-        if self.wide { self.noise() } else { self.profile.noise_beside(found) }
     }
 
     fn nanos(&self, count: usize) -> f64 {
@@ -97,9 +80,7 @@ impl Operator for Standardized<'_> {
     fn narrowest(&self) -> usize {
         2
     }
-}
 
-impl Rows for Standardized<'_> {
     fn matrix(&self, _: Precision) -> Result<Matrix> {
         let mut matrix = self.centered()?.gram(gram::nanos(&self.matrix, self.wide))?;
         matrix.mirror();
