@@ -4,9 +4,10 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
 use super::lanes::estimate;
 use super::matrix::ViewMut;
+use super::registers::step;
 use super::simd::{Select as _, SimdBase as _, SimdFloat as _, SimdMask as _};
 use super::simd::{Simd, dispatch, load, store};
-use super::tile::{Operand, step};
+use super::tile::Operand;
 
 /// Less half the bits of x, these are within 3.5% of 1 / √x.
 const ROOT_GUESS: u64 = 0x5fe6_eb50_c7b5_37a9;

@@ -1,7 +1,8 @@
 //! SIMD loops, threads and memory, behind safe interfaces. All unsafe code of this crate is here.
 //!
-//! A product is three layers: [`pack`] copies a block of a [`table`] into a panel, standardising it on the way;
-//! [`tile`] multiplies panels in registers; [`product`], [`passes`] and [`scores`] cut the work into blocks and tasks.
+//! A product is three layers: `squares` reads a block of a [`table`], standardising it on the way; [`pack`] stores it in
+//! a panel that [`tile`] multiplies, or [`thin`] multiplies it at once with a few vectors; [`product`], [`passes`],
+//! [`scores`], [`covariance`] and [`combine`] cut the work into blocks and tasks.
 #![allow(unsafe_code)]
 
 pub mod ahead;
@@ -28,12 +29,14 @@ pub mod pool;
 pub mod precision;
 pub mod prefetch;
 pub mod product;
+mod registers;
 pub mod rows;
 pub mod scores;
 pub mod simd;
 pub mod sparse;
 mod squares;
 pub mod stack;
+mod stage;
 pub mod streams;
 pub mod symmetric;
 pub mod table;
@@ -41,3 +44,4 @@ pub mod thin;
 pub mod tile;
 pub mod twofold;
 pub mod vector;
+mod view;

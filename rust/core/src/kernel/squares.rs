@@ -6,14 +6,13 @@ use super::pack::{Affine, FACTOR, GAIN, LIFT, Parts, SHIFT, Source};
 use super::prefetch::{NEAR, touch};
 use super::simd::{MAX_LANES, Real, Simd, Vector, dispatch, load, store, transpose};
 use super::simd::{SimdBase as _, SimdFloat as _};
+use super::stage::Stage;
 use super::table::{Kind, Order, Table};
 
 /// Stretches of a column and of a row up to these lengths end before the processor's own prefetcher has caught on.
 const SHORT_BYTES: [usize; 2] = [1024, 2048];
 /// About this much is fetched before it is needed.
 const AHEAD_BYTES: usize = 4096;
-/// Cells of each line that are converted at a time, if they cannot be loaded as they are.
-const STAGED: usize = 64;
 
 /// What takes the squares of a block, once they are mapped and weighed.
 pub(super) trait Sink<T: Real> {
@@ -110,8 +109,7 @@ impl<'a, T: Real> Squares<'a, T> {
             }
         }
 
-        let (mut stage, width) =
-            (Stage::<T> { cells: Vec::new(), held: (0, 0..0), has_lows: false }, Stage::<T>::width(inner));
+        let (mut stage, width) = (Stage::<T>::default(), Stage::<T>::width(inner));
         for first in (first..outer).step_by(lanes) {
             // The rows or columns of these squares. Those past the edge repeat the last.
             let mut lines = [std::ptr::null::<X>(); MAX_LANES];
@@ -267,50 +265,4 @@ unsafe fn load_square<S: Simd, X: Real, T: Real>(
         (0..lanes).for_each(|l| touch::<NEAR>(place(l).wrapping_byte_offset(ahead).addr()));
     }
     square
-}
-
-/// Converted cells of a square's lines: integers, odd strides, mixed types, and the end of the buffer.
-struct Stage<T> {
-    /// The lines of [`STAGED`] cells, and then those of what large integers leave over.
-    cells: Vec<T>,
-    /// The first line, and the cells along it, that are here.
-    held: (usize, Range<usize>),
-    has_lows: bool,
-}
-
-impl<T: Real> Stage<T> {
-    /// Converts `lanes` lines from `first` on, starting at `offset`. Cells past the table's edges keep old values.
-    #[inline(never)]
-    fn fill(&mut self, table: &Table, first: usize, offset: usize, lanes: usize) {
-        let (by_rows, (rows, cols)) = (table.nearest_order() == Order::Rows, table.shape());
-        let (outer, inner) = if by_rows { (rows, cols) } else { (cols, rows) };
-        let (length, width) = (STAGED.min(inner - offset), Self::width(inner));
-        self.cells.resize(2 * lanes * width, T::default());
-        let (highs, lows) = self.cells.split_at_mut(lanes * width);
-        if std::mem::take(&mut self.has_lows) {
-            lows.fill(T::default());
-        }
-        for (line, (highs, lows)) in (first..outer).zip(highs.chunks_exact_mut(width).zip(lows.chunks_exact_mut(width)))
-        {
-            let (i, j) = if by_rows { (line, offset) } else { (offset, line) };
-            self.has_lows |= table.read_line(i, j, &mut highs[..length], lows);
-        }
-        self.held = (first, offset..offset + length);
-    }
-
-    /// The room for each line, in a table whose lines have this length.
-    fn width(length: usize) -> usize {
-        STAGED.min(length.next_multiple_of(T::STRIP))
-    }
-
-    /// The square that starts at `start`, whose lines are `width` apart.
-    #[inline(always)]
-    fn square<S: Simd>(&self, simd: S, start: usize, width: usize) -> Square<S, T> {
-        let (lanes, mut square) = (Vector::<S, T>::LEN, [Vector::<S, T>::splat(simd, T::default()); MAX_LANES]);
-        let cells = &self.cells[start..][..(lanes - 1) * width + lanes];
-        for l in 0..lanes {
-            square[l] = Vector::<S, T>::from_slice(simd, &cells[l * width..][..lanes]);
-        }
-        square
-    }
 }
