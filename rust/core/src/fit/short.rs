@@ -59,9 +59,9 @@ pub(super) fn profile_and_gram(
         }
         Ok(Some(gram))
     };
-    let merge = |total: &mut Option<Matrix>, part| match (total.as_mut(), part) {
-        (Some(total), Some(part)) => passes::add(total, part),
-        _ => Ok(*total = None),
+    let merge = |total: &mut Option<Matrix>, part: Option<Matrix>| {
+        *total = total.take().filter(|_| part.is_some());
+        total.as_mut().zip(part).map_or(Ok(()), |(total, part)| passes::add(total, part))
     };
     let mut all = profile.columns();
     let parts = blocks::cut(cols, size).map(move |part| (part.clone(), all.split_off(part.len())));
