@@ -1,5 +1,6 @@
 """Runs one case: checks every contestant's answer, then times them."""
 
+import time
 from dataclasses import dataclass
 
 from .case import Call, Case, Contestant, Prepared
@@ -41,15 +42,23 @@ def _ready(contestant: Contestant) -> Call:
 
 
 def run(
-    case: Case, schedule: Schedule, *, with_ours: bool = True, max_peers: int | None = None, after_product: bool = False
+    case: Case,
+    schedule: Schedule,
+    *,
+    with_ours: bool = True,
+    max_peers: int | None = None,
+    after_product: bool = False,
+    with_memory: bool = True,
 ) -> Outcome:
-    """The call that yields a contestant's answer also warms it up, and is not timed."""
-    calls, errors, skipped = {}, {}, {}
+    """The call that yields a contestant's answer also warms it up. Only a very long one counts as its time."""
+    calls, errors, skipped, firsts = {}, {}, {}, {}
 
     def enter(name: str, contestant: Contestant) -> None:
         call = _ready(contestant)
-        errors[name] = case.error(call())
-        calls[name] = call
+        start = time.perf_counter()
+        answer = call()
+        firsts[name] = time.perf_counter() - start
+        calls[name], errors[name] = call, case.error(answer)
 
     for name, peer in case.peers.items():
         if len(calls) == max_peers:
@@ -61,10 +70,11 @@ def run(
     if with_ours:
         enter(OURS, case.ours)
 
-    entries = {}
-    for name, seconds in best_times(calls, schedule, {OURS: numpy_product} if after_product else None).items():
+    short = {name: call for name, call in calls.items() if firsts[name] < schedule.once}
+    times, entries = firsts | best_times(short, schedule, {OURS: numpy_product} if after_product else None), {}
+    for name, seconds in times.items():
         allowed = case.allowed_error * (1 if name == OURS else PEER_SLACK)
         entries[name] = Entry(name, seconds, errors[name], right=errors[name] <= allowed)
     ours = entries.pop(OURS, None)
     peers = sorted(entries.values(), key=lambda entry: entry.seconds)
-    return Outcome(ours, peers, skipped, peak_bytes(calls[OURS]) if with_ours else None)
+    return Outcome(ours, peers, skipped, peak_bytes(calls[OURS]) if with_ours and with_memory else None)

@@ -19,6 +19,8 @@ SMALLEST, LARGEST = 10, 100_000
 SPECTRA = {"flat": 0.0, "decaying": data.DECAY}
 # On a table with more rows and more columns than this, these peers can only lose to the others.
 LARGE_SIDE = 2000
+LARGE_CELLS = 5e7
+FEW_VECTORS = 10
 WHOLE_DECOMPOSITIONS = ("numpy raw", "numpy centred", "numpy gram")
 
 
@@ -46,12 +48,17 @@ def shapes(arguments: argparse.Namespace) -> list[tuple[int, int]]:
     return sorted(wanted, key=lambda shape: fit_flops(*shape))
 
 
-def hopeless(peer: str, side: int, k: int | None, spectrum: str) -> bool:
+def hopeless(peer: str, shape: tuple[int, int], k: int | None, spectrum: str) -> bool:
     # A fixed number of passes cannot separate a flat spectrum, so these answers would be wrong.
     if spectrum == "flat" and peer in ("numpy subspace", "scikit-learn randomized"):
         return True
+    # On a large table, a copy of it, or a pass over it for each single vector, can only lose to the other peers.
+    if math.prod(shape) > LARGE_CELLS and peer.startswith(("scikit-learn", "numpy centred")):
+        return True
+    if math.prod(shape) > LARGE_CELLS and peer == "scipy eigsh" and (spectrum == "flat" or k > FEW_VECTORS):
+        return True
     # Left to choose, scikit-learn takes a route that is timed under another name, or a whole SVD.
-    return side > LARGE_SIDE and (peer == "scikit-learn" or (k is not None and peer in WHOLE_DECOMPOSITIONS))
+    return min(shape) > LARGE_SIDE and (peer == "scikit-learn" or (k is not None and peer in WHOLE_DECOMPOSITIONS))
 
 
 def cases(arguments: argparse.Namespace) -> Iterator[tuple[str, Case]]:
@@ -61,7 +68,7 @@ def cases(arguments: argparse.Namespace) -> Iterator[tuple[str, Case]]:
         for k in arguments.k:
             if k is None or k < len(truth.eigenvalues):
                 case = table_case(X, k, truth)
-                peers = {name: peer for name, peer in case.peers.items() if not hopeless(name, min(n, p), k, spectrum)}
+                peers = {name: peer for name, peer in case.peers.items() if not hopeless(name, (n, p), k, spectrum)}
                 yield f"{n}x{p} k={k or 'all'} {spectrum}", replace(case, peers=peers)
 
 
@@ -72,7 +79,9 @@ def main() -> None:
 
     ranking, wrong = [], []
     for name, case in cases(arguments):
-        outcome = contest.run(case, options.schedule(arguments), after_product=arguments.after_product)
+        outcome = contest.run(
+            case, options.schedule(arguments), after_product=arguments.after_product, with_memory=False
+        )
         rival = next((peer for peer in outcome.peers if peer.right), None)
         ratio = outcome.ratio(rival) if rival else math.inf
         against = report.named(rival) if rival else "no peer is right"

@@ -26,6 +26,8 @@ class Schedule:
     seconds: float
     batch: float = BATCH_SECONDS
     pause: float = PAUSE_SECONDS
+    #: A call whose first run takes this long is not run again, for warming up is lost in it.
+    once: float = 15.0
 
 
 FULL = Schedule(rounds=9, seconds=3.0)
