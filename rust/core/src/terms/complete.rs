@@ -5,18 +5,19 @@
 //! before it takes that one's place: the later ones are the further starts of the earlier.
 
 use super::factors::{CYCLES, FIRST_CYCLES, Factors, ratio};
+use super::survey::{Survey, random_scores};
 use super::{NEGLIGIBLE, Term};
 use crate::accelerate::{Steps, difference};
 use crate::eigen::direct;
 use crate::eigen::orthogonal::{Draw, orthonormalize};
 use crate::kernel::blocks::CELL_NANOS;
 use crate::kernel::matrix::{Matrix, View};
-use crate::kernel::pack::{Panel, Source};
-use crate::kernel::product::{multiply, multiply_source, product};
+use crate::kernel::pack::{Affine, Panel, Source};
+use crate::kernel::product::{multiply, multiply_source};
 use crate::kernel::streams::{self, Stream};
+use crate::kernel::table::Table;
 use crate::kernel::tile::{Target, Update};
-use crate::kernel::{pool, scores, vector};
-use crate::model::Frame;
+use crate::kernel::{long, pool, scores, vector};
 use crate::{Progress, Result};
 
 /// Terms that are improved at once, and how many of them are kept.
@@ -54,23 +55,32 @@ impl Lane {
 
 /// The terms found so far, which are taken off products with the table and not off the table.
 pub struct Search<'a> {
-    source: Source<'a, f64>,
-    /// The same cells, if they need no packing.
-    stream: Option<Stream<'a>>,
+    cells: Cells<'a>,
+    rows: usize,
     /// The sum of the squares of the cells.
     total: f64,
+    /// See [`Survey::images`].
+    images: Option<Matrix>,
     pub terms: Vec<Term>,
     /// A row for each term, and then for each lane.
     patterns: Matrix,
     faces: Matrix,
 }
 
+enum Cells<'a> {
+    InPlace(Stream<'a>),
+    Packed(Table<'a>, Affine<f64>),
+}
+
 impl<'a> Search<'a> {
-    pub fn new(source: Source<'a, f64>, frame: &'a Frame, total: f64, count: usize) -> Result<Self> {
-        let cols = source.shape().1;
+    pub fn new(table: Table<'a>, survey: &'a mut Survey, count: usize) -> Result<Self> {
+        let ((rows, cols), Survey { frame, total, images }) = (table.shape(), survey);
         let (patterns, faces) = (Matrix::zeros(count + LANES, cols)?, Matrix::zeros(LANES, cols)?);
-        let stream = Stream::new(source.table, [&frame.reference, &frame.remainder]).filter(|_| frame.exponent == 0);
-        Ok(Self { source, stream, total, terms: Vec::new(), patterns, faces })
+        let cells = match Stream::new(table, [&frame.reference, &frame.remainder]).filter(|_| frame.exponent == 0) {
+            Some(stream) => Cells::InPlace(stream),
+            None => Cells::Packed(table, Affine::new(cols, |j| frame.column(j))?),
+        };
+        Ok(Self { cells, rows, total: *total, images: images.take(), terms: Vec::new(), patterns, faces })
     }
 
     /// Adds terms with these factors, in this order.
@@ -118,27 +128,19 @@ impl<'a> Search<'a> {
 
     /// Lanes from the leading singular vectors of what is left, which a step of subspace iteration finds well enough.
     fn start(&mut self, sizes: &[usize], draw: &mut Draw) -> Result<Vec<Lane>> {
-        let (rows, done) = (self.source.shape().0, self.terms.len());
-        let count = LANES.min(rows);
-        let mut scores = Matrix::zeros(LANES, rows)?;
+        let (count, done) = (LANES.min(self.rows), self.terms.len());
+        let mut scores = match self.images.take() {
+            Some(images) => images,
+            None => self.images(draw)?,
+        };
         orthonormalize(scores.view_mut().rows(0..count), 0, draw)?;
         self.sum_faces(&scores, false)?;
-        scores = self.project(self.faces.view())?;
-        for (l, term) in self.terms.iter().enumerate() {
-            for r in 0..count {
-                let along = vector::dot(self.patterns.row(l), self.faces.row(r));
-                vector::add_multiple(scores.row_mut(r), -along, &term.scores);
-            }
-        }
-        orthonormalize(scores.view_mut().rows(0..count), 0, draw)?;
-        self.sum_faces(&scores, false)?;
-        let mut gram = Matrix::from_fn(count, count, |i, j| {
-            if j <= i { vector::dot(self.faces.row(i), self.faces.row(j)) } else { 0.0 }
-        })?;
+        let faces = self.faces.view_mut().rows(0..count);
+        let mut gram = long::dots(faces.view(), faces.view())?;
         gram.mirror();
-        let mut faces = product(direct::solve(&gram)?.vectors.view(), self.faces.view().rows(0..count))?;
+        long::mix(faces, direct::solve(&gram)?.vectors.view())?;
         let lane = |r: usize| {
-            let face = faces.row_mut(r % count);
+            let face = self.faces.row_mut(r % count);
             for l in done..done + r {
                 vector::add_multiple(face, -vector::dot(face, self.patterns.row(l)), self.patterns.row(l));
             }
@@ -150,13 +152,26 @@ impl<'a> Search<'a> {
         Ok((0..LANES).map(lane).collect())
     }
 
+    /// Random scores times the products of the rows that the terms leave.
+    fn images(&mut self, draw: &mut Draw) -> Result<Matrix> {
+        self.sum_faces(&random_scores(self.rows, draw)?, false)?;
+        let mut scores = self.project(self.faces.view())?;
+        for (l, term) in self.terms.iter().enumerate() {
+            for r in 0..LANES {
+                let along = vector::dot(self.patterns.row(l), self.faces.row(r));
+                vector::add_multiple(scores.row_mut(r), -along, &term.scores);
+            }
+        }
+        Ok(scores)
+    }
+
     /// A row for each pattern: its products with the rows of the table.
     fn project(&self, patterns: View) -> Result<Matrix> {
-        let scores = match self.stream {
-            Some(stream) => stream.scores(patterns)?,
-            None => {
-                let mut scores = Matrix::zeros(self.source.shape().0, LANES)?;
-                scores::project(&self.source, &Panel::of(patterns.t())?, scores.view_padded())?;
+        let scores = match &self.cells {
+            Cells::InPlace(stream) => stream.scores(patterns)?,
+            Cells::Packed(table, affine) => {
+                let mut scores = Matrix::zeros(self.rows, LANES)?;
+                scores::project(&source(*table, affine), &Panel::of(patterns.t())?, scores.view_padded())?;
                 scores
             }
         };
@@ -194,9 +209,14 @@ impl<'a> Search<'a> {
     /// Sets a face for each row of `scores`, of what the terms leave, and `in_turn` what the lanes before it leave.
     fn sum_faces(&mut self, scores: &Matrix, in_turn: bool) -> Result<()> {
         let done = self.terms.len();
-        match self.stream {
-            Some(stream) => stream.faces(&Matrix::of(scores.view().t())?, &mut self.faces)?,
-            None => multiply_source(Target::of(self.faces.view_padded()), Update::Set, scores.view(), &self.source)?,
+        match &self.cells {
+            Cells::InPlace(stream) => stream.faces(&Matrix::of(scores.view().t())?, &mut self.faces)?,
+            Cells::Packed(table, affine) => multiply_source(
+                Target::of(self.faces.view_padded()),
+                Update::Set,
+                scores.view(),
+                &source(*table, affine),
+            )?,
         }
         let earlier = done + if in_turn { LANES } else { 0 };
         let along = Matrix::from_fn(LANES, earlier, |r, l| match self.terms.get(l) {
@@ -211,4 +231,8 @@ impl<'a> Search<'a> {
             multiply(faces, Update::Subtract, along.view(), self.patterns.view().rows(0..earlier))
         }
     }
+}
+
+fn source<'a>(table: Table<'a>, affine: &'a Affine<f64>) -> Source<'a, f64> {
+    Source { affine: Some(affine), ..Source::plain(table) }
 }

@@ -4,23 +4,25 @@
 
 mod complete;
 mod factors;
+mod survey;
 mod weighted;
 
 use libm::scalbn;
 
 use self::complete::Search;
 pub use self::factors::Factors;
+use self::survey::Survey;
 use self::weighted::{Residuals, Weighed, squares};
 use crate::eigen::orthogonal::{orthonormalize, random_rows};
 use crate::eigen::{Pairs, leading};
 use crate::error::require;
-use crate::fit::{self, Keep, Options, Profile, Solution};
+use crate::fit::{self, Keep, Options, Solution};
 use crate::gaps::observed::{Block, Incomplete, Observed, block_rows};
 use crate::kernel::matrix::{Matrix, View, ViewMut};
-use crate::kernel::pack::{Affine, Panel, Source};
+use crate::kernel::pack::{Affine, Panel};
 use crate::kernel::{blocks, memory, pool, vector};
 use crate::model::{Frame, Model};
-use crate::moments::{Extent, Moments, Precision, Weighting};
+use crate::moments::Weighting;
 use crate::{Error, Progress, Result};
 
 /// A term that explains no more than this share is the rounding that earlier terms left.
@@ -62,14 +64,9 @@ pub fn fit_tensor(
     memory::ensure(16.0 * count as f64 * (rows + cols) as f64, || "Ask for fewer components.".into())?;
     let options = Options { keep: Keep::Count(1), ddof: 0.0, ..*options };
     let draw = &mut random_rows(options.seed, |_| false);
-    let moments =
-        data.unless_gaps(|| Moments::of(data.table, Weighting::default(), Extent::Diagonal, Precision::Double))?;
-    let (frame, mut terms) = match moments {
-        Some(moments) => {
-            let profile = Profile::new(&moments, &options)?;
-            let affine = Affine::new(cols, |j| profile.frame.column(j))?;
-            let source = Source { affine: Some(&affine), ..Source::plain(data.table) };
-            let mut search = Search::new(source, &profile.frame, profile.trace() * rows as f64, count)?;
+    let (frame, mut terms) = match data.unless_gaps(|| Survey::new(data.table, &options, draw))? {
+        Some(mut survey) => {
+            let mut search = Search::new(data.table, &mut survey, count)?;
             if let [_] = sizes {
                 let options = Options { keep: Keep::Count(count), ..options };
                 let components = fit::fit(&data.table, Weighting::default(), &options)?.components;
@@ -79,7 +76,7 @@ pub fn fit_tensor(
                 search.extend(sizes, count - search.terms.len(), draw, progress)?;
             }
             let terms = search.terms;
-            (profile.frame, terms)
+            (survey.frame, terms)
         }
         None => {
             let Observed { blocks, profile, masses, .. } = data.observe(&options)?;
