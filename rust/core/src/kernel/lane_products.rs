@@ -2,7 +2,7 @@
 
 use super::ahead::Ahead;
 use super::lanes::{Lanes, Pack, triangle, vectorized};
-use super::simd::{Simd, SimdBase as _, SimdFloat as _};
+use super::simd::{Real, Simd, SimdBase as _, SimdFloat as _};
 
 /// The largest side of a tile. A block must have room for a multiple of this many rows, and this many vectors more.
 pub const TILE: usize = 4;
@@ -35,52 +35,53 @@ pub fn project<S: Simd>(
     }
 }
 
-/// Adds the products of a block's columns to one way of the lower triangle `products`.
+/// Hands to `add` the products of a block's columns, each with its place in the lower triangle.
+///
+/// If `STRIPS`, the columns lie a cache line apart.
 #[inline(always)]
-pub fn multiply<S: Simd>(
+pub fn multiply<S: Simd, const STRIPS: bool>(
     simd: S,
     cells: &[S::f64s],
     (rows, cols): (usize, usize),
     stride: usize,
-    products: &mut [Pack<S>],
-    way: usize,
+    add: impl FnMut(usize, S::f64s),
     ahead: &mut Ahead,
 ) {
     // Narrower instruction sets have half as many registers, and some sizes waste less of smaller tiles.
     if S::f64s::LEN == 8 && !matches!(cols, 1..=3 | 5 | 6 | 9) {
-        vectorized!(simd, tiles::<S, TILE>(cells, (rows, cols), stride, products, way, ahead));
+        vectorized!(simd, tiles::<S, TILE, STRIPS>(simd, cells, (rows, cols), stride, add, ahead));
     } else {
-        vectorized!(simd, tiles::<S, 3>(cells, (rows, cols), stride, products, way, ahead));
+        vectorized!(simd, tiles::<S, 3, STRIPS>(simd, cells, (rows, cols), stride, add, ahead));
     }
 }
 
 #[inline(always)]
-fn tiles<S: Simd, const T: usize>(
+fn tiles<S: Simd, const T: usize, const STRIPS: bool>(
+    simd: S,
     cells: &[S::f64s],
     (rows, cols): (usize, usize),
     stride: usize,
-    products: &mut [Pack<S>],
-    way: usize,
+    mut add: impl FnMut(usize, S::f64s),
     ahead: &mut Ahead,
 ) {
-    let zero = products[0].splat(0.0).0[0];
+    let step = if STRIPS { f64::STRIP / S::f64s::LEN } else { 1 };
     for i in (0..cols).step_by(T) {
         for j in (0..=i).step_by(T) {
             ahead.fetch(10);
-            let mut sums = [[zero; T]; T];
+            let mut sums = [[S::f64s::splat(simd, 0.0); T]; T];
             for row in 0..rows {
-                let x = &cells[row * stride + i..][..T];
+                let x = &cells[row * stride + i * step..][..(T - 1) * step + 1];
                 if i == j {
                     for a in 0..T {
                         for b in 0..=a {
-                            sums[a][b] = x[a].mul_add(x[b], sums[a][b]);
+                            sums[a][b] = x[a * step].mul_add(x[b * step], sums[a][b]);
                         }
                     }
                 } else {
-                    let y = &cells[row * stride + j..][..T];
+                    let y = &cells[row * stride + j * step..][..(T - 1) * step + 1];
                     for a in 0..T {
                         for b in 0..T {
-                            sums[a][b] = x[a].mul_add(y[b], sums[a][b]);
+                            sums[a][b] = x[a * step].mul_add(y[b * step], sums[a][b]);
                         }
                     }
                 }
@@ -88,7 +89,7 @@ fn tiles<S: Simd, const T: usize>(
             for a in 0..T {
                 for b in 0..T {
                     if i + a < cols && j + b <= i + a {
-                        products[triangle(i + a) + j + b].0[way] += sums[a][b];
+                        add(triangle(i + a) + j + b, sums[a][b]);
                     }
                 }
             }

@@ -21,6 +21,7 @@ pub mod lanes;
 pub mod long;
 pub mod matrix;
 pub mod memory;
+pub mod narrow;
 mod operand;
 pub mod pack;
 pub mod pairs;

@@ -1,12 +1,13 @@
 //! Copies blocks of a table into panels for the tiles, centring, scaling and weighing them on the way.
 
+use std::any::Any;
 use std::ops::Range;
 
 use super::matrix::{Matrix, View, ViewMut};
 use super::simd::{Real, Simd, Vector, dispatch, store, transpose};
 use super::simd::{SimdBase as _, SimdFloat as _};
 use super::squares::{Sink, Square, Squares, stops_at};
-use super::table::{Order, Table};
+use super::table::{Kind, Order, Table};
 use super::tile::Operand;
 use super::{blocks, pool};
 use crate::Result;
@@ -93,6 +94,12 @@ impl<'a, T: Real> Source<'a, T> {
 
     pub fn t(self) -> Self {
         Self { transposed: !self.transposed, ..self }
+    }
+
+    /// The same source, if `T` is `f64`.
+    pub(super) fn in_f64(&self) -> Option<Source<'a, f64>> {
+        let affine = self.affine.and_then(|affine| (affine as &dyn Any).downcast_ref());
+        (T::KIND == Kind::F64).then_some(Source { table: self.table, affine, roots: self.roots, transposed: self.transposed })
     }
 
     /// The cells of the table that make this block.
@@ -204,7 +211,7 @@ impl<T: Real> Panel<T> {
 
     /// Fills the panel with a block of `source`, which must start at a whole strip of the table's columns.
     ///
-    /// `totals` start at the block's first column.
+    /// `totals` are those of the table's columns, and start at the block's first.
     pub fn pack(
         &mut self,
         source: &Source<T>,
@@ -215,11 +222,10 @@ impl<T: Real> Panel<T> {
         let totals = totals.map(Totals::parts);
         let (shape, steps) = ((rows.len(), cols.len()), (self.row_step, self.strip_step));
         let nanos = (rows.len() * cols.len()) as f64 * blocks::CELL_NANOS;
-        if self.row_step != T::STRIP || cols.len() <= blocks::BAND || pool::share(nanos) == 1 {
+        if self.row_step != T::STRIP || cols.len() <= blocks::BAND || (totals.is_some() && source.transposed) || pool::share(nanos) == 1 {
             Squares::new(source, rows, cols, totals).feed(self.store(shape, source.transposed));
             return Ok(());
         }
-        assert!(totals.is_none() || !source.transposed);
         self.reshape(shape);
         let mut totals = totals.map(|(sums, bits)| sums.chunks_mut(blocks::BAND).zip(bits.chunks_mut(blocks::BAND)));
         let bands = blocks::cut(cols.len(), blocks::BAND)

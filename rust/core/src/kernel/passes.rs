@@ -11,7 +11,7 @@ use super::product::multiply_packed;
 use super::simd::Real;
 use super::table::Table;
 use super::tile::{Target, Update};
-use super::{pool, vector};
+use super::{narrow, pool, vector};
 use crate::Result;
 
 /// Which products of columns a pass sums.
@@ -52,6 +52,9 @@ pub struct Sums {
 /// Sums these rows of `source`, and their products. Runs of `T` are totalled in `f64`.
 pub fn scatter<T: Real>(source: &Source<T>, rows: Range<usize>, extent: Extent) -> Result<Sums> {
     let (cols, full) = (source.shape().1, extent == Extent::Full);
+    if full && cols <= narrow::MAX_COLUMNS && !source.transposed && let Some(source) = source.in_f64() {
+        return narrow::scatter(&source, rows);
+    }
     let row_bytes = cols.next_multiple_of(T::STRIP) * size_of::<T>();
     let depth = match extent {
         Extent::Full if cols > blocks::BAND => blocks::broad_depth(size_of::<T>()),

@@ -95,7 +95,7 @@ impl<'a, T: Real> Squares<'a, T> {
                         self.multiply_add(simd, &mut square, FACTOR, SHIFT, offset);
                         self.finish(simd, square, (first, offset), lanes, &mut sink);
                     } else if stays && offset + lanes <= inner {
-                        self.map_columns::<S>(&mut square, first);
+                        self.map_columns::<S>(&mut square, first, lanes);
                         // SAFETY: as in `finish`.
                         unsafe { sink.take(simd, square, Order::Columns, offset, first) };
                     } else {
@@ -146,6 +146,12 @@ impl<'a, T: Real> Squares<'a, T> {
                     square = stage.square(simd, start, width);
                     lows = stage.has_lows.then_some(lanes * width + start);
                 }
+                if !by_rows && stays && lows.is_none() && offset + lanes <= inner {
+                    self.map_columns::<S>(&mut square, first, outer - first);
+                    // SAFETY: as in `finish`.
+                    unsafe { sink.take(simd, square, Order::Columns, row, col) };
+                    continue;
+                }
                 if !by_rows {
                     transpose(&mut square);
                 }
@@ -184,16 +190,17 @@ impl<'a, T: Real> Squares<'a, T> {
         }
     }
 
-    /// Both multiply-adds, for a square whose vectors are the columns from `first` on.
+    /// Both multiply-adds, for a square whose vectors are the columns from `first` on, of which `present` exist.
     #[inline(always)]
-    fn map_columns<S: Simd>(&self, square: &mut Square<S, T>, first: usize) {
+    fn map_columns<S: Simd>(&self, square: &mut Square<S, T>, first: usize, present: usize) {
         let Some(terms) = &self.terms else { return };
-        for (times, plus) in [(FACTOR, SHIFT), (GAIN, LIFT)] {
-            let lanes = Vector::<S, T>::LEN;
-            let (times, plus) = (&terms[times][first..][..lanes], &terms[plus][first..][..lanes]);
-            for l in 0..lanes {
-                square[l] = square[l].mul_add(times[l], plus[l]);
+        for l in 0..Vector::<S, T>::LEN {
+            if stops_at(l, present) {
+                break;
             }
+            // SAFETY: the terms cover whole strips, and `first` starts a vector within them.
+            let term = |term: usize| unsafe { *terms[term].as_ptr().add(first + l) };
+            square[l] = square[l].mul_add(term(FACTOR), term(SHIFT)).mul_add(term(GAIN), term(LIFT));
         }
     }
 

@@ -30,10 +30,10 @@ const MAX_PASSES: usize = 24;
 impl Precision {
     /// The lowest precision that is worth using for `table`, whose products form a matrix of this `size`.
     ///
-    /// Few columns fill a vector in neither type, and for little work the gain is not worth the error.
+    /// Few columns are as quick in `f64`, and for little work the gain is not worth the error.
     pub fn fastest(table: &Table, size: usize) -> Self {
         let (rows, cols) = table.shape();
-        let worthwhile = size > 8 && rows as f64 * cols as f64 * size as f64 > 2e6;
+        let worthwhile = size > 12 && rows as f64 * cols as f64 * size as f64 > 2e6;
         if table.kind() == Some(Kind::F32) && worthwhile { Self::Single } else { Self::Double }
     }
 }
