@@ -4,7 +4,7 @@ import karhunen as kl
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import SOLVERS, B, assert_orthonormal, correlated, exact_eigenvalues, lapack, with_spectrum
+from support import SOLVERS, B, assert_orthonormal, correlated, exact_eigenvalues, lapack, rotation, with_spectrum
 
 each_solver = pytest.mark.parametrize("solver", SOLVERS)
 each_shape = pytest.mark.parametrize("shape", [(200, 3), (60, 12), (12, 60)])
@@ -173,6 +173,31 @@ def test_a_dependent_column_whitens_to_zero(solver, dtype, offset, shape):
     pca = kl.fit(X, solver=solver)
     assert pca.rank == shape[1]
     assert_array_equal(pca.transform(X[::-1] ** 2, whiten=True)[:, -1], 0)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_small_eigenvalue_does_not_lift_the_zeros_beside_it(seed):
+    rng = np.random.default_rng(seed)
+    time, (a, b) = 1.7e9 + 3e7 * rng.random(1000), rng.random((2, 1000))
+    assert kl.fit(np.column_stack([time, time + a, a, b, time + b])).rank == 3
+    assert kl.fit(with_spectrum([1, 1e-8], 100, 20, seed)).rank == 2
+
+
+def test_streams_of_graded_columns_or_heavy_rows_have_no_false_rank():
+    rng = np.random.default_rng(0)
+    for graded in [True, False] * 400:
+        X = rng.standard_normal((100, 4)) @ rng.standard_normal((4, 12))
+        X, weights = (X * 10 ** rng.uniform(-6, 6, 12), None) if graded else (X, np.exp(3 * rng.standard_normal(100)))
+        assert kl.Moments().update(X, weights=weights).fit().rank <= 4
+
+
+@pytest.mark.parametrize("solver", ["auto", "krylov", "power"])
+@pytest.mark.parametrize("hidden", [False, True])
+def test_a_tight_cluster_does_not_hide_its_largest_eigenvalues(solver, hidden):
+    top = np.r_[1e-8, np.zeros(199)] if hidden else np.linspace(3e-9, 0, 200)
+    values, Q = np.r_[1 + top, np.full(200, 0.3)], rotation(400, 400)
+    pca = kl.fit_covariance((Q * values) @ Q.T, 3, solver=solver)
+    assert_allclose(pca.eigenvalues, values[:3], rtol=0, atol=1e-9)
 
 
 @each_solver

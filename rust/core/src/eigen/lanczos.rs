@@ -4,7 +4,7 @@
 //! So an eigenvector y of the small matrix H gives a pair of C whose residual is ‖B y‖.
 
 use super::forecast::Forecast;
-use super::leading::{Outcome, Search};
+use super::leading::{CLUSTER, Outcome, Search};
 use super::orthogonal::orthonormalize;
 use super::refine::LEVEL;
 use super::{Pairs, choice, direct};
@@ -14,8 +14,6 @@ use crate::kernel::{long, pool, vector};
 use crate::{Error, Result};
 
 const MAX_STEPS: usize = 20_000;
-/// Eigenvalues that agree to this many tolerances may be copies of one.
-const CLUSTER: f64 = 1e3;
 
 /// The pairs that `search` asks for, unless its rival would be faster.
 pub(super) fn solve(search: &mut Search) -> Result<Outcome> {
@@ -74,7 +72,7 @@ impl Lanczos {
             let (mut ritz, couplings) = self.ritz_pairs()?;
             let excess = |i: usize| {
                 let residual = vector::squared_norm(couplings.row(i)).sqrt();
-                residual / search.allowed(ritz.values[i], ritz.values[0])
+                residual / search.allowed(&ritz.values, i, ritz.values[0])
             };
             let worst = (0..search.count).map(excess).fold(0.0, f64::max);
             if worst <= 1.0 {

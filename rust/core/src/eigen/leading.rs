@@ -15,6 +15,8 @@ use crate::kernel::matrix::{Matrix, View, ViewMut};
 
 /// A pair has converged when ‖C v - λ v‖ is this share of λ.
 pub const TOLERANCE: f64 = 1e-9;
+/// Eigenvalues that agree to this many tolerances may be copies of one.
+pub(super) const CLUSTER: f64 = 1e3;
 /// Entries of an iterated vector tie if they agree to this share. See [`super::orient`].
 pub const TIE: f64 = 1e-7;
 
@@ -62,15 +64,20 @@ impl Search<'_> {
         Ok(images)
     }
 
-    /// The residual at which a pair with this `value` is done, in a run whose largest is `top`.
-    pub fn allowed(&self, value: f64, top: f64) -> f64 {
+    /// The residual at which pair `i` of these Ritz `values` is done, in a run whose largest is `top`.
+    pub fn allowed(&self, values: &[f64], i: usize, top: f64) -> f64 {
+        let (value, tolerance) = (values[i], self.iteration.tolerance);
+        let is_close = |pair: &[f64]| pair[0] - pair[1] <= CLUSTER * tolerance * value;
         if value <= self.noise {
             self.noise
         } else if value < LEVEL * top {
             // It is the next run's, and need only be shown to be small.
             0.01 * LEVEL * top
+        } else if values[i.saturating_sub(1)..values.len().min(i + 2)].windows(2).any(is_close) {
+            // A cluster may hide a larger eigenvalue, which shows in the residual only by its share of the start.
+            tolerance * value.min(0.1 * top.max(self.largest) / (self.room as f64).sqrt())
         } else {
-            self.iteration.tolerance * value
+            tolerance * value
         }
     }
 }

@@ -45,7 +45,7 @@ pub(super) fn solve(search: &mut Search) -> Result<Pairs> {
         let converged = (0..search.count - values.len()).take_while(|&i| {
             residual.copy_from_slice(images.row(i));
             vector::add_multiple(&mut residual, -ritz.values[i], block.row(i));
-            let allowed = search.allowed(ritz.values[i], top).max(ROUNDING * top.max(search.largest));
+            let allowed = search.allowed(&ritz.values, i, top).max(ROUNDING * top.max(search.largest));
             vector::squared_norm(&residual).sqrt() <= allowed
         });
         let converged = converged.count();

@@ -19,6 +19,10 @@ use crate::moments::Precision;
 pub const LEVEL: f64 = 1e-5;
 /// Variances that differ by more than this factor can make eigenvalues below [`LEVEL`] without any dependence.
 pub const GRADED: f64 = 1e4;
+/// A vector is measured again if it has inherited this many times the error that it would have itself, unless that is
+/// below the share `SETTLED` of its value.
+const INHERITED: f64 = 2.0;
+const SETTLED: f64 = 1e-10;
 /// Enough levels for columns whose sizes differ by 1e30.
 const MAX_LEVELS: usize = 16;
 
@@ -52,6 +56,16 @@ pub fn measured_error<L: Lanes>(terms: usize, size: L, value: L) -> L {
     // A score is a sum of rounded terms, and its error enters an eigenvalue squared, or times the score.
     let share = size.splat(f64::EPSILON * (256.0 + terms as f64).sqrt());
     share * (share * size + (size * value.abs()).sqrt())
+}
+
+/// What a solve on the span of some vectors reports.
+struct Level {
+    /// The largest angle by which they and the others were turned apart.
+    turn: f64,
+    /// The error left by what leaked into them from the others.
+    leak: f64,
+    /// For each new vector, the mean size and value of the old ones that make it.
+    sources: Vec<[f64; 2]>,
 }
 
 /// Eigenpairs of a matrix by descending value, with a bound on the error of each value.
@@ -123,17 +137,20 @@ impl Bounded {
             if open.is_empty() {
                 break;
             }
-            let (turn, leak) = self.solve_on(&open, op)?;
+            let Level { turn, leak, sources } = self.solve_on(&open, op)?;
             turned = turned.max(turn);
             let largest = open.iter().map(|&i| self.pairs.values[i].abs()).fold(0.0, f64::max);
             let (solver_error, mut gain) = (direct::error(open.len(), largest) + leak, false);
-            let before = open.len();
+            let (before, mut sources) = (open.len(), sources.into_iter());
             open.retain(|&i| {
-                let (value, own) = (self.pairs.values[i], noise(self.size(i), self.pairs.values[i]));
-                self.errors[i] = solver_error + own;
-                let small = value.abs() < LEVEL * largest;
-                gain |= small && own < solver_error;
-                small
+                let (value, [source_size, source_value]) = (self.pairs.values[i].abs(), sources.next().unwrap_or_default());
+                // The operator was applied to the vectors as they were, and the new one inherits their errors.
+                let (own, inherited) = (noise(self.size(i), value), noise(source_size, source_value));
+                self.errors[i] = solver_error + own.max(inherited);
+                let small = value < LEVEL * largest;
+                let blurred = inherited > (INHERITED * own).max(SETTLED * value) && value > own;
+                gain |= blurred || (small && own < solver_error);
+                small || blurred
             });
             settled += before - open.len();
             if !gain || settled >= count {
@@ -150,9 +167,8 @@ impl Bounded {
     }
 
     /// Solves on the span of the `open` vectors, less what leaks into it from the others (a Schur complement).
-    ///
-    /// Returns the largest angle by which the two sets were turned apart, and the error left by the leak.
-    fn solve_on(&mut self, open: &[usize], op: &dyn Operator) -> Result<(f64, f64)> {
+    fn solve_on(&mut self, open: &[usize], op: &dyn Operator) -> Result<Level> {
+        let sizes: Vec<f64> = open.iter().map(|&i| self.size(i)).collect();
         let Self { pairs: Pairs { values, vectors }, errors, .. } = self;
         let others: Vec<usize> = (0..values.len())
             .filter(|&i| open.binary_search(&i).is_err() && values[i].abs() > 100.0 * errors[i])
@@ -160,6 +176,7 @@ impl Bounded {
         let (mut small, mut large) = (vectors.pick(open)?, vectors.pick(&others)?);
         let images = op.apply(small.view())?;
         let mut block = product(small.view(), images.view().t())?;
+        let quotients = block.diagonal();
         let coupling = product(large.view(), images.view().t())?;
         let angles = Matrix::from_fn(others.len(), open.len(), |i, j| coupling[(i, j)] / values[others[i]])?;
         multiply(Target::of(block.view_mut()), Update::Subtract, coupling.view().t(), angles.view())?;
@@ -178,6 +195,7 @@ impl Bounded {
             vectors.row_mut(i).copy_from_slice(small.row(from));
             values[i] = inner.values[from];
         }
-        Ok((turn, leak))
+        let mean = |i: usize, all: &[f64]| inner.vectors.row(i).iter().zip(all).map(|(c, x)| c * c * x.abs()).sum();
+        Ok(Level { turn, leak, sources: (0..open.len()).map(|i| [mean(i, &sizes), mean(i, &quotients)]).collect() })
     }
 }

@@ -14,8 +14,10 @@ use super::tile::Operand;
 use super::{blocks, pool, vector};
 use crate::Result;
 
-/// For more columns than this the tiles are faster.
-pub const MAX_COLUMNS: usize = 24;
+/// Whether this is faster than the tiles. It must repay summing the lanes of every product.
+pub fn suits(rows: usize, cols: usize) -> bool {
+    cols <= 20 && rows >= 200 + cols * cols
+}
 
 /// [`super::passes::scatter`] of the whole triangle, for a source that is not transposed.
 pub fn scatter(source: &Source<f64>, rows: Range<usize>) -> Result<Sums> {

@@ -127,7 +127,8 @@ pub fn sum(x: &[f64]) -> f64 {
     }
     let ((chunks, rest), mut sums) = (x.as_chunks::<LANES>(), [0.0; LANES]);
     chunks.iter().for_each(|chunk| (0..LANES).for_each(|l| sums[l] += chunk[l]));
-    sums.iter().chain(rest).sum()
+    let [a, b, c, d] = [0, 1, 2, 3].map(|l| sums[l] + sums[l + LANES / 2]);
+    rest.iter().fold((a + c) + (b + d), |sum, x| sum + x)
 }
 
 /// The least and the greatest entry, or 0 for either if that lies beyond them.

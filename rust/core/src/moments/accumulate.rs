@@ -21,7 +21,9 @@ const VARIANCE_BAND: usize = 1024;
 const MAX_STRETCH: usize = 8;
 const MIN_SAMPLE: usize = 8;
 /// The sum of squares may exceed that about the mean by this factor, by which its rounding then grows.
-pub const MAX_LOSS: [f64; 2] = [6.0, 16.0];
+const MAX_LOSS: f64 = 6.0;
+/// The same with weights, where a few heavy rows leave the rounding of all others in their sums.
+const MAX_WEIGHTED_LOSS: f64 = 2.0;
 /// A mean square in `f32` has lost nothing to underflow above this.
 const SINGLE_FLOOR: f64 = 1e-26;
 /// A change of precision, one of units, and moves to the mean, each of which gains about 16 digits.
@@ -33,7 +35,7 @@ impl Precision {
     /// Few columns are as quick in `f64`, and for little work the gain is not worth the error.
     pub fn fastest(table: &Table, size: usize) -> Self {
         let (rows, cols) = table.shape();
-        let worthwhile = size > 12 && rows as f64 * cols as f64 * size as f64 > 2e6;
+        let worthwhile = size > 16 && rows as f64 * cols as f64 * size as f64 > 2e6;
         if table.kind() == Some(Kind::F32) && worthwhile { Self::Single } else { Self::Double }
     }
 }
@@ -100,7 +102,7 @@ fn of_part(table: Table, roots: &Roots, extent: Extent, precision: Precision) ->
             continue;
         }
         let (most, lost) =
-            (1.0 - 1.0 / MAX_LOSS[part.precision as usize], |j: usize| sums.columns[j] / mass * sums.columns[j]);
+            (1.0 - 1.0 / if part.roots.is_some() { MAX_WEIGHTED_LOSS } else { MAX_LOSS }, |j: usize| sums.columns[j] / mass * sums.columns[j]);
         let cancels = columns.any(|j| lost(j) > most * square(j));
         part.move_center(&sums.columns, mass);
         if !cancels {

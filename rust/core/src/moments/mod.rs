@@ -5,7 +5,6 @@ mod weights;
 
 use libm::{ilogb, scalbn};
 
-pub use self::accumulate::MAX_LOSS;
 pub use self::weights::{Roots, Tally, Weighting};
 use crate::Result;
 use crate::kernel::matrix::{Matrix, View};

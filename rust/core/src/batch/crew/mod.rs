@@ -18,10 +18,12 @@ use crate::kernel::interleave::store;
 use crate::kernel::lanes::{Flags, Lanes, Pack, triangle, vectorized};
 use crate::kernel::simd::{Simd, SimdBase as _};
 use crate::kernel::twofold::two_sum;
-use crate::moments::{MAX_LOSS, Precision, Tally};
+use crate::moments::Tally;
 
 /// A sample's mean, the mean, and its last digits.
 const MAX_PASSES: usize = 3;
+/// A sum of squares may exceed that about the mean by this factor. Less would make most crews read their rows twice.
+const MAX_LOSS: f64 = 16.0;
 /// Total weights between this and its inverse leave room for the squares of any plain deviation.
 const PLAIN_MASS: f64 = 1e60;
 
@@ -93,7 +95,7 @@ impl<'a, S: Simd> Crew<'a, S> {
     /// Sums until the centre is near enough to the mean, and finds the divisor.
     #[inline(always)]
     fn find_moments(&mut self, members: &Members) {
-        let (cols, most) = (self.scale.len(), 1.0 - 1.0 / MAX_LOSS[Precision::Double as usize]);
+        let (cols, most) = (self.scale.len(), 1.0 - 1.0 / MAX_LOSS);
         let Self { sums, remainder, .. } = self;
         for pass in 1..=MAX_PASSES {
             sums.sum(members, if pass == 1 { Pass::First } else { Pass::Again });
