@@ -19,6 +19,7 @@ SMALLEST, LARGEST = 10, 100_000
 SPECTRA = {"flat": 0.0, "decaying": data.DECAY}
 # On a table with more rows and more columns than this, these peers can only lose to the others.
 LARGE_SIDE = 2000
+HUGE_SIDE = 5000
 LARGE_CELLS = 5e7
 FEW_VECTORS = 10
 WHOLE_DECOMPOSITIONS = ("numpy raw", "numpy centred", "numpy gram")
@@ -56,6 +57,9 @@ def hopeless(peer: str, shape: tuple[int, int], k: int | None, spectrum: str) ->
     if math.prod(shape) > LARGE_CELLS and peer.startswith(("scikit-learn", "numpy centred")):
         return True
     if math.prod(shape) > LARGE_CELLS and peer == "scipy eigsh" and (spectrum == "flat" or k > FEW_VECTORS):
+        return True
+    # A huge square needs only one of its two matrices, and an iteration finds a few of its vectors sooner than LAPACK.
+    if min(shape) > HUGE_SIDE and ("subset" in peer or (shape[0] == shape[1] and "gram" in peer)):
         return True
     # Left to choose, scikit-learn takes a route that is timed under another name, or a whole SVD.
     return min(shape) > LARGE_SIDE and (peer == "scikit-learn" or (k is not None and peer in WHOLE_DECOMPOSITIONS))

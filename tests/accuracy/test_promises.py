@@ -191,6 +191,12 @@ def test_streams_of_graded_columns_or_heavy_rows_have_no_false_rank():
         assert kl.Moments().update(X, weights=weights).fit().rank <= 4
 
 
+def test_a_batch_of_graded_columns_has_no_false_rank():
+    rng = np.random.default_rng(0)
+    stack = rng.standard_normal((3000, 30, 1)) * 10 ** rng.uniform(-6, 6, (3000, 1, 4))
+    assert_array_equal(kl.fit_many(stack).eigenvalues[:, 1:], 0)
+
+
 @pytest.mark.parametrize("solver", ["auto", "krylov", "power"])
 @pytest.mark.parametrize("hidden", [False, True])
 def test_a_tight_cluster_does_not_hide_its_largest_eigenvalues(solver, hidden):

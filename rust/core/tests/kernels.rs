@@ -16,7 +16,20 @@ use karhunen_core::moments::{Extent, Moments, Precision, Weighting};
 /// Small shapes around the vectors, and larger ones around the blocks.
 fn shapes() -> impl Iterator<Item = (usize, usize)> {
     let small = EDGES.into_iter().flat_map(|rows| EDGES.map(|cols| (rows, cols)));
-    small.chain([(127, 9), (129, 40), (161, 17), (257, 3), (513, 8), (601, 20), (261, 5), (303, 10), (17, 191), (9, 193), (33, 257), (3, 513)])
+    small.chain([
+        (127, 9),
+        (129, 40),
+        (161, 17),
+        (257, 3),
+        (513, 8),
+        (601, 20),
+        (261, 5),
+        (303, 10),
+        (17, 191),
+        (9, 193),
+        (33, 257),
+        (3, 513),
+    ])
 }
 
 /// The same values in C order and in Fortran order.

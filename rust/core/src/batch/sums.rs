@@ -194,7 +194,14 @@ impl<S: Simd> Sums<S> {
                 project(vectors, way, &self.cells, &mut self.scores, (depth, cols), stride);
                 block = &self.scores;
             }
-            multiply::<S, false>(simd, block, (depth, cols), stride, |at, sum| self.products[at].0[way] += sum, &mut self.ahead);
+            multiply::<S, false>(
+                simd,
+                block,
+                (depth, cols),
+                stride,
+                |at, sum| self.products[at].0[way] += sum,
+                &mut self.ahead,
+            );
         }
     }
 

@@ -19,10 +19,6 @@ use crate::moments::Precision;
 pub const LEVEL: f64 = 1e-5;
 /// Variances that differ by more than this factor can make eigenvalues below [`LEVEL`] without any dependence.
 pub const GRADED: f64 = 1e4;
-/// A vector is measured again if it has inherited this many times the error that it would have itself, unless that is
-/// below the share `SETTLED` of its value.
-const INHERITED: f64 = 2.0;
-const SETTLED: f64 = 1e-10;
 /// Enough levels for columns whose sizes differ by 1e30.
 const MAX_LEVELS: usize = 16;
 
@@ -56,6 +52,13 @@ pub fn measured_error<L: Lanes>(terms: usize, size: L, value: L) -> L {
     // A score is a sum of rounded terms, and its error enters an eigenvalue squared, or times the score.
     let share = size.splat(f64::EPSILON * (256.0 + terms as f64).sqrt());
     share * (share * size + (size * value.abs()).sqrt())
+}
+
+/// Whether a `value` must be measured again: its vector was mixed from others, whose error it `inherited`, and that is
+/// neither negligible nor near the vector's `own`.
+#[inline(always)]
+pub fn is_blurred<L: Lanes>(value: L, own: L, inherited: L) -> L::Mask {
+    inherited.when(value.above(own), own).above((own + own).max(value * value.splat(1e-10)))
 }
 
 /// What a solve on the span of some vectors reports.
@@ -143,12 +146,13 @@ impl Bounded {
             let (solver_error, mut gain) = (direct::error(open.len(), largest) + leak, false);
             let (before, mut sources) = (open.len(), sources.into_iter());
             open.retain(|&i| {
-                let (value, [source_size, source_value]) = (self.pairs.values[i].abs(), sources.next().unwrap_or_default());
+                let (value, [source_size, source_value]) =
+                    (self.pairs.values[i].abs(), sources.next().unwrap_or_default());
                 // The operator was applied to the vectors as they were, and the new one inherits their errors.
                 let (own, inherited) = (noise(self.size(i), value), noise(source_size, source_value));
                 self.errors[i] = solver_error + own.max(inherited);
                 let small = value < LEVEL * largest;
-                let blurred = inherited > (INHERITED * own).max(SETTLED * value) && value > own;
+                let blurred = is_blurred(value, own, inherited);
                 gain |= blurred || (small && own < solver_error);
                 small || blurred
             });

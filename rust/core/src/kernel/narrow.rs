@@ -44,7 +44,11 @@ pub fn scatter(source: &Source<f64>, rows: Range<usize>) -> Result<Sums> {
         columns[i] += vector::sum(strip(triangle(cols) + i));
     }
     let varies = |j: usize| strip(triangle(cols) + cols + j).iter().any(|&bits| bits != 0.0);
-    Ok(Sums { products, columns, varies: totals.map_or_else(|| (0..cols).map(varies).collect(), |totals| totals.varies()) })
+    Ok(Sums {
+        products,
+        columns,
+        varies: totals.map_or_else(|| (0..cols).map(varies).collect(), |totals| totals.varies()),
+    })
 }
 
 /// `block` is the transpose of some rows.
@@ -53,7 +57,9 @@ fn add_block<S: Simd>(simd: S, block: Operand<f64>, lanes: &mut [f64], with_tota
     let (width, cols) = (S::f64s::LEN, block.depth);
     let (ways, stride) = (f64::STRIP / width, block.offset(f64::STRIP) / width);
     // SAFETY: vectors are plain floats.
-    let (([], cells, _), ([], lanes, _)) = (unsafe { (block.values.align_to::<S::f64s>(), lanes.align_to_mut::<S::f64s>()) }) else {
+    let (([], cells, _), ([], lanes, _)) =
+        (unsafe { (block.values.align_to::<S::f64s>(), lanes.align_to_mut::<S::f64s>()) })
+    else {
         unreachable!("matrices start on cache lines")
     };
     for way in 0..ways {

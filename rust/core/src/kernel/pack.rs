@@ -99,7 +99,12 @@ impl<'a, T: Real> Source<'a, T> {
     /// The same source, if `T` is `f64`.
     pub(super) fn in_f64(&self) -> Option<Source<'a, f64>> {
         let affine = self.affine.and_then(|affine| (affine as &dyn Any).downcast_ref());
-        (T::KIND == Kind::F64).then_some(Source { table: self.table, affine, roots: self.roots, transposed: self.transposed })
+        (T::KIND == Kind::F64).then_some(Source {
+            table: self.table,
+            affine,
+            roots: self.roots,
+            transposed: self.transposed,
+        })
     }
 
     /// The cells of the table that make this block.
@@ -222,7 +227,11 @@ impl<T: Real> Panel<T> {
         let totals = totals.map(Totals::parts);
         let (shape, steps) = ((rows.len(), cols.len()), (self.row_step, self.strip_step));
         let nanos = (rows.len() * cols.len()) as f64 * blocks::CELL_NANOS;
-        if self.row_step != T::STRIP || cols.len() <= blocks::BAND || (totals.is_some() && source.transposed) || pool::share(nanos) == 1 {
+        if self.row_step != T::STRIP
+            || cols.len() <= blocks::BAND
+            || (totals.is_some() && source.transposed)
+            || pool::share(nanos) == 1
+        {
             Squares::new(source, rows, cols, totals).feed(self.store(shape, source.transposed));
             return Ok(());
         }

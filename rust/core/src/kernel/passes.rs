@@ -52,7 +52,11 @@ pub struct Sums {
 /// Sums these rows of `source`, and their products. Runs of `T` are totalled in `f64`.
 pub fn scatter<T: Real>(source: &Source<T>, rows: Range<usize>, extent: Extent) -> Result<Sums> {
     let (cols, full) = (source.shape().1, extent == Extent::Full);
-    if full && narrow::suits(rows.len(), cols) && !source.transposed && let Some(source) = source.in_f64() {
+    if full
+        && narrow::suits(rows.len(), cols)
+        && !source.transposed
+        && let Some(source) = source.in_f64()
+    {
         return narrow::scatter(&source, rows);
     }
     let row_bytes = cols.next_multiple_of(T::STRIP) * size_of::<T>();

@@ -101,8 +101,9 @@ fn of_part(table: Table, roots: &Roots, extent: Extent, precision: Precision) ->
             part.widen_range()?;
             continue;
         }
-        let (most, lost) =
-            (1.0 - 1.0 / if part.roots.is_some() { MAX_WEIGHTED_LOSS } else { MAX_LOSS }, |j: usize| sums.columns[j] / mass * sums.columns[j]);
+        let (most, lost) = (1.0 - 1.0 / if part.roots.is_some() { MAX_WEIGHTED_LOSS } else { MAX_LOSS }, |j: usize| {
+            sums.columns[j] / mass * sums.columns[j]
+        });
         let cancels = columns.any(|j| lost(j) > most * square(j));
         part.move_center(&sums.columns, mass);
         if !cancels {

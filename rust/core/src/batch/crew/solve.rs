@@ -142,9 +142,17 @@ impl<S: Simd> Crew<'_, S> {
     #[inline(always)]
     fn measure(&mut self, members: &Members, doubtful: Flags<S>) -> Result<()> {
         let (cols, zero) = (self.scale.len(), self.share.splat(0.0));
-        let Self { sums, pairs: Pairs { values, vectors, .. }, spare, .. } = self;
-        spare.resize(cols * cols + cols, zero);
-        let (weights, means) = spare.split_at_mut(cols * cols);
+        let mut spare = std::mem::take(&mut self.spare);
+        spare.resize(2 * cols * cols + 3 * cols, zero);
+        let (weights, rest) = spare.split_at_mut(cols * cols);
+        let (before, rest) = rest.split_at_mut(cols * cols);
+        let (means, sources) = rest.split_at_mut(cols);
+        let sources = sources.as_chunks_mut::<2>().0;
+        for i in 0..cols {
+            sources[i][0] = self.size(i);
+        }
+        let Self { sums, pairs: Pairs { values, vectors, .. }, .. } = self;
+        before.copy_from_slice(&vectors[..cols * cols]);
         for (weights, vector) in weights.chunks_exact_mut(cols).zip(vectors.chunks_exact(cols)) {
             for j in 0..cols {
                 weights[j] = vector[j] * self.gains[j];
@@ -162,12 +170,27 @@ impl<S: Simd> Crew<'_, S> {
             for (j, entry) in sums.products[triangle(i)..][..=i].iter_mut().enumerate() {
                 *entry = (*entry * self.share).when(doubtful, if i == j { values[i] } else { zero });
             }
+            sources[i][1] = sums.products[triangle(i) + i].abs();
         }
         pairs::rotate(self.simd, &mut sums.products, values, vectors, &mut sums.ahead)?;
         for i in 0..cols {
-            let error = refine::measured_error(cols, self.size(i), self.pairs.values[i]);
-            self.errors[i] = error.when(doubtful, self.errors[i]);
+            let (vector, value, mut source) =
+                (&self.pairs.vectors[i * cols..][..cols], self.pairs.values[i], [zero; 2]);
+            for (old, [size, quotient]) in before.chunks_exact(cols).zip(&*sources) {
+                let mut along = zero;
+                for j in 0..cols {
+                    along = vector[j].times_plus(old[j], along);
+                }
+                source =
+                    [(along * along).times_plus(*size, source[0]), (along * along).times_plus(*quotient, source[1])];
+            }
+            let own = refine::measured_error(cols, self.size(i), value);
+            self.errors[i] = own.when(doubtful, self.errors[i]);
+            // A fit of its own measures such a lane again.
+            let blurred = refine::is_blurred(value.abs(), own, refine::measured_error(cols, source[0], source[1]));
+            self.sound = self.sound & !(doubtful & blurred);
         }
+        self.spare = spare;
         Ok(())
     }
 }
