@@ -156,3 +156,15 @@ def test_covariance_is_that_of_numpy(cols, order):
         np.cov(X.T, aweights=weights, fweights=counts),
         atol=1e-14,
     )
+
+
+@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.parametrize("start", ["noise", "constant", "weightless"])
+def test_a_long_table_is_right_whatever_its_start_suggests(wide, start):
+    X, weights = correlated(6000, 700), np.ones(700 if wide else 6000)
+    X[:700] = 1.0 if start == "constant" else 0.01 * np.random.default_rng(0).standard_normal((700, 700))
+    X, scale = (X.T, np.full(6000, 2.0)) if wide else (X, np.full(700, 2.0))
+    weights[: len(weights) // 8] = start != "weightless"
+    Z = (X[weights > 0] - X[weights > 0].mean(axis=0)) / 2
+    values = np.linalg.eigvalsh(Z @ Z.T if wide else Z.T @ Z)[::-1] / (len(Z) - 1)
+    assert_allclose(kl.fit(X, 2, weights=weights, scale=scale).eigenvalues, values[:2], rtol=1e-9)

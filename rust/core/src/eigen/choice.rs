@@ -2,7 +2,7 @@
 //! the route, and with it every bit of the result, depends on the problem alone.
 
 use super::direct;
-use super::forecast::Rival;
+use super::forecast::{Rival, Stopped};
 use super::operator::{Operator, matrix_nanos};
 use crate::Result;
 use crate::kernel::blocks::FMA_NANOS;
@@ -67,6 +67,13 @@ pub struct Plan {
     pub on_matrix: Option<Rival>,
 }
 
+impl Plan {
+    /// What is left once the iteration on the rows has been given up.
+    pub fn after(self, stopped: Stopped) -> Self {
+        Self { on_rows: None, on_matrix: self.on_matrix.filter(|_| stopped == Stopped::ForIteration) }
+    }
+}
+
 /// Plans for `count` eigenvectors, or all, of a matrix of this `size`, for data of `cols` columns.
 ///
 /// `costs` is `None` if there is only the matrix. A plan that cannot fit in memory is refused.
@@ -98,8 +105,11 @@ pub fn plan(solver: Solver, size: usize, cols: usize, count: Option<usize>, cost
         let fits = memory::fits(iteration_bytes + 2.0 * bytes(size, size));
         if !fits || on_rows < costs.matrix + direct.min(on_matrix) {
             let step = on_matrix / usual_steps(wanted, block_width(wanted));
-            plan.on_rows =
-                Some(if may_iterate && fits { Rival { start: costs.matrix, step, direct } } else { Rival::NONE });
+            plan.on_rows = Some(if may_iterate && fits {
+                Rival { start: costs.matrix, step, direct, is_trial: false }
+            } else {
+                Rival::NONE
+            });
         }
     }
     Ok(plan)
@@ -132,6 +142,11 @@ pub fn basis_size(count: usize, width: usize) -> usize {
 /// The time of a Lanczos step, of which the product takes `apply`, on a basis of `rows` by `cols`.
 pub fn step_nanos(apply: f64, width: usize, rows: usize, cols: usize) -> f64 {
     apply + 2.0 * (rows + 8 * width) as f64 * cols as f64 * (0.3 + width as f64 * FMA_NANOS) + 10e3
+}
+
+/// The same for an early step on rows with these `costs`.
+pub fn first_step_nanos(costs: Costs, size: usize, count: usize) -> f64 {
+    step_nanos(costs.apply(block_width(count)), block_width(count), count, size)
 }
 
 /// The time of Lanczos on a spectrum that falls as a power law.

@@ -6,19 +6,30 @@ const GRACE: f64 = 0.15;
 /// the second is never.
 const CHECK_SHARES: [f64; 2] = [0.02, 0.4];
 
+/// The steps that a flat spectrum seems to need when it is first judged.
+const FLAT_STEPS: f64 = 25.0;
+
 /// Another route to the answer, in nanoseconds on one core: a start, and then an iteration or a direct solver.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Rival {
     pub start: f64,
     pub step: f64,
     pub direct: f64,
+    /// Whether the iteration ends as soon as it has been judged.
+    pub is_trial: bool,
 }
 
 impl Rival {
     pub const NONE: Self = Self::direct(f64::INFINITY);
 
     pub const fn direct(nanos: f64) -> Self {
-        Self { start: 0.0, step: f64::INFINITY, direct: nanos }
+        Self { start: 0.0, step: f64::INFINITY, direct: nanos, is_trial: false }
+    }
+
+    /// The rival of a trial whose steps take `trial_step` instead of `step`, unless the real steps are too cheap for one.
+    pub fn on_trial(&self, step: f64, trial_step: f64) -> Option<Self> {
+        let [start, rival_step, direct] = [self.start, self.step, self.direct].map(|nanos| nanos * trial_step / step);
+        (self.nanos(FLAT_STEPS) < FLAT_STEPS * step).then_some(Self { start, step: rival_step, direct, is_trial: true })
     }
 
     /// The time for a spectrum on which an iteration takes these `steps`.
@@ -27,11 +38,14 @@ impl Rival {
     }
 }
 
-/// An iteration that was abandoned.
-#[derive(Debug, Clone, Copy)]
-pub struct Abandoned {
-    /// Whether the rival's own iteration should still beat its direct solver.
-    pub iterate_again: bool,
+/// Why an iteration ended early.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stopped {
+    /// The rival is faster, by its iteration or by its direct solver.
+    ForIteration,
+    ForDirect,
+    /// It was a trial, and has passed.
+    Promising,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -68,7 +82,7 @@ impl Forecast {
 
     /// Notes a check that took `nanos`, at which the worst residual was `excess` times what it may be, and gives up
     /// if starting afresh with the rival would end sooner.
-    pub fn check(&mut self, nanos: f64, excess: f64) -> Result<(), Abandoned> {
+    pub fn check(&mut self, nanos: f64, excess: f64) -> Result<(), Stopped> {
         let now = Mark { spent: self.now.spent + nanos, excess: excess.ln(), ..self.now };
         let then = self.checks.iter().rev().find(|then| then.steps <= 0.75 * now.steps).copied();
         self.now = now;
@@ -82,8 +96,12 @@ impl Forecast {
         let all = now.steps + steps.min(8.0 * now.steps + 20.0);
         let rival = self.rival.nanos(all);
         if now.spent > 2.0 * rival || (now.spent > GRACE * rival && self.left > rival) {
-            return Err(Abandoned { iterate_again: all * self.rival.step < self.rival.direct });
+            return Err(if all * self.rival.step < self.rival.direct {
+                Stopped::ForIteration
+            } else {
+                Stopped::ForDirect
+            });
         }
-        Ok(())
+        if self.rival.is_trial && now.spent > GRACE * rival { Err(Stopped::Promising) } else { Ok(()) }
     }
 }

@@ -79,8 +79,8 @@ impl Lanczos {
                 ritz.truncate(search.count);
                 return Ok(Ok(Pairs { vectors: self.combine(&ritz)?, values: ritz.values }));
             }
-            if let Err(abandoned) = forecast.check(check_nanos, worst) {
-                return Ok(Err(abandoned));
+            if let Err(stopped) = forecast.check(check_nanos, worst) {
+                return Ok(Err(stopped));
             }
             if full {
                 ritz.truncate(search.count + (self.size - search.count) / 3);

@@ -5,7 +5,7 @@
 
 use libm::scalbn;
 
-use super::forecast::{Abandoned, Rival};
+use super::forecast::{Rival, Stopped};
 use super::operator::Operator;
 use super::orthogonal::{Draw, deflate, orthonormalize, random_rows};
 use super::refine::LEVEL;
@@ -35,7 +35,7 @@ pub struct Iteration {
     pub rival: Rival,
 }
 
-pub type Outcome = std::result::Result<Pairs, Abandoned>;
+pub type Outcome = std::result::Result<Pairs, Stopped>;
 
 /// One run's task.
 pub(super) struct Search<'a> {
@@ -99,7 +99,7 @@ pub fn solve(operator: &dyn Operator, count: usize, iteration: Iteration) -> Res
             Method::Power => power::solve(&mut search)?,
             Method::Lanczos => match lanczos::solve(&mut search)? {
                 Ok(pairs) => pairs,
-                abandoned => return Ok(abandoned),
+                stopped => return Ok(stopped),
             },
         };
         let least = noise.max(LEVEL * pairs.values[0]);

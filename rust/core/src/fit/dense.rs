@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use super::{Data, Options, Profile, Rows, short};
+use super::{Data, Profile, Rows};
 use crate::Result;
 use crate::eigen::choice::Costs;
 use crate::kernel::blocks::{CELL_NANOS, FMA_NANOS};
@@ -36,13 +36,8 @@ impl Data for Table<'_> {
         Moments::of(*self, weighting, extent, precision)
     }
 
-    fn profile_and_gram(
-        &self,
-        weighting: Weighting,
-        options: &Options,
-        precision: Precision,
-    ) -> Result<Option<(Profile, Matrix)>> {
-        short::profile_and_gram(*self, weighting, options, precision)
+    fn table(&self) -> Option<Table<'_>> {
+        Some(*self)
     }
 
     fn standardized<'a>(&'a self, profile: &'a Profile, weighting: Weighting<'a>, wide: bool) -> Box<dyn Rows + 'a> {

@@ -10,6 +10,7 @@ mod rows;
 pub mod select;
 mod short;
 mod solve;
+mod trial;
 
 pub use self::given::{COMPUTED_ERROR, Given, fit_given};
 pub use self::pairwise::fit_pairwise;
@@ -23,6 +24,7 @@ use crate::Result;
 use crate::eigen::choice::{self, Costs, Solver};
 use crate::error::require;
 use crate::kernel::matrix::Matrix;
+use crate::kernel::table::Table;
 use crate::model::Model;
 use crate::moments::{Extent, Moments, Precision, Weighting};
 
@@ -77,9 +79,9 @@ pub trait Data {
     /// The lowest precision worth using for a matrix of this size.
     fn precision(&self, size: usize) -> Precision;
     fn moments(&self, weighting: Weighting, extent: Extent, precision: Precision) -> Result<Moments>;
-    /// The profile and Z Zᵀ of wide rows, if there is a quicker way to them than by the moments.
-    fn profile_and_gram(&self, _: Weighting, _: &Options, _: Precision) -> Result<Option<(Profile, Matrix)>> {
-        Ok(None)
+    /// The cells, if the rows are dense.
+    fn table(&self) -> Option<Table<'_>> {
+        None
     }
     /// The rows as `profile` sees them. This does no work until they are used.
     fn standardized<'a>(&'a self, profile: &'a Profile, weighting: Weighting<'a>, wide: bool) -> Box<dyn Rows + 'a>;
@@ -100,6 +102,7 @@ fn decompose(data: &dyn Data, weighting: Weighting, options: &Options) -> Result
     let wide = cols > rows.max(ALWAYS_TALL);
     let size = if wide { rows } else { cols };
     let plan = choice::plan(options.solver, size, cols, options.keep.count(), Some(data.costs(wide)))?;
+    let plan = data.table().map_or(Ok(plan), |table| trial::revise(table, weighting, options, wide, plan))?;
     let precision = if options.solver.is_iterative() { Precision::Double } else { data.precision(size) };
     let (profile, matrix) = survey(data, weighting, options, wide, plan.on_rows.is_some(), precision)?;
     let standardized = data.standardized(&profile, weighting, wide);
@@ -129,7 +132,10 @@ fn survey(
         let matrix = profile.matrix(moments);
         return Ok((profile, Some((matrix, precision))));
     }
-    if !iterates && let Some((profile, gram)) = data.profile_and_gram(weighting, options, precision)? {
+    if !iterates
+        && let Some(table) = data.table()
+        && let Some((profile, gram)) = short::profile_and_gram(table, weighting, options, precision)?
+    {
         return Ok((profile, Some((gram, Precision::Double))));
     }
     Ok((Profile::new(&data.moments(weighting, Extent::Diagonal, Precision::Double)?, options)?, None))

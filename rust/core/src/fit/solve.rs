@@ -47,7 +47,7 @@ impl Request<'_> {
         if let Some(rival) = plan.on_rows {
             match self.iterate(&profiled, rival)? {
                 Ok(pairs) => return self.conclude_iteration(pairs, Precision::Double),
-                Err(abandoned) => plan.on_matrix = plan.on_matrix.filter(|_| abandoned.iterate_again),
+                Err(stopped) => plan = plan.after(stopped),
             }
         }
         Self { plan, ..*self }.solve_matrix(&profiled.rows.matrix(precision)?, precision)
@@ -153,7 +153,7 @@ impl Request<'_> {
         }
     }
 
-    fn iterate(&self, operator: &dyn Operator, rival: Rival) -> Result<Outcome> {
+    pub fn iterate(&self, operator: &dyn Operator, rival: Rival) -> Result<Outcome> {
         let Options { keep, solver, seed, .. } = *self.options;
         let count = keep.count().unwrap_or(self.profile.sample.dimensions).min(operator.size());
         let method = if solver == Solver::Power { Method::Power } else { Method::Lanczos };
