@@ -86,12 +86,12 @@ fn the_tridiagonal_solver_is_accepted() {
 }
 
 #[test]
-fn the_tridiagonal_solver_is_accepted_where_its_blocks_change() {
+fn the_tridiagonal_solver_is_accepted_on_large_matrices() {
     accept(&[127, 128, 255, 256, 513, 641], |a| direct::solve(a).unwrap());
 }
 
 #[test]
-fn eigenvalues_alone_are_those_that_come_with_vectors() {
+fn eigenvalues_alone_of_large_matrices_are_those_that_come_with_vectors() {
     for a in matrices(330) {
         let reduced = Reduced::new(&a).unwrap();
         let (alone, all) = (reduced.values().unwrap(), reduced.all().unwrap().values);
@@ -109,10 +109,17 @@ fn a_skew_between_two_rows_is_found() {
     assert_eq!(orthonormal_rows(rows.view()), Ok(41));
 }
 
+fn leading_quarter(a: &Matrix) -> Pairs {
+    let reduced = Reduced::new(a).unwrap();
+    reduced.leading(&reduced.values().unwrap()[..a.rows().div_ceil(4)]).unwrap()
+}
+
 #[test]
 fn a_few_leading_vectors_are_accepted() {
-    accept(&[1, 5, 33, 81, 200, 301], |a| {
-        let reduced = Reduced::new(a).unwrap();
-        reduced.leading(&reduced.values().unwrap()[..a.rows().div_ceil(4)]).unwrap()
-    });
+    accept(&[1, 5, 33, 81], leading_quarter);
+}
+
+#[test]
+fn a_few_leading_vectors_of_large_matrices_are_accepted() {
+    accept(&[200, 301], leading_quarter);
 }
