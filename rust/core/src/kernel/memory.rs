@@ -1,12 +1,20 @@
 //! Allocation that fails with an error instead of ending the process.
 
+use std::mem::MaybeUninit;
+
 use bytemuck::Zeroable;
 
+use super::pool;
 use crate::{Error, Result};
 
 /// Smaller requests are not worth comparing with the machine's memory.
 const CHECKED_BYTES: f64 = 256e6;
 
+/// The smallest page, and the size from which a buffer asks for huge ones.
+const PAGE: usize = 4096;
+const HUGE_BYTES: usize = 4 << 20;
+/// Allocators keep smaller blocks for reuse, with their pages in place.
+const FRESH_BYTES: f64 = 32e6;
 const ADVICE: &str = "Ask for fewer components, or pass less data.";
 
 /// A vector of `len` zeros.
@@ -18,12 +26,24 @@ pub fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     Ok(values)
 }
 
-/// An empty vector with room for `len` values.
-pub fn room<T>(len: usize) -> Result<Vec<T>> {
+/// An empty vector with room for `len` values, all of which will be written.
+///
+/// The threads share out the faulting of its pages, which writers that cut across them would each wait for.
+pub fn room<T: Send>(len: usize) -> Result<Vec<T>> {
     let (bytes, mut values) = (len as f64 * size_of::<T>() as f64, Vec::new());
     ensure(bytes, || ADVICE.into())?;
     values.try_reserve_exact(len).map_err(|_| too_large(bytes, ADVICE))?;
     prefer_huge_pages(values.spare_capacity_mut());
+    if bytes > FRESH_BYTES {
+        pool::for_each(
+            values.spare_capacity_mut().chunks_mut(2 * HUGE_BYTES / size_of::<T>()),
+            0.1 * bytes,
+            |chunk| {
+                chunk.iter_mut().step_by(PAGE / size_of::<T>()).for_each(|value| *value = MaybeUninit::zeroed());
+                Ok(())
+            },
+        )?;
+    }
     Ok(values)
 }
 
@@ -61,9 +81,8 @@ fn capacity() -> f64 {
 /// Faulting in small pages costs more than a pass over them, so large buffers ask for large ones, as NumPy's do.
 #[cfg(target_os = "linux")]
 fn prefer_huge_pages<T>(values: &mut [T]) {
-    const PAGE: usize = 4096;
     let bytes = size_of_val(values);
-    if bytes >= 4 << 20 {
+    if bytes >= HUGE_BYTES {
         let start = values.as_mut_ptr().cast::<u8>();
         let skip = start.align_offset(PAGE);
         // SAFETY: the range lies within `values`, and the advice changes no contents. Failure is harmless.
