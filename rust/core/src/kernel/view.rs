@@ -34,6 +34,13 @@ impl<'a, T: Real> View<'a, T> {
         self.values[i * self.row_step + j * self.col_step]
     }
 
+    /// Row `i` of a view whose rows are gapless.
+    #[inline(always)]
+    pub fn row(self, i: usize) -> &'a [T] {
+        assert_eq!(self.col_step, 1);
+        &self.values[i * self.row_step..][..self.cols]
+    }
+
     pub fn t(self) -> Self {
         Self { rows: self.cols, cols: self.rows, row_step: self.col_step, col_step: self.row_step, ..self }
     }
