@@ -160,7 +160,7 @@ def removed(X, share, mechanism):
 
 
 def noisy(rows, cols, noise):
-    """Noise that is equal in the data's own units, equal in scaled units, or up to 30 times as large in some columns."""
+    """Noise that is equal in the data's own units, equal in scaled units, or unequal by a factor of 30."""
     sizes = {"raw": 0.3, "scaled": 0.2 * low_rank(rows, cols, 0).std(axis=0), "unequal": np.geomspace(0.03, 0.9, cols)}
     return low_rank(rows, cols, sizes[noise])
 

@@ -164,3 +164,31 @@ def test_long_observations_read_in_place_give_the_terms_of_their_packed_copy(dty
     result, expected = kl.fit_tensor(T, 3), kl.fit_tensor(strided, 3)
     assert_allclose(result.magnitudes, expected.magnitudes, rtol=1e-7)
     assert_allclose(result.transform(T.astype(np.float64)), result.scores, atol=1e-9)
+
+
+@pytest.mark.parametrize("center", [True, False])
+@pytest.mark.parametrize(
+    ("factor", "offset", "first"), [(1, 0, 1), (1, 1e9, 1), (1e300, 0, 1), (1e-300, 0, 1), (1, 0, 1e6)]
+)
+def test_long_observations_keep_their_mean_and_shares_at_any_size(center, factor, offset, first):
+    T = planted((130, 37, 41), [900, 500, 200])[0]
+    T[0] *= first
+    T = (T + center * offset) - center * offset
+    result, Z = kl.fit_tensor(T * factor + center * offset, 2, center=center), T - center * T.mean(axis=0)
+    assert_allclose(result.mean / factor, center * (T.mean(axis=0) + offset), rtol=1e-15, atol=1e-14 * first)
+    assert_allclose(result.explained_variance_ratio, (result.magnitudes / factor) ** 2 / np.sum(Z**2), rtol=1e-12)
+    scores = np.einsum("ijk,j,k->i", Z, result.factors[1][:, 0], result.factors[2][:, 0])
+    for found in (result.scores, result.transform(T * factor + center * offset)):
+        assert_allclose(found[:, 0] / factor, scores, atol=1e-12 * np.abs(scores).max())
+
+
+@pytest.mark.parametrize("shape", [(20, 5, 6), (20, 37, 41)])
+def test_one_late_gap_is_found_by_the_fit_and_by_transform(shape):
+    T = planted(shape, [7])[0]
+    holed = T.copy()
+    holed[-1, -1, -1] = np.nan
+    result = kl.fit_tensor(holed, 1, center=False, missing="fit")
+    assert_allclose(result.inverse_transform(result.transform(holed, missing="fit")), T, atol=1e-8)
+    for call in (lambda: kl.fit_tensor(holed, 1), lambda: result.transform(holed)):
+        with pytest.raises(ValueError, match=r"missing a value at index \(19, "):
+            call()

@@ -24,21 +24,21 @@ const ROWS: usize = 8;
 /// Scores are summed in this many parts.
 const PARTS: usize = 8;
 
-/// A table of floats with gapless rows, less the two parts of a mean.
+/// A table of floats with gapless rows, less a reference row.
 #[derive(Clone, Copy)]
 pub struct Stream<'a> {
     table: Table<'a>,
-    mean: [&'a [f64]; 2],
+    reference: &'a [f64],
     band: usize,
 }
 
 impl<'a> Stream<'a> {
     /// `None` if the table is better packed.
-    pub fn new(table: Table<'a>, mean: [&'a [f64]; 2]) -> Option<Self> {
+    pub fn new(table: Table<'a>, reference: &'a [f64]) -> Option<Self> {
         let (floats, cols) = (matches!(table.kind(), Some(Kind::F32 | Kind::F64)), table.shape().1);
-        assert!(mean.iter().all(|part| part.len() == cols));
+        assert_eq!(reference.len(), cols);
         let band = cols.div_ceil(PARTS).next_multiple_of(NARROW).min(WIDE);
-        (floats && table.order() == Some(Order::Rows) && cols >= 2 * NARROW).then_some(Self { table, mean, band })
+        (floats && table.order() == Some(Order::Rows) && cols >= 2 * NARROW).then_some(Self { table, reference, band })
     }
 
     fn nanos(&self) -> f64 {
@@ -153,20 +153,15 @@ impl<'a> Stream<'a> {
     #[inline(always)]
     unsafe fn cells<S: Simd, X: Real>(&self, simd: S, row: *const X, j: usize, ahead: usize) -> S::f64s {
         touch::<FAR>(row.wrapping_add(j).addr().wrapping_add(ahead));
-        // SAFETY: the caller vouches for the row, and both parts of the mean are as long.
-        unsafe {
-            let cells = load::<S, X, f64>(simd, row.add(j)) - load::<S, f64, f64>(simd, self.mean[0].as_ptr().add(j));
-            cells - load::<S, f64, f64>(simd, self.mean[1].as_ptr().add(j))
-        }
+        // SAFETY: the caller vouches for the row, and the reference is as long.
+        unsafe { load::<S, X, f64>(simd, row.add(j)) - load::<S, f64, f64>(simd, self.reference.as_ptr().add(j)) }
     }
 
     /// Visits the centred cells of the few columns that fill no vector.
     #[inline(never)]
     fn for_each(&self, cols: Range<usize>, visit: &mut dyn FnMut(usize, usize, f64)) {
         let first = cols.start;
-        self.table
-            .cols(cols)
-            .for_each(|i, j, x, _| visit(i, first + j, x - self.mean[0][first + j] - self.mean[1][first + j]));
+        self.table.cols(cols).for_each(|i, j, x, _| visit(i, first + j, x - self.reference[first + j]));
     }
 
     /// Adds the cells of the columns from `start` on to their `sums`, and returns the sum of their squares.

@@ -4,6 +4,7 @@
 //! on what those before it leave. They start from the leading singular vectors, and a term that grows larger than one
 //! before it takes that one's place: the later ones are the further starts of the earlier.
 
+use super::cells::Cells;
 use super::factors::{CYCLES, FIRST_CYCLES, Factors, ratio};
 use super::survey::{Survey, random_scores};
 use super::{NEGLIGIBLE, Term};
@@ -11,13 +12,12 @@ use crate::accelerate::{Steps, difference};
 use crate::eigen::direct;
 use crate::eigen::orthogonal::{Draw, orthonormalize};
 use crate::kernel::blocks::CELL_NANOS;
-use crate::kernel::matrix::{Matrix, View};
-use crate::kernel::pack::{Affine, Panel, Source};
-use crate::kernel::product::{multiply, multiply_source};
-use crate::kernel::streams::{self, Stream};
+use crate::kernel::matrix::Matrix;
+use crate::kernel::product::multiply;
+use crate::kernel::streams;
 use crate::kernel::table::Table;
 use crate::kernel::tile::{Target, Update};
-use crate::kernel::{long, pool, scores, vector};
+use crate::kernel::{long, pool, vector};
 use crate::{Progress, Result};
 
 /// Terms that are improved at once, and how many of them are kept.
@@ -67,19 +67,11 @@ pub struct Search<'a> {
     faces: Matrix,
 }
 
-enum Cells<'a> {
-    InPlace(Stream<'a>),
-    Packed(Table<'a>, Affine<f64>),
-}
-
 impl<'a> Search<'a> {
     pub fn new(table: Table<'a>, survey: &'a mut Survey, count: usize) -> Result<Self> {
         let ((rows, cols), Survey { frame, total, images }) = (table.shape(), survey);
         let (patterns, faces) = (Matrix::zeros(count + LANES, cols)?, Matrix::zeros(LANES, cols)?);
-        let cells = match Stream::new(table, [&frame.reference, &frame.remainder]).filter(|_| frame.exponent == 0) {
-            Some(stream) => Cells::InPlace(stream),
-            None => Cells::Packed(table, Affine::new(cols, |j| frame.column(j))?),
-        };
+        let cells = Cells::new(table, frame)?;
         Ok(Self { cells, rows, total: *total, images: images.take(), terms: Vec::new(), patterns, faces })
     }
 
@@ -155,7 +147,7 @@ impl<'a> Search<'a> {
     /// Random scores times the products of the rows that the terms leave.
     fn images(&mut self, draw: &mut Draw) -> Result<Matrix> {
         self.sum_faces(&random_scores(self.rows, draw)?, false)?;
-        let mut scores = self.project(self.faces.view())?;
+        let mut scores = self.cells.scores(self.faces.view())?;
         for (l, term) in self.terms.iter().enumerate() {
             for r in 0..LANES {
                 let along = vector::dot(self.patterns.row(l), self.faces.row(r));
@@ -165,24 +157,11 @@ impl<'a> Search<'a> {
         Ok(scores)
     }
 
-    /// A row for each pattern: its products with the rows of the table.
-    fn project(&self, patterns: View) -> Result<Matrix> {
-        let scores = match &self.cells {
-            Cells::InPlace(stream) => stream.scores(patterns)?,
-            Cells::Packed(table, affine) => {
-                let mut scores = Matrix::zeros(self.rows, LANES)?;
-                scores::project(&source(*table, affine), &Panel::of(patterns.t())?, scores.view_padded())?;
-                scores
-            }
-        };
-        Matrix::of(scores.view().t())
-    }
-
     /// Gives each lane its scores on what those before it leave. One that beats another by `margin` goes before it.
     fn score(&mut self, lanes: &mut [Lane], margin: f64) -> Result<()> {
         let done = self.terms.len();
         lanes.iter().zip(done..).for_each(|(lane, r)| lane.factors.write_pattern(self.patterns.row_mut(r)));
-        let scores = self.project(self.patterns.view().rows(done..done + LANES))?;
+        let scores = self.cells.scores(self.patterns.view().rows(done..done + LANES))?;
         let deflate = |lane: &mut Lane, factors: &Factors, scores: &[f64]| {
             vector::add_multiple(&mut lane.scores, -lane.factors.overlap(factors), scores);
         };
@@ -209,15 +188,7 @@ impl<'a> Search<'a> {
     /// Sets a face for each row of `scores`, of what the terms leave, and `in_turn` what the lanes before it leave.
     fn sum_faces(&mut self, scores: &Matrix, in_turn: bool) -> Result<()> {
         let done = self.terms.len();
-        match &self.cells {
-            Cells::InPlace(stream) => stream.faces(&Matrix::of(scores.view().t())?, &mut self.faces)?,
-            Cells::Packed(table, affine) => multiply_source(
-                Target::of(self.faces.view_padded()),
-                Update::Set,
-                scores.view(),
-                &source(*table, affine),
-            )?,
-        }
+        self.cells.faces(scores, &mut self.faces)?;
         let earlier = done + if in_turn { LANES } else { 0 };
         let along = Matrix::from_fn(LANES, earlier, |r, l| match self.terms.get(l) {
             Some(term) => vector::dot(scores.row(r), &term.scores),
@@ -231,8 +202,4 @@ impl<'a> Search<'a> {
             multiply(faces, Update::Subtract, along.view(), self.patterns.view().rows(0..earlier))
         }
     }
-}
-
-fn source<'a>(table: Table<'a>, affine: &'a Affine<f64>) -> Source<'a, f64> {
-    Source { affine: Some(affine), ..Source::plain(table) }
 }

@@ -13,6 +13,9 @@ use crate::kernel::vector;
 pub const CYCLES: usize = 2;
 pub const FIRST_CYCLES: usize = 6;
 
+/// Lines shorter than this are not worth a loop of vectors each.
+const SHORT: usize = 16;
+
 /// A unit vector for each axis after the first.
 #[derive(Debug, Clone)]
 pub struct Factors(pub Vec<Vec<f64>>);
@@ -110,15 +113,28 @@ fn write_outer(left: &[f64], right: &[f64], out: &mut [f64]) {
 
 /// Sums a face of three axes over the first and the last, with these weights.
 fn contract(face: &[f64], before: &[f64], after: &[f64]) -> Vec<f64> {
-    let mut sums = vec![0.0; face.len() / before.len() / after.len()];
-    dispatch!(simd => for (slab, &weight) in face.chunks_exact(face.len() / before.len()).zip(before) {
-        if let [only] = after {
-            vector::add_multiple_with(simd, &mut sums, weight * only, slab);
-        } else {
-            for (sum, line) in sums.iter_mut().zip(slab.chunks_exact(after.len())) {
-                *sum += weight * vector::dot_with(simd, line, after);
-            }
+    let (size, mut summed) = (face.len() / before.len(), Vec::new());
+    if before.len() > 1 {
+        summed.resize(size, 0.0);
+        match size {
+            ..SHORT => summed.iter_mut().enumerate().for_each(|(j, sum)| *sum = strided_dot(&face[j..], size, before)),
+            _ => dispatch!(simd => for (slab, &weight) in face.chunks_exact(size).zip(before) {
+                vector::add_multiple_with(simd, &mut summed, weight, slab);
+            }),
         }
-    });
+    }
+    let (slab, weight) = if summed.is_empty() { (face, before[0]) } else { (&summed[..], 1.0) };
+    let mut sums = vec![0.0; size / after.len()];
+    let lines = sums.iter_mut().zip(slab.chunks_exact(after.len()));
+    match after.len() {
+        ..SHORT => lines.for_each(|(sum, line)| *sum = weight * strided_dot(line, 1, after)),
+        _ => dispatch!(simd => for (sum, line) in lines {
+            *sum = weight * vector::dot_with(simd, line, after);
+        }),
+    }
     sums
+}
+
+fn strided_dot(x: &[f64], step: usize, y: &[f64]) -> f64 {
+    y.iter().enumerate().map(|(i, y)| x[i * step] * y).sum()
 }

@@ -2,13 +2,13 @@
 //!
 //! A tensor comes as a table with a row for each observation, and the `sizes` of the axes that its columns run through.
 
+mod cells;
 mod complete;
 mod factors;
 mod survey;
 mod weighted;
 
-use libm::scalbn;
-
+use self::cells::Cells;
 use self::complete::Search;
 pub use self::factors::Factors;
 use self::survey::Survey;
@@ -20,9 +20,10 @@ use crate::fit::{self, Keep, Options, Solution};
 use crate::gaps::observed::{Block, Incomplete, Observed, block_rows};
 use crate::kernel::matrix::{Matrix, View, ViewMut};
 use crate::kernel::pack::{Affine, Panel};
-use crate::kernel::{blocks, memory, pool, vector};
+use crate::kernel::streams::COUNT;
+use crate::kernel::{blocks, long, memory, pool, vector};
 use crate::model::{Frame, Model};
-use crate::moments::Weighting;
+use crate::moments::{Weighting, shifted};
 use crate::{Error, Progress, Result};
 
 /// A term that explains no more than this share is the rounding that earlier terms left.
@@ -109,7 +110,10 @@ fn runaway(sound: usize) -> Error {
 }
 
 /// Writes each row's scores on the `patterns`, which are taken off it in turn, as they were in the fit.
-pub fn score(data: &Incomplete, frame: &Frame, patterns: &Matrix, out: ViewMut) -> Result<()> {
+pub fn score(data: &Incomplete, frame: &Frame, patterns: &Matrix, mut out: ViewMut) -> Result<()> {
+    if data.unless_gaps(|| score_complete(data, frame, patterns, out.reborrow()))? == Some(true) {
+        return Ok(());
+    }
     let (rows, cols) = data.table.shape();
     let (affine, unit) = (Affine::new(cols, |j| frame.column(j))?, data.weight_unit());
     let squares: Vec<Vec<f64>> = (0..patterns.rows()).map(|r| squares(patterns.row(r))).collect();
@@ -120,10 +124,31 @@ pub fn score(data: &Incomplete, frame: &Frame, patterns: &Matrix, out: ViewMut) 
         let mut rows = Weighed::new(data, block, |_| unit)?;
         for (r, squares) in squares.iter().enumerate() {
             rows.subtract(patterns.row(r), squares);
-            rows.scores.iter().enumerate().for_each(|(i, &score)| out.row(i)[r] = scalbn(score, frame.exponent));
+            rows.scores.iter().enumerate().for_each(|(i, &score)| out.row(i)[r] = shifted(score, frame.exponent));
         }
         Ok(())
     })
+}
+
+/// [`score`], if every cell counts alike. Returns whether the scores are finite, which shows that the cells are.
+fn score_complete(data: &Incomplete, frame: &Frame, patterns: &Matrix, mut out: ViewMut) -> Result<bool> {
+    let ((rows, cols), count) = (data.table.shape(), patterns.rows());
+    if rows < COUNT {
+        return Ok(false);
+    }
+    let (cells, overlaps) = (Cells::new(data.table, frame)?, long::dots(patterns.view(), patterns.view())?);
+    let mut scores = Matrix::zeros(count, rows)?;
+    for some in blocks::cut(count, COUNT) {
+        let mut lanes = Matrix::zeros(COUNT, cols)?;
+        lanes.view_mut().rows(0..some.len()).assign(patterns.view().rows(some.clone()));
+        scores.view_mut().rows(some.clone()).assign(cells.scores(lanes.view())?.view().rows(0..some.len()));
+    }
+    for r in 0..count {
+        let (mut earlier, mut own) = scores.view_mut().split(r);
+        (0..r).for_each(|l| vector::add_multiple(own.row(0), -overlaps[(r, l)], earlier.row(l)));
+        own.row(0).iter().enumerate().for_each(|(i, &score)| out.row(i)[r] = shifted(score, frame.exponent));
+    }
+    Ok(scores.row(0).iter().all(|score| score.is_finite()))
 }
 
 /// The first `count` components of a table whose cells have weights.

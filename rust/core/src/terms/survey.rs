@@ -43,7 +43,7 @@ impl Survey {
         if center {
             table.rows(0..1).for_each(|_, j, x, _| reference[j] = x);
         }
-        let Some(stream) = Stream::new(table, [&reference, &remainder]) else { return Ok(None) };
+        let Some(stream) = Stream::new(table, &reference) else { return Ok(None) };
         let centered = |mut scores: Matrix| {
             for r in (0..COUNT).filter(|_| center) {
                 let mean = vector::sum(scores.row(r)) / rows as f64;

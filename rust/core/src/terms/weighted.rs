@@ -6,7 +6,7 @@ use crate::accelerate::{Step, Steps, fixed_point};
 use crate::eigen::orthogonal::Draw;
 use crate::gaps::observed::{Block, Incomplete, add, sum_blocks};
 use crate::kernel::matrix::Matrix;
-use crate::kernel::simd::dispatch;
+use crate::kernel::simd::{Simd, dispatch};
 use crate::kernel::{memory, pool, vector};
 use crate::{Progress, Result};
 
@@ -41,24 +41,26 @@ impl Weighed {
         Ok(Self { block, weights, scores: vec![0.0; count] })
     }
 
-    /// Scores the rows on a pattern, given its `squares`. `visit` gets each row's score, the fall in the loss that it
-    /// brings, its weighted residuals and its weights.
-    fn score(&mut self, pattern: &[f64], squares: &[f64], mut visit: impl FnMut(f64, f64, &mut [f64], &[f64])) {
-        let mut cells = self.block.cells.view_mut(self.scores.len());
-        for (i, score) in self.scores.iter_mut().enumerate() {
-            let (cells, weights) = (cells.row(i), self.weights.row(i));
-            let along = vector::dot(cells, pattern);
-            *score = ratio(along, vector::dot(weights, squares));
-            visit(*score, *score * along, cells, weights);
-        }
+    /// Scores row `i` on a pattern, given its `squares`. Returns the score, and the fall in the loss that it brings.
+    #[inline(always)]
+    fn score<S: Simd>(&self, simd: S, i: usize, pattern: &[f64], squares: &[f64]) -> (f64, f64) {
+        let along = vector::dot_with(simd, self.cells(i), pattern);
+        let score = ratio(along, vector::dot_with(simd, self.weights.row(i), squares));
+        (score, score * along)
+    }
+
+    #[inline(always)]
+    fn cells(&self, i: usize) -> &[f64] {
+        self.block.cells.view().row(i)
     }
 
     /// Scores the rows on a pattern, subtracts the term, and returns the fall in the loss.
     pub fn subtract(&mut self, pattern: &[f64], squares: &[f64]) -> f64 {
-        let mut total = 0.0;
-        self.score(pattern, squares, |score, fall, cells, weights| {
-            total += fall;
-            dispatch!(_ => cells.iter_mut().zip(weights).zip(pattern).for_each(|((x, w), v)| *x -= score * v * w));
+        let (mut total, count) = (0.0, self.scores.len());
+        dispatch!(simd => for i in 0..count {
+            let ((score, fall), mut cells) = (self.score(simd, i, pattern, squares), self.block.cells.view_mut(count));
+            (self.scores[i], total) = (score, total + fall);
+            cells.row(i).iter_mut().zip(self.weights.row(i)).zip(pattern).for_each(|((x, w), v)| *x -= score * v * w);
         });
         total
     }
@@ -126,11 +128,14 @@ impl Residuals {
         let pattern = factors.pattern();
         let squares = squares(&pattern);
         let visit = |sums: &mut Matrix, rows: &mut Weighed| {
-            rows.score(&pattern, &squares, |score, fall, cells, weights| {
-                vector::add_multiple(sums.row_mut(0), score, cells);
-                vector::add_multiple(sums.row_mut(1), score * score, weights);
-                sums[(2, 0)] += fall;
+            let mut total = 0.0;
+            dispatch!(simd => for i in 0..rows.scores.len() {
+                let (score, fall) = rows.score(simd, i, &pattern, &squares);
+                total += fall;
+                vector::add_multiple_with(simd, sums.row_mut(0), score, rows.cells(i));
+                vector::add_multiple_with(simd, sums.row_mut(1), score * score, rows.weights.row(i));
             });
+            sums[(2, 0)] += total;
             Ok(())
         };
         let sums = sum_blocks(&mut self.blocks, self.nanos, (3, self.cols), visit, add)?;
@@ -143,9 +148,9 @@ impl Residuals {
         draw(&mut face);
         for _ in 0..=power_steps {
             let visit = |sums: &mut Matrix, rows: &mut Weighed| {
-                let mut cells = rows.block.cells.view_mut(rows.scores.len());
-                (0..rows.scores.len()).for_each(|i| {
-                    vector::add_multiple(sums.row_mut(0), vector::dot(cells.row(i), &face), cells.row(i))
+                dispatch!(simd => for i in 0..rows.scores.len() {
+                    let cells = rows.cells(i);
+                    vector::add_multiple_with(simd, sums.row_mut(0), vector::dot_with(simd, cells, &face), cells);
                 });
                 Ok(())
             };
