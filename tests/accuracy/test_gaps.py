@@ -283,3 +283,14 @@ def test_a_constant_column_is_filled_with_its_value_and_changes_nothing():
     assert_allclose(pca.eigenvalues, kl.fit(X[:, :3], 2, scale=True, missing="fit").eigenvalues, rtol=1e-7)
     assert (pca.impute(X)[:, 3] == 0.1).all()
     assert not kl.fit(X[:, [3, 3]], 2, missing="fit").eigenvalues.any()
+
+
+@pytest.mark.parametrize(("rows", "cols", "count", "rate"), [(20, 100, 5, 0.1), (6, 10, 2, 3), (12, 300, 3, 0.05)])
+def test_few_rows_do_not_fill_their_gaps_with_wild_values(rows, cols, count, rate):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X = rng.poisson(rate * np.exp(0.5 * rng.standard_normal((rows, 2)) @ rng.standard_normal((2, cols)))) * 1.0
+        X[1:][rng.random((rows - 1, cols)) < 0.3] = np.nan
+        pca = kl.fit(X, count, missing="fit")
+        assert pca.total_variance < 2 * np.nanvar(X, axis=0, ddof=1).sum()
+        assert_orthonormal(pca.components)

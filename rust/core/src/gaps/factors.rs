@@ -31,32 +31,33 @@ const CLEAR: f64 = 1.2;
 pub struct Factors<'r, 'a> {
     rows: &'r mut Rows<'a>,
     prior: Prior,
+    /// How many factors it may add to those asked for.
+    spare: usize,
     /// The model of the last step, and what it expects.
     last: Option<(Predictor, Expected)>,
 }
 
 impl<'r, 'a> Factors<'r, 'a> {
-    pub fn new(rows: &'r mut Rows<'a>, count: usize) -> Self {
+    pub fn new(rows: &'r mut Rows<'a>, count: usize, may_add: bool) -> Self {
         let weights = rows.live.iter().map(|&j| PRIOR_ROWS * rows.tails(j) / rows.freedom(count)).collect();
-        Self { prior: Prior { weights }, rows, last: None }
+        Self { prior: Prior { weights }, rows, spare: if may_add { SPARE } else { 0 }, last: None }
     }
 
     /// The model that suits the observed cells best, and what it expects.
     pub fn settle(mut self, count: usize, seed: u64, mut steps: Steps) -> Result<(Predictor, Expected)> {
-        let start = self.start(count, seed, &mut steps)?;
-        fixed_point(start, steps, |entries| self.step(entries))?;
+        if count == 0 {
+            // The observed means and variances are already the best.
+            self.expect(&self.independent(1, seed)?)?;
+        } else {
+            let start = self.start(count, seed, &mut steps)?;
+            fixed_point(start, steps, |entries| self.step(entries))?;
+        }
         Ok(self.last.expect("an iteration takes a step"))
     }
 
-    /// Plain steps from independent columns with a trace of random factors, of which `count` or a few more are kept.
-    ///
-    /// The factors need not be the leading components in the units of the fit, and one that the model lacks biases those.
-    pub fn start(&mut self, count: usize, seed: u64, steps: &mut Steps) -> Result<Vec<f64>> {
-        let (cols, live) = (self.rows.cols(), &self.rows.live);
-        let seen = live.iter().map(|&j| self.rows.observed[(0, j)]).sum::<f64>() / live.len() as f64;
-        let rank = ((seen * self.rows.freedom(0) / CELLS_PER_FACTOR) as usize).clamp(count, count + SPARE);
-        let ratio = live.len() as f64 / self.rows.freedom(count);
-        let least = 1.0 + CLEAR * seen * (ratio + 2.0 * ratio.sqrt());
+    /// Independent columns, with a trace of `rank` random factors.
+    fn independent(&self, rank: usize, seed: u64) -> Result<Normal> {
+        let cols = self.rows.cols();
         let mut normal = Normal { mean: vec![0.0; cols], loadings: Matrix::zeros(rank, cols)?, noise: vec![0.0; cols] };
         self.rows.live.iter().for_each(|&j| normal.noise[j] = 1.0);
         let mut draw = random_rows(seed, |_| false);
@@ -64,6 +65,19 @@ impl<'r, 'a> Factors<'r, 'a> {
             draw(normal.loadings.row_mut(r));
             normal.loadings.row_mut(r).iter_mut().zip(&normal.noise).for_each(|(x, noise)| *x *= 1e-12 * noise);
         }
+        Ok(normal)
+    }
+
+    /// Plain steps from independent columns with a trace of factors, of which `count` or a few more are kept.
+    ///
+    /// The factors need not be the leading components in the units of the fit, and one that the model lacks biases those.
+    pub fn start(&mut self, count: usize, seed: u64, steps: &mut Steps) -> Result<Vec<f64>> {
+        let live = &self.rows.live;
+        let seen = live.iter().map(|&j| self.rows.observed[(0, j)]).sum::<f64>() / live.len() as f64;
+        let rank = ((seen * self.rows.freedom(0) / CELLS_PER_FACTOR) as usize).clamp(count, count + self.spare);
+        let ratio = live.len() as f64 / self.rows.freedom(count);
+        let least = 1.0 + CLEAR * seen * (ratio + 2.0 * ratio.sqrt());
+        let mut normal = self.independent(rank, seed)?;
         for step in 1..=PLAIN_STEPS {
             steps.take()?;
             let mut pairs = self.expect(&normal)?.0;
@@ -104,6 +118,7 @@ impl<'r, 'a> Factors<'r, 'a> {
             logarithms += mass * noise.ln();
             squares += (square - old * (2.0 * sum - old * mass)) / noise;
         }
+        self.rows.admit(&variances)?;
         let pairs = nystrom(&predictor, &sums, &mean, &normal.noise)?;
         self.last = Some((predictor, Expected { mean, variances }));
         Ok((pairs, logarithms + (squares + sums[(cols + 1, 0)]), 64.0 * f64::EPSILON * (squares + logarithms.abs())))

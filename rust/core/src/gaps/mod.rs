@@ -40,16 +40,19 @@ pub fn fit(data: &Incomplete, options: &Options, progress: Progress) -> Result<M
         return terms::fit_weighted(data, count, options, progress);
     }
     let Observed { blocks, mut moments, profile, masses } = data.observe(options)?;
-    let (mut rows, steps) = (Rows::new(blocks, &masses, &profile)?, Steps::new("The fit around the gaps", progress));
+    let mut rows = Rows::new(blocks, &masses, &profile)?;
     // A model without a mean cannot estimate deviations, and keeps those of the observed cells.
     let scale = if options.center { options.scale } else { Scale::By(&profile.frame.scale) };
     let options = Options { scale, ..*options };
+    let steps = || Steps::new("The fit around the gaps", progress);
     let mut model = if rows.afford_whole(count) {
-        let (expected, matrix) = Whole::new(&mut rows, count)?.settle(steps)?;
+        let (matrix, expected) = restrained(&mut rows, count, |rows, rank| Whole::new(rows, rank)?.settle(steps()))?;
         let gains = adopt(&mut moments, &expected, &rows, &profile);
         fit_matrix(&matrix, &gains, moments, &options)?
     } else {
-        let (predictor, expected) = Factors::new(&mut rows, count).settle(count, options.seed, steps)?;
+        let (predictor, expected) = restrained(&mut rows, count, |rows, rank| {
+            Factors::new(rows, rank, rank == count).settle(rank, options.seed, steps())
+        })?;
         let gains = adopt(&mut moments, &expected, &rows, &profile);
         let (covariance, last) =
             (Covariance::new(&rows, predictor, &expected.mean)?, Profile::new(&moments, &options)?);
@@ -62,6 +65,23 @@ pub fn fit(data: &Incomplete, options: &Options, progress: Progress) -> Result<M
     model.sample.standardized = profile.sample.standardized;
     clear_floor(&mut model);
     Ok(model)
+}
+
+/// Settles a model of rank `count`, or of a lower one if too few rows let that fill the gaps with wild values.
+fn restrained<M>(
+    rows: &mut Rows,
+    count: usize,
+    settle: impl Fn(&mut Rows, usize) -> Result<(M, Expected)>,
+) -> Result<(M, Expected)> {
+    let mut rank = count;
+    loop {
+        rows.is_guarded = rank > 0 && rows.are_few(count);
+        let settled = settle(rows, rank);
+        if !rows.is_guarded || !matches!(settled, Err(Error::Convergence(_))) {
+            return settled;
+        }
+        rank /= 2;
+    }
 }
 
 /// Turns the `moments` of the observed cells, which have this `profile`, into the `expected` ones.
@@ -152,7 +172,7 @@ pub mod tests {
     #[test]
     fn the_loss_of_factors_never_rises() {
         for_each_fit(70, |rows, count| {
-            let mut factors = Factors::new(rows, count);
+            let mut factors = Factors::new(rows, count, true);
             let start = factors.start(count, 0, &mut Steps::new("The test", &|_| Ok(()))).unwrap();
             assert_descends(start, |entries| factors.step(entries));
         });

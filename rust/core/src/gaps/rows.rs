@@ -2,14 +2,14 @@
 
 use super::normal::{is_live, reciprocal};
 use super::observed::{Block, add, sum_blocks};
-use crate::Result;
 use crate::eigen::choice;
 use crate::fit::Profile;
 use crate::kernel::blocks::FMA_NANOS;
 use crate::kernel::gappy::Gappy;
 use crate::kernel::matrix::Matrix;
-use crate::kernel::pool;
 use crate::kernel::simd::dispatch;
+use crate::kernel::{pool, vector};
+use crate::{Error, Result};
 
 /// Up to this many columns the whole covariance is always the model, however many gaps there are.
 const ALWAYS_WHOLE: usize = 64;
@@ -17,6 +17,10 @@ const ALWAYS_WHOLE: usize = 64;
 const WHOLE_WORTH: f64 = 3.0;
 /// And it may have this many columns, for each step decomposes it.
 const MOST_WHOLE: usize = 512;
+/// Fewer cells than this in a column, for each component, are few.
+const FEW_CELLS: f64 = 10.0;
+/// With few cells, the most that the expected variances may be, as a root mean square, beside the observed ones.
+const MAX_INFLATION: f64 = 2.0;
 
 /// The mean of the rows and the variances of the columns, given the observed cells and a model.
 pub struct Expected {
@@ -34,6 +38,8 @@ pub struct Rows<'a> {
     pub live: Vec<usize>,
     /// For each column, the mass of its observed cells, and the weighted sums of their powers 1, 2 and 4.
     pub observed: Matrix,
+    /// Whether [`Self::admit`] looks.
+    pub is_guarded: bool,
     /// The effective number of rows, less one for the mean.
     freedom: f64,
     /// The sums over the rows of the powers 0 to 3 of their numbers of gaps, each row counted by its mass.
@@ -81,7 +87,16 @@ impl<'a> Rows<'a> {
             }
         }
         let live = (0..cols).filter(|&j| units[j] > 0.0).collect();
-        Ok(Self { blocks, centered, units, live, observed, freedom: size - f64::from(centered), powers })
+        Ok(Self {
+            blocks,
+            centered,
+            units,
+            live,
+            observed,
+            is_guarded: false,
+            freedom: size - f64::from(centered),
+            powers,
+        })
     }
 
     pub fn cols(&self) -> usize {
@@ -98,6 +113,19 @@ impl<'a> Rows<'a> {
     /// A model can explain such a row by filling its gaps with anything, so the priors count for more in such a column.
     pub fn tails(&self, j: usize) -> f64 {
         (self.observed[(3, j)] / (3.0 * self.observed[(0, j)])).max(1.0)
+    }
+
+    /// Whether the columns have so few cells that carry their variance that `rank` components may overfit.
+    pub fn are_few(&self, rank: usize) -> bool {
+        let shares: f64 = self.live.iter().map(|&j| self.observed[(0, j)] / self.tails(j)).sum();
+        shares * self.freedom < FEW_CELLS * (rank * self.live.len()) as f64
+    }
+
+    /// Ends a guarded iteration whose expected `variances` have run wild.
+    pub fn admit(&self, variances: &[f64]) -> Result<()> {
+        let is_wild =
+            self.is_guarded && vector::squared_norm(variances) > MAX_INFLATION.powi(2) * self.live.len() as f64;
+        if is_wild { Err(Error::Convergence("The fit around the gaps overfits.".into())) } else { Ok(()) }
     }
 
     /// The time on one core of a step with `rank` factors.

@@ -75,11 +75,12 @@ impl<'r, 'a> Whole<'r, 'a> {
     }
 
     /// The expected moments under the model that suits them best.
-    pub fn settle(mut self, steps: Steps) -> Result<(Expected, Matrix)> {
+    pub fn settle(mut self, steps: Steps) -> Result<(Matrix, Expected)> {
         if !self.rows.live.is_empty() {
             fixed_point(self.entries()?, steps, |entries| self.step(entries))?;
         }
-        Ok((Expected { mean: self.mean, variances: self.covariance.diagonal() }, self.covariance))
+        let variances = self.covariance.diagonal();
+        Ok((self.covariance, Expected { mean: self.mean, variances }))
     }
 
     /// Unlike the matrix itself, its factor stays definite in a leap, and shows how far its small eigenvalues have to go.
@@ -126,6 +127,7 @@ impl<'r, 'a> Whole<'r, 'a> {
                     self.products[(i, j)] + (sums[(i, j)] + sums[(j, i)]) - self.mean[i] * self.mean[j];
             }
         }
+        self.rows.admit(&self.covariance.diagonal())?;
         let rounding = 64.0 * f64::EPSILON * (values.iter().map(|value| 1.0 / value).sum::<f64>() + logarithms.abs());
         Ok(Step { next: self.entries()?, loss: logarithms + (squares + sums[(cols + 1, cols + 1)]), rounding })
     }
