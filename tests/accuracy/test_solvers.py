@@ -4,6 +4,7 @@ import karhunen as kl
 import mpmath
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from support import SOLVERS, assert_orthonormal, correlated, lapack, rotation, with_spectrum
 
@@ -91,6 +92,14 @@ def test_awkward_spectra_converge(solver, name, shape):
     assert_allclose(pca.eigenvalues, values[:24], rtol=1e-9)
     assert_allclose(pca.components @ np.cov(X.T), values[:24, None] * pca.components, atol=1e-8)
     assert_orthonormal(pca.components)
+
+
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("spread", [1e-6, 1e-5, 1e-4])
+def test_lanczos_resolves_a_cluster_larger_than_its_basis(container, spread):
+    cluster = np.sort(1 + spread * np.random.default_rng(0).random(130))[::-1]
+    X = with_spectrum(np.append(cluster, np.linspace(0.99, 0.1, 240)), 400, 380)
+    assert_allclose(kl.fit(container(X), 2, solver="krylov").eigenvalues, cluster[:2], rtol=1e-9)
 
 
 def lapack_test_matrices(size):

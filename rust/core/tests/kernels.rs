@@ -10,7 +10,7 @@ use karhunen_core::kernel::pack::{Affine, ColumnMap, Panel, Source};
 use karhunen_core::kernel::product::multiply;
 use karhunen_core::kernel::table::Table;
 use karhunen_core::kernel::tile::{Target, Update};
-use karhunen_core::kernel::{combine, covariance, passes, pool, scores};
+use karhunen_core::kernel::{combine, covariance, long, passes, pool, scores, symmetric};
 use karhunen_core::moments::{Extent, Moments, Precision, Weighting};
 
 /// Small shapes around the vectors, and larger ones around the blocks.
@@ -145,6 +145,43 @@ fn long_rows_and_columns_are_scored_and_combined() {
                 let combined = combine::rows(scores.view(), source, |band| Affine::new(band.len(), |_| map));
                 assert_close(combined.unwrap().view(), expected.view(), 1e-10);
             }
+        }
+    });
+}
+
+#[test]
+fn a_few_long_rows_are_multiplied_subtracted_and_mixed() {
+    on_each_instruction_set(|_| {
+        for (count, others, len) in [(1, 1, 1024), (2, 25, 1031), (3, 7, 2050), (5, 49, 1040), (8, 21, 4109)] {
+            let (mut few, rows, weights) = (random(count, len, 1), random(others, len, 2), random(count, others, 3));
+            let dots = long::dots(rows.view(), few.view()).unwrap();
+            assert_close(dots.view(), plain_product(rows.view(), few.view().t()).view(), 1e-11);
+            let (taken, square) = (plain_product(weights.view(), rows.view()), random(count, count, 4));
+            let left = Matrix::from_fn(count, len, |i, j| few[(i, j)] - taken[(i, j)]).unwrap();
+            long::subtract(few.view_mut(), weights.view(), rows.view()).unwrap();
+            assert_close(few.view(), left.view(), 1e-13);
+            long::mix(few.view_mut(), square.view()).unwrap();
+            assert_close(few.view(), plain_product(square.view(), left.view()).view(), 1e-13);
+        }
+    });
+}
+
+#[test]
+fn a_mirrored_triangle_multiplies_vectors_whatever_its_padding_holds() {
+    on_each_instruction_set(|_| {
+        for (size, count) in EDGES.into_iter().chain([41, 75, 517]).zip((1..=4).cycle()) {
+            let (cells, vectors, mut a) =
+                (random(size, size, 1), random(count, size, 2), Matrix::zeros(size, size).unwrap());
+            a.padded_mut().fill(f64::NAN);
+            (0..size).for_each(|i| a.row_mut(i)[..=i].copy_from_slice(&cells.row(i)[..=i]));
+            a.mirror();
+            assert_close(
+                a.view(),
+                Matrix::from_fn(size, size, |i, j| cells[(i.max(j), i.min(j))]).unwrap().view(),
+                0.0,
+            );
+            let product = symmetric::product(vectors.view(), &a).unwrap();
+            assert_close(product.view(), plain_product(vectors.view(), a.view()).view(), 1e-12);
         }
     });
 }

@@ -9,13 +9,14 @@ use common::{EDGES, assert_close, on_each_instruction_set, plain_product, random
 use karhunen_core::batch::sources::{self, Masses, Rows};
 use karhunen_core::batch::{self, Field, Fits, Sizes};
 use karhunen_core::fit::{Keep, Options, fit};
+use karhunen_core::kernel::blend;
 use karhunen_core::kernel::matrix::{Matrix, View};
 use karhunen_core::kernel::pack::{Affine, ColumnMap, Panel, Source};
 use karhunen_core::kernel::pairs::{Blocks, tally};
 use karhunen_core::kernel::streams::{COUNT, Stream};
 use karhunen_core::kernel::table::{Chunk, Column, Kind, Table};
 use karhunen_core::kernel::thin::{MAX_VECTORS, Thin};
-use karhunen_core::kernel::tile::Update;
+use karhunen_core::kernel::tile::{Target, Update};
 use karhunen_core::moments::Weighting;
 
 /// The bytes of `count` whole numbers below 100.
@@ -112,6 +113,57 @@ fn a_few_sums_of_rows_or_of_columns_take_the_cells_of_any_type() {
                     }
                 });
             }
+        }
+    });
+}
+
+#[test]
+fn gapless_rows_are_blended_where_they_lie() {
+    on_each_instruction_set(|_| {
+        let (shapes, mut blended) = ([(1, 16), (7, 17), (20, 31), (21, 32), (45, 41)], 0);
+        for (count, (rows, cols)) in (1..=MAX_VECTORS).zip(shapes.into_iter().cycle()) {
+            let map = |j: usize| ColumnMap { reference: j as f64, remainder: 0.5, factor: 1.0, gain: 2.0 };
+            let (affine, weights) = (Affine::new(cols, map).unwrap(), random(count, rows, 1));
+            let roots = Vec::from_iter((0..rows).map(|i| if i < 20 && rows > 40 { 0.0 } else { ((i + 1) % 3) as f64 }));
+            for kind in [Kind::F32, Kind::F64, Kind::I16] {
+                for_each_layout(kind, (rows, cols), |table| {
+                    let source = Source { table, affine: Some(&affine), roots: Some(&roots), transposed: false };
+                    if !blend::suits(count, &source, cols) {
+                        return;
+                    }
+                    let cells = copy(table);
+                    let z = Matrix::from_fn(rows, cols, |i, j| 2.0 * roots[i] * (cells[(i, j)] - j as f64 - 0.5));
+                    let mut out = random(count, cols, 2);
+                    for update in [Update::Set, Update::Add, Update::Subtract] {
+                        blend::update(
+                            &mut Target::of(out.view_mut()),
+                            update,
+                            weights.view(),
+                            &source,
+                            (0..rows, 0..cols),
+                        );
+                    }
+                    assert_close(out.view(), plain_product(weights.view(), z.unwrap().view()).view(), 1e-10);
+                    blended += 1;
+                });
+            }
+        }
+        assert!(blended > 100);
+    });
+}
+
+#[test]
+fn a_short_wide_table_gives_an_eigenpair_of_its_cells() {
+    on_each_instruction_set(|_| {
+        for shape in [(3, 32), (7, 45), (50, 64), (53, 75)] {
+            for_each_layout(Kind::F64, shape, |table| {
+                let options = Options { keep: Keep::Count(1), center: false, ..Options::default() };
+                let model = fit(&table, Weighting::default(), &options).unwrap();
+                let (cells, vector) = (copy(table), model.components.view());
+                let image = plain_product(plain_product(vector, cells.view().t()).view(), cells.view());
+                let scale = (shape.0 - 1) as f64 * model.eigenvalues[0];
+                assert_close(Matrix::from_fn(1, shape.1, |_, j| image[(0, j)] / scale).unwrap().view(), vector, 1e-12);
+            });
         }
     });
 }

@@ -3,7 +3,7 @@
 
 use super::direct;
 use super::forecast::{Rival, Stopped};
-use super::operator::{Operator, matrix_nanos};
+use super::operator::matrix_nanos;
 use crate::Result;
 use crate::kernel::blocks::FMA_NANOS;
 use crate::kernel::memory;
@@ -98,13 +98,13 @@ pub fn plan(solver: Solver, size: usize, cols: usize, count: Option<usize>, cost
     }
     memory::ensure(iteration_bytes.min(direct_bytes), advice)?;
     let direct = if may_iterate && memory::fits(direct_bytes) { direct_nanos(size, wanted) } else { f64::INFINITY };
-    let on_matrix = iteration_nanos(matrix_nanos(size, block_width(wanted)), size, wanted);
+    let on_matrix = fastest_block(|width| matrix_nanos(size, width), size, wanted).1;
     let mut plan = Plan { on_rows: None, on_matrix: (on_matrix < direct).then_some(Rival::direct(direct)) };
     if let Some(costs) = costs {
-        let on_rows = iteration_nanos(costs.apply(block_width(wanted)), size, wanted);
+        let (width, on_rows) = fastest_block(|width| costs.apply(width), size, wanted);
         let fits = memory::fits(iteration_bytes + 2.0 * bytes(size, size));
         if !fits || on_rows < costs.matrix + direct.min(on_matrix) {
-            let step = on_matrix / usual_steps(wanted, block_width(wanted));
+            let step = on_matrix / usual_steps(wanted, width);
             plan.on_rows = Some(if may_iterate && fits {
                 Rival { start: costs.matrix, step, direct, is_trial: false }
             } else {
@@ -122,16 +122,23 @@ pub fn direct_nanos(size: usize, count: usize) -> f64 {
     0.08 * n * n * n + 20.0 * n * n + vectors
 }
 
-/// Vectors in a block of Lanczos. Up to eight cost little more than one, as reading the data takes longer.
+/// Vectors in the widest block that Lanczos starts with.
 pub fn block_width(count: usize) -> usize {
     (count / 8).next_multiple_of(8).clamp(8, 48)
 }
 
-/// As [`block_width`], or fewer if that is faster: a narrow block needs more steps, but a smaller basis.
-pub fn fastest_width(operator: &dyn Operator, count: usize) -> usize {
-    let nanos = |width: usize| lanczos_nanos(operator.nanos(width), operator.size(), count, width);
-    let narrow = [2, 4].into_iter().filter(|&width| width >= operator.narrowest());
-    narrow.fold(block_width(count), |best, width| if nanos(width) < nanos(best) { width } else { best })
+/// The fastest block for a product that takes `apply`, and the time of Lanczos on a spectrum that falls as a power law.
+///
+/// A narrow block needs more steps, but cheaper ones, and a smaller basis.
+pub fn fastest_block(apply: impl Fn(usize) -> f64, size: usize, count: usize) -> (usize, f64) {
+    let timed = |width: usize| {
+        let (steps, basis) = (usual_steps(count, width), basis_size(count, width).min(size));
+        (width, steps * step_nanos(apply(width), width, basis / 2, size) + 3.0 * direct_nanos(basis, basis))
+    };
+    [4, 2]
+        .map(timed)
+        .into_iter()
+        .fold(timed(block_width(count)), |best, other| if other.1 < best.1 { other } else { best })
 }
 
 /// The size at which a Lanczos basis restarts.
@@ -144,21 +151,19 @@ pub fn step_nanos(apply: f64, width: usize, rows: usize, cols: usize) -> f64 {
     apply + 2.0 * (rows + 8 * width) as f64 * cols as f64 * (0.3 + width as f64 * FMA_NANOS) + 10e3
 }
 
-/// The same for an early step on rows with these `costs`.
-pub fn first_step_nanos(costs: Costs, size: usize, count: usize) -> f64 {
-    step_nanos(costs.apply(block_width(count)), block_width(count), count, size)
+/// The rival of a trial on a part of some rows, given the costs of both, unless the rows are too cheap for one.
+pub fn trial_rival(rival: Rival, [whole, part]: [Costs; 2], size: usize, count: usize) -> Option<Rival> {
+    let width = fastest_block(|width| whole.apply(width), size, count).0;
+    let step = |costs: Costs| step_nanos(costs.apply(width), width, count, size);
+    rival.on_trial(step(whole), step(part), flat_steps(size, count, width))
 }
 
-/// The time of Lanczos on a spectrum that falls as a power law.
-fn iteration_nanos(apply: f64, size: usize, count: usize) -> f64 {
-    lanczos_nanos(apply, size, count, block_width(count))
+/// The steps that Lanczos takes on the covariance of pure noise, fitted to sizes of 300 to 3,000.
+pub fn flat_steps(size: usize, count: usize, width: usize) -> f64 {
+    let (size, count, width) = (size as f64, count as f64, width as f64);
+    libm::cbrt(size) * (8.0 * libm::pow(width, -0.4) + libm::pow(count, 0.8) / width)
 }
 
 fn usual_steps(count: usize, width: usize) -> f64 {
     7.0 + 3.2 * count as f64 / width as f64
-}
-
-fn lanczos_nanos(apply: f64, size: usize, count: usize, width: usize) -> f64 {
-    let (steps, basis) = (usual_steps(count, width), basis_size(count, width).min(size));
-    steps * step_nanos(apply, width, basis / 2, size) + 3.0 * direct_nanos(basis, basis)
 }

@@ -6,9 +6,6 @@ const GRACE: f64 = 0.15;
 /// the second is never.
 const CHECK_SHARES: [f64; 2] = [0.02, 0.4];
 
-/// The steps that a flat spectrum seems to need when it is first judged.
-const FLAT_STEPS: f64 = 25.0;
-
 /// Another route to the answer, in nanoseconds on one core: a start, and then an iteration or a direct solver.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Rival {
@@ -26,10 +23,10 @@ impl Rival {
         Self { start: 0.0, step: f64::INFINITY, direct: nanos, is_trial: false }
     }
 
-    /// The rival of a trial whose steps take `trial_step` instead of `step`, unless the real steps are too cheap for one.
-    pub fn on_trial(&self, step: f64, trial_step: f64) -> Option<Self> {
+    /// The rival of a trial whose steps take `trial_step` instead of `step`, unless even `flat_steps` would beat it.
+    pub fn on_trial(&self, step: f64, trial_step: f64, flat_steps: f64) -> Option<Self> {
         let [start, rival_step, direct] = [self.start, self.step, self.direct].map(|nanos| nanos * trial_step / step);
-        (self.nanos(FLAT_STEPS) < FLAT_STEPS * step).then_some(Self { start, step: rival_step, direct, is_trial: true })
+        (self.nanos(flat_steps) < flat_steps * step).then_some(Self { start, step: rival_step, direct, is_trial: true })
     }
 
     /// The time for a spectrum on which an iteration takes these `steps`.
@@ -58,6 +55,8 @@ struct Mark {
 
 pub struct Forecast {
     rival: Rival,
+    /// The steps that a flat spectrum takes. Few take more, whatever their slow start suggests.
+    flat_steps: f64,
     now: Mark,
     checks: Vec<Mark>,
     /// The time that seemed to be left at the last check.
@@ -65,8 +64,8 @@ pub struct Forecast {
 }
 
 impl Forecast {
-    pub fn new(rival: Rival) -> Self {
-        Self { rival, now: Mark::default(), checks: Vec::new(), left: 0.0 }
+    pub fn new(rival: Rival, flat_steps: f64) -> Self {
+        Self { rival, flat_steps, now: Mark::default(), checks: Vec::new(), left: 0.0 }
     }
 
     pub fn step(&mut self, nanos: f64) {
@@ -90,10 +89,10 @@ impl Forecast {
         let Some(then) = then else { return Ok(()) };
         // Lanczos speeds up as it goes, and the more so the faster it has begun.
         let rate = ((then.excess - now.excess) / (now.steps - then.steps)).max(1e-9);
-        let steps = now.excess / (rate * (1.0 + rate));
+        let most = if now.steps < self.flat_steps { self.flat_steps - now.steps } else { f64::INFINITY };
+        let steps = (now.excess / (rate * (1.0 + rate))).min(most);
         self.left = steps * (now.spent - then.spent) / (now.steps - then.steps);
-        // A start that hardly moves overstates the steps, which must not rule out the rival's iteration.
-        let all = now.steps + steps.min(8.0 * now.steps + 20.0);
+        let all = now.steps + steps;
         let rival = self.rival.nanos(all);
         if now.spent > 2.0 * rival || (now.spent > GRACE * rival && self.left > rival) {
             return Err(if all * self.rival.step < self.rival.direct {

@@ -10,25 +10,35 @@ use super::refine::LEVEL;
 use super::{Pairs, choice, direct};
 use crate::kernel::matrix::Matrix;
 use crate::kernel::product::product;
-use crate::kernel::{long, pool, vector};
+use crate::kernel::{long, memory, pool, vector};
 use crate::{Error, Result};
 
 const MAX_STEPS: usize = 20_000;
+/// A run that takes this many times the steps of a flat spectrum has a cluster that its basis is too small for.
+const PATIENCE: f64 = 2.0;
 
 /// The pairs that `search` asks for, unless its rival would be faster.
 pub(super) fn solve(search: &mut Search) -> Result<Outcome> {
-    let mut width = choice::fastest_width(search.operator, search.count);
+    let mut width = choice::fastest_block(|width| search.operator.nanos(width), search.operator.size(), search.count).0;
     loop {
-        let outcome = Lanczos::new(search, width)?.run(search)?;
-        let Ok(pairs) = &outcome else { return Ok(outcome) };
-        // A block finds at most its width in copies of an eigenvalue. If it found that many, there may be more.
-        let (least, close) = (search.noise.max(LEVEL * pairs.values[0]), CLUSTER * search.iteration.tolerance);
-        let but_last = &pairs.values[..search.count - 1];
-        if !but_last.windows(width).any(|run| run[0] > least && run[0] - run[width - 1] <= close * run[0]) {
+        if let Some(outcome) = Lanczos::new(search, width)?.run(search, width)? {
             return Ok(outcome);
         }
         width = (4 * width).min(search.count);
     }
+}
+
+/// A block finds at most its width in copies of an eigenvalue, so if it has found that many there may be more.
+///
+/// Those would grow from rounding, one after another, and each would disturb the ones that had converged.
+fn may_miss_copies(search: &Search, values: &[f64], width: usize) -> bool {
+    let (least, close) = (search.noise.max(LEVEL * values[0]), CLUSTER * search.iteration.tolerance);
+    values[..search.count - 1].windows(width).any(|run| run[0] > least && run[0] - run[width - 1] <= close * run[0])
+}
+
+/// A basis that nearly fills the space may as well fill it, and then needs no restart.
+fn capacity(wanted: usize, width: usize, room: usize) -> usize {
+    if wanted + width >= room { room } else { wanted }
 }
 
 struct Lanczos {
@@ -48,9 +58,8 @@ struct Lanczos {
 impl Lanczos {
     fn new(search: &mut Search, width: usize) -> Result<Self> {
         let (first, cols) = search.found.shape();
-        let (width, most) = (width.min(search.room), choice::basis_size(search.count, width));
-        // A basis that nearly fills the space may as well fill it, and then needs no restart.
-        let capacity = if most + width >= search.room { search.room } else { most };
+        let capacity = capacity(choice::basis_size(search.count, width), width, search.room);
+        let width = width.min(search.room);
         let mut rows = Matrix::zeros(first + capacity + width, cols)?;
         rows.view_mut().rows(0..first).assign(search.found);
         orthonormalize(rows.view_mut().rows(0..first + width), first, search.draw)?;
@@ -58,9 +67,11 @@ impl Lanczos {
         Ok(Self { rows, first, size: 0, next: width, projected, coupled: 0, capacity })
     }
 
-    fn run(mut self, search: &mut Search) -> Result<Outcome> {
-        let mut forecast = Forecast::new(search.iteration.rival);
-        for _ in 0..MAX_STEPS {
+    /// `None` if a block of this `width` is too narrow.
+    fn run(mut self, search: &mut Search, width: usize) -> Result<Option<Outcome>> {
+        let flat_steps = choice::flat_steps(search.room, search.count, width);
+        let (mut forecast, mut patience) = (Forecast::new(search.iteration.rival, flat_steps), PATIENCE * flat_steps);
+        for step in 0..MAX_STEPS {
             pool::checkpoint()?;
             forecast.step(choice::step_nanos(search.operator.nanos(self.next), self.next, self.size, self.rows.cols()));
             self.extend(search)?;
@@ -70,6 +81,9 @@ impl Lanczos {
                 continue;
             }
             let (mut ritz, couplings) = self.ritz_pairs()?;
+            if may_miss_copies(search, &ritz.values, width) {
+                return Ok(None);
+            }
             let excess = |i: usize| {
                 let residual = vector::squared_norm(couplings.row(i)).sqrt();
                 residual / search.allowed(&ritz.values, i, ritz.values[0])
@@ -77,12 +91,14 @@ impl Lanczos {
             let worst = (0..search.count).map(excess).fold(0.0, f64::max);
             if worst <= 1.0 {
                 ritz.truncate(search.count);
-                return Ok(Ok(Pairs { vectors: self.combine(&ritz)?, values: ritz.values }));
+                return Ok(Some(Ok(Pairs { vectors: self.combine(&ritz)?, values: ritz.values })));
             }
             if let Err(stopped) = forecast.check(check_nanos, worst) {
-                return Ok(Err(stopped));
+                return Ok(Some(Err(stopped)));
             }
-            if full {
+            if full && step as f64 > patience && self.grow(search.room, width)? {
+                patience *= 2.0;
+            } else if full {
                 ritz.truncate(search.count + (self.size - search.count) / 3);
                 self.restart(&ritz, &couplings)?;
             }
@@ -124,6 +140,23 @@ impl Lanczos {
 
     fn combine(&self, ritz: &Pairs) -> Result<Matrix> {
         product(ritz.vectors.view(), self.rows.view().rows(self.first..self.first + self.size))
+    }
+
+    /// Doubles the capacity, if the space and the memory allow it.
+    fn grow(&mut self, room: usize, width: usize) -> Result<bool> {
+        let capacity = capacity(2 * self.capacity, width, room);
+        let (rows, cols) = (self.first + capacity + width, self.rows.cols());
+        if capacity == self.capacity || !memory::fits(32.0 * rows as f64 * cols as f64) {
+            return Ok(false);
+        }
+        for (matrix, rows, cols) in
+            [(&mut self.rows, rows, cols), (&mut self.projected, capacity + width, capacity + width)]
+        {
+            let old = std::mem::replace(matrix, Matrix::zeros(rows, cols)?);
+            matrix.view_mut().rows(0..old.rows()).cols(0..old.cols()).assign(old.view());
+        }
+        self.capacity = capacity;
+        Ok(true)
     }
 
     /// Shrinks the basis to the vectors of `ritz`.

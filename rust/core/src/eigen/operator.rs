@@ -4,9 +4,10 @@ use crate::Result;
 use crate::kernel::blocks::FMA_NANOS;
 use crate::kernel::matrix::{Matrix, View};
 use crate::kernel::product::product;
+use crate::kernel::symmetric;
 
-/// A dense product with this many vectors takes hardly longer than with one, for reading bounds it.
-pub const WHOLE_BLOCK: usize = 8;
+/// Up to this many vectors, reading half of a stored matrix gains more than the tiles do.
+const FEW_VECTORS: usize = 4;
 
 pub trait Operator {
     fn size(&self) -> usize;
@@ -22,15 +23,12 @@ pub trait Operator {
     }
     /// The time of [`Self::apply`] for `count` vectors, on one core.
     fn nanos(&self, count: usize) -> f64;
-    /// The number of vectors below which [`Self::apply`] gets no faster.
-    fn narrowest(&self) -> usize {
-        WHOLE_BLOCK
-    }
 }
 
 /// The time of multiplying `count` vectors with a stored matrix, on one core. Few are bound by reading it.
 pub fn matrix_nanos(size: usize, count: usize) -> f64 {
-    size as f64 * size as f64 * (0.4 + count as f64 * FMA_NANOS) + 500.0
+    let (read, vector) = if count <= FEW_VECTORS { (0.1, 1.5 * FMA_NANOS) } else { (0.4, FMA_NANOS) };
+    size as f64 * size as f64 * (read + count as f64 * vector) + 500.0
 }
 
 impl Operator for Matrix {
@@ -39,6 +37,9 @@ impl Operator for Matrix {
     }
 
     fn apply(&self, vectors: View) -> Result<Matrix> {
+        if vectors.shape().0 <= FEW_VECTORS {
+            return symmetric::product(vectors, self);
+        }
         // As the first factor, the large matrix is read in the order of memory.
         Matrix::of(product(self.view(), vectors.t())?.view().t())
     }

@@ -63,7 +63,7 @@ pub fn reduce(mut a: Matrix, size: usize) -> Result<(Tridiagonal, Reflections)> 
     let mut factors = vec![0.0; size];
     let mut panel =
         Pending { left: Matrix::zeros(2 * width, a.cols())?, right: Matrix::zeros(2 * width, a.cols())?, count: 0 };
-    let (mut y, mut workspace) = (Matrix::zeros(1, a.cols())?, symmetric::workspace(a.cols())?);
+    let (mut y, mut workspace) = (Matrix::zeros(1, a.cols())?, symmetric::workspace(a.cols(), 1)?);
     for j in (0..size).rev() {
         let (diagonal, off, factor) = dispatch!(simd => panel.reflector(simd, a.row_mut(j), j));
         (form.diagonal[j], factors[j]) = (diagonal, factor);
@@ -71,9 +71,9 @@ pub fn reduce(mut a: Matrix, size: usize) -> Result<(Tridiagonal, Reflections)> 
             form.off[j - 1] = off;
         }
         if factor != 0.0 {
-            let (v, y) = (&a.row(j)[..j.next_multiple_of(8)], y.row_mut(0));
+            let (v, y) = (&a.row(j)[..j.next_multiple_of(8)], &mut y.row_mut(0)[..j.next_multiple_of(8)]);
             symmetric::multiply(&a, j, v, y, &mut workspace)?;
-            dispatch!(simd => panel.push(simd, v, factor, &mut y[..v.len()]));
+            dispatch!(simd => panel.push(simd, v, factor, y));
         }
         if j > 0 && j.is_multiple_of(width) && panel.count > 0 {
             let [left, right] = [&panel.left, &panel.right].map(|side| side.view().rows(0..panel.count).cols(0..j));

@@ -2,7 +2,7 @@
 
 use super::Profile;
 use crate::Result;
-use crate::eigen::operator::{Operator, WHOLE_BLOCK};
+use crate::eigen::operator::Operator;
 use crate::kernel::matrix::{Matrix, View};
 use crate::moments::{Precision, Weighting};
 
@@ -12,10 +12,6 @@ pub trait Rows {
     fn apply(&self, vectors: View) -> Result<Matrix>;
     /// See [`Operator::nanos`].
     fn nanos(&self, count: usize) -> f64;
-    /// See [`Operator::narrowest`].
-    fn narrowest(&self) -> usize {
-        WHOLE_BLOCK
-    }
     /// The matrix, summed in `precision` or a higher one.
     fn matrix(&self, precision: Precision) -> Result<Matrix>;
     /// The matrix's trace outside the span of the orthonormal `vectors`, measured without cancellation.
@@ -56,9 +52,5 @@ impl Operator for Profiled<'_> {
 
     fn nanos(&self, count: usize) -> f64 {
         self.rows.nanos(count)
-    }
-
-    fn narrowest(&self) -> usize {
-        self.rows.narrowest()
     }
 }

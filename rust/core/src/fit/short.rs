@@ -55,7 +55,7 @@ pub(super) fn profile_and_gram(
             if !matches!(options.scale, Scale::One) {
                 band.scale(own.gains);
             }
-            band.add_gram(&mut gram, table.cols(end..part.end.min(end + width)))?;
+            band.add_gram(&mut gram, table.cols(end..part.end.min(end + width)));
         }
         Ok(Some(gram))
     };

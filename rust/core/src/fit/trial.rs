@@ -20,8 +20,7 @@ pub(super) fn revise(table: Table, weighting: Weighting, options: &Options, wide
     let size = rows.min(cols);
     let Some(rival) = plan.on_rows.filter(|_| rows.max(cols) >= LONG * size) else { return Ok(plan) };
     let part = table.rows(0..size).cols(0..size);
-    let step = |table: Table| choice::first_step_nanos(table.costs(wide), size, count);
-    let Some(rival) = rival.on_trial(step(table), step(part)) else {
+    let Some(rival) = choice::trial_rival(rival, [table, part].map(|table| table.costs(wide)), size, count) else {
         return Ok(plan);
     };
     let scale =

@@ -124,6 +124,6 @@ impl Operator for Framed<'_> {
     }
 
     fn nanos(&self, count: usize) -> f64 {
-        self.covariance.costs().apply(count)
+        self.covariance.costs().apply(count.max(WIDTH))
     }
 }

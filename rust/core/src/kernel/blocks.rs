@@ -45,7 +45,7 @@ pub fn broad_depth(cell_bytes: usize) -> usize {
 
 /// Columns in a band of whole columns, each of `rows` cells. It stays in the second-level cache beside the next.
 pub fn band_width(rows: usize) -> usize {
-    (24_576 / rows / 128 * 128).clamp(128, 384)
+    (32_768 / rows / 32 * 32).clamp(128, 384)
 }
 
 /// The length of a few sums that stay in the first-level cache, if one entry of each takes `bytes` in all.

@@ -5,12 +5,11 @@ use std::ops::Range;
 use super::blocks::{self, BAND, CELL_NANOS, DEPTH, FMA_NANOS};
 use super::matrix::{Matrix, View};
 use super::pack::{Affine, Panel, Source};
-use super::pool;
 use super::prefetch::Prefetch;
 use super::product::stages_of;
 use super::simd::Real;
-use super::thin::{self, Thin};
 use super::tile::{Target, Update};
+use super::{blend, pool};
 use crate::Result;
 
 /// `weights` times `source`, whose columns are mapped as `affine` says for each band.
@@ -30,49 +29,44 @@ fn set(
     affine: impl Fn(Range<usize>) -> Result<Affine<f64>> + Sync,
 ) -> Result<()> {
     let ((rows, cols), count) = (source.shape(), out.shape().0);
-    let is_thin = (1..=thin::MAX_VECTORS).contains(&count);
-    let width = if is_thin { blocks::thin_width(count * size_of::<f64>()) } else { BAND };
-    let (weights, width) = (Panel::of(weights.t())?, width.min(cols.next_multiple_of(16)));
+    let width = if blend::suits(count, &source, cols) { blend::STRETCH } else { BAND };
+    let packed = Panel::of(weights.t())?;
     let depth = rows.div_ceil(rows.div_ceil(DEPTH)).next_multiple_of(f64::STRIP).min(rows);
     let column_nanos = (rows + count) as f64 * CELL_NANOS + (rows * count) as f64 * FMA_NANOS;
     // Long tasks keep two threads from faulting in the same page of the output.
     let size = blocks::part_rows(cols, column_nanos, 0.0).next_multiple_of(width);
-    let workspace = || match is_thin {
-        true => Thin::new(count, width).map(Workspace::Thin),
-        false => Ok(Workspace::Tiles(Panel::strips(depth, width)?, Prefetch::default())),
-    };
     let parts = out.grid(count.max(1), size).into_iter();
-    pool::for_each_with(parts, cols as f64 * column_nanos, workspace, |workspace, (_, part, out)| {
-        let table = source.table.cols(part.clone());
-        for (_, band, mut out) in out.grid(count, width) {
-            if rows > DEPTH {
-                pool::checkpoint()?;
-            }
-            let affine = affine(part.start + band.start..part.start + band.end)?;
-            let source = Source { table: table.cols(band.clone()), affine: Some(&affine), ..source };
-            match workspace {
-                Workspace::Thin(thin) => {
-                    thin.update(Update::Set, weights.operand(), &source, (0..rows, 0..band.len()), None);
-                    out.assign(thin.sums());
+    pool::for_each_with(
+        parts,
+        cols as f64 * column_nanos,
+        || Ok(None),
+        |workspace, (_, part, out)| {
+            let table = source.table.cols(part.clone());
+            for (_, band, mut out) in out.grid(count, width) {
+                if rows > DEPTH {
+                    pool::checkpoint()?;
                 }
-                Workspace::Tiles(panel, ahead) => {
-                    for (run, update) in stages_of(rows, depth, Update::Set) {
-                        panel.pack(&source, run.clone(), 0..band.len(), None)?;
-                        let next = match run.end < rows {
-                            true => source.table.rows(run.end..rows.min(run.end + depth)),
-                            false => table.rows(0..depth).cols(band.end..part.len().min(band.end + width)),
-                        };
-                        ahead.aim::<f64>(next, count * band.len() * run.len());
-                        out.update(update, weights.operand().depths(run), panel.operand(), ahead);
-                    }
+                let affine = affine(part.start + band.start..part.start + band.end)?;
+                let source = Source { table: table.cols(band.clone()), affine: Some(&affine), ..source };
+                if blend::suits(count, &source, band.len()) {
+                    blend::update(&mut out, Update::Set, weights, &source, (0..rows, 0..band.len()));
+                    continue;
+                }
+                let (panel, ahead) = match workspace {
+                    Some(workspace) => workspace,
+                    None => workspace.insert((Panel::strips(depth, BAND.min(cols))?, Prefetch::default())),
+                };
+                for (run, update) in stages_of(rows, depth, Update::Set) {
+                    panel.pack(&source, run.clone(), 0..band.len(), None)?;
+                    let next = match run.end < rows {
+                        true => source.table.rows(run.end..rows.min(run.end + depth)),
+                        false => table.rows(0..depth).cols(band.end..part.len().min(band.end + width)),
+                    };
+                    ahead.aim::<f64>(next, count * band.len() * run.len());
+                    out.update(update, packed.operand().depths(run), panel.operand(), ahead);
                 }
             }
-        }
-        Ok(())
-    })
-}
-
-enum Workspace {
-    Thin(Thin<f64>),
-    Tiles(Panel<f64>, Prefetch),
+            Ok(())
+        },
+    )
 }

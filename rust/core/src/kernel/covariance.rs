@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
+use super::blend::{self, STRETCH};
 use super::blocks::{self, CELL_NANOS, FMA_NANOS};
-use super::matrix::{Matrix, View};
+use super::matrix::{Matrix, View, ViewMut};
 use super::pack::{Panel, Source};
 use super::prefetch::Prefetch;
 use super::scores::{Block, block_depth};
-use super::table::Table;
 use super::thin::{self, Thin};
 use super::tile::{Operand, Target, Update};
 use super::{pool, vector};
@@ -15,8 +15,8 @@ use crate::Result;
 
 /// The most columns of a block that stays in the cache, if memory runs along its rows and if it runs down its columns.
 const KEPT_COLUMNS: [usize; 2] = [4000, 400];
-/// Cells that are read at a stretch, either way, from a block that is read twice.
-const STRETCH: usize = 1024;
+/// Rows this long repay summing the lanes of each dot product.
+const LONG_ROWS: usize = 192;
 
 /// Whether a block that is read in long stretches fits the cache, so that [`apply`] reads the table only once.
 pub fn reads_once(source: &Source<f64>) -> bool {
@@ -31,16 +31,27 @@ fn apply_twice(source: &Source<f64>, vectors: View) -> Result<Matrix> {
     let size = blocks::part_rows(rows, row_nanos, (2 * count * cols) as f64 * CELL_NANOS);
     let part = |part: Range<usize>| {
         let depth = part.len().div_ceil(part.len().div_ceil(STRETCH)).next_multiple_of(16);
-        let (mut total, mut scores) = (Matrix::zeros(count, cols)?, Panel::strips(depth, count)?);
+        let (mut total, mut scores) = (Matrix::zeros(count, cols)?, Matrix::zeros(count, depth)?);
         let mut thin = Thin::new(count, STRETCH)?;
+        let mut add = |mut out: ViewMut,
+                       (weights, packed): (View, &Panel<f64>),
+                       source: &Source<f64>,
+                       block: (Range<usize>, Range<usize>)| {
+            if blend::suits(count, source, block.1.len()) {
+                return blend::update(&mut Target::of(out), Update::Add, weights, source, block);
+            }
+            thin.update(Update::Set, packed.operand(), source, block, None);
+            (0..count).for_each(|c| vector::add_multiple(out.row(c), 1.0, thin.row(c)));
+        };
         for start in part.clone().step_by(depth) {
             pool::checkpoint()?;
             let block = start..part.end.min(start + depth);
-            thin.update(Update::Set, weights.operand(), &source.t(), (0..cols, block.clone()), None);
-            scores.pack(&Source::plain(Table::of(thin.sums().t())), 0..block.len(), 0..count, None)?;
+            scores.padded_mut().fill(0.0);
+            add(scores.view_mut().cols(0..block.len()), (vectors, &weights), &source.t(), (0..cols, block.clone()));
+            let scores = scores.view().cols(0..block.len());
+            let packed = Panel::of(scores.t())?;
             for band in blocks::cut(cols, STRETCH) {
-                thin.update(Update::Set, scores.operand(), source, (block.clone(), band.clone()), None);
-                (0..count).for_each(|c| vector::add_multiple(&mut total.row_mut(c)[band.clone()], 1.0, thin.row(c)));
+                add(total.view_mut().cols(band.clone()), (scores, &packed), source, (block.clone(), band));
             }
         }
         Ok(total)
@@ -93,7 +104,8 @@ fn fold<R: Send>(
     visit: impl Fn(&mut R, Range<usize>, &mut Panel<f64>, View, &mut Prefetch) + Sync,
 ) -> Result<R> {
     let (rows, (count, cols)) = (source.shape().0, vectors.shape());
-    let (weights, depth) = (Panel::of(vectors.t())?, block_depth(source, count, true));
+    let is_long = count <= thin::MAX_VECTORS && cols >= LONG_ROWS && vectors.col_step == 1 && !source.runs_down();
+    let (weights, depth) = ((!is_long).then(|| Panel::of(vectors.t())).transpose()?, block_depth(source, count, true));
     let row_nanos = cols as f64 * (CELL_NANOS + 2.0 * count as f64 * FMA_NANOS);
     let size = blocks::part_rows(rows, row_nanos, (2 * count * cols) as f64 * CELL_NANOS);
     let part = |part: Range<usize>| {
@@ -102,7 +114,12 @@ fn fold<R: Send>(
         for first in part.clone().step_by(depth) {
             pool::checkpoint()?;
             let rows = 0..depth.min(part.end - first);
-            block.score(source, first..part.end, &weights, scores.view_padded().rows(rows.clone()))?;
+            match &weights {
+                Some(weights) => {
+                    block.score(source, first..part.end, weights, scores.view_padded().rows(rows.clone()))?;
+                }
+                None => block.score_long(source, first..part.end, vectors, &mut scores)?,
+            }
             block.for_each_piece(cols, |cols, piece, ahead| {
                 visit(&mut total, cols, piece, scores.view().rows(rows.clone()), ahead)
             });

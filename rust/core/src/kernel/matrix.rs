@@ -8,6 +8,9 @@ use super::simd::Real;
 pub use super::view::{View, ViewMut};
 use crate::Result;
 
+/// Rows of a triangle that are read side by side while it is mirrored.
+const MIRRORED: usize = 32;
+
 /// A row-major matrix whose rows start on cache lines and are padded to whole ones.
 #[derive(Debug)]
 pub struct Matrix<T = f64> {
@@ -152,14 +155,22 @@ impl<T: Real> Matrix<T> {
 
     /// Copies the lower triangle to the upper one.
     pub fn mirror(&mut self) {
-        const BLOCK: usize = 32;
         let (size, stride) = (self.rows, self.stride);
         let values = self.padded_mut();
-        for first in (0..size).step_by(BLOCK) {
-            for j in 0..size.min(first + BLOCK) {
-                for i in first.max(j + 1)..size.min(first + BLOCK) {
-                    values[j * stride + i] = values[i * stride + j];
-                }
+        // The squares on the diagonal, and the last rows, go entry by entry.
+        let whole = size - size % T::STRIP;
+        for i in 0..size {
+            for j in if i < whole { i - i % T::STRIP } else { 0 }..i {
+                values[j * stride + i] = values[i * stride + j];
+            }
+        }
+        for first in (0..whole).step_by(MIRRORED) {
+            let end = whole.min(first + MIRRORED);
+            for row in (0..end - T::STRIP).step_by(T::STRIP) {
+                let (from, (upper, lower)) =
+                    (first.max(row + T::STRIP), values.split_at_mut((row + T::STRIP) * stride));
+                let lower = View::new(&lower[(from - row - T::STRIP) * stride + row..], end - from, T::STRIP, stride);
+                ViewMut::new(&mut upper[row * stride + from..], T::STRIP, end - from, stride).assign(lower.t());
             }
         }
     }

@@ -2,15 +2,18 @@
 //!
 //! A product is three layers: `squares` reads a block of a [`table`], standardising it on the way; [`pack`] stores it in
 //! a panel that [`tile`] multiplies, or [`thin`] multiplies it at once with a few vectors; [`product`], [`passes`],
-//! [`scores`], [`covariance`] and [`combine`] cut the work into blocks and tasks.
+//! [`scores`], [`covariance`] and [`combine`] cut the work into blocks and tasks. [`blend`] and `dots` multiply a few vectors
+//! with long rows where those lie.
 #![allow(unsafe_code)]
 
 pub mod ahead;
 pub mod band;
+pub mod blend;
 pub mod blocks;
 pub mod combine;
 pub mod conditional;
 pub mod covariance;
+mod dots;
 pub mod exchange;
 pub mod expectation;
 pub mod falloff;

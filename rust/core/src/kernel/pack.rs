@@ -203,6 +203,16 @@ impl<T: Real> Panel<T> {
         Operand::new(self.values.padded(), self.shape, self.row_step, self.strip_step)
     }
 
+    /// Multiplies each row of a panel in strips by its gain.
+    pub(super) fn scale_rows(&mut self, gains: &[f64]) {
+        assert_eq!(self.row_step, T::STRIP);
+        dispatch!(_ => for strip in self.values.padded_mut().chunks_exact_mut(self.strip_step) {
+            for (cells, &gain) in strip.chunks_exact_mut(T::STRIP).zip(gains) {
+                cells.iter_mut().for_each(|cell| *cell = *cell * T::from_f64(gain));
+            }
+        });
+    }
+
     fn reshape(&mut self, shape: (usize, usize)) {
         assert!(shape.0 <= self.capacity.0 && shape.1 <= self.capacity.1);
         self.shape = shape;

@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use super::blocks::{self, CELL_NANOS, DEPTH, FMA_NANOS};
-use super::matrix::{View, ViewMut};
+use super::matrix::{Matrix, View, ViewMut};
 use super::pack::{Affine, Panel, Source, Totals};
 use super::prefetch::Prefetch;
 use super::product::stages;
 use super::simd::{Real, dispatch};
 use super::thin::{self, Thin};
 use super::tile::{Operand, Target, Update};
-use super::{pool, vector};
+use super::{dots, pool, vector};
 use crate::Result;
 
 /// One thread's block of rows. It is read and scored in pieces of `width` columns.
@@ -55,10 +55,8 @@ impl<T: Real> Block<T> {
     ) -> Result<bool> {
         let ((rows, count), cols) = (scores.shape(), source.shape().1);
         let (end, last) = (rest.start + rows, self.pieces.len().saturating_sub(1));
-        if end < rest.end && !self.pieces.is_empty() {
-            let products = rows * cols * count.max(T::STRIP) * if last > 0 && self.thin.is_none() { 2 } else { 1 };
-            self.ahead.aim::<T>(source.block(end..rest.end.min(end + self.depth), 0..cols), products);
-        }
+        let products = rows * cols * count.max(T::STRIP) * if last > 0 && self.thin.is_none() { 2 } else { 1 };
+        self.aim(source, end..rest.end, products);
         let pieces = blocks::cut(cols, self.width).enumerate().map(|(index, range)| {
             (
                 index.min(last),
@@ -87,11 +85,39 @@ impl<T: Real> Block<T> {
         Ok(finite)
     }
 
+    /// Aims at the first block of `rest`, if the tiles have `products` to do meanwhile.
+    fn aim(&mut self, source: &Source<T>, rest: Range<usize>, products: usize) {
+        if !rest.is_empty() && !self.pieces.is_empty() {
+            let rows = rest.start..rest.end.min(rest.start + self.depth);
+            self.ahead.aim::<T>(source.block(rows, 0..source.shape().1), products);
+        }
+    }
+
     /// Visits each kept piece, with its columns among `cols`.
     pub fn for_each_piece(&mut self, cols: usize, mut visit: impl FnMut(Range<usize>, &mut Panel<T>, &mut Prefetch)) {
         for (range, piece) in blocks::cut(cols, self.width).zip(&mut self.pieces) {
             visit(range, piece, &mut self.ahead);
         }
+    }
+}
+
+impl Block<f64> {
+    /// As [`Self::score`] on a few long `vectors`, for a block that is kept. It transposes nothing.
+    pub fn score_long(
+        &mut self,
+        source: &Source<f64>,
+        rest: Range<usize>,
+        vectors: View,
+        scores: &mut Matrix,
+    ) -> Result<()> {
+        let (end, (count, cols)) = (rest.end.min(rest.start + self.depth), vectors.shape());
+        self.aim(source, end..rest.end, self.depth * cols * count);
+        scores.padded_mut().fill(0.0);
+        for (range, piece) in blocks::cut(cols, self.width).zip(&mut self.pieces) {
+            piece.pack(source, rest.start..end, range.clone(), None)?;
+            dots::add(scores, piece.view(), vectors.cols(range), false);
+        }
+        Ok(())
     }
 }
 

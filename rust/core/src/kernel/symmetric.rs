@@ -1,10 +1,10 @@
-//! A symmetric matrix times a vector, reading only the lower triangle: half the work of reducing it to tridiagonal form.
+//! A symmetric matrix times a few vectors, which reading bounds, and so reads only the lower triangle.
 
 use std::ops::Range;
 
-use super::matrix::Matrix;
+use super::matrix::{Matrix, View, ViewMut};
+use super::simd::{Select as _, SimdBase as _, SimdFloat as _};
 use super::simd::{Simd, dispatch, load, store};
-use super::simd::{SimdBase as _, SimdFloat as _};
 use super::{pool, vector};
 use crate::Result;
 
@@ -16,75 +16,119 @@ const ENTRY_NANOS: f64 = 0.25;
 const SHARED_SIZE: usize = 512;
 const MAX_PARTS: usize = 8;
 
-/// Room for the partial results of [`multiply`] on matrices up to this size.
-pub fn workspace(size: usize) -> Result<Matrix> {
-    Matrix::zeros(if size < SHARED_SIZE { 0 } else { MAX_PARTS }, size)
+/// Room for the partial results of [`multiply`] on `count` vectors, and matrices up to this size.
+pub fn workspace(size: usize, count: usize) -> Result<Matrix> {
+    Matrix::zeros(if size < SHARED_SIZE { 0 } else { parts(size) }, count * size.next_multiple_of(8))
 }
 
-/// Sets the first `size` entries of y to the leading block of `a` times x. Later entries of y are spoilt.
+fn parts(size: usize) -> usize {
+    if size < 4 * SHARED_SIZE { 2 } else { MAX_PARTS }
+}
+
+/// Sets each vector in y to the leading block of `a` times that in x. Their entries from `size` on are spoilt.
 ///
-/// x is 0 from `size` on, and x, y and the rows of `a` extend to whole strips. The squares on the diagonal, a vector or
-/// four entries wide, must hold both their triangles, as [`super::tile::Target::lower`] leaves them.
+/// The vectors follow each other, and each ends with its strip. Those in x are 0 from `size` on. The squares on the
+/// diagonal, a vector or four entries wide, must hold both their triangles, as [`super::tile::Target::lower`] leaves
+/// them.
 pub fn multiply(a: &Matrix, size: usize, x: &[f64], y: &mut [f64], workspace: &mut Matrix) -> Result<()> {
     let whole = size.next_multiple_of(8);
-    assert!(size <= whole && whole <= a.rows() && whole <= a.cols() && whole <= x.len());
+    assert!(0 < size && size <= a.rows().min(a.cols()) && x.len().is_multiple_of(whole) && y.len() == x.len());
     let part = |rows: Range<usize>, y: &mut [f64]| {
-        let y = &mut y[..whole];
-        y.fill(0.0);
-        // SAFETY: the rows start at a whole strip and end within `whole`, which `a`, x and y all reach.
-        dispatch!(simd => unsafe { add_rows(simd, a, rows.clone(), x, y) });
+        y[..x.len()].fill(0.0);
+        dispatch!(simd => for first in rows.clone().step_by(ROWS) {
+            let mut at = 0;
+            // SAFETY: `first` lies below `size`, which `a` reaches, and x and y hold these vectors.
+            unsafe {
+                while at + 2 * whole <= x.len() {
+                    add_rows::<_, 2>(simd, a, first, &x[at..], &mut y[at..], whole);
+                    at += 2 * whole;
+                }
+                if at < x.len() {
+                    add_rows::<_, 1>(simd, a, first, &x[at..], &mut y[at..], whole);
+                }
+            }
+        });
     };
     if size < SHARED_SIZE {
         part(0..size, y);
         return Ok(());
     }
     // Parts of equal area.
-    let parts = if size < 4 * SHARED_SIZE { 2 } else { MAX_PARTS };
+    let (parts, stride) = (parts(size), workspace.stride());
     let edge = |i: usize| ((size as f64 * (i as f64 / parts as f64).sqrt()) as usize).next_multiple_of(8).min(size);
-    let stride = workspace.stride();
     let outputs = workspace.padded_mut().chunks_mut(stride).take(parts).enumerate();
-    pool::for_each(outputs, (size * size) as f64 * ENTRY_NANOS, |(i, y)| {
+    pool::for_each(outputs, (size * x.len()) as f64 * ENTRY_NANOS, |(i, y)| {
         part(edge(i)..edge(i + 1), y);
         Ok(())
     })?;
-    y[..size].copy_from_slice(&workspace.row(0)[..size]);
-    (1..parts).for_each(|i| vector::add_multiple(&mut y[..size], 1.0, workspace.row(i)));
+    y.copy_from_slice(&workspace.row(0)[..x.len()]);
+    (1..parts).for_each(|i| vector::add_multiple(y, 1.0, workspace.row(i)));
     Ok(())
 }
 
-/// Adds what `rows` of the triangle, and their mirror image, give to y.
+/// The rows of `vectors` times the symmetric `a`.
+pub fn product(vectors: View, a: &Matrix) -> Result<Matrix> {
+    let (count, size) = vectors.shape();
+    let whole = size.next_multiple_of(8);
+    let mut both = Matrix::zeros(2, count * whole)?;
+    let (mut x, mut y) = both.view_mut().split(1);
+    ViewMut::new(x.row(0), count, size, whole).assign(vectors);
+    multiply(a, size, x.row(0), y.row(0), &mut workspace(size, count)?)?;
+    Matrix::of(View::new(y.row(0), count, size, whole))
+}
+
+/// Adds what [`ROWS`] rows of the triangle from `first` on, and their mirror image, give to `COUNT` vectors of y.
+///
+/// Rows past the edge repeat the last.
 ///
 /// # Safety
-/// `rows` start at a whole strip, and `a` (both ways), x and y reach the end of the strip in which they end.
+/// `first` is a multiple of [`ROWS`], and a row and a column of `a`. The vectors in x and y are `step` apart, and reach
+/// the end of the strip that holds `first`.
 #[inline(always)]
-unsafe fn add_rows<S: Simd>(simd: S, a: &Matrix, rows: Range<usize>, x: &[f64], y: &mut [f64]) {
-    let (lanes, stride) = (S::f64s::LEN, a.stride());
-    let square = lanes.max(ROWS);
-    let (a, x, y) = (a.padded().as_ptr(), x.as_ptr(), y.as_mut_ptr());
-    for first in rows.step_by(ROWS) {
-        let edge = first / square * square;
-        let mut dots = [S::f64s::splat(simd, 0.0); ROWS];
-        let mut factors = dots;
-        // SAFETY: rows and columns stay below the end of the strip that holds `first`.
-        unsafe {
+unsafe fn add_rows<S: Simd, const COUNT: usize>(
+    simd: S,
+    a: &Matrix,
+    first: usize,
+    x: &[f64],
+    y: &mut [f64],
+    step: usize,
+) {
+    let (lanes, zero) = (S::f64s::LEN, S::f64s::splat(simd, 0.0));
+    let (square, x, y) = (lanes.max(ROWS), x.as_ptr(), y.as_mut_ptr());
+    let (edge, mut rows) = (first / square * square, [x; ROWS]);
+    let [mut dots, mut factors] = [[[zero; ROWS]; COUNT]; 2];
+    // SAFETY: columns stay below the end of the strip that holds `first`, to which the rows of `a` are padded.
+    unsafe {
+        for i in 0..ROWS {
+            rows[i] = a.padded().as_ptr().add((first + i).min(a.rows() - 1) * a.stride());
+            for c in 0..COUNT {
+                factors[c][i] = S::f64s::splat(simd, *x.add(c * step + first + i));
+            }
+        }
+        for j in (0..edge).step_by(lanes) {
+            let mut entries = [zero; ROWS];
             for i in 0..ROWS {
-                factors[i] = S::f64s::splat(simd, *x.add(first + i));
+                entries[i] = load::<S, f64, f64>(simd, rows[i].add(j));
             }
-            for j in (0..edge).step_by(lanes) {
-                let (across, mut sum) = (load::<S, f64, f64>(simd, x.add(j)), load::<S, f64, f64>(simd, y.add(j)));
+            for c in 0..COUNT {
+                let at = c * step + j;
+                let (across, mut sum) = (load::<S, f64, f64>(simd, x.add(at)), load::<S, f64, f64>(simd, y.add(at)));
                 for i in 0..ROWS {
-                    let entries = load::<S, f64, f64>(simd, a.add((first + i) * stride + j));
-                    dots[i] = entries.mul_add(across, dots[i]);
-                    sum = entries.mul_add(factors[i], sum);
+                    dots[c][i] = entries[i].mul_add(across, dots[c][i]);
+                    sum = entries[i].mul_add(factors[c][i], sum);
                 }
-                store::<S, f64>(sum, y.add(j));
+                store::<S, f64>(sum, y.add(at));
             }
+        }
+        for c in 0..COUNT {
             for i in 0..ROWS {
                 for j in (edge..edge + square).step_by(lanes) {
-                    let entries = load::<S, f64, f64>(simd, a.add((first + i) * stride + j));
-                    dots[i] = entries.mul_add(load::<S, f64, f64>(simd, x.add(j)), dots[i]);
+                    // The padding of a row may hold anything.
+                    let across = load::<S, f64, f64>(simd, x.add(c * step + j));
+                    let entries = across.simd_eq(0.0).select(zero, load::<S, f64, f64>(simd, rows[i].add(j)));
+                    dots[c][i] = entries.mul_add(across, dots[c][i]);
                 }
-                *y.add(first + i) += dots[i].reduce_sum();
+                *y.add(c * step + first + i) += dots[c][i].reduce_sum();
             }
         }
     }

@@ -74,6 +74,11 @@ impl<'a, U: Real> Target<'a, U> {
         (self.rows, self.cols)
     }
 
+    /// The first entry, and the distance between rows.
+    pub(super) fn entries(&mut self) -> (*mut U, usize) {
+        (self.start, self.row_step)
+    }
+
     /// The entries as they are now.
     pub fn copy(&self) -> crate::Result<Matrix<U>> {
         let mut copy = Matrix::zeros(self.rows, self.cols)?;

@@ -138,14 +138,19 @@ pub fn extremes(x: &[f64]) -> [f64; 2] {
 
 #[inline(always)]
 fn extremes_with<S: Simd>(simd: S, x: &[f64]) -> [f64; 2] {
-    let (lanes, zeros) = (S::f64s::LEN, [S::f64s::splat(simd, 0.0); 2]);
-    let (mut chunks, mut lows, mut highs) = (x.chunks_exact(2 * lanes), zeros, zeros);
-    for chunk in &mut chunks {
-        for i in 0..2 {
-            let entries = S::f64s::from_slice(simd, &chunk[i * lanes..][..lanes]);
+    // Memory serves several stretches at once faster than one.
+    const WAYS: usize = 4;
+    let (lanes, zeros) = (S::f64s::LEN, [S::f64s::splat(simd, 0.0); WAYS]);
+    let (length, mut lows, mut highs) = (x.len() / (WAYS * lanes) * lanes, zeros, zeros);
+    for at in (0..length).step_by(lanes) {
+        for i in 0..WAYS {
+            let entries = S::f64s::from_slice(simd, &x[i * length + at..][..lanes]);
             (lows[i], highs[i]) = (lows[i].min(entries), highs[i].max(entries));
         }
     }
-    let whole = [lows[0].min(lows[1]).reduce_min(), highs[0].max(highs[1]).reduce_max()];
-    chunks.remainder().iter().fold(whole, |[low, high], &x| [low.min(x), high.max(x)])
+    for i in 1..WAYS {
+        (lows[0], highs[0]) = (lows[0].min(lows[i]), highs[0].max(highs[i]));
+    }
+    let whole = [lows[0].reduce_min(), highs[0].reduce_max()];
+    x[WAYS * length..].iter().fold(whole, |[low, high], &x| [low.min(x), high.max(x)])
 }

@@ -77,10 +77,6 @@ impl Rows for Standardized<'_> {
         2.0 * product_nanos(&self.matrix, count)
     }
 
-    fn narrowest(&self) -> usize {
-        2
-    }
-
     fn matrix(&self, _: Precision) -> Result<Matrix> {
         let mut matrix = self.centered()?.gram(gram::nanos(&self.matrix, self.wide))?;
         matrix.mirror();
