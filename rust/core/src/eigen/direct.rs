@@ -42,11 +42,13 @@ impl Reduced {
             (0..matrix.rows()).partition(|&i| matrix.row(i).iter().all(|&x| x == 0.0));
         order.sort_by(|&i, &j| matrix[(i, i)].total_cmp(&matrix[(j, j)]));
         let (size, exponent) = (order.len(), super::scaling(matrix, 0).clamp(-1022, 1022));
-        let (mut a, unit) = (Matrix::zeros(size.next_multiple_of(8), size.next_multiple_of(8))?, scalbn(1.0, exponent));
-        for (i, &from) in order.iter().enumerate() {
-            let (row, columns) = (matrix.row(from), &order[..size.min((i + 1).next_multiple_of(8))]);
-            a.row_mut(i).iter_mut().zip(columns).for_each(|(entry, &j)| *entry = row[j] * unit);
-        }
+        let (whole, unit) = (size.next_multiple_of(8), scalbn(1.0, exponent));
+        let a = Matrix::from_rows(whole, whole, |i, own| {
+            let Some(row) = order.get(i).map(|&from| matrix.row(from)) else { return };
+            own.iter_mut()
+                .zip(&order[..size.min((i + 1).next_multiple_of(8))])
+                .for_each(|(entry, &j)| *entry = row[j] * unit);
+        })?;
         let (form, reflections) = tridiagonal::reduce(a, size)?;
         Ok(Self { form, reflections, order, empty, exponent: -exponent })
     }
@@ -83,14 +85,12 @@ impl Reduced {
         self.reflections.restore(&mut pairs.vectors)?;
         let values = self.unscaled(&pairs.values);
         let ranks = &descending(&values)[..count];
-        let mut vectors = Matrix::zeros(count, self.order.len() + self.empty.len())?;
-        for (i, &from) in ranks.iter().enumerate() {
-            let row = vectors.row_mut(i);
-            match from.checked_sub(pairs.values.len()) {
+        let vectors = Matrix::from_rows(count, self.order.len() + self.empty.len(), |i, row| {
+            match ranks[i].checked_sub(pairs.values.len()) {
                 Some(empty) => row[self.empty[empty]] = 1.0,
-                None => self.order.iter().zip(pairs.vectors.row(from)).for_each(|(&j, &x)| row[j] = x),
+                None => self.order.iter().zip(pairs.vectors.row(ranks[i])).for_each(|(&j, &x)| row[j] = x),
             }
-        }
+        })?;
         Ok(Pairs { values: ranks.iter().map(|&i| values[i]).collect(), vectors })
     }
 }

@@ -123,12 +123,8 @@ fn merge(values: &mut [f64], mut vectors: ViewMut, half: usize, coupling: f64, l
     moved.sort_by_key(|&i| supports[i]);
     let found = Secular::new(moved.iter().map(|&i| (values[i], z[i])), rho)?.solve(&ascending)?;
     let count = moved.len();
-    let mut before = Matrix::zeros(size, width)?;
-    moved
-        .iter()
-        .chain(&unmoved)
-        .enumerate()
-        .for_each(|(to, &from)| before.row_mut(to).copy_from_slice(vectors.row(from)));
+    let (order, old) = ([&moved[..], &unmoved].concat(), vectors.view());
+    let before = Matrix::from_rows(size, width, |i, row| row.copy_from_slice(old.row(order[i])))?;
     let start = |support: Support| moved.partition_point(|&i| supports[i] < support);
     let cut = if is_whole { half } else { 1 };
     for (rows, cols) in [(0..start(Support::Second), 0..cut), (start(Support::Both)..count, cut..width)] {

@@ -96,7 +96,7 @@ impl Bounded {
     }
 
     fn size(&self, i: usize) -> f64 {
-        self.pairs.vectors.row(i).iter().zip(&self.diagonal).map(|(v, variance)| v * v * variance).sum()
+        vector::weighted_squares(self.pairs.vectors.row(i), &self.diagonal)
     }
 
     /// The first of the leading `count` eigenvalues whose error may exceed the share `tolerance` of it.

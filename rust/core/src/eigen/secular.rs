@@ -75,16 +75,12 @@ impl Secular {
             .zip(self.terms.row(1))
             .for_each(|(square, &z): (&mut f64, _)| *square = square.abs().sqrt().copysign(z));
 
-        let mut vectors = Matrix::zeros(count, count)?;
-        pool::for_each(roots.chunks(TASK).zip(vectors.view_mut().blocks(TASK)), entries, |(roots, mut rows)| {
-            for (i, root) in roots.iter().enumerate() {
-                let row = rows.row(i);
-                dispatch!(_ => for ((entry, z), &pole) in row.iter_mut().zip(&exact).zip(poles) {
-                    *entry = z / root.to(pole);
-                });
-                vector::scale(row, 1.0 / vector::squared_norm(row).sqrt());
-            }
-            Ok(())
+        let vectors = Matrix::from_rows(count, count, |i, row| {
+            let root = roots[i];
+            dispatch!(_ => for ((entry, z), &pole) in row.iter_mut().zip(&exact).zip(poles) {
+                *entry = z / root.to(pole);
+            });
+            vector::scale(row, 1.0 / vector::squared_norm(row).sqrt());
         })?;
         Ok(Pairs { values: roots.iter().map(|root| root.origin + root.offset).collect(), vectors })
     }

@@ -3,9 +3,10 @@
 use std::mem::MaybeUninit;
 use std::ops::{Index, IndexMut};
 
-use super::memory;
+use super::blocks::CELL_NANOS;
 use super::simd::Real;
 pub use super::view::{View, ViewMut};
+use super::{memory, pool};
 use crate::Result;
 
 /// Rows of a triangle that are read side by side while it is mirrored.
@@ -75,10 +76,33 @@ impl<T: Real> Matrix<T> {
         Ok(matrix)
     }
 
+    /// The matrix whose rows `fill` makes from zeros. If it is large, the threads share that, and write each row once.
+    pub fn from_rows(rows: usize, cols: usize, fill: impl Fn(usize, &mut [T]) + Sync) -> Result<Self> {
+        let nanos = rows as f64 * cols as f64 * CELL_NANOS;
+        if pool::share(nanos) == 1 {
+            let mut matrix = Self::zeros(rows, cols)?;
+            (0..rows).for_each(|i| fill(i, matrix.row_mut(i)));
+            return Ok(matrix);
+        }
+        let write = |start: *mut T, stride: usize| {
+            // SAFETY: the buffer has room for this many whole rows, and is ours.
+            let all = unsafe { std::slice::from_raw_parts_mut(start.cast::<MaybeUninit<T>>(), rows * stride) };
+            let size = rows.div_ceil(8 * pool::threads());
+            pool::for_each(all.chunks_mut(size * stride).enumerate(), nanos, |(part, values)| {
+                for (i, row) in values.chunks_mut(stride).enumerate() {
+                    row.fill(MaybeUninit::new(T::default()));
+                    // SAFETY: these entries have just been set.
+                    fill(part * size + i, unsafe { std::slice::from_raw_parts_mut(row.as_mut_ptr().cast(), cols) });
+                }
+                Ok(())
+            })
+        };
+        // SAFETY: every row is set before it is read.
+        unsafe { Self::written(rows, cols, write) }
+    }
+
     pub fn identity(size: usize) -> Result<Self> {
-        let mut matrix = Self::zeros(size, size)?;
-        (0..size).for_each(|i| matrix[(i, i)] = T::from_f64(1.0));
-        Ok(matrix)
+        Self::from_rows(size, size, |i, row| row[i] = T::from_f64(1.0))
     }
 
     /// A copy of `view`.
@@ -90,9 +114,7 @@ impl<T: Real> Matrix<T> {
 
     /// A copy of the rows that `order` lists.
     pub fn pick(&self, order: &[usize]) -> Result<Self> {
-        let mut picked = Self::zeros(order.len(), self.cols)?;
-        order.iter().enumerate().for_each(|(to, &from)| picked.row_mut(to).copy_from_slice(self.row(from)));
-        Ok(picked)
+        Self::from_rows(order.len(), self.cols, |i, row| row.copy_from_slice(self.row(order[i])))
     }
 
     pub fn rows(&self) -> usize {

@@ -67,7 +67,7 @@ pub fn scatter<T: Real>(source: &Source<T>, rows: Range<usize>, extent: Extent) 
     };
     let depth = depth.min(rows.len().max(1));
     let mut panel = if full { Panel::strips(depth, cols)? } else { Panel::rows(depth, cols)? };
-    let mut products = Matrix::zeros(extent.rows(cols), cols)?;
+    let mut products = Matrix::from_rows(extent.rows(cols), cols, |_, _| ())?;
     let totalled = if source.transposed { 0 } else { cols };
     let (mut columns, mut totals, mut ahead) = (vec![0.0; totalled], Totals::new(totalled)?, Prefetch::default());
     let work = cols * (cols + T::STRIP) / 2;

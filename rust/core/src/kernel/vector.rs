@@ -12,6 +12,13 @@ pub fn squared_norm(x: &[f64]) -> f64 {
     dot(x, x)
 }
 
+/// The sum of weight times x².
+pub fn weighted_squares(x: &[f64], weights: &[f64]) -> f64 {
+    let ((chunks, rest), (all, last), mut sums) = (x.as_chunks::<8>(), weights[..x.len()].as_chunks::<8>(), [0.0; 8]);
+    chunks.iter().zip(all).for_each(|(x, weights)| (0..8).for_each(|l| sums[l] += x[l] * x[l] * weights[l]));
+    rest.iter().zip(last).map(|(x, weight)| x * x * weight).chain(sums).sum()
+}
+
 /// [`dot`], within a kernel.
 #[inline(always)]
 pub fn dot_with<S: Simd>(simd: S, x: &[f64], y: &[f64]) -> f64 {
