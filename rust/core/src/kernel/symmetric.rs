@@ -35,8 +35,10 @@ pub fn multiply(a: &Matrix, size: usize, x: &[f64], y: &mut [f64], workspace: &m
     assert!(0 < size && size <= a.rows().min(a.cols()) && x.len().is_multiple_of(whole) && y.len() == x.len());
     let part = |rows: Range<usize>, y: &mut [f64]| {
         y[..x.len()].fill(0.0);
-        dispatch!(simd => for first in rows.clone().step_by(ROWS) {
-            let mut at = 0;
+        let groups = rows.len().div_ceil(ROWS);
+        dispatch!(simd => for group in 0..groups {
+            // A reduction comes back one row smaller, and then starts with the rows that are still in the cache.
+            let (first, mut at) = (rows.start + ROWS * if size.is_multiple_of(2) { group } else { groups - 1 - group }, 0);
             // SAFETY: `first` lies below `size`, which `a` reaches, and x and y hold these vectors.
             unsafe {
                 while at + 2 * whole <= x.len() {
