@@ -117,7 +117,7 @@ def fit_incomplete(data: Incomplete, settings: Options, advance: Callable[[int],
 def fill_gaps(model: Model, cells: Cells, whiten: bool | None) -> Array: ...
 def fit_tensor(
     data: Incomplete,
-    sizes: tuple[int, ...],
+    axes: tuple[tuple[int, ...], bool],
     count: int,
     center: bool,
     seed: int,

@@ -48,7 +48,7 @@ def fit_tensor(
     >>> fit_tensor(T, 1).factors[1].round(9).tolist()
     [[0.6], [0.8]]
     """
-    rows, shape = _read(T)
+    rows, shape, reverse = _read(T, missing, cell_weights)
     if len(shape) < 2 or 0 in shape:
         raise ValueError(f"T must have 2 or more axes, none of them empty, but has the shape {shape}.")
     center = _arguments.flag(center, "center")
@@ -59,9 +59,11 @@ def fit_tensor(
     data = (rows.cells, _gaps.allows_gaps(missing), _gaps.read_cell_weights(cell_weights, rows, shape), None, None)
     try:
         with progress_bar(progress, "fit_tensor", "step") as advance:
-            state = _core.fit_tensor(data, shape[1:], count, center, _arguments.seed(seed), advance)
+            state = _core.fit_tensor(data, (shape[1:], reverse), count, center, _arguments.seed(seed), advance)
     except (_core.NotFiniteError, _core.EmptyColumnError) as error:
-        raise _refusal(error, rows, shape) from None
+        raise _refusal(error, rows, shape, reverse) from None
+    if reverse:
+        state |= {key: _reversed(state[key], shape[:0:-1]) for key in ("reference", "remainder")}
     scores, *factors = (np.column_stack(vectors) for vectors in zip(*state.pop("terms"), strict=True))
     magnitudes = np.linalg.norm(scores, axis=0)
     # A term of magnitude 0 has no direction among the observations, so any unit vector serves.
@@ -71,17 +73,29 @@ def fit_tensor(
     return TensorResult(state | {"magnitudes": magnitudes}, rows.names)
 
 
-def _read(T: Data, names: Names | None = None, sizes: tuple[int, ...] | None = None) -> tuple[Rows, tuple[int, ...]]:
-    """`T` with a row for each observation, and its own shape. An array of the shape `sizes` is one observation."""
+def _read(
+    T: Data, missing: Missing, cell_weights: Data, names: Names | None = None, sizes: tuple[int, ...] | None = None
+) -> tuple[Rows, tuple[int, ...], bool]:
+    """`T` with a row for each observation, its own shape, and whether a row runs through the axes in reverse order.
+
+    That spares the copy of an array in Fortran order. An array of the shape `sizes` is one observation.
+    """
     if _frames.is_frame(T):
         rows = _input.read_rows(T, "T", names)
-        return rows, rows.shape
+        return rows, rows.shape, False
     array = _input.numbers(_frames.by_label(T, "T", names), "T")
     lead = 0 if array.shape == sizes else 1
-    return Rows(array.reshape(math.prod(array.shape[:lead]), math.prod(array.shape[lead:])), "T", names), array.shape
+    reverse = array.ndim > lead + 1 and array.flags.fnc and cell_weights is None and not _gaps.allows_gaps(missing)
+    cells = array.reshape(math.prod(array.shape[:lead]), math.prod(array.shape[lead:]), order="F" if reverse else "C")
+    return Rows(cells, "T", names), array.shape, reverse
 
 
-def _refusal(error: ValueError, rows: Rows, shape: tuple[int, ...]) -> ValueError:
+def _reversed(cells: FloatArray, sizes: tuple[int, ...]) -> FloatArray:
+    """Rows that run through axes of these `sizes`, as rows that run through them in reverse order."""
+    return np.ascontiguousarray(cells.reshape(-1, *sizes).transpose(0, *range(len(sizes), 0, -1))).reshape(cells.shape)
+
+
+def _refusal(error: ValueError, rows: Rows, shape: tuple[int, ...], reverse: bool) -> ValueError:
     """Words what the extension found in the cells of `rows`, which came as an array of this `shape`."""
     if isinstance(error, _core.EmptyColumnError):
         index = ", ".join(map(str, np.unravel_index(error.args[0], shape[1:])))
@@ -90,7 +104,8 @@ def _refusal(error: ValueError, rows: Rows, shape: tuple[int, ...]) -> ValueErro
     if len(shape) == 2 and shape == rows.shape:
         return rows.not_finite(error, _gaps.FIT_OR_WEIGH)
     row, column, missing = error.args
-    place = f"index {tuple(map(int, np.unravel_index(row * rows.shape[1] + column, shape)))}"
+    cell = np.ravel_multi_index((row, column), rows.shape, order="F" if reverse else "C")
+    place = f"index {tuple(map(int, np.unravel_index(cell, shape, 'F' if reverse else 'C')))}"
     if missing:
         return ValueError(f"T is missing a value at {place}. {_gaps.FIT_OR_WEIGH}")
     return ValueError(f"T has an infinite value at {place}. Replace it, or give the cell a weight of 0.")
@@ -182,14 +197,16 @@ class TensorResult(Immutable, Saveable):
         As in the fit, each term is scored on what those before it leave, so the fitted observations get `scores`.
         """
         sizes, state = self.shape[1:], self._state
-        rows, shape = _read(T, self.feature_names, sizes)
+        rows, shape, reverse = _read(T, missing, cell_weights, self.feature_names, sizes)
         if sizes not in (shape, shape[1:]):
             raise ValueError(f"T has the shape {shape}, but the model was fitted on observations of the shape {sizes}.")
         data = (rows.cells, _gaps.allows_gaps(missing), _gaps.read_cell_weights(cell_weights, rows, shape), None, None)
+        arrays = (state["reference"], state["remainder"], self._patterns)
+        reference, remainder, patterns = (_reversed(array, sizes) if reverse else array for array in arrays)
         try:
-            scores = _core.score_tensor(data, state["reference"], state["remainder"], state["exponent"], self._patterns)
+            scores = _core.score_tensor(data, reference, remainder, state["exponent"], patterns)
         except _core.NotFiniteError as error:
-            raise _refusal(error, rows, shape) from None
+            raise _refusal(error, rows, shape, reverse) from None
         parts = rows.cells if isinstance(rows.cells, list) else [rows.cells]
         scores = scores.astype(np.float32) if all(part.dtype == np.float32 for part in parts) else scores
         return scores[0] if shape == sizes else rows.wrap(scores, component_names(self.n_components))

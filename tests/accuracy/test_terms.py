@@ -20,7 +20,7 @@ def planted(shape, magnitudes):
     return total(magnitudes, factors), factors
 
 
-@pytest.mark.parametrize("shape", [(30, 20, 14), (13, 12, 14, 13)])
+@pytest.mark.parametrize("shape", [(30, 20, 14), (13, 12, 14, 13), (600, 13, 12)])
 @pytest.mark.parametrize("magnitudes", [[9, 5, 1e-3], [3.001, 3, 2.999], np.linspace(12, 1, 12)])
 def test_planted_orthogonal_terms_are_recovered(shape, magnitudes):
     T, factors = planted(shape, magnitudes)
@@ -63,6 +63,49 @@ def test_each_term_is_a_least_squares_fit_and_lowers_the_loss_by_its_share(sizes
     assert_allclose(-np.diff(losses) / losses[0], result.explained_variance_ratio, atol=1e-12)
     assert (result.explained_variance_ratio >= 0).all()
     assert_allclose([np.linalg.norm(factor, axis=0) for factor in result.factors], 1)
+
+
+@pytest.mark.parametrize("shape", [(30, 20, 14), (400, 9, 8), (6, 40, 30)])
+def test_terms_of_pure_noise_are_at_the_limit_of_plain_alternation(shape):
+    T = np.random.default_rng(0).standard_normal(shape)
+    result = kl.fit_tensor(T, 6)
+    left = T - result.mean
+    for scores, row, column in zip(result.scores.T, result.factors[1].T, result.factors[2].T, strict=True):
+        b, c = row, column
+        for _ in range(1000):
+            face = np.tensordot(left @ c @ b, left, 1)
+            b = face @ c / np.linalg.norm(face @ c)
+            c = b @ face / np.linalg.norm(b @ face)
+        assert_allclose([*row, *column], [*b, *c], atol=2e-7)
+        left = left - np.einsum("i,j,k", scores, row, column)
+
+
+@pytest.mark.parametrize("shape", [(25, 9, 7), (200, 3, 4, 5), (9, 40, 31)])
+def test_fortran_order_gives_the_same_terms_and_scores_even_among_local_optima(shape):
+    T = np.random.default_rng(0).standard_normal(shape) + np.arange(shape[-1])
+    result, expected = kl.fit_tensor(np.asfortranarray(T), 4), kl.fit_tensor(T, 4)
+    assert_allclose(result.reconstruct(), expected.reconstruct(), atol=1e-5)
+    assert_allclose(result.transform(np.asfortranarray(T)), result.scores, atol=1e-11)
+    assert_allclose(result.transform(np.asfortranarray(T[3])), result.scores[3], atol=1e-11)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.3, 0.5])
+def test_a_term_that_lies_in_an_observations_gaps_does_not_fill_them_with_wild_values(share):
+    for seed in range(4):
+        T = np.random.default_rng(9).poisson(0.3, (50, 10, 8))
+        holed = with_gaps(T, share, seed)
+        result, gaps = kl.fit_tensor(holed, 5, missing="fit"), np.isnan(holed)
+        errors = (result.reconstruct() - T, result.mean - T)
+        # Independent cells cannot be predicted, so the mean is the best that there is.
+        assert np.linalg.norm(errors[0][gaps]) < 1.5 * np.linalg.norm(errors[1][gaps])
+        assert_allclose(result.cumulative_variance_ratio[-1], 1 - np.divide(*(np.sum(e[~gaps] ** 2) for e in errors)))
+        assert_allclose(result.transform(holed, missing="fit"), result.scores, atol=1e-9)
+
+
+def test_a_term_that_runs_away_in_cells_of_tiny_weight_is_an_error():
+    T = np.random.default_rng(9).poisson(0.3, (50, 10, 8))
+    with pytest.raises(kl.ConvergenceError, match="grows far beyond the data"):
+        kl.fit_tensor(T, 20, cell_weights=np.where(np.isnan(with_gaps(T, 0.7)), 1e-12, 1))
 
 
 def test_new_observations_get_the_scores_that_made_them():

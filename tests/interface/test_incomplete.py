@@ -88,6 +88,7 @@ def test_large_integers_keep_their_differences_under_cell_weights():
         (lambda: kl.fit([[1, 2], [None, None]], 1, missing="fit"), "1 row"),
         (lambda: kl.fit(FULL, 2).transform(X, missing="drop"), "missing must be one of"),
         (lambda: kl.fit_tensor(changed(T, (7, 2, 3), np.nan), 1), r"missing a value at index \(7, 2, 3\)"),
+        (lambda: kl.fit_tensor(np.asfortranarray(changed(T, (7, 2, 3), np.inf)), 1), r"at index \(7, 2, 3\)"),
         (lambda: kl.fit_tensor(changed(T, np.s_[:, 2, 3], np.nan), 1, missing="fit"), r"T\[:, 2, 3\]"),
         (lambda: kl.fit_tensor(T, 1, cell_weights=-np.ones(T.shape)), r"-1.0 at index \(0, 0, 0\)"),
         (lambda: kl.fit_tensor(T[0, 0], 1), "2 or more axes"),

@@ -13,11 +13,13 @@ use crate::gaps::Data;
 use crate::progress::run_reporting;
 
 /// The frame, each term's share, and for each term its scores and then its factors.
+///
+/// `axes` has the sizes of those after the first, and whether the columns run through them in Fortran order.
 #[pyfunction]
 fn fit_tensor<'py>(
     py: Python<'py>,
     data: Data,
-    sizes: Vec<usize>,
+    axes: (Vec<usize>, bool),
     count: usize,
     center: bool,
     seed: u64,
@@ -25,10 +27,12 @@ fn fit_tensor<'py>(
 ) -> PyResult<Bound<'py, PyDict>> {
     let (data, options) = (data.incomplete()?, Options { center, seed, ..Options::default() });
     let (frame, terms) = run_reporting(py, f64::INFINITY, advance, |progress| {
-        terms::fit_tensor(&data, &sizes, count, &options, progress)
+        terms::fit_tensor(&data, terms::Axes { sizes: &axes.0, reversed: axes.1 }, count, &options, progress)
     })?;
     let vectors = |term: &terms::Term| {
-        Vec::from_iter(std::iter::once(&term.scores).chain(&term.factors.0).map(|values| arrays::vector(py, values)))
+        Vec::from_iter(
+            std::iter::once(&term.scores).chain(&term.factors.vectors).map(|values| arrays::vector(py, values)),
+        )
     };
     let found = PyDict::new(py);
     found.set_item("reference", arrays::vector(py, &frame.reference))?;

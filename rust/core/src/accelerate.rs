@@ -3,12 +3,15 @@
 use std::collections::VecDeque;
 
 use crate::eigen::orthogonal::inverse_factor;
+use crate::kernel::blocks::CELL_NANOS;
 use crate::kernel::matrix::Matrix;
 use crate::kernel::{pool, vector};
 use crate::{Error, Progress, Result};
 
 /// Steps that are remembered. Each can cancel one slow direction.
 const MEMORY: usize = 12;
+/// Entries of a leap that are summed at a time, in the first-level cache.
+const STRETCH: usize = 2048;
 /// Added to the diagonal of their Gram matrix, as a share of it, for they are often nearly dependent.
 const RIDGE: f64 = 1e-10;
 /// The least trust radius, as a multiple of the plain step.
@@ -64,81 +67,119 @@ pub struct Step {
 ///
 /// A leap is kept only if the loss does not rise by more than its rounding.
 pub fn fixed_point(start: Vec<f64>, mut steps: Steps, mut map: impl FnMut(&[f64]) -> Result<Step>) -> Result<Vec<f64>> {
-    steps.take()?;
-    let mut step = map(&start)?;
-    let mut change = difference(&step.next, &start);
-    let (mut history, mut radius) = (History::default(), 2.0 * MIN_RADIUS);
-    while !change.iter().all(|x| x.abs() <= steps.tolerance()) {
-        let mut accepted = None;
-        if let Some(mut point) = history.leap(&change)? {
-            let length = (vector::squared_norm(&point) / vector::squared_norm(&change)).sqrt();
-            vector::scale(&mut point, (radius / length).min(1.0));
-            vector::add_multiple(&mut point, 1.0, &step.next);
-            steps.take()?;
-            let (trial, length) = (map(&point)?, length.min(radius));
-            if trial.loss <= step.loss + step.rounding {
-                (accepted, radius) = (Some((point, trial)), radius.max(2.0 * length));
-            } else {
-                radius = MIN_RADIUS.max(length / 4.0);
-            }
+    let (mut point, mut leaps, mut has_leapt, mut bound) = (start, Leaps::default(), false, f64::INFINITY);
+    loop {
+        steps.take()?;
+        let Step { next, loss, rounding } = map(&point)?;
+        if has_leapt && (loss > bound || loss.is_nan()) {
+            (point, has_leapt) = (leaps.retreat(), false);
+            continue;
         }
-        let (point, trial) = match accepted {
-            Some(leap) => leap,
-            None => {
-                steps.take()?;
-                (step.next.clone(), map(&step.next)?)
-            }
-        };
-        let new = difference(&trial.next, &point);
-        history.push(difference(&new, &change), difference(&trial.next, &step.next));
-        (step, change) = (trial, new);
+        if leaps.record(&point, next)?.iter().all(|x| x.abs() <= steps.tolerance()) {
+            return Ok(leaps.end);
+        }
+        let leap = leaps.leap()?;
+        (has_leapt, bound) = (leap.is_some(), loss + rounding);
+        point = leap.unwrap_or_else(|| leaps.end.clone());
     }
-    Ok(step.next)
 }
 
-pub fn difference(x: &[f64], y: &[f64]) -> Vec<f64> {
+fn difference(x: &[f64], y: &[f64]) -> Vec<f64> {
     x.iter().zip(y).map(|(x, y)| x - y).collect()
 }
 
-/// From each recent step to the next: how its change and its end differed. The newest is first.
-#[derive(Default)]
-struct History(VecDeque<Secant>);
+/// The recent plain steps of an iteration, and the leaps that they suggest.
+pub struct Leaps {
+    /// What the last step changed, and where it ended.
+    change: Vec<f64>,
+    end: Vec<f64>,
+    /// From each step to the next: how these two differed. The newest is first.
+    secants: VecDeque<Secant>,
+    /// The longest leap that is trusted, and the length of the one on trial, as multiples of the plain step.
+    radius: f64,
+    length: f64,
+}
 
 struct Secant {
     change: Vec<f64>,
     end: Vec<f64>,
     /// The products of `change` with itself and with each older one.
     products: Vec<f64>,
+    /// That with the change of the last step.
+    along: f64,
 }
 
-impl History {
-    fn push(&mut self, change: Vec<f64>, end: Vec<f64>) {
-        self.0.truncate(MEMORY - 1);
-        let all = std::iter::once(&change).chain(self.0.iter().map(|older| &older.change));
-        let products: Vec<f64> = all.map(|other| vector::dot(&change, other)).collect();
-        if products[0] > 0.0 {
-            self.0.push_front(Secant { change, end, products });
+impl Default for Leaps {
+    fn default() -> Self {
+        Self { change: Vec::new(), end: Vec::new(), secants: VecDeque::new(), radius: 2.0 * MIN_RADIUS, length: 0.0 }
+    }
+}
+
+impl Leaps {
+    /// Notes a plain step, and returns its change. If `start` came from a leap, that is thereby accepted.
+    pub fn record(&mut self, start: &[f64], end: Vec<f64>) -> Result<&[f64]> {
+        let change = difference(&end, start);
+        self.radius = self.radius.max(2.0 * std::mem::take(&mut self.length));
+        if !self.end.is_empty() {
+            self.secants.truncate(MEMORY - 1);
+            let (bend, end) = (difference(&change, &self.change), difference(&end, &self.end));
+            let mut products = vec![vector::squared_norm(&bend); self.secants.len() + 1];
+            let nanos = (self.secants.len() * change.len()) as f64 * CELL_NANOS;
+            pool::for_each(self.secants.iter_mut().zip(&mut products[1..]), nanos, |(older, product)| {
+                (*product, older.along) = (vector::dot(&older.change, &bend), vector::dot(&older.change, &change));
+                Ok(())
+            })?;
+            if products[0] > 0.0 {
+                self.secants.push_front(Secant { along: vector::dot(&bend, &change), change: bend, end, products });
+            }
         }
+        (self.change, self.end) = (change, end);
+        Ok(&self.change)
     }
 
-    /// The way from the end of the step `change` to where the secants put the fixed point.
-    fn leap(&self, change: &[f64]) -> Result<Option<Vec<f64>>> {
-        let count = self.0.len();
+    /// How far the end of a plain step seems to be from the fixed point, as a multiple of that step.
+    pub fn lag(&self) -> f64 {
+        self.secants.front().map_or(f64::INFINITY, |last| (vector::squared_norm(&last.end) / last.products[0]).sqrt())
+    }
+
+    /// Where the secants put the fixed point, as far as they are trusted.
+    pub fn leap(&mut self) -> Result<Option<Vec<f64>>> {
+        let (secants, change, count) = (&self.secants, &self.change, self.secants.len());
         if count == 0 {
             return Ok(None);
         }
         let ridge = |i, j| if i == j { 1.0 + RIDGE } else { 1.0 };
-        let gram = Matrix::from_fn(count, count, |i, j| self.0[i.min(j)].products[i.abs_diff(j)] * ridge(i, j))?;
+        let gram = Matrix::from_fn(count, count, |i, j| secants[i.min(j)].products[i.abs_diff(j)] * ridge(i, j))?;
         let inverse = inverse_factor(&gram)?.0;
-        let along: Vec<f64> = self.0.iter().map(|secant| vector::dot(&secant.change, change)).collect();
+        let along: Vec<f64> = secants.iter().map(|secant| secant.along).collect();
         let (mut shares, mut leap) = (vec![0.0; count], vec![0.0; change.len()]);
         (0..count).for_each(|i| vector::add_multiple(&mut shares, vector::dot(inverse.row(i), &along), inverse.row(i)));
-        self.0.iter().zip(shares).for_each(|(secant, share)| vector::add_multiple(&mut leap, -share, &secant.end));
-        // A fixed point that lies behind the step is a saddle, which the iteration is leaving: go the other way.
-        if vector::dot(&leap, change) < -vector::squared_norm(change) {
-            vector::scale(&mut leap, -1.0);
+        pool::for_each(
+            leap.chunks_mut(STRETCH).enumerate(),
+            (count * change.len()) as f64 * CELL_NANOS,
+            |(index, leap)| {
+                let ends = secants.iter().map(|secant| &secant.end[index * STRETCH..]);
+                ends.zip(&shares).for_each(|(end, share)| vector::add_multiple(leap, -share, end));
+                Ok(())
+            },
+        )?;
+        let square = vector::squared_norm(change);
+        let length = (vector::squared_norm(&leap) / square).sqrt();
+        if !length.is_finite() {
+            return Ok(None);
         }
-        Ok(vector::squared_norm(&leap).is_finite().then_some(leap))
+        // A fixed point that lies behind the step is a saddle, which the iteration is leaving: go the other way.
+        let sign = if vector::dot(&leap, change) < -square { -1.0 } else { 1.0 };
+        vector::scale(&mut leap, sign * (self.radius / length).min(1.0));
+        vector::add_multiple(&mut leap, 1.0, &self.end);
+        self.length = length.min(self.radius);
+        Ok(Some(leap))
+    }
+
+    /// Takes the last leap back, and returns the end of the plain step.
+    pub fn retreat(&mut self) -> Vec<f64> {
+        self.radius = MIN_RADIUS.max(std::mem::take(&mut self.length) / 4.0);
+        self.end.clone()
     }
 }
 

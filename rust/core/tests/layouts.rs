@@ -13,7 +13,7 @@ use karhunen_core::kernel::blend;
 use karhunen_core::kernel::matrix::{Matrix, View};
 use karhunen_core::kernel::pack::{Affine, ColumnMap, Panel, Source};
 use karhunen_core::kernel::pairs::{Blocks, tally};
-use karhunen_core::kernel::streams::{COUNT, Stream};
+use karhunen_core::kernel::streams::Stream;
 use karhunen_core::kernel::table::{Chunk, Column, Kind, Table};
 use karhunen_core::kernel::thin::{MAX_VECTORS, Thin};
 use karhunen_core::kernel::tile::{Target, Update};
@@ -218,19 +218,21 @@ fn weights_of_pairs_are_tallied_along_both_axes() {
 fn long_rows_are_multiplied_where_they_lie() {
     let mut streamed = 0;
     on_each_instruction_set(|_| {
-        for (kind, rows, cols) in [(Kind::F64, 1, 960), (Kind::F32, 3, 961), (Kind::F64, 8, 975), (Kind::F32, 9, 977)] {
-            let (mean, patterns) = (vec![49.5; cols], random(COUNT, cols, 3));
+        let shapes = [(1, 960, 8), (3, 961, 1), (8, 975, 2), (9, 977, 7), (17, 971, 4)];
+        for (kind, (rows, cols, count)) in [Kind::F64, Kind::F32].into_iter().flat_map(|kind| shapes.map(|s| (kind, s)))
+        {
+            let (mean, patterns) = (vec![49.5; cols], random(count, cols, 3));
             for_each_layout(kind, (rows, cols), |table| {
                 let Some(stream) = Stream::new(table, &mean) else { return };
-                let (cells, mut faces) = (copy(table), Matrix::zeros(COUNT, cols).unwrap());
+                let (cells, mut faces) = (copy(table), random(count, cols, 4));
                 let z = Matrix::from_fn(rows, cols, |i, j| cells[(i, j)] - 49.5).unwrap();
                 let scores = stream.scores(patterns.view()).unwrap();
-                assert_close(scores.view(), plain_product(z.view(), patterns.view().t()).view(), 1e-10);
-                stream.faces(&scores, &mut faces).unwrap();
-                assert_close(faces.view(), plain_product(scores.view().t(), z.view()).view(), 1e-9);
+                assert_close(scores.view(), plain_product(patterns.view(), z.view().t()).view(), 1e-10);
+                stream.faces(scores.view(), faces.view_mut()).unwrap();
+                assert_close(faces.view(), plain_product(scores.view(), z.view()).view(), 1e-9);
                 let mut sums = vec![0.0; cols];
-                let (images, squares) = stream.survey(&scores, &mut sums).unwrap();
-                assert_close(images.view(), plain_product(z.view(), faces.view().t()).view(), 1e-4);
+                let (images, squares) = stream.survey(scores.view(), &mut sums).unwrap();
+                assert_close(images.view(), plain_product(faces.view(), z.view().t()).view(), 1e-4);
                 assert!((0..cols).all(|j| (sums[j] - (0..rows).map(|i| z[(i, j)]).sum::<f64>()).abs() < 1e-10));
                 assert!((squares / z.padded().iter().map(|x| x * x).sum::<f64>() - 1.0).abs() < 1e-12);
                 streamed += 1;

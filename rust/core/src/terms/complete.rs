@@ -4,202 +4,244 @@
 //! on what those before it leave. They start from the leading singular vectors, and a term that grows larger than one
 //! before it takes that one's place: the later ones are the further starts of the earlier.
 
-use super::cells::Cells;
-use super::factors::{CYCLES, FIRST_CYCLES, Factors, ratio};
+use super::cells::{COUNT, Cells};
+use super::factors::{Axes, FIRST_CYCLES, Factors, ratio};
+use super::lane::{Lane, Point, SLACK};
 use super::survey::{Survey, random_scores};
 use super::{NEGLIGIBLE, Term};
-use crate::accelerate::{Steps, difference};
+use crate::accelerate::Steps;
+use crate::eigen::admissible::cholesky;
 use crate::eigen::direct;
 use crate::eigen::orthogonal::{Draw, orthonormalize};
+use crate::fit::{self, Keep, Options};
 use crate::kernel::blocks::CELL_NANOS;
 use crate::kernel::matrix::Matrix;
-use crate::kernel::product::multiply;
-use crate::kernel::streams;
 use crate::kernel::table::Table;
-use crate::kernel::tile::{Target, Update};
 use crate::kernel::{long, pool, vector};
+use crate::model::Frame;
+use crate::moments::Weighting;
 use crate::{Progress, Result};
 
-/// Terms that are improved at once, and how many of them are kept.
-const LANES: usize = streams::COUNT;
+/// Of the [`COUNT`] terms that are improved at once, up to this many are kept.
 const KEPT: usize = 5;
 /// A term overtakes another if its square is this much larger, so that ties do not swap for ever.
 const MARGIN: f64 = 1.0 + 1e-9;
-/// The loss is flat at its minimum: factors within this many tolerances of it leave the magnitude right to rounding.
-const SLACK: f64 = 100.0;
-/// No step is trusted to shrink the error below this share.
-const FASTEST_RATE: f64 = 0.01;
+/// A rival rests once it could not catch up if its square grew by this many times the error of its factors.
+const HOPE: f64 = 100.0;
+/// The products of up to this many columns take as long as a few steps. They repay that with this many rows for each.
+const ROOT_COLUMNS: usize = 400;
+const ROOT_ROWS: usize = 3;
+/// Their rounding is below the first share of the total, so they show a term with the second to nine digits.
+const ROOT_ROUNDING: f64 = 1e-14;
+const ROOT_SHARE: f64 = 1e-5;
 
-/// A term that is being improved.
-struct Lane {
-    factors: Factors,
-    scores: Vec<f64>,
-    /// How far the last step moved the factors, and how far they seem to be from their limit.
-    step: f64,
-    error: f64,
-}
-
-impl Lane {
-    fn new(factors: Factors) -> Self {
-        Self { factors, scores: Vec::new(), step: 0.0, error: f64::INFINITY }
+/// The first `count` terms, and the frame that they are in.
+pub fn fit(
+    table: Table,
+    axes: Axes,
+    count: usize,
+    options: &Options,
+    draw: &mut Draw,
+    progress: Progress,
+) -> Result<(Frame, Vec<Term>)> {
+    let ((rows, cols), Survey { frame, total, mut images }) = (table.shape(), Survey::new(table, options, draw)?);
+    let (cells, work) = (Cells::new(table, &frame, (total / rows as f64).sqrt())?, Matrix::zeros(COUNT, cols)?);
+    let mut search = Search { cells, rows, total, terms: Vec::new(), work };
+    if let [_] = axes.sizes {
+        let components =
+            fit::fit(&table, Weighting::default(), &Options { keep: Keep::Count(count), ..*options })?.components;
+        search.adopt((0..count).map(|r| Factors::new(axes, components.row(r))))?;
+    } else if cols <= ROOT_COLUMNS
+        && rows >= ROOT_ROWS * cols
+        && let Some(root) = search.root(axes)?
+    {
+        let (plain, options) = (Axes { reversed: false, ..axes }, Options { center: false, ..*options });
+        let terms = fit(Table::of(root.view()), plain, count, &options, draw, progress)?.1;
+        let clear = terms.iter().take_while(|term| term.share > ROOT_SHARE);
+        search.adopt(clear.map(|term| Factors::new(axes, &term.factors.entries())))?;
     }
-
-    fn refit(&mut self, face: &[f64]) {
-        let before = self.factors.0.concat();
-        self.factors.refit(face, None, CYCLES);
-        let step = vector::largest(&difference(&self.factors.0.concat(), &before));
-        let rate = if step < self.step { (step / self.step).max(FASTEST_RATE) } else { 1.0 };
-        (self.step, self.error) = (step, step * (rate / (1.0 - rate)).min(SLACK));
+    while search.terms.len() < count {
+        let lanes = search.start(axes, images.take(), draw)?;
+        search.extend(lanes, KEPT.min(count - search.terms.len()), progress)?;
     }
+    let terms = search.terms;
+    Ok((frame, terms))
 }
 
 /// The terms found so far, which are taken off products with the table and not off the table.
-pub struct Search<'a> {
+struct Search<'a> {
     cells: Cells<'a>,
     rows: usize,
     /// The sum of the squares of the cells.
     total: f64,
-    /// See [`Survey::images`].
-    images: Option<Matrix>,
-    pub terms: Vec<Term>,
-    /// A row for each term, and then for each lane.
-    patterns: Matrix,
-    faces: Matrix,
+    terms: Vec<Term>,
+    /// A row for each lane that is moving: its face, and then its pattern.
+    work: Matrix,
 }
 
-impl<'a> Search<'a> {
-    pub fn new(table: Table<'a>, survey: &'a mut Survey, count: usize) -> Result<Self> {
-        let ((rows, cols), Survey { frame, total, images }) = (table.shape(), survey);
-        let (patterns, faces) = (Matrix::zeros(count + LANES, cols)?, Matrix::zeros(LANES, cols)?);
-        let cells = Cells::new(table, frame)?;
-        Ok(Self { cells, rows, total: *total, images: images.take(), terms: Vec::new(), patterns, faces })
+impl Search<'_> {
+    /// A square table whose columns have the same products, and whose terms therefore have the same patterns.
+    ///
+    /// Its columns are in C order, so that a seed leads to the same terms in either.
+    fn root(&self, axes: Axes) -> Result<Option<Matrix>> {
+        let (Some(gram), order) = (self.cells.gram()?, axes.columns()) else { return Ok(None) };
+        let mut upper =
+            Matrix::from_fn(order.len(), order.len(), |i, j| gram[(order[i].max(order[j]), order[i].min(order[j]))])?;
+        let is_definite = cholesky(&mut upper, ROOT_ROUNDING * self.total)?;
+        (0..upper.rows()).for_each(|i| upper.row_mut(i)[..i].fill(0.0));
+        Ok(is_definite.then_some(upper))
     }
 
     /// Adds terms with these factors, in this order.
-    pub fn adopt(&mut self, all: &[Factors]) -> Result<()> {
-        for factors in all.chunks(LANES) {
-            let mut lanes: Vec<Lane> = factors.iter().cloned().map(Lane::new).collect();
-            self.score(&mut lanes, f64::INFINITY)?;
-            self.keep(lanes);
+    fn adopt(&mut self, all: impl Iterator<Item = Factors>) -> Result<()> {
+        for some in Vec::from_iter(all).chunks(COUNT) {
+            some.iter().enumerate().for_each(|(r, factors)| factors.write_pattern(self.work.row_mut(r)));
+            let products = self.cells.scores(self.work.view().rows(0..some.len()))?;
+            for (r, factors) in some.iter().enumerate() {
+                self.keep(factors.clone(), self.left(factors, products.row(r), &[]));
+            }
         }
         Ok(())
     }
 
-    /// Adds up to `wanted` terms, and at least one.
-    pub fn extend(&mut self, sizes: &[usize], wanted: usize, draw: &mut Draw, progress: Progress) -> Result<()> {
-        let (mut lanes, kept) = (self.start(sizes, draw)?, wanted.min(KEPT));
-        let mut steps = Steps::new("A term of the tensor", progress);
-        loop {
-            steps.take()?;
-            self.score(&mut lanes, MARGIN)?;
-            let is_done = |lane: &Lane| {
-                lane.error <= SLACK * steps.tolerance() || vector::squared_norm(&lane.scores) <= NEGLIGIBLE * self.total
-            };
-            if lanes[..kept].iter().all(is_done) {
-                lanes.truncate(kept);
-                self.keep(lanes);
-                return Ok(());
-            }
-            let scores = Matrix::from_fn(LANES, lanes[0].scores.len(), |r, i| lanes[r].scores[i])?;
-            self.sum_faces(&scores, true)?;
-            let faces = &self.faces;
-            let nanos = (LANES * CYCLES * faces.cols()) as f64 * CELL_NANOS;
-            pool::for_each(lanes.iter_mut().enumerate(), nanos, |(r, lane)| {
-                lane.refit(faces.row(r));
-                Ok(())
-            })?;
-        }
+    fn keep(&mut self, factors: Factors, scores: Vec<f64>) {
+        let share = ratio(vector::squared_norm(&scores), self.total);
+        self.terms.push(Term::new(factors, scores, share));
     }
 
-    fn keep(&mut self, lanes: Vec<Lane>) {
-        for Lane { factors, scores, .. } in lanes {
-            let share = ratio(vector::squared_norm(&scores), self.total);
-            self.terms.push(Term::new(factors, scores, share));
-        }
+    /// The factors and the scores of the terms, and then of the `lanes`.
+    fn earlier<'s>(&'s self, lanes: &'s [Lane]) -> impl Iterator<Item = (&'s Factors, &'s [f64])> {
+        let terms = self.terms.iter().map(|term| (&term.factors, &term.scores[..]));
+        terms.chain(lanes.iter().map(|lane| (&lane.point.factors, &lane.scores[..])))
     }
 
-    /// Lanes from the leading singular vectors of what is left, which a step of subspace iteration finds well enough.
-    fn start(&mut self, sizes: &[usize], draw: &mut Draw) -> Result<Vec<Lane>> {
-        let (count, done) = (LANES.min(self.rows), self.terms.len());
-        let mut scores = match self.images.take() {
-            Some(images) => images,
-            None => self.images(draw)?,
-        };
-        orthonormalize(scores.view_mut().rows(0..count), 0, draw)?;
-        self.sum_faces(&scores, false)?;
-        let faces = self.faces.view_mut().rows(0..count);
-        let mut gram = long::dots(faces.view(), faces.view())?;
-        gram.mirror();
-        long::mix(faces, direct::solve(&gram)?.vectors.view())?;
-        let lane = |r: usize| {
-            let face = self.faces.row_mut(r % count);
-            for l in done..done + r {
-                vector::add_multiple(face, -vector::dot(face, self.patterns.row(l)), self.patterns.row(l));
+    /// What the terms and the `lanes` leave of the `products` of a pattern with the observations.
+    fn left(&self, factors: &Factors, products: &[f64], lanes: &[Lane]) -> Vec<f64> {
+        let mut left = products.to_vec();
+        self.earlier(lanes)
+            .for_each(|(other, scores)| vector::add_multiple(&mut left, -factors.overlap(other), scores));
+        left
+    }
+
+    /// Sets a row of `work` for each row of `scores`, to its face on what the terms leave.
+    fn sum_faces(&mut self, scores: &Matrix) -> Result<()> {
+        let mut faces = self.work.view_mut().rows(0..scores.rows());
+        self.cells.faces(scores.view(), faces.reborrow())?;
+        for term in &self.terms {
+            let pattern = term.factors.pattern();
+            for r in 0..scores.rows() {
+                vector::add_multiple(faces.row(r), -vector::dot(scores.row(r), &term.scores), &pattern);
             }
-            let mut factors = Factors::random(sizes, draw);
-            factors.refit(face, None, FIRST_CYCLES);
-            factors.write_pattern(self.patterns.row_mut(done + r));
-            Lane::new(factors)
-        };
-        Ok((0..LANES).map(lane).collect())
+        }
+        Ok(())
     }
 
     /// Random scores times the products of the rows that the terms leave.
     fn images(&mut self, draw: &mut Draw) -> Result<Matrix> {
-        self.sum_faces(&random_scores(self.rows, draw)?, false)?;
-        let mut scores = self.cells.scores(self.faces.view())?;
-        for (l, term) in self.terms.iter().enumerate() {
-            for r in 0..LANES {
-                let along = vector::dot(self.patterns.row(l), self.faces.row(r));
-                vector::add_multiple(scores.row_mut(r), -along, &term.scores);
+        self.sum_faces(&random_scores(self.rows, draw)?)?;
+        let faces = self.work.view().rows(0..COUNT.min(self.rows));
+        let mut scores = self.cells.scores(faces)?;
+        for term in &self.terms {
+            let pattern = term.factors.pattern();
+            for r in 0..scores.rows() {
+                vector::add_multiple(scores.row_mut(r), -vector::dot(&pattern, faces.row(r)), &term.scores);
             }
         }
         Ok(scores)
     }
 
-    /// Gives each lane its scores on what those before it leave. One that beats another by `margin` goes before it.
-    fn score(&mut self, lanes: &mut [Lane], margin: f64) -> Result<()> {
-        let done = self.terms.len();
-        lanes.iter().zip(done..).for_each(|(lane, r)| lane.factors.write_pattern(self.patterns.row_mut(r)));
-        let scores = self.cells.scores(self.patterns.view().rows(done..done + LANES))?;
-        let deflate = |lane: &mut Lane, factors: &Factors, scores: &[f64]| {
-            vector::add_multiple(&mut lane.scores, -lane.factors.overlap(factors), scores);
-        };
-        for (r, lane) in lanes.iter_mut().enumerate() {
-            lane.scores = scores.row(r).to_vec();
-            self.terms.iter().for_each(|term| deflate(lane, &term.factors, &term.scores));
-        }
-        for r in 0..lanes.len() {
-            let size = |l: usize| vector::squared_norm(&lanes[l].scores);
-            let best = (r..lanes.len()).fold(r, |best, l| if size(l) > margin * size(best) { l } else { best });
-            if best > r {
-                lanes[r..=best].rotate_right(1);
-                for l in r..lanes.len() {
-                    lanes[l].error = f64::INFINITY;
-                    lanes[l].factors.write_pattern(self.patterns.row_mut(done + l));
-                }
+    /// Lanes from the leading singular vectors of what is left, which a step of subspace iteration finds well enough.
+    fn start(&mut self, axes: Axes, images: Option<Matrix>, draw: &mut Draw) -> Result<Vec<Lane>> {
+        let mut scores = images.map_or_else(|| self.images(draw), Ok)?;
+        orthonormalize(scores.view_mut(), 0, draw)?;
+        self.sum_faces(&scores)?;
+        let (count, stride) = (scores.rows(), self.work.stride());
+        let faces = self.work.view_mut().rows(0..count);
+        let mut gram = long::dots(faces.view(), faces.view())?;
+        gram.mirror();
+        long::mix(faces, direct::solve(&gram)?.vectors.view())?;
+        (count..COUNT).for_each(|r| {
+            self.work.padded_mut().copy_within((r - count) * stride..(r - count + 1) * stride, r * stride)
+        });
+        let mut lanes: Vec<Lane> = Vec::new();
+        for r in 0..COUNT {
+            let mut less: Vec<(f64, &Factors)> = Vec::new();
+            for (l, Lane { point: Point { factors, .. }, .. }) in lanes.iter().enumerate() {
+                let taken: f64 = less.iter().map(|(along, other)| along * factors.overlap(other)).sum();
+                less.push((vector::dot(self.work.row(r), self.work.row(l)) - taken, factors));
             }
-            let (before, after) = lanes.split_at_mut(r + 1);
-            after.iter_mut().for_each(|lane| deflate(lane, &before[r].factors, &before[r].scores));
+            let mut factors = Factors::random(axes, draw);
+            factors.refit(self.work.row(r), &less, None, FIRST_CYCLES);
+            factors.write_pattern(self.work.row_mut(r));
+            lanes.push(Lane::new(factors));
         }
+        Ok(lanes)
+    }
+
+    /// Improves the `lanes`, whose patterns are in `work`, and adds the first `kept` to the terms.
+    fn extend(&mut self, mut lanes: Vec<Lane>, kept: usize, progress: Progress) -> Result<()> {
+        let (mut steps, mut moving) = (Steps::new("A term of the tensor", progress), Vec::from_iter(0..COUNT));
+        loop {
+            steps.take()?;
+            let products = self.cells.scores(self.work.view().rows(0..moving.len()))?;
+            moving.iter().enumerate().for_each(|(row, &r)| lanes[r].point.products = products.row(row).to_vec());
+            self.rank(&mut lanes);
+            let is_done = |lane: &Lane| lane.error <= SLACK * steps.tolerance() || lane.size <= NEGLIGIBLE * self.total;
+            let Some(first) = lanes[..kept].iter().position(|lane| !is_done(lane)) else { break };
+            let has_hope = |lane: &Lane| lane.size * (1.0 + HOPE * lane.error) >= lanes[kept - 1].size;
+            moving = (first..COUNT).filter(|&r| r < kept || has_hope(&lanes[r])).collect();
+            self.improve(&mut lanes, &moving)?;
+        }
+        lanes.into_iter().take(kept).for_each(|lane| self.keep(lane.point.factors, lane.scores));
         Ok(())
     }
 
-    /// Sets a face for each row of `scores`, of what the terms leave, and `in_turn` what the lanes before it leave.
-    fn sum_faces(&mut self, scores: &Matrix, in_turn: bool) -> Result<()> {
-        let done = self.terms.len();
-        self.cells.faces(scores, &mut self.faces)?;
-        let earlier = done + if in_turn { LANES } else { 0 };
-        let along = Matrix::from_fn(LANES, earlier, |r, l| match self.terms.get(l) {
-            Some(term) => vector::dot(scores.row(r), &term.scores),
-            None if l - done < r => vector::dot(scores.row(r), scores.row(l - done)),
-            None => 0.0,
-        })?;
-        let faces = Target::of(self.faces.view_padded());
-        if earlier == 0 {
-            Ok(())
-        } else {
-            multiply(faces, Update::Subtract, along.view(), self.patterns.view().rows(0..earlier))
+    /// Gives each lane its scores on what those before it leave. One that beats another goes before it.
+    fn rank(&self, lanes: &mut [Lane]) {
+        lanes.iter_mut().for_each(|lane| lane.scores = self.left(&lane.point.factors, &lane.point.products, &[]));
+        for r in 0..lanes.len() {
+            lanes[r..].iter_mut().for_each(|lane| lane.size = vector::squared_norm(&lane.scores));
+            let best =
+                (r..lanes.len()).fold(r, |best, l| if lanes[l].size > MARGIN * lanes[best].size { l } else { best });
+            if best > r {
+                lanes[r..=best].rotate_right(1);
+                lanes[r..].iter_mut().for_each(Lane::restart);
+            }
+            let (before, [lane, after @ ..]) = lanes.split_at_mut(r) else { unreachable!("r is one of the lanes") };
+            if let Some(Point { factors, products }) = lane.origin.take() {
+                let rounding = 64.0 * f64::EPSILON * (lane.size * self.total).sqrt();
+                if lane.size + rounding < vector::squared_norm(&self.left(&factors, &products, before)) {
+                    lane.fall();
+                }
+            }
+            for later in after {
+                vector::add_multiple(
+                    &mut later.scores,
+                    -later.point.factors.overlap(&lane.point.factors),
+                    &lane.scores,
+                );
+            }
         }
+    }
+
+    /// One step of the lanes that are `moving`, which leaves their patterns in `work`.
+    fn improve(&mut self, lanes: &mut [Lane], moving: &[usize]) -> Result<()> {
+        let mut scores = Matrix::zeros(moving.len(), self.rows)?;
+        moving.iter().enumerate().for_each(|(row, &r)| scores.row_mut(row).copy_from_slice(&lanes[r].scores));
+        self.cells.faces(scores.view(), self.work.view_mut().rows(0..moving.len()))?;
+        let factors = Vec::from_iter(self.earlier(lanes).map(|(factors, _)| factors.clone()));
+        let less = |&r: &usize| {
+            let along = self.earlier(&lanes[..r]).map(|(_, scores)| vector::dot(&lanes[r].scores, scores));
+            Vec::from_iter(along.zip(&factors))
+        };
+        let less = Vec::from_iter(moving.iter().map(less));
+        let lanes = Vec::from_iter(lanes.iter_mut().enumerate().filter(|(r, _)| moving.contains(r)));
+        let nanos = (2 * moving.len() * self.work.cols()) as f64 * CELL_NANOS;
+        let parts = lanes.into_iter().zip(less).zip(self.work.view_mut().blocks(1));
+        pool::for_each(parts, nanos, |(((_, lane), less), mut work)| {
+            lane.improve(work.row(0), &less)?;
+            lane.point.factors.write_pattern(work.row(0));
+            Ok(())
+        })
     }
 }

@@ -16,56 +16,111 @@ pub const FIRST_CYCLES: usize = 6;
 /// Lines shorter than this are not worth a loop of vectors each.
 const SHORT: usize = 16;
 
+/// The axes after the first.
+#[derive(Clone, Copy)]
+pub struct Axes<'a> {
+    pub sizes: &'a [usize],
+    /// Whether the first of them is the one that changes from each column to the next, as in Fortran order.
+    pub reversed: bool,
+}
+
+impl Axes<'_> {
+    /// The column of each cell of an observation, in C order.
+    pub fn columns(self) -> Vec<usize> {
+        let mut columns = vec![0];
+        for &size in self.sizes {
+            let (outer, inner) = if self.reversed { (1, columns.len()) } else { (size, 1) };
+            columns = columns.iter().flat_map(|column| (0..size).map(move |i| column * outer + i * inner)).collect();
+        }
+        columns
+    }
+}
+
 /// A unit vector for each axis after the first.
 #[derive(Debug, Clone)]
-pub struct Factors(pub Vec<Vec<f64>>);
+pub struct Factors {
+    pub vectors: Vec<Vec<f64>>,
+    reversed: bool,
+}
 
 impl Factors {
-    pub fn random(sizes: &[usize], draw: &mut Draw) -> Self {
-        let mut entries = vec![0.0; sizes.iter().sum()];
-        draw(&mut entries);
-        Self::split(&entries, sizes)
+    /// The factors that lie along these consecutive vectors.
+    pub fn new(axes: Axes, entries: &[f64]) -> Self {
+        let mut factors =
+            Self { vectors: axes.sizes.iter().map(|&size| vec![0.0; size]).collect(), reversed: axes.reversed };
+        factors.set_entries(entries);
+        factors
     }
 
-    /// The factors that lie along these consecutive vectors.
-    pub fn split(mut entries: &[f64], sizes: &[usize]) -> Self {
-        let mut next = |&size: &usize| {
-            let mut factor = entries.split_off(..size).unwrap_or_default().to_vec();
-            normalize(&mut factor);
-            factor
-        };
-        Self(sizes.iter().map(&mut next).collect())
+    pub fn random(axes: Axes, draw: &mut Draw) -> Self {
+        let mut entries = vec![0.0; axes.sizes.iter().sum()];
+        draw(&mut entries);
+        Self::new(axes, &entries)
+    }
+
+    pub fn entries(&self) -> Vec<f64> {
+        self.vectors.concat()
+    }
+
+    pub fn set_entries(&mut self, mut entries: &[f64]) {
+        for factor in &mut self.vectors {
+            let size = factor.len();
+            factor.copy_from_slice(entries.split_off(..size).unwrap_or_default());
+            normalize(factor);
+        }
+    }
+
+    /// The outer products of the factors whose axes change more slowly along the columns than `axis`, and more quickly.
+    fn around(&self, axis: usize) -> [Vec<f64>; 2] {
+        let (earlier, later) = (self.vectors[..axis].iter(), self.vectors[axis + 1..].iter());
+        if self.reversed { [outer(later.rev()), outer(earlier.rev())] } else { [outer(earlier), outer(later)] }
     }
 
     pub fn pattern(&self) -> Vec<f64> {
-        outer(&self.0)
+        let mut pattern = vec![0.0; self.vectors.iter().map(Vec::len).product()];
+        self.write_pattern(&mut pattern);
+        pattern
     }
 
     pub fn write_pattern(&self, out: &mut [f64]) {
-        let Some((last, others)) = self.0.split_last() else { return };
-        write_outer(&outer(others), last, out);
+        let slowest = if self.reversed { self.vectors.len() - 1 } else { 0 };
+        write_outer(&self.vectors[slowest], &self.around(slowest)[1], out);
     }
 
     /// The inner product of two patterns.
     pub fn overlap(&self, other: &Self) -> f64 {
-        self.0.iter().zip(&other.0).map(|(ours, theirs)| vector::dot(ours, theirs)).product()
+        self.overlap_beside(other, None)
+    }
+
+    /// The same without one axis.
+    fn overlap_beside(&self, other: &Self, axis: Option<usize>) -> f64 {
+        let others = (0..self.vectors.len()).filter(|&other| Some(other) != axis);
+        others.map(|axis| vector::dot(&self.vectors[axis], &other.vectors[axis])).product()
     }
 
     /// Applies the sign rule to every factor, and returns the sign that this gave the pattern.
     pub fn orient(&mut self) -> f64 {
         let before = self.clone();
-        self.0.iter_mut().for_each(|factor| orient(factor, leading::TIE));
+        self.vectors.iter_mut().for_each(|factor| orient(factor, leading::TIE));
         self.overlap(&before).signum()
     }
 
     /// Makes each factor in turn the least-squares one, given the scores t and the other factors.
     ///
-    /// `face` is Σ t w x over the observations, and `weights` is Σ t² w. `None` stands for equal weights.
-    pub fn refit(&mut self, face: &[f64], weights: Option<&[f64]>, cycles: usize) {
-        let axes = self.0.len();
+    /// Σ t w x over the observations is `face`, `less` some multiples of other patterns. `weights` is Σ t² w, and `None`
+    /// stands for equal weights.
+    pub fn refit(&mut self, face: &[f64], less: &[(f64, &Self)], weights: Option<&[f64]>, cycles: usize) {
+        let axes = self.vectors.len();
         for axis in (0..axes).cycle().take(if axes == 1 { 1 } else { axes * cycles }) {
-            let (mut before, mut after) = (outer(&self.0[..axis]), outer(&self.0[axis + 1..]));
+            let [mut before, mut after] = self.around(axis);
             let mut factor = contract(face, &before, &after);
+            for (multiple, other) in less {
+                vector::add_multiple(
+                    &mut factor,
+                    -multiple * self.overlap_beside(other, Some(axis)),
+                    &other.vectors[axis],
+                );
+            }
             if let Some(weights) = weights {
                 before.iter_mut().chain(&mut after).for_each(|x| *x *= *x);
                 factor
@@ -74,7 +129,7 @@ impl Factors {
                     .for_each(|(x, weight)| *x = ratio(*x, weight));
             }
             if normalize(&mut factor) > 0.0 {
-                self.0[axis] = factor;
+                self.vectors[axis] = factor;
             }
         }
     }
@@ -97,8 +152,8 @@ pub fn normalize(x: &mut [f64]) -> f64 {
     largest * length
 }
 
-fn outer(factors: &[Vec<f64>]) -> Vec<f64> {
-    factors.iter().fold(vec![1.0], |left, right| {
+fn outer<'a>(factors: impl Iterator<Item = &'a Vec<f64>>) -> Vec<f64> {
+    factors.fold(vec![1.0], |left, right| {
         let mut product = vec![0.0; left.len() * right.len()];
         write_outer(&left, right, &mut product);
         product

@@ -1,35 +1,36 @@
 //! Greedy rank-one terms: the principal components of a tensor, and those of a table whose cells have weights.
 //!
-//! A tensor comes as a table with a row for each observation, and the `sizes` of the axes that its columns run through.
+//! A tensor comes as a table with a row for each observation, and the [`Axes`] that its columns run through.
 
 mod cells;
 mod complete;
 mod factors;
+mod lane;
 mod survey;
 mod weighted;
 
-use self::cells::Cells;
-use self::complete::Search;
-pub use self::factors::Factors;
-use self::survey::Survey;
+use self::cells::{COUNT, Cells};
+pub use self::factors::{Axes, Factors};
 use self::weighted::{Residuals, Weighed, squares};
 use crate::eigen::orthogonal::{orthonormalize, random_rows};
 use crate::eigen::{Pairs, leading};
 use crate::error::require;
-use crate::fit::{self, Keep, Options, Solution};
+use crate::fit::{Keep, Options, Solution};
 use crate::gaps::observed::{Block, Incomplete, Observed, block_rows};
 use crate::kernel::matrix::{Matrix, View, ViewMut};
 use crate::kernel::pack::{Affine, Panel};
-use crate::kernel::streams::COUNT;
 use crate::kernel::{blocks, long, memory, pool, vector};
 use crate::model::{Frame, Model};
-use crate::moments::{Weighting, shifted};
+use crate::moments::shifted;
 use crate::{Error, Progress, Result};
 
 /// A term that explains no more than this share is the rounding that earlier terms left.
 const NEGLIGIBLE: f64 = 1e-28;
-/// With gaps the loss may have no minimum, and fall for ever as a term grows in them. A sound term is about as large as
-/// the whole tensor at most, so one this many times larger has run away.
+/// A pattern that lies mostly in an observation's gaps hardly determines its score, which least squares would let grow without
+/// bound. It shrinks where the observed cells hold less than this much of their even share of the pattern's squares.
+const LEAST_COVERAGE: f64 = 0.25;
+/// A term can grow in the same way in cells of very little weight. A sound term is about as large as the whole tensor at most,
+/// so one this many times larger has run away.
 const RUNAWAY: f64 = 10.0;
 
 /// A score for each observation, times a pattern of unit length.
@@ -54,38 +55,28 @@ impl Term {
 /// The first `count` terms of a tensor, and the frame that they are in.
 pub fn fit_tensor(
     data: &Incomplete,
-    sizes: &[usize],
+    axes: Axes,
     count: usize,
     options: &Options,
     progress: Progress,
 ) -> Result<(Frame, Vec<Term>)> {
     let (rows, cols) = data.table.shape();
-    let fits = !sizes.is_empty() && sizes.iter().product::<usize>() == cols && rows > 0 && cols > 0;
+    let fits = !axes.sizes.is_empty() && axes.sizes.iter().product::<usize>() == cols && rows > 0 && cols > 0;
     require!(fits, "The sizes of the axes do not match the cells.");
     memory::ensure(16.0 * count as f64 * (rows + cols) as f64, || "Ask for fewer components.".into())?;
     let options = Options { keep: Keep::Count(1), ddof: 0.0, ..*options };
     let draw = &mut random_rows(options.seed, |_| false);
-    let (frame, mut terms) = match data.unless_gaps(|| Survey::new(data.table, &options, draw))? {
-        Some(mut survey) => {
-            let mut search = Search::new(data.table, &mut survey, count)?;
-            if let [_] = sizes {
-                let options = Options { keep: Keep::Count(count), ..options };
-                let components = fit::fit(&data.table, Weighting::default(), &options)?.components;
-                search.adopt(&Vec::from_iter((0..count).map(|r| Factors(vec![components.row(r).to_vec()]))))?;
-            }
-            while search.terms.len() < count {
-                search.extend(sizes, count - search.terms.len(), draw, progress)?;
-            }
-            let terms = search.terms;
-            (survey.frame, terms)
-        }
+    let complete =
+        || complete::fit(data.table, axes, count, &options, &mut random_rows(options.seed, |_| false), progress);
+    let (frame, mut terms) = match data.unless_gaps(complete)? {
+        Some(found) => found,
         None => {
             let Observed { blocks, profile, masses, .. } = data.observe(&options)?;
             let mut residuals = Residuals::new(data, blocks, &masses)?;
-            let most = RUNAWAY.powi(2) * residuals.whole_squares()?;
+            let most = RUNAWAY.powi(2) * rows as f64 * residuals.row_squares;
             let term = |r| {
-                let factors = residuals.best(sizes, draw, progress)?;
-                let term = residuals.subtract(factors)?;
+                let factors = residuals.best(axes, draw, progress)?;
+                let term = residuals.subtract(factors, LEAST_COVERAGE)?;
                 if vector::dot(&term.scores, &term.scores) > most { Err(runaway(r)) } else { Ok(term) }
             };
             (profile.frame, (0..count).map(term).collect::<Result<_>>()?)
@@ -103,7 +94,7 @@ fn runaway(sound: usize) -> Error {
     let fewer =
         if sound > 0 { format!("Ask for n_components={sound}") } else { "Drop the emptiest observations".into() };
     Error::Convergence(format!(
-        "Term {} grows far beyond the data in the cells that have little or no weight, so the others do not determine \
+        "Term {} grows far beyond the data in the cells that have little weight, so the others do not determine \
          it. {fewer}, or fit T as a table with kl.fit(X, k, missing=\"fit\").",
         sound + 1
     ))
@@ -123,7 +114,7 @@ pub fn score(data: &Incomplete, frame: &Frame, patterns: &Matrix, mut out: ViewM
         data.read(&affine, &mut block)?;
         let mut rows = Weighed::new(data, block, |_| unit)?;
         for (r, squares) in squares.iter().enumerate() {
-            rows.subtract(patterns.row(r), squares);
+            rows.subtract(patterns.row(r), squares, LEAST_COVERAGE);
             rows.scores.iter().enumerate().for_each(|(i, &score)| out.row(i)[r] = shifted(score, frame.exponent));
         }
         Ok(())
@@ -132,16 +123,14 @@ pub fn score(data: &Incomplete, frame: &Frame, patterns: &Matrix, mut out: ViewM
 
 /// [`score`], if every cell counts alike. Returns whether the scores are finite, which shows that the cells are.
 fn score_complete(data: &Incomplete, frame: &Frame, patterns: &Matrix, mut out: ViewMut) -> Result<bool> {
-    let ((rows, cols), count) = (data.table.shape(), patterns.rows());
+    let (rows, count) = (data.table.shape().0, patterns.rows());
     if rows < COUNT {
         return Ok(false);
     }
-    let (cells, overlaps) = (Cells::new(data.table, frame)?, long::dots(patterns.view(), patterns.view())?);
+    let (cells, overlaps) = (Cells::new(data.table, frame, 0.0)?, long::dots(patterns.view(), patterns.view())?);
     let mut scores = Matrix::zeros(count, rows)?;
     for some in blocks::cut(count, COUNT) {
-        let mut lanes = Matrix::zeros(COUNT, cols)?;
-        lanes.view_mut().rows(0..some.len()).assign(patterns.view().rows(some.clone()));
-        scores.view_mut().rows(some.clone()).assign(cells.scores(lanes.view())?.view().rows(0..some.len()));
+        scores.view_mut().rows(some.clone()).assign(cells.scores(patterns.view().rows(some))?.view());
     }
     for r in 0..count {
         let (mut earlier, mut own) = scores.view_mut().split(r);
@@ -154,19 +143,19 @@ fn score_complete(data: &Incomplete, frame: &Frame, patterns: &Matrix, mut out: 
 /// The first `count` components of a table whose cells have weights.
 ///
 /// An eigenvalue is the variance of a component's scores, each weighted by how well its row determines it: Σ w v² over the
-/// row. Otherwise a row that has next to no weight on the component would swamp the rest. A column's variance is what the components give it, plus the
-/// weighted variance of its residuals.
+/// row. Otherwise a row that has next to no weight on the component would swamp the rest. A column's variance is what the
+/// components give it, plus the weighted variance of its residuals.
 pub fn fit_weighted(data: &Incomplete, count: usize, options: &Options, progress: Progress) -> Result<Model> {
     let Observed { blocks, mut profile, masses, .. } = data.observe(options)?;
     let (cols, mut residuals) = (profile.variances.len(), Residuals::new(data, blocks, &masses)?);
     let (mut values, mut vectors) = (Vec::new(), Matrix::zeros(count, cols)?);
     let draw = &mut random_rows(options.seed, |_| false);
-    let weights = residuals.losses()?.row(1).to_vec();
+    let (weights, axes) = (residuals.losses()?.row(1).to_vec(), Axes { sizes: &[cols], reversed: false });
     for r in 0..count {
-        let best = residuals.best(&[cols], draw, progress)?;
-        vectors.view_mut().rows(r..r + 1).assign(View::new(&best.0[0], 1, cols, cols));
+        let best = residuals.best(axes, draw, progress)?;
+        vectors.view_mut().rows(r..r + 1).assign(View::new(&best.vectors[0], 1, cols, cols));
         orthonormalize(vectors.view_mut().rows(0..r + 1), r, draw)?;
-        let term = residuals.subtract(Factors(vec![vectors.row(r).to_vec()]))?;
+        let term = residuals.subtract(Factors::new(axes, vectors.row(r)), 0.0)?;
         let weight = vector::dot(&squares(vectors.row(r)), &weights);
         values.push(factors::ratio(term.share * residuals.total, weight) / profile.divisor);
     }

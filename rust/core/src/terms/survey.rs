@@ -45,14 +45,14 @@ impl Survey {
         }
         let Some(stream) = Stream::new(table, &reference) else { return Ok(None) };
         let centered = |mut scores: Matrix| {
-            for r in (0..COUNT).filter(|_| center) {
+            for r in (0..scores.rows()).filter(|_| center) {
                 let mean = vector::sum(scores.row(r)) / rows as f64;
                 scores.row_mut(r).iter_mut().for_each(|score| *score -= mean);
             }
             scores
         };
         let (scores, mut sums) = (centered(random_scores(rows, draw)?), memory::zeros(cols)?);
-        let (images, squares) = stream.survey(&Matrix::of(scores.view().t())?, &mut sums)?;
+        let (images, squares) = stream.survey(scores.view(), &mut sums)?;
         vector::scale(&mut sums, if center { 1.0 / rows as f64 } else { 0.0 });
         let total = squares - rows as f64 * vector::sum(&Vec::from_iter(sums.iter().map(|mean| mean * mean)));
         if !PLAIN_TOTALS.contains(&total) || squares > MAX_CANCELLING * total {
@@ -62,13 +62,12 @@ impl Survey {
             [*high, *low] = two_sum(*high, mean);
         }
         let frame = Frame { reference, remainder, scale: vec![1.0; cols], exponent: 0 };
-        Ok(Some(Self { frame, total, images: Some(centered(Matrix::of(images.view().t())?)) }))
+        Ok(Some(Self { frame, total, images: Some(centered(images)) }))
     }
 }
 
-/// [`COUNT`] rows of this length, as many of them orthonormal as can be, and the rest 0.
+/// [`COUNT`] orthonormal rows of this length, or as many as there can be.
 pub fn random_scores(length: usize, draw: &mut Draw) -> Result<Matrix> {
-    let mut scores = Matrix::zeros(COUNT, length)?;
-    orthonormalize(scores.view_mut().rows(0..COUNT.min(length)), 0, draw)?;
-    Ok(scores)
+    let mut scores = Matrix::zeros(COUNT.min(length), length)?;
+    orthonormalize(scores.view_mut(), 0, draw).map(|()| scores)
 }

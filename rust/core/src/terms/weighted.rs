@@ -1,6 +1,6 @@
 //! Rank-one terms of cells that have weights, by alternating least squares, one term after another.
 
-use super::factors::{CYCLES, FIRST_CYCLES, Factors, normalize, ratio};
+use super::factors::{Axes, CYCLES, FIRST_CYCLES, Factors, normalize, ratio};
 use super::{NEGLIGIBLE, Term};
 use crate::accelerate::{Step, Steps, fixed_point};
 use crate::eigen::orthogonal::Draw;
@@ -21,6 +21,8 @@ pub struct Weighed {
     weights: Matrix,
     /// The scores on the last pattern.
     pub scores: Vec<f64>,
+    /// Room for a 1 at each cell of a row that counts.
+    counted: Vec<f64>,
 }
 
 impl Weighed {
@@ -38,7 +40,7 @@ impl Weighed {
                 (*x, *weight) = if x.is_nan() { (0.0, 0.0) } else { (*x * (*weight * unit), *weight * unit) };
             });
         }
-        Ok(Self { block, weights, scores: vec![0.0; count] })
+        Ok(Self { block, weights, scores: vec![0.0; count], counted: vec![0.0; cols] })
     }
 
     /// Scores row `i` on a pattern, given its `squares`. Returns the score, and the fall in the loss that it brings.
@@ -49,17 +51,29 @@ impl Weighed {
         (score, score * along)
     }
 
+    /// The mean of the `squares` over the cells of row `i` that count, beside that over all.
+    #[inline(always)]
+    fn coverage<S: Simd>(&mut self, simd: S, i: usize, squares: &[f64]) -> f64 {
+        self.counted.iter_mut().zip(self.weights.row(i)).for_each(|(is, &weight)| *is = f64::from(weight > 0.0));
+        let sum = vector::dot_with(simd, &self.counted, squares);
+        ratio(sum * squares.len() as f64, vector::dot_with(simd, &self.counted, &self.counted))
+    }
+
     #[inline(always)]
     fn cells(&self, i: usize) -> &[f64] {
         self.block.cells.view().row(i)
     }
 
     /// Scores the rows on a pattern, subtracts the term, and returns the fall in the loss.
-    pub fn subtract(&mut self, pattern: &[f64], squares: &[f64]) -> f64 {
+    ///
+    /// A row's score shrinks in proportion if its cells hold less than `least` times their even share of the `squares`.
+    pub fn subtract(&mut self, pattern: &[f64], squares: &[f64], least: f64) -> f64 {
         let (mut total, count) = (0.0, self.scores.len());
         dispatch!(simd => for i in 0..count {
-            let ((score, fall), mut cells) = (self.score(simd, i, pattern, squares), self.block.cells.view_mut(count));
-            (self.scores[i], total) = (score, total + fall);
+            let (score, fall) = self.score(simd, i, pattern, squares);
+            let kept = if least > 0.0 { (self.coverage(simd, i, squares) / least).min(1.0) } else { 1.0 };
+            let (score, mut cells) = (score * kept, self.block.cells.view_mut(count));
+            (self.scores[i], total) = (score, total + fall * kept * (2.0 - kept));
             cells.row(i).iter_mut().zip(self.weights.row(i)).zip(pattern).for_each(|((x, w), v)| *x -= score * v * w);
         });
         total
@@ -77,6 +91,8 @@ pub struct Residuals {
     nanos: f64,
     /// The loss before the first term.
     pub total: f64,
+    /// The unweighted sum of squares of an observation at that time, if each column's gaps are like its other cells.
+    pub row_squares: f64,
 }
 
 impl Residuals {
@@ -87,39 +103,31 @@ impl Residuals {
             all.extend(more);
             Ok(())
         })?;
-        let mut residuals = Self { blocks, cols: data.table.shape().1, nanos: 2.0 * data.nanos(), total: 0.0 };
-        residuals.total = residuals.losses()?.row(0).iter().sum();
+        let mut residuals =
+            Self { blocks, cols: data.table.shape().1, nanos: 2.0 * data.nanos(), total: 0.0, row_squares: 0.0 };
+        let losses = residuals.losses()?;
+        residuals.total = losses.row(0).iter().sum();
+        residuals.row_squares = losses.row(2).iter().zip(losses.row(3)).map(|(&sum, &count)| ratio(sum, count)).sum();
         Ok(residuals)
     }
 
-    /// Two rows: each column's weighted sum of squares, and its weight.
+    /// Four rows: each column's weighted sum of squares and its weight, and the same if all cells that count do so alike.
     pub fn losses(&mut self) -> Result<Matrix> {
         let visit = |sums: &mut Matrix, rows: &mut Weighed| {
-            let mut cells = rows.block.cells.view_mut(rows.scores.len());
+            let stride = sums.stride();
+            let mut lines = sums.padded_mut().chunks_mut(stride);
+            let [losses, weights, squares, counts] =
+                [(); 4].map(|()| &mut lines.next().unwrap_or_default()[..self.cols]);
             dispatch!(_ => for i in 0..rows.scores.len() {
-                let (cells, weights) = (cells.row(i), rows.weights.row(i));
-                sums.row_mut(0).iter_mut().zip(&*cells).zip(weights).for_each(|((sum, x), w)| *sum += x * ratio(*x, *w));
-                add(sums.row_mut(1), weights);
+                for (j, (&x, &weight)) in rows.cells(i)[..losses.len()].iter().zip(rows.weights.row(i)).enumerate() {
+                    let residual = ratio(x, weight);
+                    (losses[j], weights[j]) = (losses[j] + x * residual, weights[j] + weight);
+                    (squares[j], counts[j]) = (squares[j] + residual * residual, counts[j] + f64::from(weight > 0.0));
+                }
             });
             Ok(())
         };
-        sum_blocks(&mut self.blocks, self.nanos, (2, self.cols), visit, add)
-    }
-
-    /// The unweighted sum of squares of all cells, if each column's gaps are like its other cells.
-    pub fn whole_squares(&mut self) -> Result<f64> {
-        let visit = |sums: &mut Matrix, rows: &mut Weighed| {
-            let mut cells = rows.block.cells.view_mut(rows.scores.len());
-            dispatch!(_ => for i in 0..rows.scores.len() {
-                let (cells, weights) = (cells.row(i), rows.weights.row(i));
-                sums.row_mut(0).iter_mut().zip(&*cells).zip(weights).for_each(|((sum, x), w)| *sum += ratio(*x, *w).powi(2));
-                sums.row_mut(1).iter_mut().zip(weights).for_each(|(count, w)| *count += f64::from(*w > 0.0));
-            });
-            Ok(())
-        };
-        let sums = sum_blocks(&mut self.blocks, self.nanos, (2, self.cols), visit, add)?;
-        let rows: usize = self.blocks.iter().map(|rows| rows.scores.len()).sum();
-        Ok(rows as f64 * sums.row(0).iter().zip(sums.row(1)).map(|(sum, count)| ratio(*sum, *count)).sum::<f64>())
+        sum_blocks(&mut self.blocks, self.nanos, (4, self.cols), visit, add)
     }
 
     /// One pass: the best scores for `factors`, and then the best factors for those. Returns the fall in the loss that
@@ -139,12 +147,12 @@ impl Residuals {
             Ok(())
         };
         let sums = sum_blocks(&mut self.blocks, self.nanos, (3, self.cols), visit, add)?;
-        factors.refit(sums.row(0), Some(sums.row(1)), CYCLES);
+        factors.refit(sums.row(0), &[], Some(sums.row(1)), CYCLES);
         Ok(sums[(2, 0)])
     }
 
-    fn start(&mut self, sizes: &[usize], power_steps: usize, draw: &mut Draw) -> Result<(f64, Factors)> {
-        let (mut factors, mut face) = (Factors::random(sizes, draw), memory::zeros(self.cols)?);
+    fn start(&mut self, axes: Axes, power_steps: usize, draw: &mut Draw) -> Result<(f64, Factors)> {
+        let (mut factors, mut face) = (Factors::random(axes, draw), memory::zeros(self.cols)?);
         draw(&mut face);
         for _ in 0..=power_steps {
             let visit = |sums: &mut Matrix, rows: &mut Weighed| {
@@ -157,16 +165,16 @@ impl Residuals {
             face = sum_blocks(&mut self.blocks, self.nanos, (1, self.cols), visit, add)?.row(0).to_vec();
             normalize(&mut face);
         }
-        factors.refit(&face, None, FIRST_CYCLES);
+        factors.refit(&face, &[], None, FIRST_CYCLES);
         let fall = (0..TRIAL_STEPS).try_fold(0.0, |_, _| self.improve(&mut factors))?;
         Ok((fall, factors))
     }
 
     /// The factors of the term that lowers the loss most, as far as a few starts can tell.
-    pub fn best(&mut self, sizes: &[usize], draw: &mut Draw, progress: Progress) -> Result<Factors> {
-        let mut best = self.start(sizes, POWER_STEPS[0], draw)?;
+    pub fn best(&mut self, axes: Axes, draw: &mut Draw, progress: Progress) -> Result<Factors> {
+        let mut best = self.start(axes, POWER_STEPS[0], draw)?;
         for &power_steps in &POWER_STEPS[1..] {
-            let other = self.start(sizes, power_steps, draw)?;
+            let other = self.start(axes, power_steps, draw)?;
             if other.0 > best.0 {
                 best = other;
             }
@@ -175,21 +183,21 @@ impl Residuals {
             return Ok(best.1);
         }
         let steps = Steps::new("A weighted component", progress);
-        Ok(Factors::split(&fixed_point(best.1.0.concat(), steps, |entries| self.step(entries, sizes))?, sizes))
+        Ok(Factors::new(axes, &fixed_point(best.1.entries(), steps, |entries| self.step(entries, axes))?))
     }
 
-    fn step(&mut self, entries: &[f64], sizes: &[usize]) -> Result<Step> {
-        let mut factors = Factors::split(entries, sizes);
+    fn step(&mut self, entries: &[f64], axes: Axes) -> Result<Step> {
+        let mut factors = Factors::new(axes, entries);
         let fall = self.improve(&mut factors)?;
-        Ok(Step { next: factors.0.concat(), loss: -fall, rounding: 16.0 * f64::EPSILON * fall })
+        Ok(Step { next: factors.entries(), loss: -fall, rounding: 16.0 * f64::EPSILON * fall })
     }
 
-    /// Takes away the term with these factors and their best scores.
-    pub fn subtract(&mut self, factors: Factors) -> Result<Term> {
+    /// Takes away the term with these factors and their scores. See [`Weighed::subtract`].
+    pub fn subtract(&mut self, factors: Factors, least: f64) -> Result<Term> {
         let pattern = factors.pattern();
         let squares = squares(&pattern);
         let visit = |sum: &mut Matrix, rows: &mut Weighed| {
-            sum[(0, 0)] += rows.subtract(&pattern, &squares);
+            sum[(0, 0)] += rows.subtract(&pattern, &squares, least);
             Ok(())
         };
         let fall = sum_blocks(&mut self.blocks, self.nanos, (1, 1), visit, add)?[(0, 0)];
@@ -212,8 +220,9 @@ mod tests {
             for_each_table(24, |data| {
                 let observed = data.observe(&Options::default()).unwrap();
                 let mut residuals = Residuals::new(data, observed.blocks, &observed.masses).unwrap();
-                let start = Factors::random(sizes, &mut random_rows(0, |_| false));
-                assert_descends(start.0.concat(), |entries| residuals.step(entries, sizes));
+                let axes = Axes { sizes, reversed: false };
+                let start = Factors::random(axes, &mut random_rows(0, |_| false));
+                assert_descends(start.entries(), |entries| residuals.step(entries, axes));
             });
         }
     }
