@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_digits
 from support import B, assert_orthonormal, correlated, dataset, rotation, signed, tables, with_gaps
 
@@ -93,7 +94,7 @@ def test_the_fit_is_the_fixed_point_of_plain_em(k, options):
     assert_allclose(pca.scale, units, rtol=1e-7)
 
 
-@pytest.mark.parametrize("share", [0.01, 0.2])
+@pytest.mark.parametrize("share", [0.01, 0.03, 0.2])
 def test_wide_data_gives_the_fixed_point_of_plain_em_on_factors_without_forming_the_matrix(share):
     X = with_gaps(low_rank(20, 90, np.geomspace(0.03, 0.1, 90)), share)
     mean, C = plain_em(X, 3, factors=True)
@@ -185,6 +186,20 @@ def test_the_eigenvalues_of_digits_do_not_drift_when_half_of_the_cells_are_gone(
     X = np.hstack([np.roll(load_digits().data, 10 * copy, axis=0) for copy in range(copies)])
     pca = kl.fit(with_gaps(X, 0.5), 2, missing="fit")
     assert_allclose(pca.eigenvalues, kl.fit(X, 2).eigenvalues, rtol=2 * np.sqrt(2 / len(X)))
+
+
+@pytest.mark.parametrize("pattern", ["scattered", "stretch", "dropout"])
+def test_the_eigenvalues_of_smooth_images_do_not_drift_with_heavy_gaps(pattern):
+    rng, rows, cols = np.random.default_rng(0), 1200, 100
+    X = gaussian_filter(rng.standard_normal((rows, 10, 10)), (0, 1, 1)).reshape(rows, cols)
+    X += 0.01 * rng.standard_normal(X.shape)
+    gaps = {
+        "scattered": rng.random(X.shape) < 0.5,
+        "stretch": (np.arange(cols) + rng.integers(cols, size=(rows, 1))) % cols < 30,
+        "dropout": np.arange(cols) > rng.integers(10, 150, (rows, 1)),
+    }
+    pca = kl.fit(np.where(gaps[pattern], np.nan, X), 5, missing="fit")
+    assert_allclose(pca.eigenvalues, kl.fit(X, 5).eigenvalues, rtol=2 * np.sqrt(2 / rows))
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,7 +1,7 @@
 //! The expected covariance under a model of factors, which is only ever multiplied with.
 
-use super::normal::{FLOOR_MARGIN, NOISE_FLOOR};
-use super::observed::{add, sum_blocks};
+use super::normal::{FLOOR_MARGIN, NOISE_FLOOR, scale_columns};
+use super::observed::fold_blocks;
 use super::rows::Rows;
 use crate::Result;
 use crate::eigen::choice::{self, Costs, Solver};
@@ -9,24 +9,25 @@ use crate::eigen::leading::{self, Iteration, Method};
 use crate::eigen::operator::Operator;
 use crate::fit::{Options, Profile, Solution};
 use crate::kernel::conditional::Predictor;
+use crate::kernel::expectation::Sums;
 use crate::kernel::gappy::Gappy;
 use crate::kernel::matrix::{Matrix, View};
-use crate::kernel::{blocks, expectation, pool, vector};
+use crate::kernel::{blocks, pool, vector};
 
 /// Columns of the matrix that are formed at once.
 const WIDTH: usize = 32;
 
 pub struct Covariance<'a> {
     rows: &'a Rows<'a>,
-    predictor: Predictor,
+    predictor: &'a Predictor,
     mean: &'a [f64],
     /// Each block's products with the predictor's probes.
     known: Vec<Matrix>,
 }
 
 impl<'a> Covariance<'a> {
-    pub fn new(rows: &'a Rows<'a>, predictor: Predictor, mean: &'a [f64]) -> Result<Self> {
-        let products = |(block, _): &(Gappy, &[f64])| Ok(vec![expectation::products(&predictor, block)?]);
+    pub fn new(rows: &'a Rows<'a>, predictor: &'a Predictor, mean: &'a [f64]) -> Result<Self> {
+        let products = |(block, _): &(Gappy, &[f64])| Ok(vec![predictor.products(block)?]);
         let known = pool::reduce(rows.blocks.iter(), rows.factor_nanos(1), products, |all, more| {
             all.extend(more);
             Ok(())
@@ -36,17 +37,29 @@ impl<'a> Covariance<'a> {
 
     /// The rows of `vectors` times the matrix, once each of its rows and columns has been multiplied by its gain.
     fn images(&self, vectors: View, gains: &[f64]) -> Result<Matrix> {
-        let (count, cols) = vectors.shape();
-        let entry = |j: usize, r| gains.get(j).map_or(0.0, |gain| vectors.at(r, j) * gain);
-        let (vectors, mut along) = (Matrix::from_fn(cols + 1, count, entry)?, vec![0.0; count]);
-        for (j, mean) in self.mean.iter().enumerate() {
-            along.iter_mut().zip(vectors.row(j)).for_each(|(along, x)| *along += mean * x);
-        }
+        let ((count, cols), units, mut gained) = (vectors.shape(), &self.predictor.units, Matrix::of(vectors)?);
+        scale_columns(&mut gained, gains);
+        let vectors = Matrix::of(gained.view().t())?;
+        let along = Vec::from_iter((0..count).map(|r| vector::dot(gained.row(r), self.mean)));
+        scale_columns(&mut gained, units);
+        let scaled = Matrix::of(gained.view().t())?;
         let mut parts: Vec<_> =
             self.rows.blocks.iter().zip(&self.known).map(|((block, masses), known)| (block, *masses, known)).collect();
-        let visit = |sums: &mut Matrix, part: &mut _| expectation::add_images(&self.predictor, *part, &vectors, sums);
-        let sums = sum_blocks(&mut parts, self.costs().apply(count), (cols + 1, count), visit, add)?;
-        Matrix::from_fn(count, cols, |r, j| (sums[(j, r)] - along[r] * self.mean[j]) * gains[j])
+        let visit = |sums: &mut Sums, part: &mut _| sums.add_images(self.predictor, *part, [&vectors, &scaled]);
+        let (nanos, start) = (self.costs().apply(count), || Sums::new(count, cols));
+        let sums = fold_blocks(&mut parts, nanos, 4 * count * cols, start, visit, Sums::merge)?;
+        let mut images = sums.totals(self.predictor, count)?;
+        // The gaps' own noise.
+        scale_columns(
+            &mut gained,
+            &Vec::from_iter(units.iter().zip(self.rows.observed.row(0)).map(|(unit, mass)| unit * (1.0 - mass))),
+        );
+        for (r, along) in along.into_iter().enumerate() {
+            vector::add_multiple(images.row_mut(r), 1.0, gained.row(r));
+            vector::add_multiple(images.row_mut(r), -along, self.mean);
+        }
+        scale_columns(&mut images, gains);
+        Ok(images)
     }
 
     fn costs(&self) -> Costs {

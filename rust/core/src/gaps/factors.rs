@@ -2,30 +2,43 @@
 //!
 //! A step multiplies the expected covariance with the last factors, and so is also a step of subspace iteration.
 
-use super::normal::{Normal, Prior, floored, reciprocal};
-use super::observed::{add, sum_blocks};
+use std::ops::RangeInclusive;
+
+use super::normal::{Normal, Prior, floored, reciprocal, scale_columns};
+use super::observed::fold_blocks;
 use super::rows::{Expected, Rows};
 use crate::Result;
 use crate::accelerate::{Step, Steps, fixed_point};
 use crate::eigen::orthogonal::{inverse_factor, orthonormalize, random_rows};
 use crate::eigen::{Pairs, direct};
 use crate::kernel::conditional::Predictor;
+use crate::kernel::expectation::Sums;
 use crate::kernel::gappy::Gappy;
-use crate::kernel::matrix::Matrix;
+use crate::kernel::matrix::{Matrix, View};
 use crate::kernel::product::product;
-use crate::kernel::{expectation, vector};
+use crate::kernel::{long, vector};
 
 /// A factor keeps at least this share of the noise's variance, so that it can grow again.
 const LEAST_SIGNAL: f64 = 1e-8;
 /// The prior on the noises weighs as much as this many rows. It keeps a column with few cells from being fitted exactly.
 const PRIOR_ROWS: f64 = 4.0;
 /// Plain steps from the start, which take the estimate to where the step is nearly linear.
-const PLAIN_STEPS: usize = 5;
+const PLAIN_STEPS: RangeInclusive<usize> = 5..=12;
+/// They go on while each leaves less than this share of the noise's variance, for until then weak factors are hidden in it.
+const FALLING: f64 = 0.9;
 /// Those steps have this many factors to spare, as far as a column has this many cells for each. More would fit the noise.
-const SPARE: usize = 6;
+pub const SPARE: usize = 6;
 const CELLS_PER_FACTOR: f64 = 6.0;
 /// A spare factor is kept if it exceeds the noise by this many times the most that chance would (Marchenko and Pastur, 1967).
+/// A factor of chance feeds on the gaps that it fills, and grows further by the inverse of the share that is observed.
 const CLEAR: f64 = 1.2;
+
+/// A model of factors, and what it expects.
+pub struct Settled {
+    pub loadings: Matrix,
+    pub predictor: Predictor,
+    pub expected: Expected,
+}
 
 /// The iteration. Its entries are the mean, the noises, and then the loadings of each factor.
 pub struct Factors<'r, 'a> {
@@ -43,16 +56,19 @@ impl<'r, 'a> Factors<'r, 'a> {
         Self { prior: Prior { weights }, rows, spare: if may_add { SPARE } else { 0 }, last: None }
     }
 
-    /// The model that suits the observed cells best, and what it expects.
-    pub fn settle(mut self, count: usize, seed: u64, mut steps: Steps) -> Result<(Predictor, Expected)> {
-        if count == 0 {
+    /// The model that suits the observed cells best.
+    pub fn settle(mut self, count: usize, seed: u64, mut steps: Steps) -> Result<Settled> {
+        let normal = if count == 0 {
             // The observed means and variances are already the best.
-            self.expect(&self.independent(1, seed)?)?;
+            let normal = self.independent(1, seed)?;
+            self.expect(&normal).map(|_| normal)?
         } else {
             let start = self.start(count, seed, &mut steps)?;
-            fixed_point(start, steps, |entries| self.step(entries))?;
-        }
-        Ok(self.last.expect("an iteration takes a step"))
+            let entries = fixed_point(start, steps, |entries| self.step(entries))?;
+            self.normal(&entries)?
+        };
+        let (predictor, expected) = self.last.expect("an iteration takes a step");
+        Ok(Settled { loadings: normal.loadings, predictor, expected })
     }
 
     /// Independent columns, with a trace of `rank` random factors.
@@ -76,24 +92,34 @@ impl<'r, 'a> Factors<'r, 'a> {
         let seen = live.iter().map(|&j| self.rows.observed[(0, j)]).sum::<f64>() / live.len() as f64;
         let rank = ((seen * self.rows.freedom(0) / CELLS_PER_FACTOR) as usize).clamp(count, count + self.spare);
         let ratio = live.len() as f64 / self.rows.freedom(count);
-        let least = 1.0 + CLEAR * seen * (ratio + 2.0 * ratio.sqrt());
-        let mut normal = self.independent(rank, seed)?;
-        for step in 1..=PLAIN_STEPS {
+        let least = (1.0 + CLEAR * (ratio + 2.0 * ratio.sqrt())) / seen;
+        let (mut normal, mut is_falling) = (self.independent(rank, seed)?, true);
+        for step in 1..=*PLAIN_STEPS.end() {
             steps.take()?;
             let mut pairs = self.expect(&normal)?.0;
-            if step == PLAIN_STEPS {
+            let is_last = step == *PLAIN_STEPS.end() || (PLAIN_STEPS.contains(&step) && !is_falling);
+            if is_last {
                 pairs.truncate(pairs.values.partition_point(|&value| value > least).max(count));
             }
-            normal = self.maximize(&normal, &pairs, false)?;
+            let next = self.maximize(&normal, &pairs, false)?;
+            let left: f64 = self.rows.live.iter().map(|&j| (next.noise[j] / normal.noise[j]).powi(2)).sum();
+            (normal, is_falling) = (next, left < FALLING * self.rows.live.len() as f64);
+            if is_last {
+                break;
+            }
         }
         Ok(entries_of(&normal))
     }
 
-    pub fn step(&mut self, entries: &[f64]) -> Result<Step> {
+    fn normal(&self, entries: &[f64]) -> Result<Normal> {
         let (cols, units) = (self.rows.cols(), &self.rows.units);
-        let loadings = Matrix::from_fn(entries.len() / cols - 2, cols, |r, j| entries[(r + 2) * cols + j])?;
+        let loadings = Matrix::of(View::new(&entries[2 * cols..], entries.len() / cols - 2, cols, cols))?;
         let noise = (0..cols).map(|j| floored(entries[cols + j], f64::from(units[j] > 0.0))).collect();
-        let normal = Normal { mean: entries[..cols].to_vec(), loadings, noise };
+        Ok(Normal { mean: entries[..cols].to_vec(), loadings, noise })
+    }
+
+    pub fn step(&mut self, entries: &[f64]) -> Result<Step> {
+        let normal = self.normal(entries)?;
         let (pairs, loss, rounding) = self.expect(&normal)?;
         Ok(Step { next: entries_of(&self.maximize(&normal, &pairs, true)?), loss, rounding })
     }
@@ -102,26 +128,27 @@ impl<'r, 'a> Factors<'r, 'a> {
     /// them; the penalised -2 log likelihood of a row's observed cells, less a constant; and a bound on its rounding.
     fn expect(&mut self, normal: &Normal) -> Result<(Pairs, f64, f64)> {
         let ((rank, cols), (predictor, logarithm)) = (normal.loadings.view().shape(), normal.predictor()?);
-        let visit = |sums: &mut Matrix, (block, masses): &mut (Gappy, &[f64])| {
-            expectation::add_step(&predictor, block, masses, sums)
-        };
-        let nanos = self.rows.factor_nanos(rank);
-        let sums = sum_blocks(&mut self.rows.blocks, nanos, (cols + 2, rank + 2), visit, add)?;
+        let visit = |sums: &mut Sums, (block, masses): &mut (Gappy, &[f64])| sums.add_scores(&predictor, block, masses);
+        let (nanos, start) = (self.rows.factor_nanos(rank), || Sums::new(rank + 1, cols));
+        let sums = fold_blocks(&mut self.rows.blocks, nanos, 4 * rank * cols, start, visit, Sums::merge)?;
 
         let (mut mean, mut variances) = (vec![0.0; cols], vec![0.0; cols]);
         let noises: Vec<f64> = self.rows.live.iter().map(|&j| normal.noise[j].powi(2)).collect();
         let (mut logarithms, mut squares) = (logarithm + self.prior.penalty(&noises), 0.0);
         for (&j, noise) in self.rows.live.iter().zip(noises) {
             let ([mass, sum, square], old) = ([0, 1, 2].map(|part| self.rows.observed[(part, j)]), normal.mean[j]);
-            mean[j] = self.rows.mean(j, sums[(j, rank)]);
-            variances[j] = (square + sums[(j, rank + 1)] - mean[j] * mean[j]).max(0.0);
+            let (gaps, line) = (sums.gaps.row(j), predictor.columns.row(j));
+            let gap_squares = (1.0 - mass) + gaps.iter().zip(line).map(|(sum, entry)| sum * entry).sum::<f64>();
+            mean[j] = self.rows.mean(j, gaps[rank] * normal.noise[j]);
+            variances[j] = (square + gap_squares * noise - mean[j] * mean[j]).max(0.0);
             logarithms += mass * noise.ln();
             squares += (square - old * (2.0 * sum - old * mass)) / noise;
         }
         self.rows.admit(&variances)?;
-        let pairs = nystrom(&predictor, &sums, &mean, &normal.noise)?;
+        let loss = logarithms + (squares + sums.loss);
+        let pairs = nystrom(&predictor, sums.totals(&predictor, rank)?, &mean)?;
         self.last = Some((predictor, Expected { mean, variances }));
-        Ok((pairs, logarithms + (squares + sums[(cols + 1, 0)]), 64.0 * f64::EPSILON * (squares + logarithms.abs())))
+        Ok((pairs, loss, 64.0 * f64::EPSILON * (squares + logarithms.abs())))
     }
 
     /// The best factors for the `last` noise, and then the best noise for those.
@@ -133,16 +160,17 @@ impl<'r, 'a> Factors<'r, 'a> {
         let expected = &self.last.as_ref().expect("the pairs come from a step").1;
         let lengths: Vec<f64> = pairs.values.iter().map(|value| (value - 1.0).max(LEAST_SIGNAL).sqrt()).collect();
         let mut turn = if smooth {
-            let before = Matrix::from_fn(rank, cols, |r, j| last.loadings[(r, j)] * reciprocal(last.noise[j]))?;
-            product(before.view(), pairs.vectors.view().t())?
+            let mut before = Matrix::of(last.loadings.view())?;
+            scale_columns(&mut before, &Vec::from_iter(last.noise.iter().copied().map(reciprocal)));
+            long::dots(before.view(), pairs.vectors.view())?
         } else {
             Matrix::from_fn(rank, rank, |r, c| f64::from(r + c + 1 == rank))?
         };
-        (0..rank).for_each(|r| turn.row_mut(r).iter_mut().zip(&lengths).for_each(|(x, length)| *x /= length));
+        scale_columns(&mut turn, &Vec::from_iter(lengths.iter().map(|length| 1.0 / length)));
         orthonormalize(turn.view_mut(), 0, &mut random_rows(0, |_| false))?;
-        (0..rank).for_each(|r| turn.row_mut(r).iter_mut().zip(&lengths).for_each(|(x, length)| *x *= length));
+        scale_columns(&mut turn, &lengths);
         let mut loadings = product(turn.view(), pairs.vectors.view())?;
-        (0..rank).for_each(|r| loadings.row_mut(r).iter_mut().zip(&last.noise).for_each(|(x, noise)| *x *= noise));
+        scale_columns(&mut loadings, &last.noise);
 
         let mut noise = vec![0.0; cols];
         vector::add_squares(&mut noise, loadings.view());
@@ -158,17 +186,19 @@ fn entries_of(normal: &Normal) -> Vec<f64> {
     Vec::from_iter([&normal.mean[..], &normal.noise].into_iter().chain(loadings)).concat()
 }
 
-/// The eigenpairs, in units of the `noise`, of Y (Qᵀ Y)⁻¹ Yᵀ, where Q are the probes and Y = C Q (Nyström's approximation).
-fn nystrom(predictor: &Predictor, sums: &Matrix, mean: &[f64], noise: &[f64]) -> Result<Pairs> {
-    let (probes, (cols, rank)) = (Matrix::of(predictor.probes.view().t())?, predictor.probes.view().shape());
-    let mut products = Matrix::of(sums.view().rows(0..cols).cols(0..rank).t())?;
+/// The eigenpairs, in units of the noise, of Y (Qᵀ Y)⁻¹ Yᵀ, where Q are the probes and Y = C Q (Nyström's approximation).
+///
+/// `products` are those of the cells with the scores, and `mean` is that of the cells.
+fn nystrom(predictor: &Predictor, mut products: Matrix, mean: &[f64]) -> Result<Pairs> {
+    let (rank, noise) = (products.rows(), &predictor.units);
+    let along = product(View::new(mean, 1, mean.len(), mean.len()), predictor.probes.view())?;
     for (r, offset) in predictor.offsets.iter().enumerate() {
-        vector::add_multiple(products.row_mut(r), offset - vector::dot(probes.row(r), mean), mean);
+        vector::add_multiple(products.row_mut(r), offset - along[(0, r)], mean);
     }
     let (mut inverse, pivots) = inverse_factor(&product(products.view(), predictor.probes.view())?)?;
     (0..rank).filter(|&r| pivots[r] == 0.0).for_each(|r| inverse.row_mut(r).fill(0.0));
     let mut factor = product(inverse.view(), products.view())?;
-    (0..rank).for_each(|r| factor.row_mut(r).iter_mut().zip(noise).for_each(|(x, &noise)| *x *= reciprocal(noise)));
+    scale_columns(&mut factor, &Vec::from_iter(noise.iter().copied().map(reciprocal)));
     let Pairs { values, vectors } = direct::solve(&product(factor.view(), factor.view().t())?)?;
     let mut vectors = product(vectors.view(), factor.view())?;
     orthonormalize(vectors.view_mut(), 0, &mut random_rows(0, |j| noise[j] == 0.0))?;

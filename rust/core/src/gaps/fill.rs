@@ -13,7 +13,7 @@ use crate::kernel::product::multiply;
 use crate::kernel::simd::Real;
 use crate::kernel::table::Table;
 use crate::kernel::tile::{Target, Update};
-use crate::kernel::{blocks, expectation, pool, vector};
+use crate::kernel::{blocks, pool, vector};
 use crate::model::Model;
 
 /// What [`Model::fill`] writes.
@@ -53,11 +53,7 @@ impl Model {
             let mut block = Block { cells: Panel::rows(rows.len(), cols)?, rows: rows.clone() };
             data.read(&affine, &mut block)?;
             let mut block = Gappy::new(block.cells, |_| true)?;
-            let filled = expectation::fill(&predictor, &block)?;
-            let places =
-                Vec::from_iter((0..rows.len()).flat_map(|i| block.gaps(i).iter().map(move |&j| (i, j as usize))));
-            let mut cells = block.cells.view_mut(rows.len());
-            places.into_iter().zip(filled).for_each(|((i, j), value)| cells.row(i)[j] = value);
+            predictor.fill(&mut block)?;
             let mut values = Panel::rows(rows.len(), out.shape().1)?;
             let mut units = vec![1.0; out.shape().1];
             if let Fill::Scores { whiten } = what {

@@ -4,6 +4,7 @@
 //! that suits it best. The result is the eigenpairs of the last expected covariance. The model is the [`whole`] matrix
 //! where that can be afforded, and otherwise a few [`factors`]. Neither depends on the units of the columns.
 
+mod check;
 mod covariance;
 mod factors;
 mod fill;
@@ -15,7 +16,7 @@ mod whole;
 use libm::{ilogb, scalbn};
 
 use self::covariance::Covariance;
-use self::factors::Factors;
+use self::factors::{Factors, SPARE, Settled};
 pub use self::fill::Fill;
 use self::normal::{FLOOR_MARGIN, NOISE_FLOOR, reciprocal};
 use self::observed::{Incomplete, Observed};
@@ -45,34 +46,45 @@ pub fn fit(data: &Incomplete, options: &Options, progress: Progress) -> Result<M
     let scale = if options.center { options.scale } else { Scale::By(&profile.frame.scale) };
     let options = Options { scale, ..*options };
     let steps = || Steps::new("The fit around the gaps", progress);
-    let mut model = if rows.afford_whole(count) {
-        let (matrix, expected) = restrained(&mut rows, count, |rows, rank| Whole::new(rows, rank)?.settle(steps()))?;
-        let gains = adopt(&mut moments, &expected, &rows, &profile);
-        fit_matrix(&matrix, &gains, moments, &options)?
-    } else {
-        let (predictor, expected) = restrained(&mut rows, count, |rows, rank| {
-            Factors::new(rows, rank, rank == count).settle(rank, options.seed, steps())
-        })?;
+    let mut model = if let Some(Settled { predictor, expected, .. }) =
+        settle_factors(&mut rows, count, options.seed, steps)?
+    {
         let gains = adopt(&mut moments, &expected, &rows, &profile);
         let (covariance, last) =
-            (Covariance::new(&rows, predictor, &expected.mean)?, Profile::new(&moments, &options)?);
+            (Covariance::new(&rows, &predictor, &expected.mean)?, Profile::new(&moments, &options)?);
         let framed = gains.iter().zip(&last.gains).map(|(gain, further)| gain * further / last.divisor.sqrt());
         match covariance.leading(count, &Vec::from_iter(framed), &last, &options)? {
             Some(solution) => Model::finish(last, solution)?,
             None => fit_matrix(&covariance.matrix()?, &gains, moments, &options)?,
         }
+    } else {
+        let (matrix, expected) = restrained(&mut rows, count, |rows, rank| Whole::new(rows, rank)?.settle(steps()))?;
+        let gains = adopt(&mut moments, &expected, &rows, &profile);
+        fit_matrix(&matrix, &gains, moments, &options)?
     };
     model.sample.standardized = profile.sample.standardized;
     clear_floor(&mut model);
     Ok(model)
 }
 
-/// Settles a model of rank `count`, or of a lower one if too few rows let that fill the gaps with wild values.
-fn restrained<M>(
+/// The model of factors, unless the whole matrix is about as quick, or they prove biased and it can be afforded.
+fn settle_factors<'a>(
     rows: &mut Rows,
     count: usize,
-    settle: impl Fn(&mut Rows, usize) -> Result<(M, Expected)>,
-) -> Result<(M, Expected)> {
+    seed: u64,
+    steps: impl Fn() -> Steps<'a>,
+) -> Result<Option<Settled>> {
+    if rows.afford_whole(count) {
+        return Ok(None);
+    }
+    let model =
+        restrained(rows, count, |rows, rank| Factors::new(rows, rank, rank == count).settle(rank, seed, steps()))?;
+    let is_suspect = model.loadings.rows() > count && !rows.is_guarded && rows.may_need_whole(count + SPARE);
+    Ok(if is_suspect && check::is_biased(rows, &model, count)? { None } else { Some(model) })
+}
+
+/// Settles a model of rank `count`, or of a lower one if too few rows let that fill the gaps with wild values.
+fn restrained<M>(rows: &mut Rows, count: usize, settle: impl Fn(&mut Rows, usize) -> Result<M>) -> Result<M> {
     let mut rank = count;
     loop {
         rows.is_guarded = rank > 0 && rows.are_few(count);

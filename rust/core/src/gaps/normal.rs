@@ -4,6 +4,8 @@ use crate::Result;
 use crate::eigen::orthogonal::{orthonormalize, random_rows};
 use crate::kernel::conditional::Predictor;
 use crate::kernel::matrix::Matrix;
+use crate::kernel::simd::dispatch;
+use crate::kernel::vector;
 
 /// A column's noise is at least this share of its variance. Without noise the likelihood has no maximum, and the
 /// rounding in a row's system grows as the inverse of this share.
@@ -36,28 +38,32 @@ pub fn reciprocal(x: f64) -> f64 {
     if x > 0.0 { 1.0 / x } else { 0.0 }
 }
 
+/// Multiplies the first columns of `matrix` by these gains.
+pub fn scale_columns(matrix: &mut Matrix, gains: &[f64]) {
+    dispatch!(_ => for r in 0..matrix.rows() {
+        matrix.row_mut(r).iter_mut().zip(gains).for_each(|(x, gain)| *x *= gain);
+    });
+}
+
 impl Normal {
     /// The predictor, and the logarithm of the determinant of the covariance in units of the noise.
     pub fn predictor(&self) -> Result<(Predictor, f64)> {
         let ((rank, cols), inverse) =
             (self.loadings.view().shape(), Vec::from_iter(self.noise.iter().copied().map(reciprocal)));
         // Gram-Schmidt on the rows of [W I] gives L⁻¹ [W I], where L Lᵀ = I + W Wᵀ, and so U = (L⁻¹ W)ᵀ.
-        let entry = |r, j| if j < cols { self.loadings[(r, j)] * inverse[j] } else { f64::from(j - cols == r) };
-        let mut basis = Matrix::from_fn(rank, cols + rank, entry)?;
+        let mut basis = Matrix::zeros(rank, cols + rank)?;
+        basis.view_mut().cols(0..cols).assign(self.loadings.view());
+        scale_columns(&mut basis, &inverse);
+        (0..rank).for_each(|r| basis[(r, cols + r)] = 1.0);
         orthonormalize(basis.view_mut(), 0, &mut random_rows(0, |_| false))?;
-        let (mut columns, mut probes) = (Matrix::zeros(cols + 1, rank + 2)?, Matrix::zeros(cols, rank)?);
-        columns.view_mut().rows(0..cols).cols(0..rank).assign(basis.view().cols(0..cols).t());
-        let mut offsets = vec![0.0; rank];
-        for j in 0..cols {
-            let line = columns.row_mut(j);
-            (line[rank], line[rank + 1]) = (self.mean[j] * inverse[j], self.noise[j]);
-            for ((probe, offset), u) in probes.row_mut(j).iter_mut().zip(&mut offsets).zip(&*line) {
-                *probe = u * inverse[j];
-                *offset += *probe * self.mean[j];
-            }
-        }
+        let mut columns = Matrix::zeros(cols, rank + 1)?;
+        columns.view_mut().cols(0..rank).assign(basis.view().cols(0..cols).t());
+        (0..cols).for_each(|j| columns[(j, rank)] = self.mean[j] * inverse[j]);
+        scale_columns(&mut basis, &inverse);
+        let probes = Matrix::of(basis.view().cols(0..cols).t())?;
+        let offsets = (0..rank).map(|r| vector::dot(&self.mean, basis.row(r))).collect();
         let logarithm = (0..rank).map(|r| -2.0 * basis[(r, cols + r)].ln()).sum();
-        Ok((Predictor { columns, probes, offsets }, logarithm))
+        Ok((Predictor { columns, units: self.noise.clone(), probes, offsets }, logarithm))
     }
 }
 

@@ -17,6 +17,8 @@ use crate::{Error, Result};
 
 /// Cells in a block, which stays in the second-level cache.
 const BLOCK_CELLS: usize = 1 << 14;
+/// A block of long rows has up to this many, if there are enough to share, for it must repay reading the model and the sums.
+const DEEP_ROWS: usize = 80;
 /// Sums over cells are cut into at most this many parts.
 const MAX_PARTS: usize = 16;
 /// Gaps usually show in this many rows, which spares a plain pass that would fail.
@@ -54,6 +56,13 @@ pub fn block_rows(cols: usize) -> usize {
     (BLOCK_CELLS / cols.max(1)).next_multiple_of(8).clamp(16, 256)
 }
 
+/// The same for blocks that are kept, whose number suits the usual numbers of threads.
+fn even_rows(rows: usize, cols: usize) -> usize {
+    let size = block_rows(cols).max(rows.div_ceil(4).min(DEEP_ROWS));
+    let count = rows.div_ceil(size);
+    rows.div_ceil(count.next_power_of_two().min(count.next_multiple_of(8)))
+}
+
 /// Folds `blocks` into sums, which are matrices of the shape `size`, in parts that do not depend on the threads.
 pub fn sum_blocks<B: Send>(
     blocks: &mut [B],
@@ -62,17 +71,30 @@ pub fn sum_blocks<B: Send>(
     add: impl Fn(&mut Matrix, &mut B) -> Result<()> + Sync,
     merge: impl Fn(&mut [f64], &[f64]) + Sync,
 ) -> Result<Matrix> {
-    let useful = nanos / (2.0 * blocks::TASK_NANOS + 8.0 * size.0 as f64 * size.1 as f64);
+    let merge = |total: &mut Matrix, part: Matrix| {
+        merge(total.padded_mut(), part.padded());
+        Ok(())
+    };
+    fold_blocks(blocks, nanos, size.0 * size.1, || Matrix::zeros(size.0, size.1), add, merge)
+}
+
+/// The same for sums of any type, which have about this many `entries`.
+pub fn fold_blocks<B: Send, R: Send>(
+    blocks: &mut [B],
+    nanos: f64,
+    entries: usize,
+    start: impl Fn() -> Result<R> + Sync,
+    add: impl Fn(&mut R, &mut B) -> Result<()> + Sync,
+    merge: impl Fn(&mut R, R) -> Result<()> + Sync,
+) -> Result<R> {
+    let useful = nanos / (2.0 * blocks::TASK_NANOS + 8.0 * entries as f64);
     let count = blocks.len().div_ceil(1 << (useful as usize).clamp(2, MAX_PARTS).ilog2());
     let part = |blocks: &mut [B]| {
-        let mut sums = Matrix::zeros(size.0, size.1)?;
+        let mut sums = start()?;
         blocks.iter_mut().try_for_each(|block| pool::checkpoint().and_then(|()| add(&mut sums, block)))?;
         Ok(sums)
     };
-    pool::reduce(blocks.chunks_mut(count), nanos, part, |total, part| {
-        merge(total.padded_mut(), part.padded());
-        Ok(())
-    })
+    pool::reduce(blocks.chunks_mut(count), nanos, part, merge)
 }
 
 /// The usual `merge` of [`sum_blocks`].
@@ -194,7 +216,8 @@ impl<'a> Incomplete<'a> {
             factor: 0.5,
             gain: 1.0,
         };
-        let (affine, size, mut present) = (Affine::new(cols, halved)?, block_rows(cols), memory::zeros::<f64>(rows)?);
+        let (affine, mut present) = (Affine::new(cols, halved)?, memory::zeros::<f64>(rows)?);
+        let size = even_rows(rows, cols);
         let empty = |rows: Range<usize>| Ok(Block { cells: Panel::rows(rows.len(), cols)?, rows });
         let mut blocks = blocks::cut(rows, size).map(empty).collect::<Result<Vec<_>>>()?;
         let read = |largest: &mut Matrix, (block, present): &mut (&mut Block, &mut [f64])| {

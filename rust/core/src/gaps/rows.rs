@@ -17,6 +17,10 @@ const ALWAYS_WHOLE: usize = 64;
 const WHOLE_WORTH: f64 = 3.0;
 /// And it may have this many columns, for each step decomposes it.
 const MOST_WHOLE: usize = 512;
+/// Factors that miss some of the data's structure bias the eigenvalues, by more than a few percent where the root mean
+/// square of the rows' shares of gaps exceeds this. The whole matrix is then worth this many steps, and twice the columns.
+const HEAVY_GAPS: f64 = 0.12;
+const CURE_WORTH: f64 = 60.0;
 /// Fewer cells than this in a column, for each component, are few.
 const FEW_CELLS: f64 = 10.0;
 /// With few cells, the most that the expected variances may be, as a root mean square, beside the observed ones.
@@ -141,13 +145,24 @@ impl<'a> Rows<'a> {
         20.0 * rows + gaps * (3.0 + 0.15 * self.cols() as f64) + 1.2 * squares + 0.03 * cubes
     }
 
-    /// Whether the model for a fit of `count` components is the whole covariance, and not factors.
-    pub fn afford_whole(&self, count: usize) -> bool {
+    /// The time of a step with the whole covariance, as a multiple of one with `rank` factors.
+    fn whole_cost(&self, rank: usize) -> f64 {
         // As a share of a step, it is what it would be if counts were repeated rows.
+        let decomposing = choice::direct_nanos(self.live.len(), self.live.len()) * self.powers[0] / self.freedom(0);
+        (self.whole_nanos() + decomposing) / self.factor_nanos(rank)
+    }
+
+    /// Whether the model for a fit of `count` components is the whole covariance, whatever the data is like.
+    pub fn afford_whole(&self, count: usize) -> bool {
         let live = self.live.len();
-        let decomposing = choice::direct_nanos(live, live) * self.powers[0] / self.freedom(0);
-        live <= ALWAYS_WHOLE.max(4 * count)
-            || (live <= MOST_WHOLE && self.whole_nanos() + decomposing < WHOLE_WORTH * self.factor_nanos(count))
+        live <= ALWAYS_WHOLE.max(4 * count) || (live <= MOST_WHOLE && self.whole_cost(count) < WHOLE_WORTH)
+    }
+
+    /// Whether `rank` factors may be biased, and the whole covariance can be estimated and afforded instead.
+    pub fn may_need_whole(&self, rank: usize) -> bool {
+        let live = self.live.len() as f64;
+        let is_heavy = self.powers[2] > self.powers[0] * (HEAVY_GAPS * live).powi(2);
+        is_heavy && live <= self.freedom.min(2.0 * MOST_WHOLE as f64) && self.whole_cost(rank) < CURE_WORTH
     }
 
     /// The mean of column `j`, if its gaps are expected to add `sum` to it.

@@ -83,6 +83,12 @@ impl<'r, 'a> Whole<'r, 'a> {
         Ok((self.covariance, Expected { mean: self.mean, variances }))
     }
 
+    /// The expected covariance, one step on from that of another model.
+    pub fn step_from(mut self, covariance: Matrix, mean: &[f64]) -> Result<Matrix> {
+        (self.covariance, self.mean) = (covariance, mean.to_vec());
+        self.step(&self.entries()?).map(|_| self.covariance)
+    }
+
     /// Unlike the matrix itself, its factor stays definite in a leap, and shows how far its small eigenvalues have to go.
     pub fn entries(&self) -> Result<Vec<f64>> {
         let (live, gains, mut shift) = (&self.rows.live, &self.gains, NOISE_FLOOR);

@@ -1,192 +1,242 @@
 //! The distribution of a row's gaps, given its other cells, under k factors and independent noise.
 //!
 //! In units of the noise, the inverse of the covariance is I - U Uᵀ, for a U of p by k. Let A be the rows of U at a row's
-//! g gaps, and y the observed deviations times U. The gaps then have the covariance (I - A Aᵀ)⁻¹ and the mean B y, where
-//! B = (I - A Aᵀ)⁻¹ A = A (I - Aᵀ A)⁻¹. Whichever system is smaller, g by g or k by k, is the one inverted.
+//! g gaps, y the observed deviations times U, and K = (I - Aᵀ A)⁻¹. The filled row's deviations times U are then its scores
+//! z = K y. Its gaps have the mean A z and the covariance I + A K Aᵀ, which is (I - A Aᵀ)⁻¹.
 
-use super::gappy::{DEPTH, Gappy, WIDEST, add_multiple, add_outer, dot, invert_negative, multiply, place, poll};
+use std::hint::black_box;
+
+use super::gappy::{DEPTH, Gappy, dot, invert_negative, multiply, place, poll};
 use super::matrix::Matrix;
-use super::memory;
-use super::simd::{MAX_LANES, Simd, transpose};
+use super::product::product;
+use super::simd::{Simd, dispatch, load};
 use super::simd::{SimdBase as _, SimdFloat as _};
+use super::{memory, vector};
 use crate::Result;
+
+/// Rows of a small matrix that are held in registers. A matrix's stride is a multiple of it.
+pub(super) const HELD: usize = 8;
 
 /// A normal distribution of k factors plus noise, laid out for the kernels.
 pub struct Predictor {
-    /// For each column: its row of U, its mean in units of its noise, and that unit. A last row of zeros pads the lanes.
+    /// For each column: its row of U, and its mean in units of its noise. So a gap's mean is this times the scores and a 1.
     pub columns: Matrix,
+    pub units: Vec<f64>,
     /// U, each row divided by its unit, and the mean times that.
     pub probes: Matrix,
     pub offsets: Vec<f64>,
 }
 
-/// The gaps of one vector of rows. Each array has a vector for each entry.
+impl Predictor {
+    /// y for each row of `block`, but for the means of its gaps.
+    pub fn products(&self, block: &Gappy) -> Result<Matrix> {
+        let mut products = product(block.cells.view(), self.probes.view())?;
+        for i in 0..products.rows() {
+            products.row_mut(i).iter_mut().zip(&self.offsets).for_each(|(y, offset)| *y -= offset);
+        }
+        Ok(products)
+    }
+
+    /// Sets each gap of `block` to its mean.
+    pub fn fill(&self, block: &mut Gappy) -> Result<()> {
+        let (products, mut means) = (self.products(block)?, Vec::with_capacity(block.count()));
+        dispatch!(simd => self.find_means(simd, block, &products, &mut means))?;
+        let mut cells = block.cells.view_mut(products.rows());
+        means.into_iter().for_each(|(row, j, mean)| cells.row(row)[j] = mean * self.units[j]);
+        Ok(())
+    }
+
+    /// Lists the row, the column and the [`Group::mean`] of each gap.
+    #[inline(always)]
+    fn find_means<S: Simd>(
+        &self,
+        simd: S,
+        block: &Gappy,
+        products: &Matrix,
+        out: &mut Vec<(usize, usize, f64)>,
+    ) -> Result<()> {
+        let mut group = Group::new(simd, block, products.cols())?;
+        for (rows, _) in block.groups::<S>().take_while(|(_, columns)| !columns.is_empty()) {
+            group.solve(simd, self, block, rows, products)?;
+            for (lane, &row) in rows.iter().enumerate() {
+                for (g, &j) in block.gaps(row).iter().enumerate() {
+                    out.push((row, j as usize, group.mean(simd, self, lane, g, j)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Row `j` of U.
+    #[inline(always)]
+    pub(super) fn u(&self, j: u32) -> &[f64] {
+        &self.columns.row(j as usize)[..self.offsets.len()]
+    }
+}
+
+/// The systems of a vector of rows, one in each lane.
 pub(super) struct Group<S: Simd> {
-    pub rank: usize,
-    gaps: usize,
-    /// Each gap's expected value.
-    pub values: Vec<S::f64s>,
-    /// The filled rows' deviations times U.
-    pub scores: Vec<S::f64s>,
+    /// Whether the rows have far fewer gaps than there are factors.
+    pub has_few: bool,
+    /// If so the covariance of the gaps, and otherwise K. It is stored as for [`place`].
+    pub inverse: Vec<S::f64s>,
+    /// A row for each lane: z, and then a 1.
+    pub scores: Matrix,
     /// The part of -2 log likelihood that is not a sum over the observed cells.
     pub loss: S::f64s,
-    /// For each gap, its row of the predictor's `columns`.
-    lines: Vec<S::f64s>,
-    inverse: Vec<S::f64s>,
-    /// y, and then the right side and the solution of the system.
-    observed: Vec<S::f64s>,
-    spare: [Vec<S::f64s>; 2],
+    /// The right side of the system, and its solution: A y and A z, or y and z.
+    sides: Vec<S::f64s>,
+    solution: Vec<S::f64s>,
     pending: Vec<[S::f64s; DEPTH]>,
-    bands: Vec<[S::f64s; DEPTH]>,
+    square: Matrix,
 }
 
 impl<S: Simd> Group<S> {
     #[inline(always)]
     pub fn new(simd: S, block: &Gappy, rank: usize) -> Result<Self> {
-        let (gaps, zero) = (block.most(), S::f64s::splat(simd, 0.0));
-        memory::ensure(16.0 * (WIDEST * gaps) as f64 * (rank + 2) as f64, || "Ask for fewer components.".into())?;
-        let (values, lines) = (vec![zero; gaps], vec![zero; gaps * (rank + 2) + WIDEST]);
-        let (observed, inverse) = (vec![zero; rank + WIDEST], vec![zero; place(gaps.min(rank), 0)]);
-        let [scores, spare @ ..] = [(); 3].map(|()| vec![zero; rank]);
-        let (pending, bands) = (vec![[zero; DEPTH]; rank], Vec::new());
-        Ok(Self { rank, gaps, values, scores, loss: zero, lines, inverse, observed, spare, pending, bands })
+        let (zero, size) = (S::f64s::splat(simd, 0.0), if are_few(block.most(), rank) { block.most() } else { rank });
+        memory::ensure(48.0 * size as f64 * size as f64, || "Ask for fewer components.".into())?;
+        Ok(Self {
+            has_few: false,
+            inverse: vec![zero; place(size, 0)],
+            scores: Matrix::from_fn(S::f64s::LEN, rank + 1, |_, _| 1.0)?,
+            loss: zero,
+            sides: vec![zero; size],
+            solution: vec![zero; size],
+            pending: vec![[zero; DEPTH]; size],
+            square: Matrix::zeros((size + 1).next_multiple_of(HELD), size + 1)?,
+        })
     }
 
-    /// Solves one of the [`Gappy::groups`] of a block, given its `products` with the probes.
+    /// Solves one of the [`Gappy::groups`] of a block, given its [`Predictor::products`].
     #[inline(always)]
     pub fn solve(
         &mut self,
         simd: S,
         predictor: &Predictor,
-        (rows, columns): (&[usize], &[[u32; WIDEST]]),
+        block: &Gappy,
+        rows: &[usize],
         products: &Matrix,
     ) -> Result<()> {
-        self.gaps = columns.len();
-        let (gaps, rank, zero) = (self.gaps, self.rank, S::f64s::splat(simd, 0.0));
-        let (size, step) = (gaps.min(rank), rank + 2);
-        poll(gaps * rank * size)?;
-        interleave(simd, products, &picks(rows), &mut self.observed);
-        let (observed, system) = (&mut self.observed[..rank], &mut self.inverse[..place(size, 0)]);
-        observed.iter_mut().zip(&predictor.offsets).for_each(|(y, &offset)| *y -= offset);
-        system.fill(zero);
-        for (g, columns) in columns.iter().enumerate() {
-            interleave(simd, &predictor.columns, columns, &mut self.lines[g * step..]);
-            let a = &self.lines[g * step..][..step];
-            add_multiple::<S>(observed, a[rank], a);
-            if gaps <= rank {
-                for h in 0..=g {
-                    system[place(g, h)] = dot(simd, &a[..rank], &self.lines[h * step..]);
+        let (rank, most, zero) = (products.cols(), block.gaps(rows[0]).len(), S::f64s::splat(simd, 0.0));
+        (self.has_few, self.loss) = (are_few(most, rank), zero);
+        let size = if self.has_few { most } else { rank };
+        let (system, sides) = (&mut self.inverse[..place(size, 0)], &mut self.sides[..size]);
+        if self.has_few || rows.len() < S::f64s::LEN {
+            system.fill(zero);
+            sides.fill(zero);
+        }
+        for (lane, &row) in rows.iter().enumerate() {
+            let (gaps, y) = (block.gaps(row), &mut self.scores.row_mut(lane)[..rank]);
+            poll(gaps.len() * rank * size)?;
+            if self.has_few {
+                y.copy_from_slice(products.row(row));
+                for &j in gaps {
+                    vector::add_multiple_with(simd, y, predictor.columns[(j as usize, rank)], predictor.u(j));
+                }
+                self.loss[lane] = -vector::dot_with(simd, y, y);
+                for (g, &j) in gaps.iter().enumerate() {
+                    sides[g][lane] = vector::dot_with(simd, predictor.u(j), y);
+                    for (h, &other) in gaps[..=g].iter().enumerate() {
+                        system[place(g, h)][lane] = vector::dot_with(simd, predictor.u(j), predictor.u(other));
+                    }
                 }
             } else {
-                self.pending.iter_mut().zip(a).for_each(|(line, &a)| line[g % DEPTH] = a);
-                if (g + 1).is_multiple_of(DEPTH) || g + 1 == gaps {
-                    let shares = std::array::from_fn(|q| zero + f64::from(q <= g % DEPTH));
-                    add_outer::<S>(system, &self.pending, shares);
+                gather(simd, (block, row), &predictor.columns, None, &mut self.square);
+                for (r, product) in products.row(row).iter().enumerate() {
+                    let line = system[place(r, 0)..].iter_mut().zip(&self.square.row(r)[..=r]);
+                    line.for_each(|(entry, &sum)| entry[lane] = sum);
+                    sides[r][lane] = product + self.square[(rank, r)];
                 }
             }
         }
         for i in 0..size {
             system[place(i, i)] -= 1.0;
         }
-        let ([side, solution], lines) = (&mut self.spare, self.lines.chunks_exact(step).take(gaps));
-        self.loss = invert_negative(simd, system, &mut self.pending[..size])?;
-
-        if gaps <= rank {
-            for (side, a) in side.iter_mut().zip(lines.clone()) {
-                *side = dot(simd, observed, a);
+        self.loss += invert_negative(simd, system, &mut self.pending[..size])?;
+        multiply(simd, system, sides, &mut self.solution[..size]);
+        self.loss -= dot(simd, sides, &self.solution);
+        for (lane, &row) in rows.iter().enumerate() {
+            let z = &mut self.scores.row_mut(lane)[..rank];
+            if self.has_few {
+                for (&j, deviation) in block.gaps(row).iter().zip(&self.solution) {
+                    vector::add_multiple_with(simd, z, deviation[lane], predictor.u(j));
+                }
+            } else {
+                z.iter_mut().zip(&self.solution).for_each(|(z, all)| *z = all[lane]);
             }
         }
-        multiply(simd, system, if gaps <= rank { side } else { observed }, &mut solution[..size]);
-        self.scores.copy_from_slice(observed);
-        for (g, a) in lines.enumerate() {
-            // In units of the noise, and about the mean.
-            let deviation = if gaps <= rank { solution[g] } else { dot(simd, solution, a) };
-            add_multiple::<S>(&mut self.scores, deviation, a);
-            self.values[g] = (deviation + a[rank]) * a[rank + 1];
-        }
-        self.loss -= dot(simd, &self.scores, observed);
         Ok(())
     }
 
-    /// Row `g` of A, and the unit of that gap.
+    /// The mean of gap `g` of a lane, which is in column `j`, in units of its noise.
     #[inline(always)]
-    pub fn gap(&self, g: usize) -> (&[S::f64s], S::f64s) {
-        let line = &self.lines[g * (self.rank + 2)..][..self.rank + 2];
-        (&line[..self.rank], line[self.rank + 1])
-    }
-
-    /// Lays the inverse out for [`Self::regress`]: as A (I - Aᵀ A)⁻¹ needs it, in bands of [`DEPTH`] whole columns.
-    #[inline(always)]
-    pub fn unfold(&mut self) {
-        let rank = self.rank;
-        self.bands.clear();
-        for first in (0..rank).step_by(DEPTH).filter(|_| self.gaps > rank) {
-            for i in 0..rank {
-                let mut line = [self.loss; DEPTH];
-                for q in 0..DEPTH {
-                    line[q] = self.inverse[place(i, (first + q).min(rank - 1))];
-                }
-                self.bands.push(line);
-            }
+    pub fn mean(&self, simd: S, predictor: &Predictor, lane: usize, g: usize, j: u32) -> f64 {
+        let line = predictor.columns.row(j as usize);
+        if self.has_few {
+            self.solution[g][lane] + line[line.len() - 1]
+        } else {
+            vector::dot_with(simd, line, self.scores.row(lane))
         }
     }
+}
 
-    /// Sets the start of `b` to row `g` of B: the covariance of that gap, in units of its noise, with the scores.
-    ///
-    /// `b` must have room for whole bands.
-    #[inline(always)]
-    pub fn regress(&self, simd: S, g: usize, b: &mut [S::f64s]) {
-        let (rank, zero) = (self.rank, S::f64s::splat(simd, 0.0));
-        if self.gaps <= rank {
-            b[..rank].fill(zero);
-            for h in 0..self.gaps {
-                add_multiple::<S>(b, self.inverse[place(g, h)], self.gap(h).0);
-            }
-        }
-        for (index, band) in self.bands.chunks(rank).enumerate() {
-            let mut sums = [zero; DEPTH];
-            for (line, a) in band.iter().zip(self.gap(g).0) {
-                for q in 0..DEPTH {
-                    sums[q] = a.mul_add(line[q], sums[q]);
+/// Whether the system of the gaps is quicker than that of the factors, whose loops are tighter.
+fn are_few(gaps: usize, rank: usize) -> bool {
+    3 * gaps <= 2 * rank
+}
+
+/// Sets `out`, which has room for whole sets of [`HELD`] rows, to aᵀ b over the rows of those at the gaps of a row.
+///
+/// Without a `b` it sets the lower triangle of aᵀ a.
+#[inline(always)]
+pub(super) fn gather<S: Simd>(
+    simd: S,
+    (block, row): (&Gappy, usize),
+    a: &Matrix,
+    b: Option<&Matrix>,
+    out: &mut Matrix,
+) {
+    let (is_lower, b, stride) = (b.is_none(), b.unwrap_or(a), out.stride());
+    assert!(a.rows() == block.cols && b.rows() == block.cols);
+    for top in (0..a.cols()).step_by(HELD) {
+        for left in (0..if is_lower { b.cols().min(top + HELD) } else { b.cols() }).step_by(S::f64s::LEN) {
+            let (gaps, out) = (block.gaps(row), &mut out.padded_mut()[top * stride + left..]);
+            // SAFETY: a gap is one of the block's columns, and `top` and `left` are whole steps within a and b.
+            unsafe {
+                match a.cols() - top > HELD / 2 {
+                    true => gather_tile::<S, HELD>(simd, gaps, (a, top), (b, left), (out, stride)),
+                    false => gather_tile::<S, { HELD / 2 }>(simd, gaps, (a, top), (b, left), (out, stride)),
                 }
             }
-            b[index * DEPTH..][..DEPTH].copy_from_slice(&sums);
         }
     }
 }
 
-/// The `rows`, a lane for each.
+/// # Safety
+/// The `gaps` are rows of both matrices, whose strides cover `N` entries from `top` and a vector from `left`.
 #[inline(always)]
-pub(super) fn picks(rows: &[usize]) -> [u32; WIDEST] {
-    std::array::from_fn(|lane| rows.get(lane).map_or(0, |&row| row as u32))
-}
-
-/// Puts the rows that `picks` lists into the lanes of `out`, which must have room for whole vectors of columns.
-#[inline(always)]
-pub(super) fn interleave<S: Simd>(simd: S, matrix: &Matrix, picks: &[u32; WIDEST], out: &mut [S::f64s]) {
-    let (lanes, values) = (S::f64s::LEN, matrix.padded());
-    for first in (0..matrix.cols()).step_by(lanes) {
-        let mut square = [S::f64s::splat(simd, 0.0); MAX_LANES];
-        for lane in 0..lanes {
-            square[lane] =
-                S::f64s::from_slice(simd, &values[picks[lane] as usize * matrix.stride() + first..][..lanes]);
+unsafe fn gather_tile<S: Simd, const N: usize>(
+    simd: S,
+    gaps: &[u32],
+    (a, top): (&Matrix, usize),
+    (b, left): (&Matrix, usize),
+    (out, stride): (&mut [f64], usize),
+) {
+    let (steps, a, b) = ([a.stride(), b.stride()], a.padded()[top..].as_ptr(), b.padded()[left..].as_ptr());
+    let mut sums = [S::f64s::splat(simd, 0.0); N];
+    for &j in gaps {
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            // Hidden from the optimiser, whose addresses of two registers would cost each multiply-add a second step.
+            let factors = black_box(a.add(j as usize * steps[0]));
+            let line = load::<S, f64, f64>(simd, b.add(j as usize * steps[1]));
+            for h in 0..N {
+                sums[h] = line.mul_add(*factors.add(h), sums[h]);
+            }
         }
-        transpose(&mut square);
-        out[first..][..lanes].copy_from_slice(&square[..lanes]);
     }
-}
-
-/// The way back: adds each lane of `line`, which is whole vectors long, to the row of `matrix` that `picks` lists.
-#[inline(always)]
-pub(super) fn scatter<S: Simd>(simd: S, line: &[S::f64s], picks: &[u32; WIDEST], matrix: &mut Matrix) {
-    let (lanes, stride, values) = (S::f64s::LEN, matrix.stride(), matrix.padded_mut());
-    for (chunk, entries) in line.chunks_exact(lanes).enumerate() {
-        let mut square = [S::f64s::splat(simd, 0.0); MAX_LANES];
-        square[..lanes].copy_from_slice(entries);
-        transpose(&mut square);
-        for lane in 0..lanes {
-            let sums = &mut values[picks[lane] as usize * stride + chunk * lanes..][..lanes];
-            (S::f64s::from_slice(simd, sums) + square[lane]).store_slice(sums);
-        }
+    for h in 0..N {
+        sums[h].store_slice(&mut out[h * stride..][..S::f64s::LEN]);
     }
 }

@@ -1,159 +1,242 @@
-//! What becomes of the gaps' distribution under a [`Predictor`]: filled cells, or expected products.
+//! Expected products of rows with gaps under a [`Predictor`], weighted by the rows' masses.
 //!
-//! Sums are weighted by the rows' masses. They have a row for each column of the table, and then one that takes the
-//! padding of the lanes.
+//! But for its own noise, a gap is its column's row of the predictor times the row's scores and a 1. So whatever it adds to a
+//! product is that row times a small matrix, which is the same for all gaps of a row.
 
-use super::conditional::{Group, Predictor, interleave, picks, scatter};
-use super::gappy::{Gappy, WIDEST, add_multiple, dot, pick};
+use std::hint::black_box;
+
+use super::blocks;
+use super::conditional::{Group, HELD, Predictor, gather};
+use super::gappy::{Gappy, pick, place};
 use super::matrix::Matrix;
+use super::passes;
 use super::prefetch::Prefetch;
 use super::product::product;
-use super::simd::{Simd, dispatch};
+use super::simd::{Simd, dispatch, load, store};
 use super::simd::{SimdBase as _, SimdFloat as _};
 use super::tile::{Operand, Target, Update};
+use super::vector;
 use crate::Result;
 
-/// The rows of `block` times the probes.
-pub fn products(predictor: &Predictor, block: &Gappy) -> Result<Matrix> {
-    product(block.cells.view(), predictor.probes.view())
+/// Rows of cells that are read side by side. The processor fetches no more streams ahead.
+const STREAMS: usize = 16;
+/// Gaps whose rows of the predictor and of the sums stay in the first-level cache.
+const NEAR_GAPS: usize = 32;
+
+/// The products of the columns with some quantities that each row has.
+pub struct Sums {
+    /// Those of the observed cells, a row for each quantity.
+    pub observed: Matrix,
+    /// Those of the gaps, in units of their noise and without it, a column for each quantity.
+    pub gaps: Matrix,
+    /// That of the [`Group::loss`].
+    pub loss: f64,
 }
 
-/// The expected value of each gap, row after row.
-pub fn fill(predictor: &Predictor, block: &Gappy) -> Result<Vec<f64>> {
-    let (products, mut values) = (products(predictor, block)?, vec![0.0; block.start(block.rows())]);
-    dispatch!(simd => fill_with(simd, predictor, block, &products, &mut values))?;
-    Ok(values)
-}
+impl Sums {
+    pub fn new(count: usize, cols: usize) -> Result<Self> {
+        Ok(Self { observed: Matrix::zeros(count, cols)?, gaps: Matrix::zeros(cols, count)?, loss: 0.0 })
+    }
 
-#[inline(always)]
-fn fill_with<S: Simd>(simd: S, predictor: &Predictor, block: &Gappy, products: &Matrix, out: &mut [f64]) -> Result<()> {
-    let mut group = Group::new(simd, block, products.cols())?;
-    for (rows, columns) in block.groups::<S>().take_while(|(_, columns)| !columns.is_empty()) {
-        group.solve(simd, predictor, (rows, columns), products)?;
-        for (lane, &row) in rows.iter().enumerate() {
-            let out = &mut out[block.start(row)..block.start(row + 1)];
-            out.iter_mut().zip(&group.values).for_each(|(out, value)| *out = value[lane]);
+    pub fn merge(&mut self, other: Self) -> Result<()> {
+        self.loss += other.loss;
+        passes::add(&mut self.observed, other.observed).and(passes::add(&mut self.gaps, other.gaps))
+    }
+
+    /// The products of the whole columns with the first `count` quantities, a row for each.
+    pub fn totals(mut self, predictor: &Predictor, count: usize) -> Result<Matrix> {
+        let gaps = Matrix::of(self.gaps.view().t())?;
+        self.observed.truncate(count);
+        dispatch!(_ => for r in 0..count {
+            let gaps = gaps.row(r).iter().zip(&predictor.units);
+            self.observed.row_mut(r).iter_mut().zip(gaps).for_each(|(sum, (gaps, unit))| *sum += gaps * unit);
+        });
+        Ok(self.observed)
+    }
+
+    /// Adds the rows of `block`, whose k + 1 quantities are their scores and a 1. Only the gaps are multiplied with that 1.
+    pub fn add_scores(&mut self, predictor: &Predictor, block: &Gappy, masses: &[f64]) -> Result<()> {
+        let mut scores = predictor.products(block)?;
+        dispatch!(simd => self.add_score_gaps(simd, predictor, block, masses, &mut scores))?;
+        self.add_observed(block, &scores, masses)
+    }
+
+    /// Adds the rows of `block`, whose quantities are their products with the columns of `vectors`.
+    ///
+    /// `scaled` are those with each row times its column's unit, and `known` the block's [`Predictor::products`].
+    pub fn add_images(
+        &mut self,
+        predictor: &Predictor,
+        (block, masses, known): (&Gappy, &[f64], &Matrix),
+        [vectors, scaled]: [&Matrix; 2],
+    ) -> Result<()> {
+        let mut along = product(block.cells.view(), vectors.view())?;
+        dispatch!(simd => self.add_image_gaps(simd, predictor, (block, masses, known), scaled, &mut along))?;
+        self.add_observed(block, &along, masses)
+    }
+
+    fn add_observed(&mut self, block: &Gappy, quantities: &Matrix, masses: &[f64]) -> Result<()> {
+        let weighted = Matrix::from_fn(masses.len(), quantities.cols(), |i, r| quantities[(i, r)] * masses[i])?;
+        let mut target = Target::of(self.observed.view_padded().rows(0..quantities.cols()));
+        for rows in blocks::cut(masses.len(), STREAMS) {
+            let (weighted, cells) =
+                (Operand::of(weighted.view()).depths(rows.clone()), block.cells.operand().depths(rows));
+            target.update(Update::Add, weighted, cells, &mut Prefetch::default());
         }
+        Ok(())
     }
-    Ok(())
-}
 
-/// Adds the rows of `block` to the sums of an EM step, which are p + 2 by k + 2.
-///
-/// A column's row holds its expected products with the scores, the expected sum of its gaps, and that of their squares.
-/// What follows those in its padding is of no use. The last row starts with the [`Group::loss`].
-pub fn add_step(predictor: &Predictor, block: &Gappy, masses: &[f64], sums: &mut Matrix) -> Result<()> {
-    let mut scores = products(predictor, block)?;
-    dispatch!(simd => add_step_with(simd, predictor, block, masses, &mut scores, sums))?;
-    add_observed(block, &scores, sums);
-    Ok(())
-}
-
-/// Adds the part of the observed cells, given the filled rows' `scores` times their masses.
-fn add_observed(block: &Gappy, scores: &Matrix, sums: &mut Matrix) {
-    let mut target = Target::of(sums.view_mut().rows(0..block.cells.view().shape().1).cols(0..scores.cols()));
-    target.update(Update::Add, block.cells.operand(), Operand::of(scores.view()), &mut Prefetch::default());
-}
-
-#[inline(always)]
-fn add_step_with<S: Simd>(
-    simd: S,
-    predictor: &Predictor,
-    block: &Gappy,
-    masses: &[f64],
-    scores: &mut Matrix,
-    sums: &mut Matrix,
-) -> Result<()> {
-    let rank = scores.cols();
-    let (mut group, mut loss) = (Group::new(simd, block, rank)?, S::f64s::splat(simd, 0.0));
-    let mut line = vec![loss; (rank + 2).next_multiple_of(WIDEST)];
-    for (rows, columns) in block.groups::<S>() {
-        group.solve(simd, predictor, (rows, columns), scores)?;
-        group.unfold();
-        let mass = pick(simd, masses, rows);
-        loss = group.loss.mul_add(mass, loss);
-        for (g, columns) in columns.iter().enumerate() {
-            let ((a, unit), value) = (group.gap(g), group.values[g]);
-            group.regress(simd, g, &mut line);
-            let (weighted, share) = (value * mass, unit * mass);
-            (line[rank], line[rank + 1]) =
-                (weighted, weighted.mul_add(value, (dot(simd, a, &line) + 1.0) * unit * share));
-            for (entry, &score) in line.iter_mut().zip(&group.scores) {
-                *entry = weighted.mul_add(score, *entry * share);
-            }
-            scatter(simd, &line, columns, sums);
-        }
-        set_rows::<S>(scores, rows, &group.scores, mass);
-    }
-    let last = sums.rows() - 1;
-    sums[(last, 0)] += loss.reduce_sum();
-    Ok(())
-}
-
-#[inline(always)]
-fn set_rows<S: Simd>(matrix: &mut Matrix, rows: &[usize], entries: &[S::f64s], mass: S::f64s) {
-    for (lane, &row) in rows.iter().enumerate() {
-        matrix.row_mut(row).iter_mut().zip(entries).for_each(|(to, entry)| *to = entry[lane] * mass[lane]);
-    }
-}
-
-/// Adds to `sums` the expected products of the rows of `block` times `vectors`, which are columns with a last row of zeros.
-///
-/// `known` are the block's [`products`].
-pub fn add_images(
-    predictor: &Predictor,
-    (block, masses, known): (&Gappy, &[f64], &Matrix),
-    vectors: &Matrix,
-    sums: &mut Matrix,
-) -> Result<()> {
-    let mut scores = product(block.cells.view(), vectors.view().rows(0..vectors.rows() - 1))?;
-    dispatch!(simd => add_images_with(simd, predictor, (block, masses, known), vectors, &mut scores, sums))?;
-    add_observed(block, &scores, sums);
-    Ok(())
-}
-
-/// With Q for the vectors' rows at the gaps, the gaps' covariance adds (I + B Aᵀ) Q, in units of the noise.
-#[inline(always)]
-fn add_images_with<S: Simd>(
-    simd: S,
-    predictor: &Predictor,
-    (block, masses, known): (&Gappy, &[f64], &Matrix),
-    vectors: &Matrix,
-    scores: &mut Matrix,
-    sums: &mut Matrix,
-) -> Result<()> {
-    let (rank, width, zero) = (known.cols(), scores.cols().next_multiple_of(WIDEST), S::f64s::splat(simd, 0.0));
-    let mut group = Group::new(simd, block, rank)?;
-    let (mut b, mut along) = (vec![zero; rank + WIDEST], vec![zero; rank * width]);
-    let [mut line, mut filled] = [(); 2].map(|()| vec![zero; width]);
-    for (rows, columns) in block.groups::<S>() {
-        group.solve(simd, predictor, (rows, columns), known)?;
-        interleave(simd, scores, &picks(rows), &mut filled);
-        along.fill(zero);
-        for (g, columns) in columns.iter().enumerate() {
-            let (a, unit) = group.gap(g);
-            interleave(simd, vectors, columns, &mut line);
-            add_multiple::<S>(&mut filled, group.values[g], &line);
-            for (along, &a) in along.chunks_exact_mut(width).zip(a) {
-                add_multiple::<S>(along, a * unit, &line);
+    /// It turns the rows' [`Predictor::products`] into their `scores`.
+    #[inline(always)]
+    fn add_score_gaps<S: Simd>(
+        &mut self,
+        simd: S,
+        predictor: &Predictor,
+        block: &Gappy,
+        masses: &[f64],
+        scores: &mut Matrix,
+    ) -> Result<()> {
+        let (rank, mut loss) = (scores.cols(), S::f64s::splat(simd, 0.0));
+        let mut group = Group::new(simd, block, rank)?;
+        let mut weights = Matrix::zeros((rank + 1).next_multiple_of(HELD), rank + 1)?;
+        for (rows, _) in block.groups::<S>() {
+            group.solve(simd, predictor, block, rows, scores)?;
+            loss = group.loss.mul_add(pick(simd, masses, rows), loss);
+            for (lane, &row) in rows.iter().enumerate() {
+                let (z, gaps, mass) = (group.scores.row(lane), block.gaps(row), masses[row]);
+                scores.row_mut(row).copy_from_slice(&z[..rank]);
+                if group.has_few {
+                    for (g, &j) in gaps.iter().enumerate() {
+                        let sums = self.gaps.row_mut(j as usize);
+                        vector::add_multiple_with(simd, sums, mass * group.mean(simd, predictor, lane, g, j), z);
+                        for (h, &other) in gaps.iter().enumerate() {
+                            let share = mass * group.inverse[place(g, h)][lane];
+                            vector::add_multiple_with(simd, &mut sums[..rank], share, predictor.u(other));
+                        }
+                    }
+                    continue;
+                }
+                let (stride, entries) = (weights.stride(), weights.padded_mut());
+                for r in 0..=rank {
+                    for c in 0..=r {
+                        let moment =
+                            mass * (z[r] * z[c] + if r < rank { group.inverse[place(r, c)][lane] } else { 0.0 });
+                        (entries[r * stride + c], entries[c * stride + r]) = (moment, moment);
+                    }
+                }
+                self.spread(simd, (block, row), &predictor.columns, &weights);
             }
         }
-        group.unfold();
-        let mass = pick(simd, masses, rows);
-        for (g, columns) in columns.iter().enumerate() {
-            let (unit, weighted) = (group.gap(g).1, group.values[g] * mass);
-            let share = unit * mass;
-            group.regress(simd, g, &mut b);
-            interleave(simd, vectors, columns, &mut line);
-            for (entry, &score) in line.iter_mut().zip(&filled) {
-                *entry = weighted.mul_add(score, *entry * (unit * share));
-            }
-            for (along, &b) in along.chunks_exact(width).zip(&b) {
-                add_multiple::<S>(&mut line, b * share, along);
-            }
-            scatter(simd, &line, columns, sums);
-        }
-        set_rows::<S>(scores, rows, &filled, mass);
+        self.loss += loss.reduce_sum();
+        Ok(())
     }
-    Ok(())
+
+    /// It adds the gaps' part to the products of the observed cells `along` the vectors.
+    #[inline(always)]
+    fn add_image_gaps<S: Simd>(
+        &mut self,
+        simd: S,
+        predictor: &Predictor,
+        (block, masses, known): (&Gappy, &[f64], &Matrix),
+        scaled: &Matrix,
+        along: &mut Matrix,
+    ) -> Result<()> {
+        let (rank, lanes, stride) = (known.cols(), S::f64s::LEN, scaled.stride());
+        let (mut group, height) = (Group::new(simd, block, rank)?, (rank + 1).next_multiple_of(HELD));
+        let (mut reach, mut weights) = (Matrix::zeros(height, scaled.cols())?, Matrix::zeros(height, scaled.cols())?);
+        for (rows, _) in block.groups::<S>().take_while(|(_, columns)| !columns.is_empty()) {
+            group.solve(simd, predictor, block, rows, known)?;
+            for (lane, &row) in rows.iter().enumerate() {
+                let (z, gaps, mass) = (group.scores.row(lane), block.gaps(row), masses[row]);
+                if group.has_few {
+                    for (g, &j) in gaps.iter().enumerate() {
+                        let mean = group.mean(simd, predictor, lane, g, j);
+                        vector::add_multiple_with(simd, along.row_mut(row), mean, scaled.row(j as usize));
+                    }
+                    for (g, &j) in gaps.iter().enumerate() {
+                        let sums = self.gaps.row_mut(j as usize);
+                        vector::add_multiple_with(
+                            simd,
+                            sums,
+                            mass * group.mean(simd, predictor, lane, g, j),
+                            along.row(row),
+                        );
+                        for (h, &other) in gaps.iter().enumerate() {
+                            let share = mass * (group.inverse[place(g, h)][lane] - f64::from(g == h));
+                            vector::add_multiple_with(simd, sums, share, scaled.row(other as usize));
+                        }
+                    }
+                    continue;
+                }
+                gather(simd, (block, row), &predictor.columns, Some(scaled), &mut reach);
+                for (r, &score) in z.iter().enumerate() {
+                    vector::add_multiple_with(simd, along.row_mut(row), score, reach.row(r));
+                }
+                for left in (0..scaled.cols()).step_by(lanes) {
+                    let filled = S::f64s::from_slice(simd, &along.padded()[row * stride + left..][..lanes]);
+                    for (r, &score) in z.iter().enumerate() {
+                        let mut sum = filled * score;
+                        for c in 0..if r < rank { rank } else { 0 } {
+                            let line = S::f64s::from_slice(simd, &reach.padded()[c * stride + left..][..lanes]);
+                            sum = line.mul_add(group.inverse[place(r, c)][lane], sum);
+                        }
+                        (sum * mass).store_slice(&mut weights.padded_mut()[r * stride + left..][..lanes]);
+                    }
+                }
+                self.spread(simd, (block, row), &predictor.columns, &weights);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds to the sums of each gap of a row its row of `columns` times `weights`, whose further rows are 0.
+    #[inline(always)]
+    fn spread<S: Simd>(&mut self, simd: S, (block, row): (&Gappy, usize), columns: &Matrix, weights: &Matrix) {
+        assert!(columns.rows() == block.cols && self.gaps.view().shape() == (block.cols, weights.cols()));
+        for gaps in block.gaps(row).chunks(NEAR_GAPS) {
+            for top in (0..columns.cols()).step_by(HELD) {
+                // SAFETY: a gap is one of the block's columns, and `top` is a whole step within `columns`.
+                unsafe {
+                    match columns.cols() - top > HELD / 2 {
+                        true => self.spread_rows::<S, HELD>(simd, gaps, (columns, top), weights),
+                        false => self.spread_rows::<S, { HELD / 2 }>(simd, gaps, (columns, top), weights),
+                    }
+                }
+            }
+        }
+    }
+
+    /// The same for the `N` rows of `weights` from `top` on.
+    ///
+    /// # Safety
+    /// The `gaps` are rows of `columns`, whose stride covers `N` entries from `top`, and of the sums, which are as wide as
+    /// `weights`.
+    #[inline(always)]
+    unsafe fn spread_rows<S: Simd, const N: usize>(
+        &mut self,
+        simd: S,
+        gaps: &[u32],
+        (columns, top): (&Matrix, usize),
+        weights: &Matrix,
+    ) {
+        let (step, stride, columns) = (columns.stride(), self.gaps.stride(), columns.padded()[top..].as_ptr());
+        for left in (0..weights.cols()).step_by(S::f64s::LEN) {
+            let (mut held, sums) = ([S::f64s::splat(simd, 0.0); N], self.gaps.padded_mut()[left..].as_mut_ptr());
+            for h in 0..N {
+                held[h] = S::f64s::from_slice(simd, &weights.padded()[(top + h) * stride + left..][..S::f64s::LEN]);
+            }
+            for &j in gaps {
+                // SAFETY: the caller vouches for it, and a stride is whole vectors.
+                unsafe {
+                    // Hidden from the optimiser, as in `gather`.
+                    let (factors, out) = (black_box(columns.add(j as usize * step)), sums.add(j as usize * stride));
+                    let mut sum = load::<S, f64, f64>(simd, out);
+                    for h in 0..N {
+                        sum = held[h].mul_add(*factors.add(h), sum);
+                    }
+                    store::<S, f64>(sum, out);
+                }
+            }
+        }
+    }
 }

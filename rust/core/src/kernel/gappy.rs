@@ -1,5 +1,7 @@
 //! Rows with gaps, and small systems that are solved for as many of them at once as a vector has lanes.
 
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
+
 use super::pack::Panel;
 use super::simd::{InstructionSet, Simd};
 use super::simd::{SimdBase as _, SimdFloat as _};
@@ -62,17 +64,13 @@ impl Gappy {
         Ok(Self { cells, columns, starts, order, listed, lanes, cols })
     }
 
-    pub fn rows(&self) -> usize {
-        self.starts.len() - 1
-    }
-
     pub fn gaps(&self, row: usize) -> &[u32] {
         &self.columns[self.starts[row]..self.starts[row + 1]]
     }
 
-    /// Where the gaps of `row` start among those of all rows. `row` may be the one after the last.
-    pub fn start(&self, row: usize) -> usize {
-        self.starts[row]
+    /// The number of gaps.
+    pub(super) fn count(&self) -> usize {
+        self.columns.len()
     }
 
     /// The most gaps that a row has.
@@ -127,7 +125,7 @@ pub(super) fn invert_negative<S: Simd>(
         add_outer::<S>(matrix, pending, inverses);
         if (first + DEPTH).is_multiple_of(PIVOT_RUN) || first + DEPTH >= size {
             for lane in 0..S::f64s::LEN {
-                logarithm[lane] += product[lane].ln();
+                logarithm[lane] += ln(product[lane]);
             }
             product = one;
         }
@@ -135,20 +133,52 @@ pub(super) fn invert_negative<S: Simd>(
     Ok(logarithm)
 }
 
+/// The logarithm of a positive normal number, to a few ulps. It has no branch or call, so a loop of it is vectorised.
+#[inline(always)]
+fn ln(x: f64) -> f64 {
+    let power = (x.to_bits().wrapping_sub(FRAC_1_SQRT_2.to_bits()) as i64) >> 52;
+    let near_one = f64::from_bits(x.to_bits().wrapping_sub((power << 52) as u64));
+    // The series of 2 atanh s, whose terms fall by a factor of 34 or more.
+    let (s, mut sum) = ((near_one - 1.0) / (near_one + 1.0), 0.0);
+    for term in (0..10).rev() {
+        sum = sum * (s * s) + 2.0 / f64::from(2 * term + 1);
+    }
+    f64::from(power as i32) * LN_2 + s * sum
+}
+
 /// Adds to a lower triangle the outer product of each of the [`DEPTH`] columns of `lines` with itself, times its factor.
 #[inline(always)]
-pub(super) fn add_outer<S: Simd>(mut matrix: &mut [S::f64s], lines: &[[S::f64s; DEPTH]], factors: [S::f64s; DEPTH]) {
-    for (i, own) in lines.iter().enumerate() {
-        let mut shares = factors;
-        for q in 0..DEPTH {
-            shares[q] *= own[q];
-        }
-        for (entry, other) in matrix.split_off_mut(..=i).unwrap_or_default().iter_mut().zip(lines) {
-            for q in 0..DEPTH {
-                *entry = other[q].mul_add(shares[q], *entry);
-            }
-        }
+fn add_outer<S: Simd>(mut matrix: &mut [S::f64s], lines: &[[S::f64s; DEPTH]], factors: [S::f64s; DEPTH]) {
+    // Two rows at a time share each line that is read.
+    let odd = lines.len() % 2;
+    if odd == 1 {
+        matrix[0] = add_line::<S>(matrix[0], &lines[0], &times::<S>(lines[0], &factors));
+        matrix = &mut matrix[1..];
     }
+    for i in (odd..lines.len()).step_by(2) {
+        let (upper, lower) = matrix.split_off_mut(..2 * i + 3).unwrap_or_default().split_at_mut(i + 1);
+        let shares = [times::<S>(lines[i], &factors), times::<S>(lines[i + 1], &factors)];
+        for ((upper, lower), &line) in upper.iter_mut().zip(lower.iter_mut()).zip(lines) {
+            (*upper, *lower) = (add_line::<S>(*upper, &line, &shares[0]), add_line::<S>(*lower, &line, &shares[1]));
+        }
+        lower[i + 1] = add_line::<S>(lower[i + 1], &lines[i + 1], &shares[1]);
+    }
+}
+
+#[inline(always)]
+fn times<S: Simd>(mut line: [S::f64s; DEPTH], factors: &[S::f64s; DEPTH]) -> [S::f64s; DEPTH] {
+    for q in 0..DEPTH {
+        line[q] *= factors[q];
+    }
+    line
+}
+
+#[inline(always)]
+fn add_line<S: Simd>(mut sum: S::f64s, line: &[S::f64s; DEPTH], shares: &[S::f64s; DEPTH]) -> S::f64s {
+    for q in 0..DEPTH {
+        sum = line[q].mul_add(shares[q], sum);
+    }
+    sum
 }
 
 /// Makes the sweep of row `first + Q` pending, if there is such a row, and returns its pivot.
@@ -201,7 +231,7 @@ pub(super) fn dot<S: Simd>(simd: S, x: &[S::f64s], y: &[S::f64s]) -> S::f64s {
 }
 
 #[inline(always)]
-pub(super) fn add_multiple<S: Simd>(y: &mut [S::f64s], factor: S::f64s, x: &[S::f64s]) {
+fn add_multiple<S: Simd>(y: &mut [S::f64s], factor: S::f64s, x: &[S::f64s]) {
     for (y, x) in y.iter_mut().zip(x) {
         *y = x.mul_add(factor, *y);
     }
@@ -213,4 +243,14 @@ pub(super) fn pick<S: Simd>(simd: S, values: &[f64], rows: &[usize]) -> S::f64s 
     let mut picked = S::f64s::splat(simd, 0.0);
     rows.iter().enumerate().for_each(|(lane, &row)| picked[lane] = values[row]);
     picked
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_logarithm_agrees_with_that_of_the_library() {
+        for x in (-3000..3000).flat_map(|i| [1.0001_f64, 1.21].map(|base| base.powi(i))) {
+            assert!((super::ln(x) - x.ln()).abs() <= 4.0 * f64::EPSILON * x.ln().abs());
+        }
+    }
 }
