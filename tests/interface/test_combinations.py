@@ -113,15 +113,8 @@ def test_the_remedy_for_a_rule_after_cell_weights_is_one_that_works():
         kl.fit(B, 2, cell_weights=np.abs(B)).truncate("kaiser")
 
 
-def test_a_tensor_term_that_runs_away_in_the_gaps_is_never_returned():
-    refused = 0
+def test_no_tensor_term_runs_away_in_the_gaps():
     for seed in range(12):
         rng = np.random.default_rng(seed)
         X = rng.standard_normal((200, 2)) @ rng.standard_normal((2, 10)) + 0.3 * rng.standard_normal((200, 10))
-        try:
-            result = kl.fit_tensor(with_gaps(X, 0.6, seed), 3, missing="fit")
-        except kl.ConvergenceError:
-            refused += 1
-        else:
-            assert result.magnitudes.max() < 12 * np.linalg.norm(X)
-    assert 0 < refused < 12
+        assert kl.fit_tensor(with_gaps(X, 0.6, seed), 3, missing="fit").magnitudes.max() < np.linalg.norm(X)
