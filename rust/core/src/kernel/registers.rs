@@ -13,7 +13,7 @@ pub(super) const TALLEST: usize = 8;
 pub(super) const WIDEST: usize = 3;
 /// The rows of a tile at the edge.
 pub(super) const SHORT: usize = 4;
-/// Bytes ahead in a strip that a large adjacent tile, which has loads and registers to spare, draws into the first-level cache.
+/// Bytes ahead in the first factor, which may lie in a far cache, that the largest adjacent tile fetches.
 const LOOKAHEAD: usize = 512;
 
 pub(super) type Sums<S, T> = [[MaybeUninit<Vector<S, T>>; WIDEST]; TALLEST];
@@ -81,9 +81,6 @@ unsafe fn tile<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize, const AD
                 cursor.fetch(prefetch, BURST * ROWS * WIDTH / SPACING);
                 let burst = steps.min(longest);
                 for _ in 0..burst {
-                    for offset in across.iter().filter(|_| ADJACENT && WIDTH > 1) {
-                        touch::<NEAR>(right.wrapping_add(*offset).addr() + LOOKAHEAD);
-                    }
                     if ADJACENT && WIDTH == WIDEST {
                         touch::<NEAR>(left.addr() + LOOKAHEAD);
                     }
