@@ -61,7 +61,8 @@ def require_semidefinite(matrix: FloatArray, name: str, names: Names | None = No
     if (variances < 0).any():
         column = _input.column_label(int(variances.argmin()), names)
         raise ValueError(f"{name} has the negative variance {variances.min()} for {column}. Check its entries.")
-    errors = np.maximum(_printing_error(matrix) / deviations / deviations[:, None], _core.COMPUTED_ERROR)
+    with np.errstate(over="ignore"):
+        errors = np.maximum(_printing_error(matrix) / deviations / deviations[:, None], _core.COMPUTED_ERROR)
     if not _core.is_definite(matrix, min(errors.sum(axis=1).max(), _MOST_NEGATIVE)):
         raise ValueError(
             f"{name} is not positive semi-definite: it has a negative eigenvalue that rounding cannot explain. "

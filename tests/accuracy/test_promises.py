@@ -3,6 +3,7 @@
 import karhunen as kl
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from support import SOLVERS, B, assert_orthonormal, correlated, exact_eigenvalues, lapack, rotation, with_spectrum
 
@@ -204,6 +205,31 @@ def test_a_tight_cluster_does_not_hide_its_largest_eigenvalues(solver, hidden):
     values, Q = np.r_[1 + top, np.full(200, 0.3)], rotation(400, 400)
     pca = kl.fit_covariance((Q * values) @ Q.T, 3, solver=solver)
     assert_allclose(pca.eigenvalues, values[:3], rtol=0, atol=1e-9)
+
+
+def assert_eigenpairs(pca, X, **options):
+    values, vectors = lapack(X, **options)
+    images = pca.components @ (vectors.T * values) @ vectors
+    assert_allclose(images, pca.eigenvalues[:, None] * pca.components, rtol=0, atol=1e-12 * values[0])
+    assert_orthonormal(pca.components)
+
+
+@pytest.mark.parametrize("solver", ["auto", "jacobi"])
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+def test_vanishing_weights_leave_the_components_of_wide_data_right(solver, container):
+    weights = 0.1 ** np.arange(60)
+    for seed in range(8):
+        X = np.random.default_rng(seed).standard_normal((60, 200))
+        assert_eigenpairs(kl.fit(container(X), weights=weights, solver=solver), X, weights=weights)
+
+
+@pytest.mark.parametrize("solver", ["auto", "jacobi"])
+@pytest.mark.parametrize("decades", [16, 30])
+def test_a_dependency_among_vanishing_columns_leaves_the_components_right(solver, decades):
+    for seed in range(8):
+        X = np.random.default_rng(seed).standard_normal((200, 60)) * np.logspace(0, -decades, 60)
+        X[:, 0] = -X[:, 1:] @ np.logspace(0, -decades, 59)
+        assert_eigenpairs(kl.fit(X, solver=solver), X)
 
 
 @each_solver

@@ -21,6 +21,8 @@ pub const LEVEL: f64 = 1e-5;
 pub const GRADED: f64 = 1e4;
 /// Enough levels for columns whose sizes differ by 1e30.
 const MAX_LEVELS: usize = 16;
+/// The largest angle by which a settled vector is turned apart from the open ones. Turns are right only to first order.
+const MAX_TURN: f64 = 1e-2;
 
 impl Precision {
     /// The error of an eigenvalue of a matrix summed in this precision, as a share of its eigenvector's size.
@@ -140,7 +142,16 @@ impl Bounded {
             if open.is_empty() {
                 break;
             }
-            let Level { turn, leak, sources } = self.solve_on(&open, op)?;
+            let Level { turn, leak, sources } = loop {
+                match self.solve_on(&open, op)? {
+                    Ok(level) => break level,
+                    Err(entangled) => {
+                        settled = settled.saturating_sub(entangled.len());
+                        open.extend(entangled);
+                        open.sort_unstable();
+                    }
+                }
+            };
             turned = turned.max(turn);
             let largest = open.iter().map(|&i| self.pairs.values[i].abs()).fold(0.0, f64::max);
             let (solver_error, mut gain) = (direct::error(open.len(), largest) + leak, false);
@@ -171,7 +182,9 @@ impl Bounded {
     }
 
     /// Solves on the span of the `open` vectors, less what leaks into it from the others (a Schur complement).
-    fn solve_on(&mut self, open: &[usize], op: &dyn Operator) -> Result<Level> {
+    ///
+    /// If some others would have to turn far, it changes nothing and returns them, to be solved along.
+    fn solve_on(&mut self, open: &[usize], op: &dyn Operator) -> Result<std::result::Result<Level, Vec<usize>>> {
         let sizes: Vec<f64> = open.iter().map(|&i| self.size(i)).collect();
         let Self { pairs: Pairs { values, vectors }, errors, .. } = self;
         let others: Vec<usize> = (0..values.len())
@@ -183,6 +196,10 @@ impl Bounded {
         let quotients = block.diagonal();
         let coupling = product(large.view(), images.view().t())?;
         let angles = Matrix::from_fn(others.len(), open.len(), |i, j| coupling[(i, j)] / values[others[i]])?;
+        let turns_far = |&i: &usize| vector::squared_norm(angles.row(i)) > MAX_TURN * MAX_TURN;
+        if let Some(first) = (0..others.len()).find(turns_far) {
+            return Ok(Err(others[first..].to_vec()));
+        }
         multiply(Target::of(block.view_mut()), Update::Subtract, coupling.view().t(), angles.view())?;
         block.mirror();
         multiply(Target::of(small.view_mut()), Update::Subtract, angles.view().t(), large.view())?;
@@ -200,6 +217,7 @@ impl Bounded {
             values[i] = inner.values[from];
         }
         let mean = |i: usize, all: &[f64]| inner.vectors.row(i).iter().zip(all).map(|(c, x)| c * c * x.abs()).sum();
-        Ok(Level { turn, leak, sources: (0..open.len()).map(|i| [mean(i, &sizes), mean(i, &quotients)]).collect() })
+        let sources = (0..open.len()).map(|i| [mean(i, &sizes), mean(i, &quotients)]).collect();
+        Ok(Ok(Level { turn, leak, sources }))
     }
 }

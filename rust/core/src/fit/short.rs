@@ -18,7 +18,7 @@ use crate::moments::{Precision, Weighting};
 
 /// With more rows a band leaves the cache, and a pass of its own for the moments is little beside the products.
 const MAX_ROWS: usize = 256;
-/// From this many rows, products in `f32` gain more than that pass costs.
+/// Above this many rows, products in `f32` gain more than that pass costs.
 const MAX_SINGLE_ROWS: usize = 64;
 /// An integer that `f64` cannot hold is far from a mean below this, so its rounding is small beside its deviation.
 const EXACT_MEAN: f64 = (1u64 << 51) as f64;

@@ -137,6 +137,7 @@ impl Operator for Framed<'_> {
     }
 
     fn nanos(&self, count: usize) -> f64 {
-        self.covariance.costs().apply(count.max(WIDTH))
+        // The kernels take whole strips of vectors.
+        self.covariance.costs().apply(count.next_multiple_of(8))
     }
 }

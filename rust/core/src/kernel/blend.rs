@@ -54,11 +54,12 @@ pub fn update(
             (0..count).for_each(|c| own[c] = sign * root * weights.at(c, i));
             group.len += usize::from(root != 0.0);
         }
-        // SAFETY: the rows are gapless cells of this type, and they and the terms are as long as the target is wide.
-        match table.kind() {
-            Some(Kind::F32) => dispatch!(simd => unsafe { group.add::<_, f32>(simd, out) }),
-            _ => dispatch!(simd => unsafe { group.add::<_, f64>(simd, out) }),
-        }
+        dispatch!(simd => match table.kind() {
+            // SAFETY: the rows are gapless cells of this type, and they and the terms are as long as the target is wide.
+            Some(Kind::F32) => unsafe { group.add::<_, f32>(simd, out) },
+            // SAFETY: as above.
+            _ => unsafe { group.add::<_, f64>(simd, out) },
+        });
         (group.len, group.sets) = (0, false);
     }
 }
@@ -93,6 +94,9 @@ impl Group<'_> {
     }
 
     /// [`Self::add`] for up to `COUNT` sums from `first` on.
+    ///
+    /// # Safety
+    /// As for [`Self::add`].
     #[inline(always)]
     unsafe fn sweep<S: Simd, X: Real, const COUNT: usize>(&self, simd: S, out: &mut Target<f64>, first: usize) {
         let (lanes, zero, one) = (S::f64s::LEN, S::f64s::splat(simd, 0.0), S::f64s::splat(simd, 1.0));

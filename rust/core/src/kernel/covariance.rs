@@ -26,37 +26,42 @@ pub fn reads_once(source: &Source<f64>) -> bool {
 /// [`apply`] for a few vectors, reading each block twice.
 fn apply_twice(source: &Source<f64>, vectors: View) -> Result<Matrix> {
     let (rows, (count, cols)) = (source.shape().0, vectors.shape());
-    let weights = Panel::of(vectors.t())?;
     let row_nanos = 2.0 * cols as f64 * (CELL_NANOS + count as f64 * FMA_NANOS);
     let size = blocks::part_rows(rows, row_nanos, (2 * count * cols) as f64 * CELL_NANOS);
     let part = |part: Range<usize>| {
         let depth = part.len().div_ceil(part.len().div_ceil(STRETCH)).next_multiple_of(16);
         let (mut total, mut scores) = (Matrix::zeros(count, cols)?, Matrix::zeros(count, depth)?);
-        let mut thin = Thin::new(count, STRETCH)?;
-        let mut add = |mut out: ViewMut,
-                       (weights, packed): (View, &Panel<f64>),
-                       source: &Source<f64>,
-                       block: (Range<usize>, Range<usize>)| {
-            if blend::suits(count, source, block.1.len()) {
-                return blend::update(&mut Target::of(out), Update::Add, weights, source, block);
-            }
-            thin.update(Update::Set, packed.operand(), source, block, None);
-            (0..count).for_each(|c| vector::add_multiple(out.row(c), 1.0, thin.row(c)));
-        };
         for start in part.clone().step_by(depth) {
             pool::checkpoint()?;
             let block = start..part.end.min(start + depth);
             scores.padded_mut().fill(0.0);
-            add(scores.view_mut().cols(0..block.len()), (vectors, &weights), &source.t(), (0..cols, block.clone()));
-            let scores = scores.view().cols(0..block.len());
-            let packed = Panel::of(scores.t())?;
+            let mut scores = scores.view_mut().cols(0..block.len());
+            add_product(scores.reborrow(), vectors, &source.t(), (0..cols, block.clone()))?;
             for band in blocks::cut(cols, STRETCH) {
-                add(total.view_mut().cols(band.clone()), (scores, &packed), source, (block.clone(), band));
+                add_product(total.view_mut().cols(band.clone()), scores.view(), source, (block.clone(), band))?;
             }
         }
         Ok(total)
     };
     pool::reduce(blocks::cut(rows, size), rows as f64 * row_nanos, part, super::passes::add)
+}
+
+/// Adds a few rows of `weights` times a `block` of `source` to `out`.
+fn add_product(
+    mut out: ViewMut,
+    weights: View,
+    source: &Source<f64>,
+    block: (Range<usize>, Range<usize>),
+) -> Result<()> {
+    let (count, cols) = out.shape();
+    if blend::suits(count, source, cols) {
+        blend::update(&mut Target::of(out), Update::Add, weights, source, block);
+    } else {
+        let mut thin = Thin::new(count, cols)?;
+        thin.update(Update::Set, Panel::of(weights.t())?.operand(), source, block, None);
+        (0..count).for_each(|c| vector::add_multiple(out.row(c), 1.0, thin.row(c)));
+    }
+    Ok(())
 }
 
 /// The rows of `vectors` times Zᵀ Z, which is never formed.

@@ -1,4 +1,4 @@
-//! Dot products of long rows with a few others, summed along the rows, so that neither is packed or transposed.
+//! Dot products of long rows with a few others, summed along the rows, so that neither is transposed.
 
 use std::ops::Range;
 

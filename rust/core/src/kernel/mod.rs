@@ -2,8 +2,8 @@
 //!
 //! A product is three layers: `squares` reads a block of a [`table`], standardising it on the way; [`pack`] stores it in
 //! a panel that [`tile`] multiplies, or [`thin`] multiplies it at once with a few vectors; [`product`], [`passes`],
-//! [`scores`], [`covariance`] and [`combine`] cut the work into blocks and tasks. [`blend`] and `dots` multiply a few vectors
-//! with long rows where those lie.
+//! [`scores`], [`covariance`] and [`combine`] cut the work into blocks and tasks. [`blend`] and `dots` multiply a
+//! few vectors with long rows as those lie.
 #![allow(unsafe_code)]
 
 pub mod ahead;

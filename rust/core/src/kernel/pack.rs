@@ -208,7 +208,7 @@ impl<T: Real> Panel<T> {
         assert_eq!(self.row_step, T::STRIP);
         dispatch!(_ => for strip in self.values.padded_mut().chunks_exact_mut(self.strip_step) {
             for (cells, &gain) in strip.chunks_exact_mut(T::STRIP).zip(gains) {
-                cells.iter_mut().for_each(|cell| *cell = *cell * T::from_f64(gain));
+                cells.iter_mut().for_each(|cell| *cell *= T::from_f64(gain));
             }
         });
     }

@@ -10,7 +10,7 @@ use crate::Result;
 
 /// Rows that share each load of x and y.
 const ROWS: usize = 4;
-/// Nanoseconds that one core takes for an entry of the triangle.
+/// Nanoseconds that one core takes for an entry of the matrix, if it comes from afar.
 const ENTRY_NANOS: f64 = 0.25;
 /// The triangle is cut into two parts from this size, and into `MAX_PARTS` from four times it.
 const SHARED_SIZE: usize = 512;
