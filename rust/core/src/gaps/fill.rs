@@ -2,7 +2,7 @@
 
 use libm::scalbn;
 
-use super::normal::{Normal, floored, is_live};
+use super::normal::{Normal, floored, is_live, scale_columns};
 use super::observed::{Block, Incomplete, block_rows};
 use crate::Result;
 use crate::kernel::conditional::Predictor;
@@ -15,6 +15,10 @@ use crate::kernel::table::Table;
 use crate::kernel::tile::{Target, Update};
 use crate::kernel::{blocks, pool, vector};
 use crate::model::Model;
+
+/// Components that give a column more than this many times its variance hold only their solver's error there, as they can
+/// beside far larger columns. Such a column is taken to be independent.
+const MAX_COMMON: f64 = 1.01;
 
 /// What [`Model::fill`] writes.
 #[derive(Debug, Clone, Copy)]
@@ -35,9 +39,12 @@ impl Model {
         let dropped = self.residual_variance + self.eigenvalues[rank..].iter().sum::<f64>();
         let share = dropped / (live - rank).max(1) as f64;
         let lengths: Vec<f64> = self.eigenvalues.iter().map(|value| (value - share).max(0.0).sqrt()).collect();
-        let loadings = Matrix::from_fn(rank.max(1), cols, |r, j| lengths[r] * self.components[(r, j)])?;
+        let mut loadings = Matrix::from_fn(rank.max(1), cols, |r, j| lengths[r] * self.components[(r, j)])?;
         let mut noise = vec![0.0; cols];
         vector::add_squares(&mut noise, loadings.view());
+        let sound = Vec::from_iter(noise.iter().zip(&self.variances).map(|(x, all)| f64::from(*x <= MAX_COMMON * all)));
+        scale_columns(&mut loadings, &sound);
+        noise.iter_mut().zip(&sound).for_each(|(x, sound)| *x *= sound);
         noise.iter_mut().zip(&self.variances).for_each(|(x, &all)| *x = floored((all - *x).max(0.0).sqrt(), all));
         Ok(Normal { mean: vec![0.0; cols], loadings, noise }.predictor()?.0)
     }

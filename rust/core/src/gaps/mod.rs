@@ -18,16 +18,23 @@ use libm::{ilogb, scalbn};
 use self::covariance::Covariance;
 use self::factors::{Factors, SPARE, Settled};
 pub use self::fill::Fill;
-use self::normal::{FLOOR_MARGIN, NOISE_FLOOR, reciprocal};
+use self::normal::{FLOOR_MARGIN, NOISE_FLOOR, is_live, reciprocal};
 use self::observed::{Incomplete, Observed};
 use self::rows::{Expected, Rows};
 use self::whole::Whole;
 use crate::accelerate::Steps;
+use crate::eigen::choice::Solver;
 use crate::fit::{self, Keep, Options, Profile, Scale};
 use crate::kernel::matrix::Matrix;
+use crate::kernel::vector;
 use crate::model::Model;
 use crate::moments::{Extent, Moments};
 use crate::{Error, Progress, Result, terms};
+
+/// Where the columns' variances differ by more than this, an iteration loses the small ones: their entries in the components,
+/// which fill their gaps, and their share of the residual variance. The direct solver keeps them, up to this many columns.
+const GRADED: f64 = 1e10;
+const MOST_GRADED: usize = 2048;
 
 /// The principal components of a table with gaps or cell weights.
 pub fn fit(data: &Incomplete, options: &Options, progress: Progress) -> Result<Model> {
@@ -41,10 +48,10 @@ pub fn fit(data: &Incomplete, options: &Options, progress: Progress) -> Result<M
         return terms::fit_weighted(data, count, options, progress);
     }
     let Observed { blocks, mut moments, profile, masses } = data.observe(options)?;
-    let mut rows = Rows::new(blocks, &masses, &profile)?;
+    let mut rows = Rows::new(blocks, &masses, data.counts, &profile)?;
     // A model without a mean cannot estimate deviations, and keeps those of the observed cells.
     let scale = if options.center { options.scale } else { Scale::By(&profile.frame.scale) };
-    let options = Options { scale, ..*options };
+    let options = Options { scale, solver: solver(options.solver, &profile.variances), ..*options };
     let steps = || Steps::new("The fit around the gaps", progress);
     let mut model = if let Some(Settled { predictor, expected, .. }) =
         settle_factors(&mut rows, count, options.seed, steps)?
@@ -65,6 +72,13 @@ pub fn fit(data: &Incomplete, options: &Options, progress: Progress) -> Result<M
     model.sample.standardized = profile.sample.standardized;
     clear_floor(&mut model);
     Ok(model)
+}
+
+/// The solver for columns with these `variances`, if this one was `asked` for.
+fn solver(asked: Solver, variances: &[f64]) -> Solver {
+    let least = vector::largest(variances) / GRADED;
+    let is_graded = variances.iter().any(|&variance| is_live(variance) && variance < least);
+    if asked == Solver::Auto && is_graded && variances.len() <= MOST_GRADED { Solver::Eigh } else { asked }
 }
 
 /// The model of factors, unless the whole matrix is about as quick, or they prove biased and it can be afforded.
@@ -168,7 +182,7 @@ pub mod tests {
         for_each_table(cols, |data| {
             for count in [1, 3, 5] {
                 let Observed { blocks, masses, profile, .. } = data.observe(&Options::default()).unwrap();
-                visit(&mut Rows::new(blocks, &masses, &profile).unwrap(), count);
+                visit(&mut Rows::new(blocks, &masses, None, &profile).unwrap(), count);
             }
         });
     }

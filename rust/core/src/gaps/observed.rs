@@ -23,6 +23,8 @@ const DEEP_ROWS: usize = 80;
 const MAX_PARTS: usize = 16;
 /// Gaps usually show in this many rows, which spares a plain pass that would fail.
 const FIRST_ROWS: usize = 4;
+/// A column's reference gives way to a cell whose weight has a root this many times larger, so it costs two digits at most.
+const HEAVIER: f64 = 100.0;
 
 /// A table, and what decides which of its cells count. A cell without weight is ignored, whatever it holds.
 #[derive(Clone, Copy)]
@@ -154,27 +156,37 @@ impl<'a> Incomplete<'a> {
         Ok(())
     }
 
-    /// The first cell that counts in each column. Subtracting it makes a constant column exactly 0.
+    /// An early cell that counts in each column. Subtracting it makes a constant column exactly 0.
+    ///
+    /// It is among the column's heaviest, for a light cell may lie so far out that the others would be lost beside it.
     fn references(&self) -> Result<Vec<ColumnMoments>> {
         let ((rows, cols), weighting) = (self.table.shape(), self.weighting()?);
         let (mut columns, mut open) = (vec![ColumnMoments::default(); cols], Vec::from_iter(0..cols));
+        // Roots of weights, whose products can neither overflow nor vanish.
+        let top = |weights: Option<&[f64]>| weights.map_or(1.0, vector::largest).sqrt();
+        let (most, mut needed) = (top(self.weights) * top(self.cell_weights), vec![0.0; cols]);
         for i in (0..rows).filter(|&i| weighting.includes(i)) {
+            let (root, weights) = (self.weights.map_or(1.0, |w| w[i].sqrt()), self.weights_of(i));
             open.retain(|&j| {
-                self.table.rows(i..i + 1).cols(j..j + 1).for_each(|_, _, reference, remainder| {
-                    columns[j] = ColumnMoments { reference, remainder, exponent: 0, rounding: self.table.rounding(j) };
-                });
-                (self.gaps && columns[j].reference.is_nan()) || self.weights_of(i).is_some_and(|w| w[j] <= 0.0)
+                let root = root * weights.map_or(1.0, |w| w[j].sqrt());
+                if root > needed[j] {
+                    self.table.rows(i..i + 1).cols(j..j + 1).for_each(|_, _, reference, remainder| {
+                        if !(self.gaps && reference.is_nan()) {
+                            let rounding = self.table.rounding(j);
+                            columns[j] = ColumnMoments { reference, remainder, exponent: 0, rounding };
+                            needed[j] = HEAVIER * root;
+                        }
+                    });
+                }
+                needed[j] == 0.0 || needed[j] < most
             });
             if open.is_empty() {
-                // A cell that is not finite is reported in its turn, when the rows are read.
-                columns
-                    .iter_mut()
-                    .filter(|c| !c.reference.is_finite())
-                    .for_each(|c| (c.reference, c.remainder) = (0.0, 0.0));
-                return Ok(columns);
+                break;
             }
         }
-        Err(Error::EmptyColumn(open[0]))
+        // A cell that is not finite is reported in its turn, when the rows are read.
+        columns.iter_mut().filter(|c| !c.reference.is_finite()).for_each(|c| (c.reference, c.remainder) = (0.0, 0.0));
+        needed.iter().position(|&root| root == 0.0).map_or(Ok(columns), |j| Err(Error::EmptyColumn(j)))
     }
 
     /// Copies the table, and centres and scales it as `options` say.

@@ -21,6 +21,9 @@ const MOST_WHOLE: usize = 512;
 /// square of the rows' shares of gaps exceeds this. The whole matrix is then worth this many steps, and twice the columns.
 const HEAVY_GAPS: f64 = 0.12;
 const CURE_WORTH: f64 = 60.0;
+/// A step moves a column by about its observed share of the way that is left. Below this share the tolerance, once it has
+/// widened, would take that crawl for the end.
+const LEAST_SEEN: f64 = 3e-5;
 /// Fewer cells than this in a column, for each component, are few.
 const FEW_CELLS: f64 = 10.0;
 /// With few cells, the most that the expected variances may be, as a root mean square, beside the observed ones.
@@ -41,6 +44,7 @@ pub struct Rows<'a> {
     /// The other columns.
     pub live: Vec<usize>,
     /// For each column, the mass of its observed cells, and the weighted sums of their powers 1, 2 and 4.
+    /// The last takes the squares of the weights, so that a light row counts only by its share of the variance.
     pub observed: Matrix,
     /// Whether [`Self::admit`] looks.
     pub is_guarded: bool,
@@ -51,12 +55,13 @@ pub struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(blocks: Vec<Block>, masses: &'a [f64], profile: &Profile) -> Result<Self> {
+    pub fn new(blocks: Vec<Block>, masses: &'a [f64], counts: Option<&[f64]>, profile: &Profile) -> Result<Self> {
         let (cols, centered) = (profile.variances.len(), profile.sample.centered);
         let variances = profile.variances.iter().map(|variance| variance * profile.divisor);
         let units: Vec<f64> = variances.map(|variance| if is_live(variance) { variance.sqrt() } else { 0.0 }).collect();
         let gains: Vec<f64> = units.iter().copied().map(reciprocal).collect();
         let nanos = masses.len() as f64 * cols as f64;
+        let firsts = Vec::from_iter(blocks.iter().map(|block| block.rows.start));
         let list = |Block { rows, cells }| {
             let masses = &masses[rows];
             Ok(vec![(Gappy::new(cells, |i| masses[i] > 0.0)?, masses)])
@@ -65,22 +70,26 @@ impl<'a> Rows<'a> {
             all.extend(more);
             Ok(())
         })?;
-        let visit = |sums: &mut Matrix, (block, masses): &mut (Gappy, &[f64])| {
+        let size = profile.sample.effective_size;
+        let visit = |sums: &mut Matrix, ((block, masses), first): &mut (&mut (Gappy, &[f64]), usize)| {
             for (i, &mass) in masses.iter().enumerate() {
                 block.gaps(i).iter().for_each(|&j| sums[(0, j as usize)] -= mass);
             }
             let mut cells = block.cells.view_mut(masses.len());
             dispatch!(_ => for (i, mass) in masses.iter().enumerate() {
-                cells.row(i).iter_mut().zip(&gains).for_each(|(x, gain)| *x *= gain);
-                sums.row_mut(1).iter_mut().zip(&*cells.row(i)).for_each(|(sum, x)| *sum += mass * x);
-                sums.row_mut(2).iter_mut().zip(&*cells.row(i)).for_each(|(sum, x)| *sum += mass * x * x);
-                sums.row_mut(3).iter_mut().zip(&*cells.row(i)).for_each(|(sum, x)| *sum += mass * (x * x) * (x * x));
+                let count = counts.map_or(1.0, |all| all[*first + i]);
+                let (cells, root) = (cells.row(i), mass * (size * reciprocal(count)).sqrt());
+                cells.iter_mut().zip(&gains).for_each(|(x, gain)| *x *= gain);
+                sums.row_mut(1).iter_mut().zip(&*cells).for_each(|(sum, x)| *sum += mass * x);
+                sums.row_mut(2).iter_mut().zip(&*cells).for_each(|(sum, x)| *sum += mass * x * x);
+                sums.row_mut(3).iter_mut().zip(&*cells).for_each(|(sum, x)| *sum += (root * x * x).powi(2));
             });
             Ok(())
         };
-        let mut observed = sum_blocks(&mut blocks, nanos, (4, cols), visit, add)?;
+        let mut observed =
+            sum_blocks(&mut Vec::from_iter(blocks.iter_mut().zip(firsts)), nanos, (4, cols), visit, add)?;
         observed.row_mut(0).iter_mut().for_each(|mass| *mass = (*mass + 1.0).max(f64::EPSILON));
-        let (size, count, mut powers) = (profile.sample.effective_size, masses.len() as f64, [0.0; 4]);
+        let (count, mut powers) = (masses.len() as f64, [0.0; 4]);
         for (block, masses) in &blocks {
             for (i, mass) in masses.iter().enumerate() {
                 let (gaps, weight) = (block.gaps(i).len() as f64, mass * count);
@@ -90,7 +99,13 @@ impl<'a> Rows<'a> {
                     .for_each(|(sum, x)| *sum += weight * x);
             }
         }
-        let live = (0..cols).filter(|&j| units[j] > 0.0).collect();
+        let live = Vec::from_iter((0..cols).filter(|&j| units[j] > 0.0));
+        if let Some(j) = live.iter().find(|&&j| observed[(0, j)] < LEAST_SEEN) {
+            return Err(Error::Convergence(format!(
+                "The fit around the gaps cannot converge, for column {j} is observed in under {LEAST_SEEN:e} of the rows, \
+                 counted by their weights. Drop that column, or fit only the rows that have it."
+            )));
+        }
         Ok(Self {
             blocks,
             centered,

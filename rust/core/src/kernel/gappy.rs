@@ -35,7 +35,7 @@ pub struct Gappy {
 }
 
 impl Gappy {
-    /// From cells with NaN in each gap. A row that is not `used` is all zeros, and has no gaps.
+    /// From cells with NaN in each gap. A row that is not `used` has 0 there too, but no gaps are listed for it.
     pub fn new(mut cells: Panel<f64>, used: impl Fn(usize) -> bool) -> Result<Self> {
         let (rows, cols) = cells.view().shape();
         let (mut columns, mut starts, mut found) = (Vec::new(), vec![0], memory::zeros::<u32>(cols)?);

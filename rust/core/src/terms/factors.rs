@@ -34,6 +34,14 @@ impl Axes<'_> {
         }
         columns
     }
+
+    /// For each index of each axis in turn, the sum of the `cells` of an observation that have it.
+    pub fn margins(self, cells: &[f64]) -> Vec<f64> {
+        let ones =
+            Factors { vectors: self.sizes.iter().map(|&size| vec![1.0; size]).collect(), reversed: self.reversed };
+        let around = (0..self.sizes.len()).map(|axis| ones.around(axis));
+        around.flat_map(|[before, after]| contract(cells, &before, &after)).collect()
+    }
 }
 
 /// A unit vector for each axis after the first.

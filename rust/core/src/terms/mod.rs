@@ -150,18 +150,18 @@ pub fn fit_weighted(data: &Incomplete, count: usize, options: &Options, progress
     let (cols, mut residuals) = (profile.variances.len(), Residuals::new(data, blocks, &masses)?);
     let (mut values, mut vectors) = (Vec::new(), Matrix::zeros(count, cols)?);
     let draw = &mut random_rows(options.seed, |_| false);
-    let (weights, axes) = (residuals.losses()?.row(1).to_vec(), Axes { sizes: &[cols], reversed: false });
+    let axes = Axes { sizes: &[cols], reversed: false };
     for r in 0..count {
         let best = residuals.best(axes, draw, progress)?;
         vectors.view_mut().rows(r..r + 1).assign(View::new(&best.vectors[0], 1, cols, cols));
         orthonormalize(vectors.view_mut().rows(0..r + 1), r, draw)?;
         let term = residuals.subtract(Factors::new(axes, vectors.row(r)), 0.0)?;
-        let weight = vector::dot(&squares(vectors.row(r)), &weights);
+        let weight = vector::dot(&squares(vectors.row(r)), &residuals.weights);
         values.push(factors::ratio(term.share * residuals.total, weight) / profile.divisor);
     }
     let (losses, mut residual) = (residuals.losses()?, 0.0);
     for (j, variance) in profile.variances.iter_mut().enumerate() {
-        let left = factors::ratio(losses[(0, j)], weights[j]) / profile.divisor;
+        let left = factors::ratio(losses[(0, j)], residuals.weights[j]) / profile.divisor;
         *variance = left + (0..count).map(|r| values[r] * vectors[(r, j)].powi(2)).sum::<f64>();
         residual += left;
     }

@@ -84,11 +84,35 @@ pub fn squares(pattern: &[f64]) -> Vec<f64> {
     pattern.iter().map(|x| x * x).collect()
 }
 
+/// The units in which steps are measured. A tiny entry of a factor matters as much as any if its cells have a huge weight.
+struct Metric<'a> {
+    axes: Axes<'a>,
+    /// For each entry of the factors, the root of the weight of its cells.
+    roots: Vec<f64>,
+}
+
+impl<'a> Metric<'a> {
+    fn new(axes: Axes<'a>, weights: &[f64]) -> Self {
+        Self { axes, roots: axes.margins(weights).into_iter().map(f64::sqrt).collect() }
+    }
+
+    fn entries(&self, factors: &Factors) -> Vec<f64> {
+        let weighted = Vec::from_iter(factors.entries().iter().zip(&self.roots).map(|(x, root)| x * root));
+        Factors::new(self.axes, &weighted).entries()
+    }
+
+    fn factors(&self, entries: &[f64]) -> Factors {
+        Factors::new(self.axes, &Vec::from_iter(entries.iter().zip(&self.roots).map(|(&x, &root)| ratio(x, root))))
+    }
+}
+
 /// What the terms so far have left of a table.
 pub struct Residuals {
     blocks: Vec<Weighed>,
     cols: usize,
     nanos: f64,
+    /// The weight of each column.
+    pub weights: Vec<f64>,
     /// The loss before the first term.
     pub total: f64,
     /// The unweighted sum of squares of an observation at that time, if each column's gaps are like its other cells.
@@ -103,10 +127,16 @@ impl Residuals {
             all.extend(more);
             Ok(())
         })?;
-        let mut residuals =
-            Self { blocks, cols: data.table.shape().1, nanos: 2.0 * data.nanos(), total: 0.0, row_squares: 0.0 };
+        let mut residuals = Self {
+            blocks,
+            cols: data.table.shape().1,
+            nanos: 2.0 * data.nanos(),
+            weights: Vec::new(),
+            total: 0.0,
+            row_squares: 0.0,
+        };
         let losses = residuals.losses()?;
-        residuals.total = losses.row(0).iter().sum();
+        (residuals.total, residuals.weights) = (losses.row(0).iter().sum(), losses.row(1).to_vec());
         residuals.row_squares = losses.row(2).iter().zip(losses.row(3)).map(|(&sum, &count)| ratio(sum, count)).sum();
         Ok(residuals)
     }
@@ -183,13 +213,14 @@ impl Residuals {
             return Ok(best.1);
         }
         let steps = Steps::new("A weighted component", progress);
-        Ok(Factors::new(axes, &fixed_point(best.1.entries(), steps, |entries| self.step(entries, axes))?))
+        let metric = Metric::new(axes, &self.weights);
+        Ok(metric.factors(&fixed_point(metric.entries(&best.1), steps, |entries| self.step(entries, &metric))?))
     }
 
-    fn step(&mut self, entries: &[f64], axes: Axes) -> Result<Step> {
-        let mut factors = Factors::new(axes, entries);
+    fn step(&mut self, entries: &[f64], metric: &Metric) -> Result<Step> {
+        let mut factors = metric.factors(entries);
         let fall = self.improve(&mut factors)?;
-        Ok(Step { next: factors.entries(), loss: -fall, rounding: 16.0 * f64::EPSILON * fall })
+        Ok(Step { next: metric.entries(&factors), loss: -fall, rounding: 16.0 * f64::EPSILON * fall })
     }
 
     /// Takes away the term with these factors and their scores. See [`Weighed::subtract`].
@@ -222,7 +253,8 @@ mod tests {
                 let mut residuals = Residuals::new(data, observed.blocks, &observed.masses).unwrap();
                 let axes = Axes { sizes, reversed: false };
                 let start = Factors::random(axes, &mut random_rows(0, |_| false));
-                assert_descends(start.entries(), |entries| residuals.step(entries, axes));
+                let metric = Metric::new(axes, &residuals.weights);
+                assert_descends(metric.entries(&start), |entries| residuals.step(entries, &metric));
             });
         }
     }
