@@ -1,7 +1,7 @@
 //! The expected covariance under a model of factors, which is only ever multiplied with.
 
 use super::normal::{FLOOR_MARGIN, NOISE_FLOOR, scale_columns};
-use super::observed::fold_blocks;
+use super::parts::{fold_blocks, map_blocks};
 use super::rows::Rows;
 use crate::Result;
 use crate::eigen::choice::{self, Costs, Solver};
@@ -12,7 +12,7 @@ use crate::kernel::conditional::Predictor;
 use crate::kernel::expectation::Sums;
 use crate::kernel::gappy::Gappy;
 use crate::kernel::matrix::{Matrix, View};
-use crate::kernel::{blocks, pool, vector};
+use crate::kernel::{blocks, vector};
 
 /// Columns of the matrix that are formed at once.
 const WIDTH: usize = 32;
@@ -27,11 +27,8 @@ pub struct Covariance<'a> {
 
 impl<'a> Covariance<'a> {
     pub fn new(rows: &'a Rows<'a>, predictor: &'a Predictor, mean: &'a [f64]) -> Result<Self> {
-        let products = |(block, _): &(Gappy, &[f64])| Ok(vec![predictor.products(block)?]);
-        let known = pool::reduce(rows.blocks.iter(), rows.factor_nanos(1), products, |all, more| {
-            all.extend(more);
-            Ok(())
-        })?;
+        let products = |(block, _): &(Gappy, &[f64])| predictor.products(block);
+        let known = map_blocks(rows.blocks.iter(), rows.factor_nanos(1), products)?;
         Ok(Self { rows, predictor, mean, known })
     }
 

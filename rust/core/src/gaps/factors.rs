@@ -5,7 +5,7 @@
 use std::ops::RangeInclusive;
 
 use super::normal::{Normal, Prior, floored, reciprocal, scale_columns};
-use super::observed::fold_blocks;
+use super::parts::fold_blocks;
 use super::rows::{Expected, Rows};
 use crate::Result;
 use crate::accelerate::{Step, Steps, fixed_point};

@@ -10,6 +10,7 @@ mod factors;
 mod fill;
 mod normal;
 pub mod observed;
+pub(crate) mod parts;
 mod rows;
 mod whole;
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use libm::scalbn;
 
+use super::parts::{add, sum_blocks};
 use crate::error::require;
 use crate::fit::{Options, Profile};
 use crate::kernel::blocks::{self, CELL_NANOS};
@@ -19,8 +20,6 @@ use crate::{Error, Result};
 const BLOCK_CELLS: usize = 1 << 14;
 /// A block of long rows has up to this many, if there are enough to share, for it must repay reading the model and the sums.
 const DEEP_ROWS: usize = 80;
-/// Sums over cells are cut into at most this many parts.
-const MAX_PARTS: usize = 16;
 /// Gaps usually show in this many rows, which spares a plain pass that would fail.
 const FIRST_ROWS: usize = 4;
 /// A column's reference gives way to a cell whose weight has a root this many times larger, so it costs two digits at most.
@@ -63,45 +62,6 @@ fn even_rows(rows: usize, cols: usize) -> usize {
     let size = block_rows(cols).max(rows.div_ceil(4).min(DEEP_ROWS));
     let count = rows.div_ceil(size);
     rows.div_ceil(count.next_power_of_two().min(count.next_multiple_of(8)))
-}
-
-/// Folds `blocks` into sums, which are matrices of the shape `size`, in parts that do not depend on the threads.
-pub fn sum_blocks<B: Send>(
-    blocks: &mut [B],
-    nanos: f64,
-    size: (usize, usize),
-    add: impl Fn(&mut Matrix, &mut B) -> Result<()> + Sync,
-    merge: impl Fn(&mut [f64], &[f64]) + Sync,
-) -> Result<Matrix> {
-    let merge = |total: &mut Matrix, part: Matrix| {
-        merge(total.padded_mut(), part.padded());
-        Ok(())
-    };
-    fold_blocks(blocks, nanos, size.0 * size.1, || Matrix::zeros(size.0, size.1), add, merge)
-}
-
-/// The same for sums of any type, which have about this many `entries`.
-pub fn fold_blocks<B: Send, R: Send>(
-    blocks: &mut [B],
-    nanos: f64,
-    entries: usize,
-    start: impl Fn() -> Result<R> + Sync,
-    add: impl Fn(&mut R, &mut B) -> Result<()> + Sync,
-    merge: impl Fn(&mut R, R) -> Result<()> + Sync,
-) -> Result<R> {
-    let useful = nanos / (2.0 * blocks::TASK_NANOS + 8.0 * entries as f64);
-    let count = blocks.len().div_ceil(1 << (useful as usize).clamp(2, MAX_PARTS).ilog2());
-    let part = |blocks: &mut [B]| {
-        let mut sums = start()?;
-        blocks.iter_mut().try_for_each(|block| pool::checkpoint().and_then(|()| add(&mut sums, block)))?;
-        Ok(sums)
-    };
-    pool::reduce(blocks.chunks_mut(count), nanos, part, merge)
-}
-
-/// The usual `merge` of [`sum_blocks`].
-pub fn add(total: &mut [f64], part: &[f64]) {
-    vector::add_multiple(total, 1.0, part);
 }
 
 impl<'a> Incomplete<'a> {

@@ -1,14 +1,15 @@
 //! The rows that EM works on, each column divided by the size of its observed cells.
 
 use super::normal::{is_live, reciprocal};
-use super::observed::{Block, add, sum_blocks};
+use super::observed::Block;
+use super::parts::{add, map_blocks, sum_blocks};
 use crate::eigen::choice;
 use crate::fit::Profile;
 use crate::kernel::blocks::FMA_NANOS;
 use crate::kernel::gappy::Gappy;
 use crate::kernel::matrix::Matrix;
 use crate::kernel::simd::dispatch;
-use crate::kernel::{pool, vector};
+use crate::kernel::vector;
 use crate::{Error, Result};
 
 /// Up to this many columns the whole covariance is always the model, however many gaps there are.
@@ -64,12 +65,9 @@ impl<'a> Rows<'a> {
         let firsts = Vec::from_iter(blocks.iter().map(|block| block.rows.start));
         let list = |Block { rows, cells }| {
             let masses = &masses[rows];
-            Ok(vec![(Gappy::new(cells, |i| masses[i] > 0.0)?, masses)])
+            Ok((Gappy::new(cells, |i| masses[i] > 0.0)?, masses))
         };
-        let mut blocks = pool::reduce(blocks.into_iter(), nanos, list, |all, more| {
-            all.extend(more);
-            Ok(())
-        })?;
+        let mut blocks = map_blocks(blocks.into_iter(), nanos, list)?;
         let size = profile.sample.effective_size;
         let visit = |sums: &mut Matrix, ((block, masses), first): &mut (&mut (Gappy, &[f64]), usize)| {
             for (i, &mass) in masses.iter().enumerate() {

@@ -4,7 +4,7 @@
 //! give probabilistic PCA (Tipping and Bishop, 1999).
 
 use super::normal::{NOISE_FLOOR, Prior};
-use super::observed::{add, sum_blocks};
+use super::parts::{add, sum_blocks};
 use super::rows::{Expected, Rows};
 use crate::Result;
 use crate::accelerate::{Step, Steps, fixed_point};

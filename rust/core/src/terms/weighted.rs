@@ -4,10 +4,11 @@ use super::factors::{Axes, CYCLES, FIRST_CYCLES, Factors, normalize, ratio};
 use super::{NEGLIGIBLE, Term};
 use crate::accelerate::{Step, Steps, fixed_point};
 use crate::eigen::orthogonal::Draw;
-use crate::gaps::observed::{Block, Incomplete, add, sum_blocks};
+use crate::gaps::observed::{Block, Incomplete};
+use crate::gaps::parts::{add, map_blocks, sum_blocks};
 use crate::kernel::matrix::Matrix;
 use crate::kernel::simd::{Simd, dispatch};
-use crate::kernel::{memory, pool, vector};
+use crate::kernel::{memory, vector};
 use crate::{Progress, Result};
 
 /// Power steps on the weighted cells before each start. Many lead to the leading pattern, and few to others.
@@ -122,11 +123,8 @@ pub struct Residuals {
 impl Residuals {
     pub fn new(data: &Incomplete, blocks: Vec<Block>, masses: &[f64]) -> Result<Self> {
         let unit = data.weight_unit();
-        let weigh = |block| Ok(vec![Weighed::new(data, block, |i| unit * masses[i])?]);
-        let blocks = pool::reduce(blocks.into_iter(), data.nanos(), weigh, |all, more| {
-            all.extend(more);
-            Ok(())
-        })?;
+        let weigh = |block| Weighed::new(data, block, |i| unit * masses[i]);
+        let blocks = map_blocks(blocks.into_iter(), data.nanos(), weigh)?;
         let mut residuals = Self {
             blocks,
             cols: data.table.shape().1,
