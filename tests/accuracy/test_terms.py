@@ -235,3 +235,17 @@ def test_one_late_gap_is_found_by_the_fit_and_by_transform(shape):
     for call in (lambda: kl.fit_tensor(holed, 1), lambda: result.transform(holed)):
         with pytest.raises(ValueError, match=r"missing a value at index \(19, "):
             call()
+
+
+@pytest.mark.parametrize("shape", [(9, 5, 13), (20, 4, 4), (6, 31, 33)])
+@pytest.mark.parametrize("seed", range(6))
+def test_terms_that_hold_only_the_rounding_of_an_offset_settle(shape, seed):
+    T = np.einsum("i,j,k", *(rotation(size, 1, seed)[:, 0] for size in shape))
+    result = kl.fit_tensor(T + 10.0 ** (seed % 3), 6)
+    assert_allclose(result.magnitudes, [np.linalg.norm(T - T.mean(axis=0)), 0, 0, 0, 0, 0], rtol=1e-11, atol=1e-11)
+
+
+def test_terms_just_above_the_rounding_are_found_to_that_rounding():
+    magnitudes = [1, 1e-6, 1e-9, 1e-12]
+    result = kl.fit_tensor(planted((30, 20, 14), magnitudes)[0], 4, center=False)
+    assert_allclose(result.magnitudes, magnitudes, rtol=1e-14, atol=1e-16)

@@ -26,6 +26,8 @@ use crate::{Progress, Result};
 const KEPT: usize = 5;
 /// A term overtakes another if its square is this much larger, so that ties do not swap for ever.
 const MARGIN: f64 = 1.0 + 1e-9;
+/// The error of a product with the table, as a share of its length. A tiny term's factors cannot settle any closer.
+const ROUNDING: f64 = 64.0 * f64::EPSILON;
 /// A rival rests once it could not catch up if its square grew by this many times the error of its factors.
 const HOPE: f64 = 100.0;
 /// The products of up to this many columns take as long as a few steps. They repay that with this many rows for each.
@@ -186,7 +188,10 @@ impl Search<'_> {
             let products = self.cells.scores(self.work.view().rows(0..moving.len()))?;
             moving.iter().enumerate().for_each(|(row, &r)| lanes[r].point.products = products.row(row).to_vec());
             self.rank(&mut lanes);
-            let is_done = |lane: &Lane| lane.error <= SLACK * steps.tolerance() || lane.size <= NEGLIGIBLE * self.total;
+            let is_done = |lane: &Lane| {
+                let blur = ROUNDING * (self.total / lane.size).sqrt();
+                lane.error <= blur.max(SLACK * steps.tolerance()) || lane.size <= NEGLIGIBLE * self.total
+            };
             let Some(first) = lanes[..kept].iter().position(|lane| !is_done(lane)) else { break };
             let has_hope = |lane: &Lane| lane.size * (1.0 + HOPE * lane.error) >= lanes[kept - 1].size;
             moving = (first..COUNT).filter(|&r| r < kept || has_hope(&lanes[r])).collect();
@@ -209,7 +214,7 @@ impl Search<'_> {
             }
             let (before, [lane, after @ ..]) = lanes.split_at_mut(r) else { unreachable!("r is one of the lanes") };
             if let Some(Point { factors, products }) = lane.origin.take() {
-                let rounding = 64.0 * f64::EPSILON * (lane.size * self.total).sqrt();
+                let rounding = ROUNDING * (lane.size * self.total).sqrt();
                 if lane.size + rounding < vector::squared_norm(&self.left(&factors, &products, before)) {
                     lane.fall();
                 }
