@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use libm::scalbn;
 
-use super::parts::{add, sum_blocks};
+use super::parts::{add, map_blocks, sum_blocks};
 use crate::error::require;
 use crate::fit::{Options, Profile};
 use crate::kernel::blocks::{self, CELL_NANOS};
@@ -191,7 +191,7 @@ impl<'a> Incomplete<'a> {
         let (affine, mut present) = (Affine::new(cols, halved)?, memory::zeros::<f64>(rows)?);
         let size = even_rows(rows, cols);
         let empty = |rows: Range<usize>| Ok(Block { cells: Panel::rows(rows.len(), cols)?, rows });
-        let mut blocks = blocks::cut(rows, size).map(empty).collect::<Result<Vec<_>>>()?;
+        let mut blocks = map_blocks(blocks::cut(rows, size), self.nanos(), empty)?;
         let read = |largest: &mut Matrix, (block, present): &mut (&mut Block, &mut [f64])| {
             self.read(&affine, block)?;
             let (mut cells, largest) = (block.cells.view_mut(present.len()), largest.row_mut(0));

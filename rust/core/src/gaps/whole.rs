@@ -127,10 +127,11 @@ impl<'r, 'a> Whole<'r, 'a> {
         for &j in &self.rows.live {
             self.mean[j] = self.rows.mean(j, sums[(j, cols + 1)]);
         }
-        for &i in &self.rows.live {
-            for &j in &self.rows.live {
-                self.covariance[(i, j)] =
-                    self.products[(i, j)] + (sums[(i, j)] + sums[(j, i)]) - self.mean[i] * self.mean[j];
+        for (place, &i) in self.rows.live.iter().enumerate() {
+            let (products, own, mean) = (self.products.row(i), sums.row(i), self.mean[i]);
+            for &j in &self.rows.live[..=place] {
+                let entry = products[j] + (own[j] + sums[(j, i)]) - mean * self.mean[j];
+                (self.covariance[(i, j)], self.covariance[(j, i)]) = (entry, entry);
             }
         }
         self.rows.admit(&self.covariance.diagonal())?;
