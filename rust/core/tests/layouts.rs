@@ -5,11 +5,13 @@
 
 mod common;
 
+use std::ops::Range;
+
 use common::{EDGES, assert_close, on_each_instruction_set, plain_product, random};
 use karhunen_core::batch::sources::{self, Masses, Rows};
 use karhunen_core::batch::{self, Field, Fits, Sizes};
 use karhunen_core::fit::{Keep, Options, fit};
-use karhunen_core::kernel::blend;
+use karhunen_core::kernel::lines::Lines;
 use karhunen_core::kernel::matrix::{Matrix, View};
 use karhunen_core::kernel::pack::{Affine, ColumnMap, Panel, Source};
 use karhunen_core::kernel::pairs::{Blocks, tally};
@@ -17,6 +19,7 @@ use karhunen_core::kernel::streams::Stream;
 use karhunen_core::kernel::table::{Chunk, Column, Kind, Table};
 use karhunen_core::kernel::thin::{MAX_VECTORS, Thin};
 use karhunen_core::kernel::tile::{Target, Update};
+use karhunen_core::kernel::{blend, combine, covariance, dots};
 use karhunen_core::moments::Weighting;
 
 /// The bytes of `count` whole numbers below 100.
@@ -118,37 +121,68 @@ fn a_few_sums_of_rows_or_of_columns_take_the_cells_of_any_type() {
 }
 
 #[test]
-fn gapless_rows_are_blended_where_they_lie() {
+fn gapless_lines_are_multiplied_where_they_lie() {
     on_each_instruction_set(|_| {
-        let (shapes, mut blended) = ([(1, 16), (7, 17), (20, 31), (21, 32), (45, 41)], 0);
-        for (count, (rows, cols)) in (1..=MAX_VECTORS).zip(shapes.into_iter().cycle()) {
-            let map = |j: usize| ColumnMap { reference: j as f64, remainder: 0.5, factor: 1.0, gain: 2.0 };
-            let (affine, weights) = (Affine::new(cols, map).unwrap(), random(count, rows, 1));
-            let roots = Vec::from_iter((0..rows).map(|i| if i < 20 && rows > 40 { 0.0 } else { ((i + 1) % 3) as f64 }));
-            for kind in [Kind::F32, Kind::F64, Kind::I16] {
-                for_each_layout(kind, (rows, cols), |table| {
-                    let source = Source { table, affine: Some(&affine), roots: Some(&roots), transposed: false };
-                    if !blend::suits(count, &source, cols) {
-                        return;
+        let (shapes, mut found) = ([(1, 16), (17, 18), (24, 31), (25, 32), (49, 41), (2, 531)], 0);
+        for (count, shape) in (1..=MAX_VECTORS).zip(shapes.into_iter().cycle()) {
+            let shifts = Vec::from_iter((0..shape.1).map(|j| -0.5 - j as f64 % 50.0));
+            for (kind, shifted) in [(Kind::F32, true), (Kind::F64, true), (Kind::F64, false), (Kind::I16, true)] {
+                for_each_layout(kind, shape, |table| {
+                    let Some(lines) = Lines::new(table, shifted.then_some(&shifts)) else { return };
+                    let (cells, (rows, len)) = (copy(table), lines.shape());
+                    let z = Matrix::from_fn(shape.0, shape.1, |i, j| cells[(i, j)] + f64::from(shifted) * shifts[j]);
+                    let z = z.unwrap();
+                    let z = if lines.are_rows() { z.view() } else { z.view().t() };
+                    let (mut out, mut sums) = (random(count, len, 2), Matrix::zeros(rows, count).unwrap());
+                    dots::for_each(lines, out.view(), false, |i, c, sum| sums[(i, c)] += sum);
+                    assert_close(sums.view(), plain_product(z, out.view().t()).view(), 1e-10);
+                    let squares: f64 = plain_product(z, z.t()).diagonal().iter().sum();
+                    assert!((lines.sum_of_squares() - squares).abs() < 1e-12 * squares);
+                    if blend::suits(count, len) {
+                        let weights = random(count, rows, 1);
+                        for update in [Update::Set, Update::Add, Update::Subtract] {
+                            blend::update(&mut Target::of(out.view_mut()), update, weights.view(), lines);
+                        }
+                        assert_close(out.view(), plain_product(weights.view(), z).view(), 1e-10);
+                        found += 1;
                     }
-                    let cells = copy(table);
-                    let z = Matrix::from_fn(rows, cols, |i, j| 2.0 * roots[i] * (cells[(i, j)] - j as f64 - 0.5));
-                    let mut out = random(count, cols, 2);
-                    for update in [Update::Set, Update::Add, Update::Subtract] {
-                        blend::update(
-                            &mut Target::of(out.view_mut()),
-                            update,
-                            weights.view(),
-                            &source,
-                            (0..rows, 0..cols),
-                        );
-                    }
-                    assert_close(out.view(), plain_product(weights.view(), z.unwrap().view()).view(), 1e-10);
-                    blended += 1;
                 });
             }
         }
-        assert!(blended > 100);
+        assert!(found > 100);
+    });
+}
+
+#[test]
+fn long_lines_are_mapped_and_weighed_around_their_products() {
+    on_each_instruction_set(|_| {
+        for ((rows, cols), count) in [((3, 193), 1), ((195, 4), 5), ((27, 201), 12)] {
+            // A root of 0, or a factor other than 1, leaves the work to the tiles.
+            for (least, factor) in [(0.5, 1.0), (0.0, 1.0), (0.5, 0.25)] {
+                let map = |j: usize| ColumnMap { reference: 45.0, remainder: 4.0, factor, gain: (j % 3) as f64 / 32.0 };
+                let roots = Vec::from_iter((0..rows).map(|i| least + (i % 2) as f64));
+                let affine = Affine::new(cols, map).unwrap();
+                for_each_layout(if count == 5 { Kind::F32 } else { Kind::F64 }, (rows, cols), |table| {
+                    let cells = copy(table);
+                    let cell = |i: usize, j: usize| roots[i] * (cells[(i, j)] - 49.0) * factor * map(j).gain;
+                    let z = Matrix::from_fn(rows, cols, cell).unwrap();
+                    let source = Source { table, affine: Some(&affine), roots: Some(&roots), transposed: false };
+                    for (source, z) in [(source, z.view()), (source.t(), z.view().t())] {
+                        let vectors = random(count, z.shape().1, 3);
+                        let expected = plain_product(plain_product(vectors.view(), z.t()).view(), z);
+                        assert_close(
+                            covariance::apply(&source, vectors.view()).unwrap().view(),
+                            expected.view(),
+                            1e-10,
+                        );
+                    }
+                    let weights = random(count, rows, 4);
+                    let band = |band: Range<usize>| Affine::of(band.map(map));
+                    let combined = combine::rows(weights.view(), source, band).unwrap();
+                    assert_close(combined.view(), plain_product(weights.view(), z.view()).view(), 1e-10);
+                });
+            }
+        }
     });
 }
 

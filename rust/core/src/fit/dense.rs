@@ -23,9 +23,8 @@ impl Data for Table<'_> {
         let (cells, size) = (rows as f64 * cols as f64, if wide { rows } else { cols });
         let product = if self.precision(size) == Precision::Single { FMA_NANOS / 2.0 } else { FMA_NANOS };
         let matrix = cells * (CELL_NANOS + size as f64 / 2.0 * product);
-        let once = covariance::reads_once(&Source { transposed: wide, ..Source::plain(*self) });
-        let pass = cells * if once { 1.3 } else { 2.2 } * CELL_NANOS;
-        Costs { matrix, pass, vector: cells * 2.0 * FMA_NANOS, sparse: false }
+        let [pass, vector] = covariance::cell_nanos(&Source { transposed: wide, ..Source::plain(*self) });
+        Costs { matrix, pass: cells * pass, vector: cells * vector, sparse: false }
     }
 
     fn precision(&self, size: usize) -> Precision {

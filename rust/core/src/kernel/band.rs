@@ -1,6 +1,7 @@
 //! A band of whole columns of a short table. It is read once, and is centred and multiplied while it is in the cache.
 
 use super::dots;
+use super::lines::Lines;
 use super::matrix::{Matrix, View};
 use super::pack::{Panel, Source, Store};
 use super::prefetch::Prefetch;
@@ -116,7 +117,7 @@ impl Band {
         let (rows, cols) = (self.lines.len(), self.cols);
         let Some(block) = self.transposed.as_ref().map(Panel::operand) else {
             let cells = self.centered.view().rows(0..rows).cols(0..cols);
-            return dots::add(gram, cells, cells, true);
+            return dots::for_each(Lines::of(cells), cells, true, |i, j, sum| gram[(i, j)] += sum);
         };
         self.ahead.aim::<f64>(next, cols * rows * (rows + f64::STRIP) / 2);
         Target::lower(gram.view_padded()).update(Update::Add, block, block, &mut self.ahead);

@@ -2,6 +2,8 @@
 //!
 //! None depends on the number of threads, so neither does the order of any sum.
 
+use std::ops::Range;
+
 /// The longest run of products that is summed in registers.
 pub const DEPTH: usize = 256;
 /// The same for a run in `f32` that is totalled in `f64`. It holds the worst rounding error of a run under 1e-5.
@@ -79,6 +81,13 @@ pub fn part_rows(rows: usize, row_nanos: f64, part_nanos: f64) -> usize {
 }
 
 /// Cuts `0..len` into ranges of `step`.
-pub fn cut(len: usize, step: usize) -> impl ExactSizeIterator<Item = std::ops::Range<usize>> + Clone + Send {
+pub fn cut(len: usize, step: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Clone + Send {
     (0..len.div_ceil(step)).map(move |i| i * step..len.min((i + 1) * step))
+}
+
+/// Cuts `range` into as few as it can of nearly equal length, at whole cache lines. `most` is a multiple of those.
+pub fn cut_evenly(range: Range<usize>, most: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Send {
+    let (count, lines) = (range.len().div_ceil(most), range.len().div_ceil(8));
+    let edge = move |index: usize| range.end.min(range.start + index * lines / count * 8);
+    (0..count).map(move |index| edge(index)..edge(index + 1))
 }

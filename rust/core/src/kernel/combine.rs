@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::blocks::{self, BAND, CELL_NANOS, DEPTH, FMA_NANOS};
+use super::linear::Linear;
 use super::matrix::{Matrix, View};
 use super::pack::{Affine, Panel, Source};
 use super::prefetch::Prefetch;
@@ -29,7 +30,8 @@ fn set(
     affine: impl Fn(Range<usize>) -> Result<Affine<f64>> + Sync,
 ) -> Result<()> {
     let ((rows, cols), count) = (source.shape(), out.shape().0);
-    let width = if blend::suits(count, &source, cols) { blend::STRETCH } else { BAND };
+    let is_few = blend::suits(count, cols) && Linear::suits(source.table);
+    let width = if is_few { blend::STRETCH } else { BAND };
     let packed = Panel::of(weights.t())?;
     let depth = rows.div_ceil(rows.div_ceil(DEPTH)).next_multiple_of(f64::STRIP).min(rows);
     let column_nanos = (rows + count) as f64 * CELL_NANOS + (rows * count) as f64 * FMA_NANOS;
@@ -48,13 +50,13 @@ fn set(
                 }
                 let affine = affine(part.start + band.start..part.start + band.end)?;
                 let source = Source { table: table.cols(band.clone()), affine: Some(&affine), ..source };
-                if blend::suits(count, &source, band.len()) {
-                    blend::update(&mut out, Update::Set, weights, &source, (0..rows, 0..band.len()));
+                if is_few && let Some(linear) = Linear::new(&source) {
+                    linear.combine(weights, &mut out)?;
                     continue;
                 }
                 let (panel, ahead) = match workspace {
                     Some(workspace) => workspace,
-                    None => workspace.insert((Panel::strips(depth, BAND.min(cols))?, Prefetch::default())),
+                    None => workspace.insert((Panel::strips(depth, width.min(cols))?, Prefetch::default())),
                 };
                 for (run, update) in stages_of(rows, depth, Update::Set) {
                     panel.pack(&source, run.clone(), 0..band.len(), None)?;

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::blend::{self, STRETCH};
+use super::blend::STRETCH;
 use super::blocks::{self, CELL_NANOS, FMA_NANOS};
+use super::linear::Linear;
 use super::matrix::{Matrix, View, ViewMut};
 use super::pack::{Panel, Source};
 use super::prefetch::Prefetch;
@@ -15,12 +16,21 @@ use crate::Result;
 
 /// The most columns of a block that stays in the cache, if memory runs along its rows and if it runs down its columns.
 const KEPT_COLUMNS: [usize; 2] = [4000, 400];
-/// Rows this long repay summing the lanes of each dot product.
-const LONG_ROWS: usize = 192;
 
 /// Whether a block that is read in long stretches fits the cache, so that [`apply`] reads the table only once.
-pub fn reads_once(source: &Source<f64>) -> bool {
+fn reads_once(source: &Source<f64>) -> bool {
     source.shape().1 <= KEPT_COLUMNS[usize::from(source.runs_down())]
+}
+
+/// The time that [`apply`] takes for a cell on one core: for the pass, and for each vector.
+pub fn cell_nanos(source: &Source<f64>) -> [f64; 2] {
+    let passes = match (Linear::suits(source.table), source.runs_down()) {
+        (true, false) => 0.9,
+        (true, true) => 1.4,
+        _ if reads_once(source) => 1.3,
+        _ => 2.2,
+    };
+    [passes * CELL_NANOS, 2.5 * FMA_NANOS]
 }
 
 /// [`apply`] for a few vectors, reading each block twice.
@@ -54,21 +64,22 @@ fn add_product(
     block: (Range<usize>, Range<usize>),
 ) -> Result<()> {
     let (count, cols) = out.shape();
-    if blend::suits(count, source, cols) {
-        blend::update(&mut Target::of(out), Update::Add, weights, source, block);
-    } else {
-        let mut thin = Thin::new(count, cols)?;
-        thin.update(Update::Set, Panel::of(weights.t())?.operand(), source, block, None);
-        (0..count).for_each(|c| vector::add_multiple(out.row(c), 1.0, thin.row(c)));
-    }
+    let mut thin = Thin::new(count, cols)?;
+    thin.update(Update::Set, Panel::of(weights.t())?.operand(), source, block, None);
+    (0..count).for_each(|c| vector::add_multiple(out.row(c), 1.0, thin.row(c)));
     Ok(())
 }
 
 /// The rows of `vectors` times Zᵀ Z, which is never formed.
 pub fn apply(source: &Source<f64>, vectors: View) -> Result<Matrix> {
     let (count, cols) = vectors.shape();
-    if (1..=thin::MAX_VECTORS).contains(&count) && !reads_once(source) {
-        return apply_twice(source, vectors);
+    if (1..=thin::MAX_VECTORS).contains(&count) {
+        if let Some(linear) = Linear::new(source) {
+            return linear.apply(vectors);
+        }
+        if !reads_once(source) {
+            return apply_twice(source, vectors);
+        }
     }
     let start = || Matrix::zeros(count, cols);
     fold(source, vectors, start, super::passes::add, |total, cols, piece, scores, ahead| {
@@ -109,8 +120,7 @@ fn fold<R: Send>(
     visit: impl Fn(&mut R, Range<usize>, &mut Panel<f64>, View, &mut Prefetch) + Sync,
 ) -> Result<R> {
     let (rows, (count, cols)) = (source.shape().0, vectors.shape());
-    let is_long = count <= thin::MAX_VECTORS && cols >= LONG_ROWS && vectors.col_step == 1 && !source.runs_down();
-    let (weights, depth) = ((!is_long).then(|| Panel::of(vectors.t())).transpose()?, block_depth(source, count, true));
+    let (weights, depth) = (Panel::of(vectors.t())?, block_depth(source, count, true));
     let row_nanos = cols as f64 * (CELL_NANOS + 2.0 * count as f64 * FMA_NANOS);
     let size = blocks::part_rows(rows, row_nanos, (2 * count * cols) as f64 * CELL_NANOS);
     let part = |part: Range<usize>| {
@@ -119,12 +129,7 @@ fn fold<R: Send>(
         for first in part.clone().step_by(depth) {
             pool::checkpoint()?;
             let rows = 0..depth.min(part.end - first);
-            match &weights {
-                Some(weights) => {
-                    block.score(source, first..part.end, weights, scores.view_padded().rows(rows.clone()))?;
-                }
-                None => block.score_long(source, first..part.end, vectors, &mut scores)?,
-            }
+            block.score(source, first..part.end, &weights, scores.view_padded().rows(rows.clone()))?;
             block.for_each_piece(cols, |cols, piece, ahead| {
                 visit(&mut total, cols, piece, scores.view().rows(rows.clone()), ahead)
             });

@@ -1,106 +1,161 @@
-//! Dot products of long rows with a few others, summed along the rows, so that neither is transposed.
+//! Dot products of long lines with a few vectors, summed along the lines, so that neither is transposed.
 
 use std::ops::Range;
 
 use super::blocks;
-use super::matrix::{Matrix, View};
+use super::lines::{self, Line, Lines, specialize};
+use super::matrix::View;
+use super::prefetch::{NEAR, touch};
 use super::registers::is_roomy;
-use super::simd::{Simd, dispatch, load};
+use super::simd::{Real, Simd, load};
 use super::simd::{SimdBase as _, SimdFloat as _};
 
-/// The rows of each side whose sums are kept in lanes until they are complete.
+/// The lines and the vectors whose sums are kept in lanes until they are complete.
 const GROUP: [usize; 2] = [24, 8];
 /// The same for the largest tile, whose sums are in registers.
 const TILE: [usize; 2] = [6, 4];
-/// The length of a group's second side that stays in the first-level cache.
-const RUN: usize = 384;
+/// The length of a group's vectors that stays in the first-level cache.
+const RUN: usize = 256;
+/// With so few vectors reading is what takes time, and memory is faster in long stretches.
+const FEW: usize = 5;
+const LONG_RUN: usize = 2048;
 
-type Partial<S> = [[<S as Simd>::f64s; GROUP[1]]; GROUP[0]];
+type Totals = [[f64; GROUP[1]]; GROUP[0]];
 
-/// Adds a bᵀ to `sums`, on this thread. With `lower`, entries above the diagonal may be left out.
-pub(super) fn add(sums: &mut Matrix, a: View, b: View, lower: bool) {
-    assert!(a.cols == b.cols && a.col_step == 1 && b.col_step == 1);
-    for rows in blocks::cut(a.rows, GROUP[0]) {
-        for cols in blocks::cut(if lower { rows.end } else { b.rows }, GROUP[1]) {
+/// Visits the product of each line i with each row j of `vectors`, on this thread. With `lower`, only where j ≤ i.
+pub fn for_each(lines: Lines, vectors: View, lower: bool, mut visit: impl FnMut(usize, usize, f64)) {
+    let ((count, len), mut totals) = (lines.shape(), [[0.0; GROUP[1]]; GROUP[0]]);
+    assert!(vectors.cols == len && vectors.col_step == 1 && (!lower || vectors.rows == count));
+    for rows in blocks::cut(count, GROUP[0]) {
+        for cols in blocks::cut(if lower { rows.end } else { vectors.rows }, GROUP[1]) {
             let reach = if lower { rows.start as isize - cols.start as isize } else { GROUP[1] as isize };
-            let sides = (a.rows(rows.clone()), b.rows(cols.clone()));
-            dispatch!(simd => add_group(simd, sums, (rows.start, cols.start), sides, reach));
-        }
-    }
-}
-
-/// Entry (i, j) of the group is wanted where j ≤ i + `reach`.
-#[inline(always)]
-fn add_group<S: Simd>(simd: S, sums: &mut Matrix, corner: (usize, usize), (a, b): (View, View), reach: isize) {
-    let (mut partial, whole) = ([[S::f64s::splat(simd, 0.0); GROUP[1]]; GROUP[0]], a.cols - a.cols % S::f64s::LEN);
-    let wanted = |i: usize| b.rows.min((i as isize + reach + 1).max(0) as usize);
-    for run in blocks::cut(whole, RUN) {
-        for i in (0..a.rows).step_by(height::<S>()) {
-            let end = wanted(i + height::<S>() - 1);
-            for j in (0..end).step_by(TILE[1]) {
-                // SAFETY: `add` has checked that the rows are gapless and equally long, and the run is whole vectors.
-                unsafe {
-                    if end - j <= 2 {
-                        tile::<S, 2>(simd, &mut partial, (&a, i), (&b, j), run.clone());
-                    } else {
-                        tile::<S, { TILE[1] }>(simd, &mut partial, (&a, i), (&b, j), run.clone());
-                    }
-                }
+            let group = Group { lines: &lines, rows: rows.clone(), vectors: vectors.rows(cols.clone()), reach };
+            group.sum(&mut totals);
+            for (i, totals) in totals[..rows.len()].iter().enumerate() {
+                (0..group.wanted(i)).for_each(|j| visit(rows.start + i, cols.start + j, totals[j]));
             }
         }
     }
-    for i in 0..a.rows {
-        for (j, sum) in sums.row_mut(corner.0 + i)[corner.1..][..wanted(i)].iter_mut().enumerate() {
-            *sum += (whole..a.cols).fold(partial[i][j].reduce_sum(), |sum, at| sum + a.at(i, at) * b.at(j, at));
+}
+
+/// Some `rows` of the `lines`, and gapless vectors as long as they. Product (i, j) is wanted where j ≤ i + `reach`.
+struct Group<'a> {
+    lines: &'a Lines<'a>,
+    rows: Range<usize>,
+    vectors: View<'a>,
+    reach: isize,
+}
+
+impl Group<'_> {
+    fn wanted(&self, i: usize) -> usize {
+        self.vectors.rows.min((i as isize + self.reach + 1).max(0) as usize)
+    }
+
+    fn sum(&self, totals: &mut Totals) {
+        specialize!(self.lines, sum_group(self, totals));
+    }
+}
+
+#[inline(always)]
+fn sum_group<S: Simd, X: Real, const SHIFT: u8>(simd: S, group: &Group, totals: &mut Totals) {
+    let (Group { lines, rows, vectors, .. }, size) = (group, size_of::<X>() as isize);
+    let (count, len, along, step) = (rows.len(), vectors.cols, lines.along(), lines.step());
+    let (mut partial, whole) = ([[S::f64s::splat(simd, 0.0); GROUP[1]]; GROUP[0]], len - len % S::f64s::LEN);
+    // Lines past the edge repeat the last.
+    let mut starts = [lines.line(rows.end - 1); GROUP[0]];
+    (0..count - 1).for_each(|i| starts[i] = lines.line(rows.start + i));
+    for run in blocks::cut_evenly(0..whole, if vectors.rows <= FEW { LONG_RUN } else { RUN }) {
+        for i in (0..count).step_by(height::<S>()) {
+            // The next tile is the one below, or the first of the next run, or the first of the next group.
+            let (down, right) = match (i + height::<S>() < count, run.end < whole) {
+                (true, _) => (height::<S>() as isize, 0),
+                (false, true) => (-(i as isize), run.len() as isize),
+                (false, false) => ((count - i) as isize, -(run.start as isize)),
+            };
+            let next =
+                step.map_or(run.len() as isize * size, |step| step.wrapping_mul(down).wrapping_add(right * size));
+            let end = group.wanted(i + height::<S>() - 1);
+            let (sweeps, mut j) = (end.div_ceil(TILE[1]), 0);
+            for sweep in 0..sweeps {
+                // Each sweep fetches its share of the next tile.
+                let pace = (S::f64s::LEN * size_of::<X>()) >> (sweeps - 1);
+                let first = (run.start * size_of::<X>() + sweep * pace * (run.len() / S::f64s::LEN)) as isize;
+                let (width, ahead) = ((end - j).div_ceil(sweeps - sweep), (next.wrapping_add(first), pace));
+                let tile = match width {
+                    ..=2 => tile::<S, X, SHIFT, 2>,
+                    3 => tile::<S, X, SHIFT, 3>,
+                    _ => tile::<S, X, SHIFT, { TILE[1] }>,
+                };
+                // SAFETY: `specialize` has chosen the form, and the run is whole vectors within the length.
+                unsafe { tile(simd, &mut partial[i..], (&starts[i..], along), (vectors, j), run.clone(), ahead) };
+                j += width;
+            }
+        }
+    }
+    for i in 0..count {
+        for j in 0..group.wanted(i) {
+            totals[i][j] = partial[i][j].reduce_sum();
+        }
+        for at in whole..len {
+            // SAFETY: as above.
+            let cell = unsafe { lines::cell::<X, SHIFT>(starts[i], along, at) };
+            (0..group.wanted(i)).for_each(|j| totals[i][j] += cell * vectors.at(j, at));
         }
     }
 }
 
-/// The rows of `a` in a tile.
+/// The lines in a tile.
 const fn height<S: Simd>() -> usize {
     if is_roomy::<S, f64>() { TILE[0] } else { TILE[0] / 2 }
 }
 
-/// Adds the products over `run` of rows from `i` on with rows from `j` on. Rows past the edge repeat the last.
+/// Adds the products over `run` of the first lines with the vectors from `j` on, of which those past the edge repeat the
+/// last. Meanwhile it fetches what lies `ahead` of the lines' starts, which moves on by `pace` bytes a step.
+///
+/// It is a function of its own so that nothing else competes for its registers.
 ///
 /// # Safety
-/// Both views have gapless rows that hold the run, which is whole vectors.
-#[inline(always)]
-unsafe fn tile<S: Simd, const WIDTH: usize>(
+/// `X` and `SHIFT` are the form of the lines. They and the gapless vectors hold the run, which is whole vectors.
+unsafe fn tile<S: Simd, X: Real, const SHIFT: u8, const WIDTH: usize>(
     simd: S,
-    partial: &mut Partial<S>,
-    (a, i): (&View, usize),
-    (b, j): (&View, usize),
+    partial: &mut [[S::f64s; GROUP[1]]],
+    (starts, along): (&[Line], *const f64),
+    (vectors, j): (&View, usize),
     run: Range<usize>,
+    (ahead, pace): (isize, usize),
 ) {
-    let start = |view: &View, row: usize| view.values.as_ptr().wrapping_add(row.min(view.rows - 1) * view.row_step);
-    let (mut left, mut right) = ([start(a, 0); TILE[0]], [start(b, 0); WIDTH]);
-    let mut sums = [[S::f64s::splat(simd, 0.0); WIDTH]; TILE[0]];
-    for r in 0..height::<S>() {
-        left[r] = start(a, i + r);
-        for c in 0..WIDTH {
-            (right[c], sums[r][c]) = (start(b, j + c), partial[i + r][j + c]);
-        }
-    }
-    let mut at = run.start;
-    while at < run.end {
-        let mut across = sums[0];
-        for c in 0..WIDTH {
-            // SAFETY: the caller vouches for it.
-            across[c] = unsafe { load::<S, f64, f64>(simd, right[c].add(at)) };
-        }
-        for r in 0..height::<S>() {
-            // SAFETY: as above.
-            let cells = unsafe { load::<S, f64, f64>(simd, left[r].add(at)) };
+    simd.vectorize(
+        #[inline(always)]
+        move || {
+            let mut ahead = ahead;
+            let (mut left, mut right) = ([starts[0]; TILE[0]], [along; WIDTH]);
+            let mut sums = [[S::f64s::splat(simd, 0.0); WIDTH]; TILE[0]];
+            left[..height::<S>()].copy_from_slice(&starts[..height::<S>()]);
             for c in 0..WIDTH {
-                sums[r][c] = cells.mul_add(across[c], sums[r][c]);
+                right[c] = vectors.values.as_ptr().wrapping_add((j + c).min(vectors.rows - 1) * vectors.row_step);
             }
-        }
-        at += S::f64s::LEN;
-    }
-    for r in 0..height::<S>() {
-        for c in 0..WIDTH {
-            partial[i + r][j + c] = sums[r][c];
-        }
-    }
+            let Range { start: mut at, end } = run;
+            while at < end {
+                let mut cells = [sums[0][0]; TILE[0]];
+                for r in 0..height::<S>() {
+                    touch::<NEAR>(left[r].0.wrapping_offset(ahead).addr());
+                    // SAFETY: the caller vouches for it.
+                    cells[r] = unsafe { lines::cells::<S, X, SHIFT>(simd, left[r], along, at) };
+                }
+                for c in 0..WIDTH {
+                    // SAFETY: as above.
+                    let across = unsafe { load::<S, f64, f64>(simd, right[c].add(at)) };
+                    for r in 0..height::<S>() {
+                        sums[r][c] = cells[r].mul_add(across, sums[r][c]);
+                    }
+                }
+                (at, ahead) = (at + S::f64s::LEN, ahead.wrapping_add_unsigned(pace));
+            }
+            for r in 0..height::<S>() {
+                for c in 0..WIDTH {
+                    partial[r][j + c] += sums[r][c];
+                }
+            }
+        },
+    );
 }

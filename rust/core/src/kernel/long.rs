@@ -4,10 +4,9 @@ use std::ops::Range;
 
 use super::blend::STRETCH;
 use super::blocks::{self, CELL_NANOS, FMA_NANOS};
+use super::lines::Lines;
 use super::matrix::{Matrix, View, ViewMut};
-use super::pack::Source;
 use super::product::{multiply, product};
-use super::table::Table;
 use super::tile::{Target, Update};
 use super::{blend, dots, passes, pool};
 use crate::Result;
@@ -37,7 +36,7 @@ pub fn dots(a: View, b: View) -> Result<Matrix> {
             let cols = part.start + within.start..part.start + within.end;
             let (a, b) = (a.cols(cols.clone()), b.cols(cols));
             if few {
-                dots::add(&mut sums, a, b, false);
+                dots::for_each(Lines::of(a), b, false, |i, j, sum| sums[(i, j)] += sum);
             } else {
                 multiply(Target::of(sums.view_padded()), Update::Add, a, b.t())?;
             }
@@ -93,10 +92,9 @@ pub fn mix(rows: ViewMut, weights: View) -> Result<()> {
 }
 
 fn update(mut out: Target<f64>, update: Update, weights: View, rows: View) -> Result<()> {
-    let source = Source::plain(Table::of(rows));
-    if !blend::suits(weights.rows, &source, rows.cols) {
+    if !blend::suits(weights.rows, rows.cols) || rows.col_step != 1 {
         return multiply(out, update, weights, rows);
     }
-    blend::update(&mut out, update, weights, &source, (0..rows.rows, 0..rows.cols));
+    blend::update(&mut out, update, weights, Lines::of(rows));
     Ok(())
 }

@@ -2,8 +2,8 @@
 //!
 //! A product is three layers: `squares` reads a block of a [`table`], standardising it on the way; [`pack`] stores it in
 //! a panel that [`tile`] multiplies, or [`thin`] multiplies it at once with a few vectors; [`product`], [`passes`],
-//! [`scores`], [`covariance`] and [`combine`] cut the work into blocks and tasks. [`blend`] and `dots` multiply a
-//! few vectors with long rows as those lie.
+//! [`scores`], [`covariance`] and [`combine`] cut the work into blocks and tasks. [`blend`] and [`dots`] multiply a
+//! few vectors with long [`lines`] as those lie, and [`linear`] does the standardising around them.
 #![allow(unsafe_code)]
 
 pub mod ahead;
@@ -13,7 +13,7 @@ pub mod blocks;
 pub mod combine;
 pub mod conditional;
 pub mod covariance;
-mod dots;
+pub mod dots;
 pub mod exchange;
 pub mod expectation;
 pub mod falloff;
@@ -21,6 +21,8 @@ pub mod gappy;
 pub mod interleave;
 pub mod lane_products;
 pub mod lanes;
+pub mod linear;
+pub mod lines;
 pub mod long;
 pub mod matrix;
 pub mod memory;

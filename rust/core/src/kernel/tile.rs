@@ -120,6 +120,23 @@ impl<'a, U: Real> Target<'a, U> {
         blocks
     }
 
+    /// The blocks of all rows and of these columns, which must follow each other.
+    pub fn bands(
+        self,
+        bands: impl ExactSizeIterator<Item = Range<usize>> + Send,
+    ) -> impl ExactSizeIterator<Item = (Range<usize>, Self)> + Send {
+        let (whole, mut due) = (self, 0);
+        bands.map(move |cols| {
+            let whole = &whole;
+            assert!(cols.start == due && due <= cols.end && cols.end <= whole.cols && whole.diagonal.is_none());
+            due = cols.end;
+            (
+                cols.clone(),
+                Self { start: whole.start.wrapping_add(cols.start), cols: cols.len(), padded: false, ..*whole },
+            )
+        })
+    }
+
     /// Updates the target with aᵀ b, on this thread, and meanwhile works through `prefetch`.
     ///
     /// Each entry is summed in the order of the depth, so its bits do not depend on how the target was cut.
