@@ -4,7 +4,7 @@ use super::dots;
 use super::lines::Lines;
 use super::matrix::{Matrix, View};
 use super::pack::{Panel, Source, Store};
-use super::prefetch::Prefetch;
+use super::prefetch::{NEAR, Prefetch, touch};
 use super::simd::{MAX_LANES, Real, Simd, dispatch, load, store};
 use super::simd::{Select as _, SimdBase as _, SimdFloat as _};
 use super::squares::Sink as _;
@@ -16,6 +16,8 @@ use crate::Result;
 const WAYS: usize = 2;
 /// The columns that those hold at most.
 const STEP: usize = WAYS * f64::STRIP;
+/// Cells of each row that are fetched before they are needed.
+const AHEAD: usize = 24;
 /// Up to this many rows, their dot products are cheaper than transposing them for the tiles.
 const FEW_ROWS: usize = 48;
 
@@ -172,6 +174,9 @@ unsafe fn center<S: Simd>(
         }
         for (i, (line, &root)) in lines.iter().zip(roots).enumerate() {
             for w in 0..WAYS {
+                if (w * lanes).is_multiple_of(f64::STRIP) {
+                    touch::<NEAR>(line.wrapping_add(first + w * lanes + AHEAD).addr());
+                }
                 let cell = load::<S, f64, f64>(simd, line.add(first + w * lanes));
                 store::<S, f64>(cell, out.add(i * stride + w * lanes));
                 means[w] = (cell - origins[w]).mul_add(root * root * share, means[w]);

@@ -69,8 +69,13 @@ fn tiles<S: Simd, const T: usize, const STRIPS: bool>(
         for j in (0..=i).step_by(T) {
             ahead.fetch(10);
             let mut sums = [[S::f64s::splat(simd, 0.0); T]; T];
+            assert!(rows == 0 || (rows - 1).saturating_mul(stride).saturating_add((i + T - 1) * step) < cells.len());
             for row in 0..rows {
-                let x = &cells[row * stride + i * step..][..(T - 1) * step + 1];
+                // SAFETY: the last row's last vector has just been checked, and j is at most i.
+                let side = |first: usize| unsafe {
+                    cells.get_unchecked(row * stride + first * step..).get_unchecked(..(T - 1) * step + 1)
+                };
+                let x = side(i);
                 if i == j {
                     for a in 0..T {
                         for b in 0..=a {
@@ -78,7 +83,7 @@ fn tiles<S: Simd, const T: usize, const STRIPS: bool>(
                         }
                     }
                 } else {
-                    let y = &cells[row * stride + j * step..][..(T - 1) * step + 1];
+                    let y = side(j);
                     for a in 0..T {
                         for b in 0..T {
                             sums[a][b] = x[a * step].mul_add(y[b * step], sums[a][b]);

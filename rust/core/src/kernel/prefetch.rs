@@ -3,7 +3,7 @@
 use super::simd::InstructionSet;
 use super::table::{Order, Table};
 
-/// Steps of a tile's loop between two calls of [`Cursor::fetch`].
+/// Steps of a tile's loop between two calls of [`Cursor::fetch`], if its vectors are whole strips. Else twice as many.
 pub(super) const BURST: usize = 8;
 /// Vector multiply-adds for each address that is touched. Prefetches any closer together would queue and stall the
 /// tile, and what they leave is read faster by packing, which the processor's own prefetcher serves.

@@ -76,9 +76,10 @@ unsafe fn tile<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize, const AD
             let (mut cursor, mut steps) = (prefetch.cursor, depths.len());
             // Of a known length the inner loop is unrolled. Each tile has the form in which none of its sums spills to
             // the stack, which halves its speed: check the assembly after any change.
-            let longest = if ADJACENT || WIDTH == WIDEST { BURST } else { std::hint::black_box(BURST) };
+            let pace = if const { is_roomy::<S, T>() } { BURST } else { 2 * BURST };
+            let longest = if ADJACENT || WIDTH == WIDEST { pace } else { std::hint::black_box(pace) };
             while steps > 0 {
-                cursor.fetch(prefetch, BURST * ROWS * WIDTH / SPACING);
+                cursor.fetch(prefetch, pace * ROWS * WIDTH / SPACING);
                 let burst = steps.min(longest);
                 for _ in 0..burst {
                     if ADJACENT && WIDTH == WIDEST {

@@ -30,7 +30,7 @@ impl<T: Real> Block<T> {
     ///
     /// With `keep`, all pieces can be used again after scoring.
     pub fn new(depth: usize, cols: usize, count: usize, keep: bool) -> Result<Self> {
-        let (width, is_thin) = (blocks::scored_width(cols, count), (1..=thin::MAX_VECTORS).contains(&count));
+        let (width, is_thin) = (blocks::scored_width(cols, count), thin::beats_tiles(count));
         let pieces =
             (0..if keep { cols.div_ceil(width) } else { usize::from(!is_thin) }).map(|_| Panel::rows(depth, width));
         Ok(Self {
@@ -104,7 +104,7 @@ impl<T: Real> Block<T> {
 /// Rows in a block of `source` that is scored on `count` vectors, and perhaps kept.
 pub fn block_depth<T: Real>(source: &Source<T>, count: usize, keep: bool) -> usize {
     let (rows, cols) = source.shape();
-    let depth = if keep || count > thin::MAX_VECTORS {
+    let depth = if keep || !thin::beats_tiles(count) {
         blocks::scored_depth(blocks::scored_width(cols, count) * size_of::<T>(), count, source.runs_down())
     } else {
         blocks::thin_width(count * size_of::<T>())

@@ -177,11 +177,31 @@ pub unsafe fn store<S: Simd, T: Real>(vector: Vector<S, T>, to: *mut T) {
 /// Transposes the square held by as many leading vectors of `block` as a vector has lanes.
 #[inline(always)]
 pub fn transpose<S: Simd, V: SimdBase<S>>(block: &mut [V; MAX_LANES]) {
+    if size_of::<V>() == 32 {
+        // Interleaving would cross the two halves of a register in every round, which is slow.
+        swap_corners::<S, V, 1>(block);
+        swap_corners::<S, V, 2>(block);
+        swap_corners::<S, V, 4>(block);
+        return;
+    }
     let half = V::LEN / 2;
     for _ in 0..V::LEN.ilog2() {
         let before = *block;
         for i in 0..half {
             (block[2 * i], block[2 * i + 1]) = before[i].interleave(before[i + half]);
+        }
+    }
+}
+
+/// Swaps the two corners beside the diagonal in every square of twice this size.
+#[inline(always)]
+fn swap_corners<S: Simd, V: SimdBase<S>, const SIZE: usize>(block: &mut [V; MAX_LANES]) {
+    let stays = V::Mask::from_bitmask(block[0].token(), u64::MAX / ((1 << SIZE) + 1));
+    for i in 0..V::LEN {
+        if SIZE < V::LEN && i & SIZE == 0 {
+            let (upper, lower) = (block[i], block[i + SIZE]);
+            block[i] = stays.select(upper, lower.rotate_elements_right::<SIZE>());
+            block[i + SIZE] = stays.select(upper.rotate_elements_left::<SIZE>(), lower);
         }
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::pack::{Affine, FACTOR, GAIN, LIFT, Parts, SHIFT, Source};
 use super::prefetch::{NEAR, touch};
+use super::registers::is_roomy;
 use super::simd::{MAX_LANES, Real, Simd, Vector, dispatch, load, store, transpose};
 use super::simd::{SimdBase as _, SimdFloat as _};
 use super::stage::Stage;
@@ -13,6 +14,21 @@ use super::table::{Kind, Order, Table};
 const SHORT_BYTES: [usize; 2] = [1024, 2048];
 /// About this much is fetched before it is needed.
 const AHEAD_BYTES: usize = 4096;
+
+/// What a loop can know beforehand, as bits: cells are mapped, weighed and totalled, and the table and the sink have rows.
+const MAPPED: u8 = 1;
+const WEIGHED: u8 = 2;
+const TOTALLED: u8 = 4;
+const FROM_ROWS: u8 = 8;
+const TO_ROWS: u8 = 16;
+/// The usual cases.
+const COLUMNS_KEPT: u8 = MAPPED;
+const ROWS_TURNED: u8 = MAPPED | FROM_ROWS;
+const ROWS_KEPT: u8 = ROWS_TURNED | TO_ROWS;
+const TALL: u8 = ROWS_KEPT | TOTALLED;
+const TALL_WEIGHED: u8 = TALL | WEIGHED;
+const TALL_TURNED: u8 = TALL & !FROM_ROWS;
+const ANY: u8 = u8::MAX;
 
 /// What takes the squares of a block, once they are mapped and weighed.
 pub(super) trait Sink<T: Real> {
@@ -82,32 +98,21 @@ impl<'a, T: Real> Squares<'a, T> {
         let ahead = regular.filter(|_| is_short).map(|(_, step)| step.wrapping_mul((lanes * groups) as isize));
 
         // Most lines lie at one stride and can be read to a whole vector. They get a loop with nothing else in it.
-        let (mut first, stays) = (0, sink.order() == Order::Columns && self.roots.is_none() && self.totals.is_none());
-        if let Some((start, step)) = regular.filter(|&(_, step)| direct && step > 0) {
-            let (mut line, reach) = (start.cast::<X>(), (lanes - 1) as isize * step);
-            while first + lanes <= outer && table.reaches(line.wrapping_byte_offset(reach).wrapping_add(whole).cast()) {
-                let mut offset = 0;
-                while offset < inner {
-                    let place = |l: usize| line.wrapping_byte_offset(l as isize * step).wrapping_add(offset);
-                    // SAFETY: the cells are gapless `X`, and the last line's last vector lies within the buffer.
-                    let mut square = unsafe { load_square::<S, X, T>(simd, place, ahead) };
-                    if by_rows {
-                        self.multiply_add(simd, &mut square, FACTOR, SHIFT, offset);
-                        self.finish(simd, square, (first, offset), lanes, &mut sink);
-                    } else if stays && offset + lanes <= inner {
-                        self.map_columns::<S>(&mut square, first, lanes);
-                        // SAFETY: as in `finish`.
-                        unsafe { sink.take(simd, square, Order::Columns, offset, first) };
-                    } else {
-                        transpose(&mut square);
-                        self.multiply_add(simd, &mut square, FACTOR, SHIFT, first);
-                        self.finish(simd, square, (offset, first), rows - offset, &mut sink);
-                    }
-                    offset += lanes;
-                }
-                (first, line) = (first + lanes, line.wrapping_byte_offset(lanes as isize * step));
-            }
-        }
+        let stays = sink.order() == Order::Columns && self.roots.is_none() && self.totals.is_none();
+        let first = match regular.filter(|&(_, step)| direct && step > 0) {
+            None => 0,
+            // A small square is too little work to hide the branches, so the usual cases have copies without them.
+            Some(lines) if const { !is_roomy::<S, T>() } => match self.case(by_rows, &sink) {
+                TALL => self.run::<S, X, TALL>(simd, lines, ahead, &mut sink),
+                TALL_WEIGHED => self.run::<S, X, TALL_WEIGHED>(simd, lines, ahead, &mut sink),
+                TALL_TURNED => self.run::<S, X, TALL_TURNED>(simd, lines, ahead, &mut sink),
+                ROWS_KEPT => self.run::<S, X, ROWS_KEPT>(simd, lines, ahead, &mut sink),
+                ROWS_TURNED => self.run::<S, X, ROWS_TURNED>(simd, lines, ahead, &mut sink),
+                COLUMNS_KEPT => self.run::<S, X, COLUMNS_KEPT>(simd, lines, ahead, &mut sink),
+                _ => self.run::<S, X, ANY>(simd, lines, ahead, &mut sink),
+            },
+            Some(lines) => self.run::<S, X, ANY>(simd, lines, ahead, &mut sink),
+        };
 
         let (mut stage, width) = (Stage::<T>::default(), Stage::<T>::width(inner));
         for first in (first..outer).step_by(lanes) {
@@ -172,6 +177,62 @@ impl<'a, T: Real> Squares<'a, T> {
                 self.finish(simd, square, (row, col), rows - row, &mut sink);
             }
         }
+    }
+
+    #[inline(always)]
+    fn case(&self, by_rows: bool, sink: &impl Sink<T>) -> u8 {
+        let bit = |is_set: bool, bit: u8| if is_set { bit } else { 0 };
+        bit(self.terms.is_some(), MAPPED)
+            | bit(self.roots.is_some(), WEIGHED)
+            | bit(self.totals.is_some(), TOTALLED)
+            | bit(by_rows, FROM_ROWS)
+            | bit(sink.order() == Order::Rows, TO_ROWS)
+    }
+
+    /// Reads whole squares of lines that lie at one stride, as far as the buffer allows, and returns how many lines.
+    #[inline(always)]
+    fn run<S: Simd, X: Real, const CASE: u8>(
+        &mut self,
+        simd: S,
+        (start, step): (*const u8, isize),
+        ahead: Option<isize>,
+        sink: &mut impl Sink<T>,
+    ) -> usize {
+        let (lanes, table, (rows, cols)) = (Vector::<S, T>::LEN, self.table, self.table.shape());
+        let by_rows = if CASE == ANY { table.nearest_order() == Order::Rows } else { CASE & FROM_ROWS != 0 };
+        // Past these checks the compiler knows each of the facts.
+        if CASE != ANY {
+            assert!(self.terms.is_some() && self.roots.is_some() == (CASE & WEIGHED != 0));
+            assert!(self.totals.is_some() == (CASE & TOTALLED != 0));
+            assert!((sink.order() == Order::Rows) == (CASE & TO_ROWS != 0));
+        }
+        let (outer, inner) = if by_rows { (rows, cols) } else { (cols, rows) };
+        let stays = sink.order() == Order::Columns && self.roots.is_none() && self.totals.is_none();
+        let (mut first, mut line) = (0, start.cast::<X>());
+        let (reach, whole) = ((lanes - 1) as isize * step, inner.next_multiple_of(lanes));
+        while first + lanes <= outer && table.reaches(line.wrapping_byte_offset(reach).wrapping_add(whole).cast()) {
+            let mut offset = 0;
+            while offset < inner {
+                let place = |l: usize| line.wrapping_byte_offset(l as isize * step).wrapping_add(offset);
+                // SAFETY: the cells are gapless `X`, and the last line's last vector lies within the buffer.
+                let mut square = unsafe { load_square::<S, X, T>(simd, place, ahead) };
+                if by_rows {
+                    self.multiply_add(simd, &mut square, FACTOR, SHIFT, offset);
+                    self.finish(simd, square, (first, offset), lanes, sink);
+                } else if stays && offset + lanes <= inner {
+                    self.map_columns::<S>(&mut square, first, lanes);
+                    // SAFETY: as in `finish`.
+                    unsafe { sink.take(simd, square, Order::Columns, offset, first) };
+                } else {
+                    transpose(&mut square);
+                    self.multiply_add(simd, &mut square, FACTOR, SHIFT, first);
+                    self.finish(simd, square, (offset, first), rows - offset, sink);
+                }
+                offset += lanes;
+            }
+            (first, line) = (first + lanes, line.wrapping_byte_offset(lanes as isize * step));
+        }
+        first
     }
 
     #[inline(always)]

@@ -5,15 +5,19 @@ use std::ops::Range;
 use super::blocks::DEPTH;
 use super::matrix::{Matrix, View};
 use super::pack::{Panel, Source, Store};
-use super::simd::{Real, Simd, Vector, load, store, transpose};
+use super::simd::{InstructionSet, Real, Simd, Vector, load, store, transpose};
 use super::simd::{SimdBase as _, SimdFloat as _};
 use super::squares::{Sink, Square, Squares, stops_at};
 use super::table::Order;
 use super::tile::{Operand, Update};
 use crate::Result;
 
-/// For more vectors than this, packing for the tiles is faster.
 pub const MAX_VECTORS: usize = 12;
+
+/// Whether this is faster than packing for the tiles. Small squares hardly repay loading and storing many sums.
+pub fn beats_tiles(count: usize) -> bool {
+    (1..=if InstructionSet::current() == InstructionSet::Avx512 { MAX_VECTORS } else { 5 }).contains(&count)
+}
 
 /// A few weighted sums of a block's rows. They have the bits that tiles give in [`super::product::stages`].
 pub struct Thin<T> {
