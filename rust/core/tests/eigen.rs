@@ -103,10 +103,25 @@ fn eigenvalues_alone_of_large_matrices_are_those_that_come_with_vectors() {
 fn a_skew_between_two_rows_is_found() {
     let mut rows = random(300, 700, 1);
     orthonormalize(rows.view_mut(), 0, &mut random_rows(0, |_| false)).unwrap();
-    assert_eq!(orthonormal_rows(rows.view()), Ok(300));
+    assert_eq!(orthonormal_rows(rows.view(), 0), Ok(300));
     let earlier = rows.row(41).to_vec();
     add_multiple(rows.row_mut(200), 1e-12, &earlier);
-    assert_eq!(orthonormal_rows(rows.view()), Ok(41));
+    assert_eq!(orthonormal_rows(rows.view(), 0), Ok(200));
+}
+
+#[test]
+fn many_small_skews_pass_and_hide_no_large_one() {
+    let mut rows = random(300, 700, 1);
+    orthonormalize(rows.view_mut(), 0, &mut random_rows(0, |_| false)).unwrap();
+    let (sound, shares) = (Matrix::of(rows.view()).unwrap(), random(300, 300, 2));
+    for (i, j) in (100..300).flat_map(|i| (0..i).map(move |j| (i, j))) {
+        add_multiple(rows.row_mut(i), 2e-13 * shares[(i, j)].signum(), sound.row(j));
+    }
+    assert_eq!(orthonormal_rows(rows.view(), 10), Ok(300));
+    add_multiple(rows.row_mut(280), 1e-12 * shares[(280, 7)].signum(), sound.row(7));
+    assert_eq!(orthonormal_rows(rows.view(), 10), Ok(280));
+    rows.row_mut(299)[0] = f64::NAN;
+    assert_eq!(orthonormal_rows(rows.view(), 10), Ok(10));
 }
 
 fn leading_quarter(a: &Matrix) -> Pairs {

@@ -185,7 +185,7 @@ impl<'a> Plan<'a> {
     /// The summaries of the `count` pieces before row `end`.
     fn pieces(&self, end: usize, count: usize) -> Result<Vec<Summary>> {
         let pieces: Vec<Mutex<Option<Summary>>> = (0..count).map(|_| Mutex::default()).collect();
-        let nanos = count as f64 * (1e3 + Extent::Full.parts(self.piece, self.rolling.table.shape().1).1);
+        let nanos = count as f64 * (1e3 + Extent::Full.nanos(self.piece, self.rolling.table.shape().1));
         let tasks = blocks::cut(count, count.div_ceil(super::TASKS).max(1));
         pool::for_each_with(
             tasks,

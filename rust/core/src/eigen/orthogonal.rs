@@ -1,11 +1,7 @@
 //! Gram–Schmidt on rows, a block at a time, by matrix products and Cholesky factors.
 
-use std::ops::Range;
-
 use crate::kernel::matrix::{Matrix, View, ViewMut};
-use crate::kernel::pack::Source;
-use crate::kernel::table::Table;
-use crate::kernel::{blocks, covariance, long, vector};
+use crate::kernel::{blocks, long, vector};
 use crate::{Error, Result};
 
 const BLOCK: usize = 48;
@@ -16,9 +12,11 @@ const RESOLVED: f64 = 1e-11;
 /// A row that this many rounds have not set apart from the earlier ones lies in their span.
 const PATIENCE: usize = 3;
 const MAX_ROUNDS: usize = 16;
-/// So many probes measure the entries of V Vᵀ - I for a group of so many rows.
+/// So many probes measure the entries of V Vᵀ - I for a group of rows. A second round has so many groups.
 const PROBES: usize = 8;
-const PROBED_ROWS: usize = 256;
+const GROUPS: usize = 8;
+/// A row whose squares are this many times too large is likely to need orthogonalising, so it is not looked into.
+const HOPELESS: f64 = 100.0;
 /// The length that those entries may seem to have. One probe in eight is enough to show two of 1e-12 above it.
 const SOUND: f64 = 7e-13;
 
@@ -42,29 +40,53 @@ pub fn orthonormalize(mut rows: ViewMut, first: usize, draw: &mut Draw) -> Resul
     Ok(())
 }
 
-/// How many leading rows are orthonormal to 1e-12, from one pass over them.
+/// How many leading rows are orthonormal to 1e-12, of which the first `sound` are known to be.
 ///
-/// With E = V Vᵀ - I and random signs x on a group of rows, the mean of (E x)² is the sum of the squares of those
-/// entries in each row of E.
-pub fn orthonormal_rows(rows: View) -> Result<usize> {
-    let (count, mut random) = (rows.shape().0, fastrand::Rng::with_seed(0));
-    let groups = count.div_ceil(PROBED_ROWS);
-    let sign = |probe: usize, i: usize| {
-        if probe / PROBES != i % groups {
-            0.0
-        } else if random.bool() {
-            1.0
-        } else {
-            -1.0
+/// Many small errors look like one large one to a probe. So the rows that narrowly fail are probed again in smaller
+/// groups, and those that still do are multiplied with all others.
+pub fn orthonormal_rows(rows: View, sound: usize) -> Result<usize> {
+    let (mut count, mut random) = (rows.shape().0, fastrand::Rng::with_seed(0));
+    let pick =
+        |some: &[usize]| Matrix::from_rows(some.len(), rows.shape().1, |i, row| row.copy_from_slice(rows.row(some[i])));
+    let mut doubtful = Vec::from_iter(sound..count);
+    let excesses = probe(rows, (&doubtful, rows.rows(sound..count)), 1, &mut random)?;
+    count = sound + excesses.iter().take_while(|&&excess| excess <= HOPELESS).count();
+    doubtful.retain(|&i| i < count && excesses[i - sound] > 1.0);
+    let rows = rows.rows(0..count);
+    if doubtful.len() > 2 * PROBES && count > 4 * GROUPS * PROBES {
+        let mut excesses = probe(rows, (&doubtful, pick(&doubtful)?.view()), GROUPS, &mut random)?.into_iter();
+        doubtful.retain(|_| excesses.next().is_some_and(|excess| excess > 1.0));
+    }
+    for some in doubtful.chunks(BLOCK) {
+        let products = long::dots(rows, pick(some)?.view())?;
+        let is_skew =
+            |&(c, &i): &(usize, &usize)| (0..=i).any(|j| (products[(j, c)] - f64::from(i == j)).abs() > SOUND);
+        if let Some((_, &first)) = some.iter().enumerate().find(is_skew) {
+            return Ok(first);
         }
+    }
+    Ok(count)
+}
+
+/// For `some` rows, with their `indices`, the largest sum of squares that a group of rows has in that row of
+/// E = V Vᵀ - I, over what it may be. With random signs x on a group, that sum is the mean of (E x)².
+fn probe(rows: View, (indices, some): (&[usize], View), groups: usize, random: &mut fastrand::Rng) -> Result<Vec<f64>> {
+    let (count, cols) = rows.shape();
+    let signs = Matrix::from_fn(PROBES, count, |_, _| if random.bool() { 1.0 } else { -1.0 })?;
+    let mut sums = Matrix::from_rows(groups * PROBES, cols, |_, _| ())?;
+    for (group, out) in sums.view_mut().blocks(PROBES).enumerate() {
+        long::subtract(out, signs.view().t().every(group, groups).t(), rows.every(group, groups))?;
+    }
+    let images = long::dots(some, sums.view())?;
+    let excess = |(at, &i): (usize, &usize)| {
+        let of_group = |group: usize| {
+            let own = |probe: usize| if i % groups == group { signs[(probe, i)] } else { 0.0 };
+            (0..PROBES).map(|probe| (images[(at, group * PROBES + probe)] + own(probe)).powi(2)).sum::<f64>()
+        };
+        // With one group, NaN stays NaN.
+        (1..groups).map(of_group).fold(of_group(0), f64::max) / (PROBES as f64 * SOUND * SOUND)
     };
-    let signs = Matrix::from_fn(groups * PROBES, count, sign)?;
-    let images = covariance::apply(&Source::plain(Table::of(rows)).t(), signs.view())?;
-    let is_sound = |i: usize, probes: Range<usize>| {
-        probes.map(|probe| (images[(probe, i)] - signs[(probe, i)]).powi(2)).sum::<f64>()
-            <= PROBES as f64 * SOUND * SOUND
-    };
-    Ok((0..count).take_while(|&i| blocks::cut(signs.rows(), PROBES).all(|probes| is_sound(i, probes))).count())
+    Ok(indices.iter().enumerate().map(excess).collect())
 }
 
 /// Takes from `rows` what lies along the orthonormal rows of `basis`, and returns that, a column for each row.

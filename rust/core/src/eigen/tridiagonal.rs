@@ -1,7 +1,10 @@
 //! Reduction to tridiagonal form by Householder reflections, in panels (Dongarra, Sorensen and Hammarling, 1989).
 
+use std::ops::Range;
+
 use crate::Result;
-use crate::kernel::matrix::Matrix;
+use crate::kernel::blocks::FMA_NANOS;
+use crate::kernel::matrix::{Matrix, View};
 use crate::kernel::product::{multiply, product};
 use crate::kernel::simd::{Simd, dispatch};
 use crate::kernel::tile::{Target, Update};
@@ -13,6 +16,8 @@ const NEGLIGIBLE_SQUARE: f64 = 1e-280;
 
 /// Up to this size, gathering reflections into blocks costs more than it saves.
 const SINGLY: usize = 40;
+/// So many vectors repay packing the reflections for them alone.
+const PART_ROWS: usize = 128;
 
 /// A symmetric tridiagonal matrix. `off[i]` joins rows i and i + 1, and its last entry is 0.
 #[derive(Debug, Clone)]
@@ -77,7 +82,7 @@ pub fn reduce(mut a: Matrix, size: usize) -> Result<(Tridiagonal, Reflections)> 
         }
         if j > 0 && j.is_multiple_of(width) && panel.count > 0 {
             let [left, right] = [&panel.left, &panel.right].map(|side| side.view().rows(0..panel.count).cols(0..j));
-            multiply(Target::lower(a.view_mut().rows(0..j).cols(0..j)), Update::Subtract, left.t(), right)?;
+            symmetric::subtract(&mut a, left, right)?;
             panel.count = 0;
             if j > 128 {
                 pool::checkpoint()?;
@@ -150,22 +155,41 @@ impl Reflections {
             dispatch!(simd => self.reflect_singly(simd, rows));
             return Ok(());
         }
-        let width = if size.min(count) < 256 { 24 } else { 96 };
-        for block in blocks::cut(size, width) {
-            // Together the block's reflections are I - Vᵀ T V, with T triangular (Schreiber and Van Loan, 1989).
-            let v = self.vectors.view().rows(block.clone()).cols(0..block.end);
-            let mut t = product(v, v.t())?;
-            let mut column = vec![0.0; block.len()];
-            for (i, &factor) in self.factors[block.clone()].iter().enumerate() {
-                column.fill(0.0);
-                (0..i).for_each(|l| add_multiple(&mut column, -factor * t[(i, l)], t.row(l)));
-                column[i] = factor;
-                t.row_mut(i).copy_from_slice(&column);
+        let blocks = Vec::from_iter(blocks::cut(
+            size,
+            if size.min(count) < 256 { 24 } else { if size < 512 { 48 } else { 96 } },
+        ));
+        let mut triangles = Vec::from_iter(blocks.iter().map(|_| None));
+        let nanos = |rows: usize| (rows * size * size) as f64 * FMA_NANOS;
+        pool::for_each(blocks.iter().zip(&mut triangles).rev(), nanos(blocks[0].len()), |(block, triangle)| {
+            self.triangle(block.clone()).map(|found| *triangle = Some(found))
+        })?;
+        let parts = rows.view_mut().blocks(count.div_ceil(if count < 4 * PART_ROWS { 2 } else { 4 }).max(PART_ROWS));
+        let nanos = pool::if_even(parts.len(), nanos(count));
+        pool::for_each(parts, nanos, |mut rows| {
+            for (block, t) in blocks.iter().zip(triangles.iter().flatten()) {
+                let (v, part) = (self.block(block.clone()), rows.reborrow().cols(0..block.end));
+                let along = product(product(part.view(), v.t())?.view(), t.view().t())?;
+                multiply(Target::of(part), Update::Subtract, along.view(), v)?;
             }
-            let part = rows.view_mut().cols(0..block.end);
-            let along = product(product(part.view(), v.t())?.view(), t.view().t())?;
-            multiply(Target::of(part), Update::Subtract, along.view(), v)?;
+            Ok(())
+        })
+    }
+
+    fn block(&self, block: Range<usize>) -> View<'_> {
+        self.vectors.view().cols(0..block.end).rows(block)
+    }
+
+    /// The T with which a block's reflections together are I - Vᵀ T V (Schreiber and Van Loan, 1989).
+    fn triangle(&self, block: Range<usize>) -> Result<Matrix> {
+        let v = self.block(block.clone());
+        let (mut t, mut column) = (product(v, v.t())?, vec![0.0; block.len()]);
+        for (i, &factor) in self.factors[block].iter().enumerate() {
+            column.fill(0.0);
+            (0..i).for_each(|l| add_multiple(&mut column, -factor * t[(i, l)], t.row(l)));
+            column[i] = factor;
+            t.row_mut(i).copy_from_slice(&column);
         }
-        Ok(())
+        Ok(t)
     }
 }

@@ -7,6 +7,7 @@ use libm::ilogb;
 use super::PLAIN_EXPONENT;
 use crate::Result;
 use crate::error::require;
+use crate::kernel::blank::Blank;
 use crate::kernel::simd::dispatch;
 use crate::model::Sample;
 use crate::moments::{SAFE_DEVIATION, shifted};
@@ -27,21 +28,35 @@ pub(super) struct Columns<'a> {
     pub root: f64,
 }
 
-impl<'a> Columns<'a> {
+/// Consecutive columns that have no numbers yet.
+pub(super) struct Blanks<'a> {
+    pub values: Blank<'a, 6>,
+    /// Their scale, if the user gave one.
+    pub given: Option<&'a [f64]>,
+    pub sample: &'a Sample,
+    pub root: f64,
+}
+
+impl<'a> Blanks<'a> {
     /// Takes the first `count` columns away.
     pub fn split_off(&mut self, count: usize) -> Self {
-        let first = |all: &mut &'a mut [f64]| all.split_off_mut(..count).expect("there are that many columns");
-        Self {
-            reference: first(&mut self.reference),
-            remainder: first(&mut self.remainder),
-            scale: first(&mut self.scale),
-            variances: first(&mut self.variances),
-            rounding: first(&mut self.rounding),
-            gains: first(&mut self.gains),
-            ..*self
-        }
+        let given = self.given.as_mut().and_then(|given| given.split_off(..count));
+        Self { values: self.values.split_off(count), given, ..*self }
     }
 
+    /// Takes them away to be filled in.
+    pub fn take(&mut self, count: usize) -> Columns<'a> {
+        let Self { values, given, sample, root } = self.split_off(count);
+        let [reference, remainder, scale, variances, rounding, gains] = values.zeros();
+        match given {
+            Some(given) => scale.copy_from_slice(given),
+            None => scale.fill(1.0),
+        }
+        Columns { reference, remainder, scale, variances, rounding, gains, sample, root }
+    }
+}
+
+impl Columns<'_> {
     /// Finds the scale, and in the units of the moments the rounding and each spread about the frame's origin.
     ///
     /// The spreads take the place of the variances.

@@ -26,7 +26,7 @@ pub(super) fn map_back(mut solution: Solution, rows: &dyn Rows) -> Result<Soluti
     let mut components = rows.combine(weights.view())?;
     let (mut sound, hopeful) = if *tie == EXACT_TIE { (above(SURELY_SOUND), above(OFTEN_SOUND)) } else { (0, 0) };
     if hopeful > sound {
-        sound = sound.max(orthonormal_rows(components.view().rows(0..hopeful))?);
+        sound = orthonormal_rows(components.view().rows(0..hopeful), sound)?;
     }
     orthonormalize(components.view_mut(), sound, &mut random_rows(0, |_| false))?;
     pairs.vectors = components;

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use super::columns::Columns;
+use super::columns::Blanks;
 use super::{Keep, Options, Scale};
 use crate::Result;
 use crate::error::require;
 use crate::kernel::matrix::{Matrix, View};
 use crate::kernel::pack::{Affine, ColumnMap};
 use crate::kernel::simd::Real;
-use crate::kernel::{pool, vector};
+use crate::kernel::{blank, vector};
 use crate::model::{Frame, Sample};
 use crate::moments::{Extent, Moments, Precision, Tally, shifted};
 
@@ -76,21 +76,25 @@ impl Profile {
             centered,
             standardized: matches!(options.scale, Scale::Deviation),
         };
-        let mut all = [(); 6].map(|()| Vec::with_capacity(cols));
-        all[0].extend(given.unwrap_or_default());
-        pool::for_each(all.iter_mut().enumerate(), 3.0 * cols as f64, |(index, values)| {
-            values.resize(cols, if index == 0 { 1.0 } else { 0.0 });
-            Ok(())
-        })?;
-        let [scale, reference, remainder, variances, rounding, gains] = all;
-        let frame = Frame { reference, remainder, scale, exponent: 0 };
-        let (precision, trace, plain) = (Precision::Double, 0.0, false);
+        let frame = Frame { reference: Vec::new(), remainder: Vec::new(), scale: Vec::new(), exponent: 0 };
+        let ([variances, rounding, gains], precision, trace, plain) =
+            (Default::default(), Precision::Double, 0.0, false);
         Ok(Self { frame, sample, variances, rounding, precision, tally, divisor, gains, trace, plain })
     }
 
-    pub(super) fn columns(&mut self) -> Columns<'_> {
-        let Self { frame: Frame { reference, remainder, scale, .. }, variances, rounding, gains, sample, .. } = self;
-        Columns { reference, remainder, scale, variances, rounding, gains, sample, root: 1.0 / self.divisor.sqrt() }
+    /// Gives the profile the `cols` columns that `fill` makes, unless that leaves some out.
+    pub(super) fn fill<R>(
+        &mut self,
+        cols: usize,
+        options: &Options,
+        fill: impl FnOnce(Blanks) -> Result<R>,
+    ) -> Result<R> {
+        let (sample, root) = (&self.sample, 1.0 / self.divisor.sqrt());
+        let given = if let Scale::By(scale) = options.scale { Some(scale) } else { None };
+        let (result, all) = blank::vectors(cols, |values| fill(Blanks { values, given, sample, root }))?;
+        let Frame { reference, remainder, scale, .. } = &mut self.frame;
+        [*reference, *remainder, *scale, self.variances, self.rounding, self.gains] = all.unwrap_or_default();
+        Ok(result)
     }
 
     /// Completes a profile whose columns are finished, and were stored with these roundings.
@@ -108,15 +112,18 @@ impl Profile {
 
     pub fn new(moments: &Moments, options: &Options) -> Result<Self> {
         let mut profile = Self::blank(moments.tally, moments.columns.len(), options)?;
-        let mut columns = profile.columns();
-        for (j, column) in moments.columns.iter().enumerate() {
-            (columns.reference[j], columns.remainder[j]) = (column.reference, column.remainder);
-            (columns.variances[j], columns.rounding[j]) = (moments.variance(j), column.rounding);
-        }
-        let exponents = || moments.columns.iter().map(|column| column.exponent);
-        columns.measure(exponents());
-        let exponent = columns.find_gains(exponents())?;
-        columns.apply_gains();
+        let exponent = profile.fill(moments.columns.len(), options, |mut blanks| {
+            let mut columns = blanks.take(moments.columns.len());
+            for (j, column) in moments.columns.iter().enumerate() {
+                (columns.reference[j], columns.remainder[j]) = (column.reference, column.remainder);
+                (columns.variances[j], columns.rounding[j]) = (moments.variance(j), column.rounding);
+            }
+            let exponents = || moments.columns.iter().map(|column| column.exponent);
+            columns.measure(exponents());
+            let exponent = columns.find_gains(exponents())?;
+            columns.apply_gains();
+            Ok(exponent)
+        })?;
         profile.conclude(moments.columns.iter().map(|column| column.rounding), exponent, false);
         Ok(profile)
     }

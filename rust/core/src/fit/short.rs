@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::columns::Columns;
+use super::columns::{Blanks, Columns};
 use super::{Options, Profile, Scale};
 use crate::Result;
 use crate::kernel::band::{Band, Masses};
@@ -44,11 +44,11 @@ pub(super) fn profile_and_gram(
     let column_nanos = COLUMN_NANOS + rows as f64 * (CELL_NANOS + rows as f64 / 2.0 * FMA_NANOS);
     let width = blocks::band_width(rows).min(cols);
     let size = blocks::part_rows(cols, column_nanos, 200.0 + (rows * (rows + width)) as f64 / 2.0);
-    let part = |(part, mut columns): (Range<usize>, Columns)| {
+    let part = |(part, mut columns): (Range<usize>, Blanks)| {
         let (mut band, mut gram) = (Band::new(rows, width.min(size))?, Matrix::zeros(rows, rows)?);
         for start in part.clone().step_by(width) {
             let end = part.end.min(start + width);
-            let (cells, mut own) = (table.cols(start..end), columns.split_off(end - start));
+            let (cells, mut own) = (table.cols(start..end), columns.take(end - start));
             if !describe(&mut own, band.read(cells, masses, options.center)?, cells) || !own.finish_plain() {
                 return Ok(None);
             }
@@ -63,9 +63,11 @@ pub(super) fn profile_and_gram(
         *total = total.take().filter(|_| part.is_some());
         total.as_mut().zip(part).map_or(Ok(()), |(total, part)| passes::add(total, part))
     };
-    let mut all = profile.columns();
-    let parts = blocks::cut(cols, size).map(move |part| (part.clone(), all.split_off(part.len())));
-    let Some(mut gram) = pool::reduce(parts, cols as f64 * column_nanos, part, merge)? else { return Ok(None) };
+    let gram = profile.fill(cols, options, |mut all| {
+        let parts = blocks::cut(cols, size).map(move |part| (part.clone(), all.split_off(part.len())));
+        pool::reduce(parts, cols as f64 * column_nanos, part, merge)
+    })?;
+    let Some(mut gram) = gram else { return Ok(None) };
     vector::scale(gram.padded_mut(), 1.0 / (masses.total * profile.divisor));
     gram.mirror();
     let rounding = (0..if table.kind().is_some() { 1 } else { cols }).map(|j| table.rounding(j));

@@ -4,6 +4,8 @@
 
 use std::ops::Range;
 
+use super::simd::InstructionSet;
+
 /// The longest run of products that is summed in registers.
 pub const DEPTH: usize = 256;
 /// The same for a run in `f32` that is totalled in `f64`. It holds the worst rounding error of a run under 1e-5.
@@ -18,8 +20,10 @@ const FAR_BYTES: usize = 400 << 10;
 pub const BAND: usize = 192;
 /// The most rows of a product that one task takes.
 pub const TASK_ROWS: usize = 512;
-/// Up to this many columns each task sums a scatter matrix of its own. Above it, all share one.
+/// Up to this many columns each task sums a scatter matrix of its own.
 pub const PRIVATE_SCATTER: usize = 800;
+/// Up to so many columns, so many tasks still do. Sharing one is slow where cores have no cache in common.
+pub const FEW_SCATTERS: (usize, usize) = (2048, 4);
 /// The most parts into which a pass cuts the rows.
 const MAX_PARTS: usize = 64;
 
@@ -41,8 +45,20 @@ pub fn panel_depth(row_bytes: usize) -> usize {
 }
 
 /// The same for a panel of more than [`BAND`] columns, whose cells take `cell_bytes`. Its sums come from a far cache.
+///
+/// Longer runs would be a little faster, but the rounding of repeated values, as in indicators, grows with their length.
 pub fn broad_depth(cell_bytes: usize) -> usize {
     if cell_bytes == 4 { 3 * SINGLE_DEPTH } else { 192 }
+}
+
+/// The longest run of a product whose output is too large for any cache. Small tiles take longer to repay fetching it.
+pub fn long_depth() -> usize {
+    if InstructionSet::current() == InstructionSet::Avx512 { DEPTH } else { 4 * DEPTH }
+}
+
+/// Columns of a panel of this `depth` that stay in the second-level cache.
+pub fn covered_width(depth: usize) -> usize {
+    if depth > 2 * DEPTH { 32 } else { BAND }
 }
 
 /// Columns in a band of whole columns, each of `rows` cells. It stays in the second-level cache beside the next.
@@ -76,7 +92,7 @@ pub fn part_rows(rows: usize, row_nanos: f64, part_nanos: f64) -> usize {
     // Two parts are worth a larger overhead than many are, for the first cut gains most.
     let nanos = rows as f64 * row_nanos;
     let many = (nanos / (100.0 * part_nanos + 2.0 * TASK_NANOS)) as usize;
-    let two = if nanos > 20.0 * part_nanos + 4.0 * TASK_NANOS { 2 } else { 1 };
+    let two = if nanos > 5.0 * part_nanos + 4.0 * TASK_NANOS { 2 } else { 1 };
     rows.div_ceil(1 << many.clamp(two, MAX_PARTS).ilog2()).next_multiple_of(16).max(16)
 }
 

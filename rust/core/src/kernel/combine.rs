@@ -33,7 +33,7 @@ fn set(
     let is_few = blend::suits(count, cols) && Linear::suits(source.table);
     let width = if is_few { blend::STRETCH } else { BAND };
     let packed = Panel::of(weights.t())?;
-    let depth = rows.div_ceil(rows.div_ceil(DEPTH)).next_multiple_of(f64::STRIP).min(rows);
+    let depth = rows.div_ceil(rows.div_ceil(blocks::long_depth())).next_multiple_of(f64::STRIP).min(rows);
     let column_nanos = (rows + count) as f64 * CELL_NANOS + (rows * count) as f64 * FMA_NANOS;
     // Long tasks keep two threads from faulting in the same page of the output.
     let size = blocks::part_rows(cols, column_nanos, 0.0).next_multiple_of(width);

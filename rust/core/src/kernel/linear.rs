@@ -100,11 +100,16 @@ impl<'a> Linear<'a> {
 
     /// Sets `out` to a few rows of `weights` times the source, on this thread.
     pub fn combine(&self, weights: View, out: &mut Target<f64>) -> Result<()> {
-        let (mut weights, mut sums) = (Matrix::of(weights)?, Matrix::zeros(weights.rows, self.shape().1)?);
+        let mut weights = Matrix::of(weights)?;
         let offsets = Vec::from_iter((0..weights.rows()).map(|c| self.rows.enter(weights.row_mut(c))));
-        add_product(sums.view_mut(), weights.view(), self.lines, self.is_straight);
-        offsets.iter().enumerate().for_each(|(c, &offset)| self.cols.leave(sums.row_mut(c), offset));
-        out.assign(sums.view());
+        if self.is_straight {
+            blend::update(out, Update::Set, weights.view(), self.lines);
+        } else {
+            let mut sums = Matrix::zeros(weights.rows(), self.shape().1)?;
+            add_product(sums.view_mut(), weights.view(), self.lines, false);
+            out.assign(sums.view());
+        }
+        offsets.iter().enumerate().for_each(|(c, &offset)| self.cols.leave(out.row(c), offset));
         Ok(())
     }
 

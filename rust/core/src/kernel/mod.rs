@@ -8,6 +8,7 @@
 
 pub mod ahead;
 pub mod band;
+pub mod blank;
 pub mod blend;
 pub mod blocks;
 pub mod combine;

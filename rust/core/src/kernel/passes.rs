@@ -30,13 +30,21 @@ impl Extent {
         [0, 1, cols][self as usize]
     }
 
-    /// How `rows` by `cols` cells are cut into parts with sums of their own: the rows of each, and the time of all.
+    /// The time of a pass over `rows` by `cols` cells, on one core.
+    pub fn nanos(self, rows: usize, cols: usize) -> f64 {
+        rows as f64 * (cols.next_multiple_of(8) as f64 * CELL_NANOS + (self.rows(cols) * cols) as f64 / 2.0 * FMA_NANOS)
+    }
+
+    /// How those cells are cut into parts with sums of their own: the rows of each, and the time that the parts share.
     pub fn parts(self, rows: usize, cols: usize) -> (usize, f64) {
-        let (cells, products) = (cols.next_multiple_of(8) as f64, (self.rows(cols) * cols) as f64);
-        let row_nanos = cells * CELL_NANOS + products / 2.0 * FMA_NANOS;
-        let shared = self == Self::Full && cols > blocks::PRIVATE_SCATTER;
-        let size = if shared { rows } else { blocks::part_rows(rows, row_nanos, 1e3 + 60.0 * cells + products) };
-        (size.max(1), rows as f64 * row_nanos)
+        let part_nanos = 1e3 + 60.0 * cols.next_multiple_of(8) as f64 + (self.rows(cols) * cols) as f64;
+        let (size, nanos) = (blocks::part_rows(rows, self.nanos(1, cols), part_nanos), self.nanos(rows, cols));
+        if self != Self::Full || cols <= blocks::PRIVATE_SCATTER {
+            return (size, nanos);
+        }
+        let most = if cols <= blocks::FEW_SCATTERS.0 { blocks::FEW_SCATTERS.1 } else { 1 };
+        let size = size.max(rows.div_ceil(most).next_multiple_of(16));
+        (size, pool::if_even(rows.div_ceil(size), nanos))
     }
 }
 

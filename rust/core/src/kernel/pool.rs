@@ -73,6 +73,14 @@ pub fn share(nanos: f64) -> usize {
     if useful < 2 || CURRENT.with_borrow(Option::is_some) { 1 } else { useful.min(threads()) }
 }
 
+/// What [`for_each`] should be told of the `nanos` of a few large `parts`, whose own work can be shared too.
+///
+/// A part that stays with one thread stays in its cache. If the parts would leave threads idle, they come one after
+/// another instead, and all threads share each.
+pub fn if_even(parts: usize, nanos: f64) -> f64 {
+    if parts.is_multiple_of(threads()) { nanos } else { 0.0 }
+}
+
 /// Runs `task` on every item. `nanos` estimates the time of them all on one core.
 ///
 /// If tasks fail, the error is that of the earliest item.

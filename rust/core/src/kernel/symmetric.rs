@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use super::blocks::FMA_NANOS;
 use super::matrix::{Matrix, View, ViewMut};
 use super::simd::{Select as _, SimdBase as _, SimdFloat as _};
 use super::simd::{Simd, dispatch, load, store};
-use super::{pool, vector};
+use super::tile::{Target, Update};
+use super::{pool, product, vector};
 use crate::Result;
 
 /// Rows that share each load of x and y.
@@ -22,7 +24,36 @@ pub fn workspace(size: usize, count: usize) -> Result<Matrix> {
 }
 
 fn parts(size: usize) -> usize {
-    if size < 4 * SHARED_SIZE { 2 } else { MAX_PARTS }
+    if size < SHARED_SIZE {
+        1
+    } else if size < 4 * SHARED_SIZE {
+        2
+    } else {
+        MAX_PARTS
+    }
+}
+
+/// The rows of the triangle, in parts of equal area.
+fn cut(size: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Send {
+    let parts = parts(size);
+    let edge =
+        move |i: usize| ((size as f64 * (i as f64 / parts as f64).sqrt()) as usize).next_multiple_of(8).min(size);
+    (0..parts).map(move |i| edge(i)..edge(i + 1))
+}
+
+/// Subtracts `left`ᵀ `right` from the leading block of `a`. Each part mostly stays with the thread that multiplies it.
+pub fn subtract(a: &mut Matrix, left: View, right: View) -> Result<()> {
+    let (size, mut rest) = (right.cols, Some(a.view_mut()));
+    let nanos = (size * size * right.rows) as f64 / 2.0 * FMA_NANOS;
+    let split = move |rows: Range<usize>| {
+        let (part, below) = rest.take().expect("each part leaves a rest").split(rows.len());
+        rest = Some(below);
+        (rows, part)
+    };
+    pool::for_each(cut(size).map(split), pool::if_even(parts(size), nanos), |(rows, part)| {
+        let out = Target::lower_from(part.cols(0..rows.end), rows.start);
+        product::multiply(out, Update::Subtract, left.cols(rows.clone()).t(), right.cols(0..rows.end))
+    })
 }
 
 /// Sets each vector in y to the leading block of `a` times that in x. Their entries from `size` on are spoilt.
@@ -55,12 +86,10 @@ pub fn multiply(a: &Matrix, size: usize, x: &[f64], y: &mut [f64], workspace: &m
         part(0..size, y);
         return Ok(());
     }
-    // Parts of equal area.
     let (parts, stride) = (parts(size), workspace.stride());
-    let edge = |i: usize| ((size as f64 * (i as f64 / parts as f64).sqrt()) as usize).next_multiple_of(8).min(size);
-    let outputs = workspace.padded_mut().chunks_mut(stride).take(parts).enumerate();
-    pool::for_each(outputs, (size * x.len()) as f64 * ENTRY_NANOS, |(i, y)| {
-        part(edge(i)..edge(i + 1), y);
+    let outputs = cut(size).zip(workspace.padded_mut().chunks_mut(stride));
+    pool::for_each(outputs, (size * x.len()) as f64 * ENTRY_NANOS, |(rows, y)| {
+        part(rows, y);
         Ok(())
     })?;
     y.copy_from_slice(&workspace.row(0)[..x.len()]);

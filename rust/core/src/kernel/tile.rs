@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::blocks::{BAND, SINGLE_DEPTH};
+use super::blocks::{self, SINGLE_DEPTH};
 use super::matrix::{Matrix, View, ViewMut};
 pub use super::operand::Operand;
 use super::prefetch::{NEAR, Prefetch, touch};
@@ -67,7 +67,12 @@ impl<'a, U: Real> Target<'a, U> {
 
     /// The lower triangle of `view`.
     pub fn lower(view: ViewMut<'a, U>) -> Self {
-        Self { diagonal: Some(0), ..Self::of(view) }
+        Self::lower_from(view, 0)
+    }
+
+    /// The same, if `view` holds the rows of a matrix from `first` on.
+    pub(super) fn lower_from(view: ViewMut<'a, U>, first: usize) -> Self {
+        Self { diagonal: Some(first as isize), ..Self::of(view) }
     }
 
     pub fn shape(&self) -> (usize, usize) {
@@ -90,6 +95,13 @@ impl<'a, U: Real> Target<'a, U> {
         Ok(copy)
     }
 
+    /// The entries of row `i`, once they are set.
+    pub(super) fn row(&mut self, i: usize) -> &mut [U] {
+        assert!(i < self.rows && self.cols > 0);
+        // SAFETY: these are the target's entries in row `i`.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(i * self.row_step), self.cols) }
+    }
+
     /// Sets the entries to those of the row-major `from`.
     pub fn assign(&mut self, from: View<U>) {
         assert!(from.shape() == self.shape() && from.col_step == 1);
@@ -104,8 +116,8 @@ impl<'a, U: Real> Target<'a, U> {
     pub fn grid(self, height: usize, width: usize) -> Vec<(Range<usize>, Range<usize>, Self)> {
         assert!(width.is_multiple_of(U::STRIP));
         let mut blocks = Vec::new();
-        for cols in super::blocks::cut(self.cols, width) {
-            for rows in super::blocks::cut(self.rows, height) {
+        for cols in blocks::cut(self.cols, width) {
+            for rows in blocks::cut(self.rows, height) {
                 let diagonal = self.diagonal.map(|diagonal| diagonal + rows.start as isize - cols.start as isize);
                 if diagonal.is_none_or(|diagonal| diagonal + rows.len() as isize > 0) {
                     let start = self.start.wrapping_add(rows.start * self.row_step + cols.start);
@@ -163,7 +175,8 @@ impl<'a, U: Real> Target<'a, U> {
         let out_lanes = Vector::<S, U>::LEN;
         let narrow = update == Update::Set && a.depth <= longest && self.row_step == room && room < out_lanes;
         let mut sums: Sums<S, T> = [[MaybeUninit::uninit(); WIDEST]; TALLEST];
-        for band in (0..self.cols).step_by(BAND) {
+        let band_width = blocks::covered_width(a.depth);
+        for band in (0..self.cols).step_by(band_width) {
             let mut row = 0;
             while row < self.rows {
                 // Here and below, two middling tiles are faster than a large and a very small one.
@@ -172,7 +185,7 @@ impl<'a, U: Real> Target<'a, U> {
                 let wanted = self
                     .diagonal
                     .map_or(isize::MAX, |diagonal| diagonal + (row + rows).next_multiple_of(SHORT) as isize);
-                let end = self.cols.min(band + BAND).min(wanted.max(0) as usize);
+                let end = self.cols.min(band + band_width).min(wanted.max(0) as usize);
                 let mut col = band;
                 while col < end {
                     let left = (end - col).div_ceil(lanes);

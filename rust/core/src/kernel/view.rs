@@ -51,6 +51,12 @@ impl<'a, T: Real> View<'a, T> {
         Self { values, rows: range.len(), ..self }
     }
 
+    /// One row in every `step`, from `first` on.
+    pub fn every(self, first: usize, step: usize) -> Self {
+        let rest = self.rows(first..self.rows);
+        Self { rows: rest.rows.div_ceil(step), row_step: rest.row_step * step, ..rest }
+    }
+
     pub fn cols(self, range: Range<usize>) -> Self {
         self.t().rows(range).t()
     }
