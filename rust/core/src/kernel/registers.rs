@@ -17,9 +17,30 @@ pub(super) const SHORT: usize = 4;
 const LOOKAHEAD: usize = 512;
 
 pub(super) type Sums<S, T> = [[MaybeUninit<Vector<S, T>>; WIDEST]; TALLEST];
-/// An operand, and the first of its lanes that a tile takes.
-type Side<'a, T> = (&'a Operand<'a, T>, usize);
-type Tile<S, T> = unsafe fn(S, Side<T>, Side<T>, Range<usize>, &mut Sums<S, T>, &mut Prefetch);
+type Tile<S, T> = unsafe fn(S, &Side<T, TALLEST>, &Side<T, WIDEST>, Range<usize>, &mut Sums<S, T>, &mut Prefetch);
+
+/// Where a tile finds the lanes that it takes of an operand.
+pub(super) struct Side<T, const N: usize> {
+    start: *const T,
+    depth_step: usize,
+    offsets: [usize; N],
+}
+
+impl<T: Real, const N: usize> Side<T, N> {
+    /// Every `step`-th lane from `first` on. Those past the edge repeat the last, and their sums are dropped.
+    #[inline(always)]
+    pub fn new(operand: &Operand<T>, first: usize, step: usize) -> Self {
+        let (start, mut offsets) = (operand.offset(first), [0; N]);
+        for i in 1..N {
+            offsets[i] = if first + i * step < operand.lanes {
+                operand.offset(first + i * step) - start
+            } else {
+                offsets[i - 1]
+            };
+        }
+        Self { start: operand.values.as_ptr().wrapping_add(start), depth_step: operand.depth_step, offsets }
+    }
+}
 
 /// Whether vectors are whole strips, of which there are 32 registers: room for 8 by 3 sums. Otherwise it is 6 by 2.
 pub(super) const fn is_roomy<S: Simd, T: Real>() -> bool {
@@ -49,29 +70,30 @@ pub(super) fn choose<S: Simd, T: Real>(rows: usize, width: usize, adjacent: bool
 /// It is a function of its own so that nothing else competes for its registers.
 ///
 /// # Safety
-/// `row` is a lane of `a`, and if `ADJACENT` a multiple of `ROWS`; `col` is a multiple of the vector length, and each of the `WIDTH`
-/// vectors from there holds a lane of `b`, which has whole strips. Both have the `depths`.
+/// `a` takes every lane from one of its operand on, which if `ADJACENT` is a multiple of `ROWS`. `b` takes the starts of
+/// vectors of an operand that has whole strips. Both operands are borrowed, and have the `depths`.
 unsafe fn tile<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize, const ADJACENT: bool>(
     simd: S,
-    (a, row): Side<T>,
-    (b, col): Side<T>,
+    a: &Side<T, TALLEST>,
+    b: &Side<T, WIDEST>,
     depths: Range<usize>,
     finished: &mut Sums<S, T>,
     prefetch: &mut Prefetch,
 ) {
     simd.vectorize(
         #[inline(always)]
-        || {
+        move || {
             let (mut across, mut down) = ([0; WIDTH], [0; ROWS]);
-            for v in 0..WIDTH {
-                across[v] = b.offset(col + v * Vector::<S, T>::LEN) - b.offset(col);
+            for v in 1..WIDTH {
+                across[v] = b.offsets[v];
             }
-            for i in 0..ROWS {
-                // Rows past the edge repeat the last, or read the strip's padding. Their sums are dropped.
-                down[i] = if ADJACENT { i } else { a.offset((row + i).min(a.lanes - 1)) - a.offset(row) };
+            for i in 1..ROWS {
+                // Adjacent rows past the edge read the strip's padding.
+                down[i] = if ADJACENT { i } else { a.offsets[i] };
             }
-            let mut left = a.values.as_ptr().wrapping_add(depths.start * a.depth_step + a.offset(row));
-            let mut right = b.values.as_ptr().wrapping_add(depths.start * b.depth_step + b.offset(col));
+            let mut left = a.start.wrapping_add(depths.start * a.depth_step);
+            let mut right = b.start.wrapping_add(depths.start * b.depth_step);
+            let (left_step, right_step) = (a.depth_step, b.depth_step);
             let mut sums = [[Vector::<S, T>::splat(simd, T::default()); WIDTH]; ROWS];
             let (mut cursor, mut steps) = (prefetch.cursor, depths.len());
             // Of a known length the inner loop is unrolled. Each tile has the form in which none of its sums spills to
@@ -88,7 +110,7 @@ unsafe fn tile<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize, const AD
                     // SAFETY: every entry of an operand lies within its values, and so do whole strips of `b`, and of
                     // `a` if `ADJACENT`.
                     unsafe { step(simd, &mut sums, left, &down, right, &across) };
-                    (left, right) = (left.wrapping_add(a.depth_step), right.wrapping_add(b.depth_step));
+                    (left, right) = (left.wrapping_add(left_step), right.wrapping_add(right_step));
                 }
                 steps -= burst;
             }

@@ -8,7 +8,7 @@ use super::blocks::{self, SINGLE_DEPTH};
 use super::matrix::{Matrix, View, ViewMut};
 pub use super::operand::Operand;
 use super::prefetch::{NEAR, Prefetch, touch};
-use super::registers::{SHORT, Sums, TALLEST, WIDEST, choose, is_roomy};
+use super::registers::{SHORT, Side, Sums, TALLEST, WIDEST, choose, is_roomy};
 use super::simd::{Real, Simd, Vector, dispatch, load, store};
 use super::simd::{SimdBase as _, SimdFloat as _};
 
@@ -186,11 +186,11 @@ impl<'a, U: Real> Target<'a, U> {
                     .diagonal
                     .map_or(isize::MAX, |diagonal| diagonal + (row + rows).next_multiple_of(SHORT) as isize);
                 let end = self.cols.min(band + band_width).min(wanted.max(0) as usize);
-                let mut col = band;
+                let (down, mut col) = (Side::new(a, row, 1), band);
                 while col < end {
                     let left = (end - col).div_ceil(lanes);
                     let width = if left == WIDEST + 1 { 2 } else { left.min(widest) };
-                    let tile = choose::<S, T>(rows, width, adjacent);
+                    let (tile, across) = (choose::<S, T>(rows, width, adjacent), Side::new(b, col, lanes));
                     let (out, cols) =
                         (self.start.wrapping_add(row * self.row_step + col), (room - col).min(width * lanes));
                     // In a narrow target without gaps, a whole vector only runs into rows that are set afterwards.
@@ -210,7 +210,7 @@ impl<'a, U: Real> Target<'a, U> {
                         // its vectors holds a lane of `b`. It sets the sums that are then read, and all that is written
                         // lies among the target's entries.
                         unsafe {
-                            tile(simd, (a, row), (b, col), first..last, &mut sums, prefetch);
+                            tile(simd, &down, &across, first..last, &mut sums, prefetch);
                             let (sums, steps) = (sums.as_ptr().cast(), (WIDEST * lanes, self.row_step));
                             match update {
                                 Update::Add if (rows, cols) == whole => {
