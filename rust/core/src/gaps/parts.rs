@@ -44,7 +44,7 @@ pub fn fold_blocks<B: Send, R: Send>(
     add: impl Fn(&mut R, &mut B) -> Result<()> + Sync,
     merge: impl Fn(&mut R, R) -> Result<()> + Sync,
 ) -> Result<R> {
-    let useful = nanos / (2.0 * blocks::TASK_NANOS + 8.0 * entries as f64);
+    let useful = nanos / (2.0 * blocks::TASK_NANOS + 40.0 * entries as f64);
     let count = blocks.len().div_ceil(1 << (useful as usize).clamp(2, MAX_PARTS).ilog2());
     let part = |blocks: &mut [B]| {
         let mut sums = start()?;

@@ -3,9 +3,9 @@
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
 
 use super::pack::Panel;
-use super::simd::{InstructionSet, Simd};
+use super::pool;
+use super::simd::{InstructionSet, Simd, dispatch};
 use super::simd::{SimdBase as _, SimdFloat as _};
-use super::{memory, pool};
 use crate::Result;
 
 /// The most lanes of `f64` that a vector has.
@@ -38,17 +38,19 @@ impl Gappy {
     /// From cells with NaN in each gap. A row that is not `used` has 0 there too, but no gaps are listed for it.
     pub fn new(mut cells: Panel<f64>, used: impl Fn(usize) -> bool) -> Result<Self> {
         let (rows, cols) = cells.view().shape();
-        let (mut columns, mut starts, mut found) = (Vec::new(), vec![0], memory::zeros::<u32>(cols)?);
+        let (mut columns, mut starts) = (Vec::new(), vec![0]);
         let view = cells.view_mut(rows);
         for (i, row) in view.values.chunks_mut(view.row_step).take(rows).enumerate() {
-            let ((row, padding), mut count) = (row.split_at_mut(cols), 0);
+            let (row, padding) = row.split_at_mut(cols);
             padding.fill(0.0);
-            for (j, x) in row.iter().enumerate() {
-                found[count] = j as u32;
-                count += usize::from(x.is_nan());
-            }
-            found[..count].iter().for_each(|&j| row[j as usize] = 0.0);
-            columns.extend(&found[..if used(i) { count } else { 0 }]);
+            dispatch!(_ => for (index, cells) in row.chunks_mut(64).enumerate() {
+                let mut bits = cells.iter().enumerate().fold(0u64, |bits, (l, x)| bits | u64::from(x.is_nan()) << l);
+                cells.iter_mut().for_each(|x| *x = if x.is_nan() { 0.0 } else { *x });
+                while bits != 0 && used(i) {
+                    columns.push(64 * index as u32 + bits.trailing_zeros());
+                    bits &= bits - 1;
+                }
+            });
             starts.push(columns.len());
         }
         let mut order: Vec<usize> = (0..rows).filter(|&i| used(i)).collect();

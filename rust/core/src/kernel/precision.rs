@@ -16,7 +16,7 @@ use crate::Result;
 /// This many cache lines of each row are fetched ahead. The processor follows on by itself.
 const FETCHED_LINES: usize = 8;
 /// The most vectors of a row that are held in registers.
-const HELD: usize = 8;
+const HELD: usize = 14;
 
 /// Adds the rows of `block`, which have these `masses`, to `sums`, which are p + 2 by p + 2.
 ///
@@ -149,16 +149,15 @@ fn hold<S: Simd>(simd: S, row: &[f64], work: &mut impl Visit<S>) {
     }
     for (index, row) in row.chunks(HELD * S::f64s::LEN).enumerate() {
         let first = index * HELD * S::f64s::LEN;
-        match row.len() / S::f64s::LEN {
-            1 => part::<S, 1>(simd, first, row, work),
-            2 => part::<S, 2>(simd, first, row, work),
-            3 => part::<S, 3>(simd, first, row, work),
-            4 => part::<S, 4>(simd, first, row, work),
-            5 => part::<S, 5>(simd, first, row, work),
-            6 => part::<S, 6>(simd, first, row, work),
-            7 => part::<S, 7>(simd, first, row, work),
-            _ => part::<S, HELD>(simd, first, row, work),
+        macro_rules! by_length {
+            ($($length:literal)*) => {
+                match row.len() / S::f64s::LEN {
+                    $($length => part::<S, $length>(simd, first, row, work),)*
+                    _ => part::<S, HELD>(simd, first, row, work),
+                }
+            };
         }
+        by_length!(1 2 3 4 5 6 7 8 9 10 11 12 13);
     }
 }
 
@@ -176,11 +175,14 @@ impl<S: Simd> Visit<S> for Dots<'_, S> {
     fn visit<const N: usize>(&mut self, simd: S, first: usize, cells: [S::f64s; N]) {
         for (&column, side) in self.gaps.iter().zip(&mut *self.sides) {
             let (at, mut sum) = (column as usize * self.stride + first, S::f64s::splat(simd, 0.0));
+            let mut other = sum;
             for n in 0..N {
                 // SAFETY: the matrix has a row for each column, and its rows are padded to whole vectors as the cells are.
-                sum = unsafe { load::<S, f64, f64>(simd, self.negative.add(at + n * S::f64s::LEN)) }
-                    .mul_add(cells[n], sum);
+                let entries = unsafe { load::<S, f64, f64>(simd, self.negative.add(at + n * S::f64s::LEN)) };
+                // Two sums take turns, so that neither waits long.
+                (sum, other) = (other, entries.mul_add(cells[n], sum));
             }
+            sum += other;
             side.as_mut_slice()[self.lane] += sum.reduce_sum();
         }
     }
