@@ -177,3 +177,32 @@ def test_a_long_table_is_right_whatever_its_start_suggests(wide, start):
     Z = (X[weights > 0] - X[weights > 0].mean(axis=0)) / 2
     values = np.linalg.eigvalsh(Z @ Z.T if wide else Z.T @ Z)[::-1] / (len(Z) - 1)
     assert_allclose(kl.fit(X, 2, weights=weights, scale=scale).eigenvalues, values[:2], rtol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(700, 230), (230, 700)])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("ignored", [1.0, 1e308, np.nan])
+def test_iterating_on_long_lines_keeps_offsets_scales_and_weights(shape, order, ignored):
+    rng = np.random.default_rng(0)
+    X = np.asarray(correlated(*shape) * rng.uniform(0.5, 2, shape[1]) + 1e14, order=order)
+    weights = rng.random(shape[0]) * (np.arange(shape[0]) % 50 > 0)
+    values, components = lapack(X, scale=True, weights=weights)
+    X[::50] = ignored
+    pca = kl.fit(X, 3, scale=True, weights=weights, solver="krylov")
+    assert_allclose(pca.eigenvalues, values[:3], rtol=1e-9)
+    assert_allclose(pca.components, components[:3], atol=1e-7)
+
+
+@each_solver
+@pytest.mark.parametrize("shape", [(20, 5), (5, 300)])
+@pytest.mark.parametrize("scale", [1.0, 1e-20])
+def test_a_huge_constant_column_beside_tiny_ones_counts_for_nothing(solver, shape, scale):
+    X = correlated(*shape)
+    X[:, 0] = 0
+    extreme = X * 1e-300
+    extreme[:, 0] = 1e300
+    scales = np.where(np.arange(shape[1]) == 0, scale, 1)
+    pca, plain = kl.fit(extreme, 2, solver=solver, scale=scales), kl.fit(X, 2)
+    assert_allclose(pca.components, plain.components, atol=1e-7)
+    for rows in extreme, scipy.sparse.csr_array(extreme):
+        assert_allclose(pca.transform(rows) * 1e300, plain.transform(X), atol=1e-6)

@@ -92,3 +92,12 @@ def repeated_columns(rows, cols, rng):
 @pytest.mark.parametrize("shape", [(30, 3000), (100, 5000), (530, 2000)])
 def test_all_components_are_orthonormal_however_the_spectrum_falls(make, shape):
     assert_orthonormal(kl.fit(make(*shape, np.random.default_rng(0))).components)
+
+
+@pytest.mark.parametrize("seed", [30818, 38832, 64885, 116854, 145785])
+def test_a_skew_just_beyond_the_promise_is_removed(seed):
+    rng = np.random.default_rng(seed)
+    n = rng.integers(4, 24)
+    U = np.linalg.qr(rng.standard_normal((n, n))).Q
+    values = np.r_[1, 10 ** -rng.uniform(3.8, 5.2) * rng.uniform(0.5, 1, n - 1)]
+    assert_orthonormal(kl.fit((U * values**0.5) @ rng.standard_normal((n, n + 10)), center=False).components)

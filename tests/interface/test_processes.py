@@ -40,6 +40,17 @@ def test_the_number_of_threads_does_not_change_a_bit(serial):
     assert run_python(FITS + "for n in 2, 7, 1: kl.set_threads(n); print(digest())").split() == [serial] * 3
 
 
+def test_large_parts_give_the_same_bits_in_turn_as_side_by_side():
+    code = """
+X = table(2600, 810)
+for n in 1, 2, 3, 4:
+    kl.set_threads(n)
+    print(hashlib.sha256(kl.fit(X).components.tobytes() + kl.fit(X.T, 5, solver="eigh").components.tobytes()).hexdigest())
+"""
+    digests = run_python(FITS + code).split()
+    assert digests == digests[:1] * 4
+
+
 def test_eight_python_threads_at_once_get_the_same_bits(serial):
     code = """
 from concurrent.futures import ThreadPoolExecutor

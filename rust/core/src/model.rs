@@ -41,8 +41,8 @@ impl Frame {
         }
         // Huge cells shrink before the subtraction. Tiny ones are subtracted exactly, and grow after it.
         let power = -ilogb(scale) - exponent;
-        let early = if power < 0 { power.max(-1000) } else { (power - 900).clamp(0, 1000) };
-        let gain = scalbn(1.0 / scalbn(scale, -ilogb(scale)), power - early);
+        let early = if power < 0 { power.max(-1000) } else { (power - 900).clamp(0, ColumnMap::headroom(reference)) };
+        let gain = scalbn(1.0 / scalbn(scale, -ilogb(scale)), power - early).min(f64::MAX);
         ColumnMap { reference, remainder, factor: scalbn(1.0, early), gain }
     }
 

@@ -157,7 +157,7 @@ fn gapless_lines_are_multiplied_where_they_lie() {
 fn long_lines_are_mapped_and_weighed_around_their_products() {
     on_each_instruction_set(|_| {
         for ((rows, cols), count) in [((3, 193), 1), ((195, 4), 5), ((27, 201), 12)] {
-            // A root of 0, or a factor other than 1, leaves the work to the tiles.
+            // A factor other than 1 leaves the work to the tiles.
             for (least, factor) in [(0.5, 1.0), (0.0, 1.0), (0.5, 0.25)] {
                 let map = |j: usize| ColumnMap { reference: 45.0, remainder: 4.0, factor, gain: (j % 3) as f64 / 32.0 };
                 let roots = Vec::from_iter((0..rows).map(|i| least + (i % 2) as f64));

@@ -15,10 +15,11 @@ const MAX_ROUNDS: usize = 16;
 /// So many probes measure the entries of V Vᵀ - I for a group of rows. A second round has so many groups.
 const PROBES: usize = 8;
 const GROUPS: usize = 8;
-/// A row whose squares are this many times too large is likely to need orthogonalising, so it is not looked into.
-const HOPELESS: f64 = 100.0;
-/// The length that those entries may seem to have. One probe in eight is enough to show two of 1e-12 above it.
+/// The size that an entry may have.
 const SOUND: f64 = 7e-13;
+/// A row whose squares seem to sum to the first multiple of that size's is looked into. From the second it is given up.
+const DOUBTFUL: f64 = 0.5;
+const HOPELESS: f64 = 100.0;
 
 /// Fills a row with random entries.
 pub type Draw<'a> = dyn FnMut(&mut [f64]) + 'a;
@@ -42,34 +43,40 @@ pub fn orthonormalize(mut rows: ViewMut, first: usize, draw: &mut Draw) -> Resul
 
 /// How many leading rows are orthonormal to 1e-12, of which the first `sound` are known to be.
 ///
-/// Many small errors look like one large one to a probe. So the rows that narrowly fail are probed again in smaller
-/// groups, and those that still do are multiplied with all others.
+/// Probes find the rows that are in doubt, and those are multiplied with all others. Many small errors look like one large
+/// one to a probe, so if many rows are in doubt, they are first probed again in smaller groups.
 pub fn orthonormal_rows(rows: View, sound: usize) -> Result<usize> {
-    let (mut count, mut random) = (rows.shape().0, fastrand::Rng::with_seed(0));
     let pick =
         |some: &[usize]| Matrix::from_rows(some.len(), rows.shape().1, |i, row| row.copy_from_slice(rows.row(some[i])));
+    let (mut count, mut random) = (rows.shape().0, fastrand::Rng::with_seed(0));
     let mut doubtful = Vec::from_iter(sound..count);
-    let excesses = probe(rows, (&doubtful, rows.rows(sound..count)), 1, &mut random)?;
-    count = sound + excesses.iter().take_while(|&&excess| excess <= HOPELESS).count();
-    doubtful.retain(|&i| i < count && excesses[i - sound] > 1.0);
-    let rows = rows.rows(0..count);
-    if doubtful.len() > 2 * PROBES && count > 4 * GROUPS * PROBES {
-        let mut excesses = probe(rows, (&doubtful, pick(&doubtful)?.view()), GROUPS, &mut random)?.into_iter();
-        doubtful.retain(|_| excesses.next().is_some_and(|excess| excess > 1.0));
+    if doubtful.len() > 4 * PROBES {
+        let excesses = probe(rows, (&doubtful, rows.rows(sound..count)), 1, &mut random)?;
+        count = sound + excesses.iter().take_while(|&&excess| excess <= HOPELESS).count();
+        // By chance, the other entries of a row can hide one from the probes. All but its length are in two rows.
+        count = (sound..count).find(|&i| (vector::squared_norm(rows.row(i)) - 1.0).abs() > SOUND).unwrap_or(count);
+        doubtful.retain(|&i| i < count && excesses[i - sound] > DOUBTFUL);
+    }
+    if doubtful.len() > 4 * PROBES && count > 4 * GROUPS * PROBES {
+        let mut excesses =
+            probe(rows.rows(0..count), (&doubtful, pick(&doubtful)?.view()), GROUPS, &mut random)?.into_iter();
+        doubtful.retain(|_| excesses.next().is_some_and(|excess| excess > DOUBTFUL));
     }
     for some in doubtful.chunks(BLOCK) {
-        let products = long::dots(rows, pick(some)?.view())?;
-        let is_skew =
-            |&(c, &i): &(usize, &usize)| (0..=i).any(|j| (products[(j, c)] - f64::from(i == j)).abs() > SOUND);
-        if let Some((_, &first)) = some.iter().enumerate().find(is_skew) {
-            return Ok(first);
+        if some[0] >= count {
+            break;
+        }
+        let products = long::dots(rows.rows(0..count), pick(some)?.view())?;
+        for (c, &i) in some.iter().enumerate() {
+            let is_sound = |j: usize| (products[(j, c)] - f64::from(i == j)).abs() <= SOUND;
+            count = (0..count).find(|&j| !is_sound(j)).map_or(count, |j| count.min(i.max(j)));
         }
     }
     Ok(count)
 }
 
 /// For `some` rows, with their `indices`, the largest sum of squares that a group of rows has in that row of
-/// E = V Vᵀ - I, over what it may be. With random signs x on a group, that sum is the mean of (E x)².
+/// E = V Vᵀ - I, over the square of [`SOUND`]. With random signs x on a group, that sum is the mean of (E x)².
 fn probe(rows: View, (indices, some): (&[usize], View), groups: usize, random: &mut fastrand::Rng) -> Result<Vec<f64>> {
     let (count, cols) = rows.shape();
     let signs = Matrix::from_fn(PROBES, count, |_, _| if random.bool() { 1.0 } else { -1.0 })?;

@@ -50,8 +50,10 @@ fn set(
                 }
                 let affine = affine(part.start + band.start..part.start + band.end)?;
                 let source = Source { table: table.cols(band.clone()), affine: Some(&affine), ..source };
-                if is_few && let Some(linear) = Linear::new(&source) {
-                    linear.combine(weights, &mut out)?;
+                if is_few
+                    && let Some(linear) = Linear::new(&source)
+                    && linear.combine(weights, &mut out)?
+                {
                     continue;
                 }
                 let (panel, ahead) = match workspace {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::blend::STRETCH;
 use super::blocks::{self, CELL_NANOS, FMA_NANOS};
 use super::linear::Linear;
+use super::lines::LONG;
 use super::matrix::{Matrix, View, ViewMut};
 use super::pack::{Panel, Source};
 use super::prefetch::Prefetch;
@@ -74,8 +75,10 @@ fn add_product(
 pub fn apply(source: &Source<f64>, vectors: View) -> Result<Matrix> {
     let (count, cols) = vectors.shape();
     if (1..=thin::MAX_VECTORS).contains(&count) {
-        if let Some(linear) = Linear::new(source) {
-            return linear.apply(vectors);
+        if let Some(linear) = Linear::new(source)
+            && let Some(images) = linear.apply(vectors)?
+        {
+            return Ok(images);
         }
         if !reads_once(source) {
             return apply_twice(source, vectors);
@@ -120,7 +123,8 @@ fn fold<R: Send>(
     visit: impl Fn(&mut R, Range<usize>, &mut Panel<f64>, View, &mut Prefetch) + Sync,
 ) -> Result<R> {
     let (rows, (count, cols)) = (source.shape().0, vectors.shape());
-    let (weights, depth) = (Panel::of(vectors.t())?, block_depth(source, count, true));
+    let is_long = count <= thin::MAX_VECTORS && cols >= LONG && vectors.col_step == 1 && !source.runs_down();
+    let (weights, depth) = ((!is_long).then(|| Panel::of(vectors.t())).transpose()?, block_depth(source, count, true));
     let row_nanos = cols as f64 * (CELL_NANOS + 2.0 * count as f64 * FMA_NANOS);
     let size = blocks::part_rows(rows, row_nanos, (2 * count * cols) as f64 * CELL_NANOS);
     let part = |part: Range<usize>| {
@@ -129,7 +133,12 @@ fn fold<R: Send>(
         for first in part.clone().step_by(depth) {
             pool::checkpoint()?;
             let rows = 0..depth.min(part.end - first);
-            block.score(source, first..part.end, &weights, scores.view_padded().rows(rows.clone()))?;
+            match &weights {
+                Some(weights) => {
+                    block.score(source, first..part.end, weights, scores.view_padded().rows(rows.clone()))?;
+                }
+                None => block.score_long(source, first..part.end, vectors, &mut scores)?,
+            }
             block.for_each_piece(cols, |cols, piece, ahead| {
                 visit(&mut total, cols, piece, scores.view().rows(rows.clone()), ahead)
             });

@@ -58,6 +58,8 @@ pub struct Linear<'a> {
     cols: Side<'a>,
     /// Whether the lines are the source's rows.
     is_straight: bool,
+    /// Whether any root is 0. Such a row is multiplied like the others, so NaN or infinity in it spoils the sums.
+    ignores_rows: bool,
 }
 
 impl<'a> Linear<'a> {
@@ -66,7 +68,7 @@ impl<'a> Linear<'a> {
         Lines::shape_of(table).is_some_and(|(_, len)| len >= LONG)
     }
 
-    /// `None` unless the source has long lines of ordinary numbers, none of which is ignored.
+    /// `None` unless the source has long lines of ordinary numbers.
     pub fn new(source: &Source<'a, f64>) -> Option<Self> {
         let (rows, cols) = source.table.shape();
         let terms = source.affine.map(|affine| [FACTOR, SHIFT, GAIN, LIFT].map(|term| &affine.0.row(term)[..cols]));
@@ -78,13 +80,20 @@ impl<'a> Linear<'a> {
             let columns = factors.iter().zip(shifts).zip(gains).fold(true, |all, ((&factor, shift), &gain)| {
                 all & (factor == 1.0) & (shift.abs() < MODERATE.end) & (is_moderate(gain) | (gain == 0.0))
             });
-            roots.iter().fold(columns, |all, &root| all & is_moderate(root))
+            roots.iter().fold(columns, |all, &root| all & (is_moderate(root) | (root == 0.0)))
         });
         let (rows, cols) = source.orient(
             Side { terms: source.roots.map(|roots| [&roots[..rows]; 2]), lift: 1.0 },
             Side { terms: terms.map(|terms| [terms[GAIN], terms[LIFT]]), lift: 0.0 },
         );
-        is_ordinary.then(|| Self { lines, rows, cols, is_straight: lines.are_rows() != source.transposed })
+        let ignores_rows = source.roots.is_some_and(|roots| roots.contains(&0.0));
+        is_ordinary.then(|| Self {
+            lines,
+            rows,
+            cols,
+            ignores_rows,
+            is_straight: lines.are_rows() != source.transposed,
+        })
     }
 
     fn shape(&self) -> (usize, usize) {
@@ -98,8 +107,8 @@ impl<'a> Linear<'a> {
         if self.is_straight { self.lines.part(rows, cols) } else { self.lines.part(cols, rows) }
     }
 
-    /// Sets `out` to a few rows of `weights` times the source, on this thread.
-    pub fn combine(&self, weights: View, out: &mut Target<f64>) -> Result<()> {
+    /// Sets `out` to a few rows of `weights` times the source, on this thread. False if an ignored row has spoilt it.
+    pub fn combine(&self, weights: View, out: &mut Target<f64>) -> Result<bool> {
         let mut weights = Matrix::of(weights)?;
         let offsets = Vec::from_iter((0..weights.rows()).map(|c| self.rows.enter(weights.row_mut(c))));
         if self.is_straight {
@@ -110,11 +119,13 @@ impl<'a> Linear<'a> {
             out.assign(sums.view());
         }
         offsets.iter().enumerate().for_each(|(c, &offset)| self.cols.leave(out.row(c), offset));
-        Ok(())
+        Ok(!self.ignores_rows || (0..weights.rows()).all(|c| vector::sum(out.row(c)).is_finite()))
     }
 
-    /// A few rows of `vectors` times Zᵀ Z. Each block of rows is scored and multiplied back while it is in the cache.
-    pub fn apply(&self, vectors: View) -> Result<Matrix> {
+    /// A few rows of `vectors` times Zᵀ Z. `None` if an ignored row has spoilt them.
+    ///
+    /// Each block of rows is scored and multiplied back while it is in the cache.
+    pub fn apply(&self, vectors: View) -> Result<Option<Matrix>> {
         let ((rows, cols), count, mut vectors) = (self.shape(), vectors.rows, Matrix::of(vectors)?);
         let offsets = Vec::from_iter((0..count).map(|c| self.cols.enter(vectors.row_mut(c))));
         let depth = if self.is_straight { BLOCK_LINES } else { STRETCH };
@@ -142,7 +153,7 @@ impl<'a> Linear<'a> {
             vectors.row_mut(c).copy_from_slice(&total.row(c)[..cols]);
             self.cols.leave(vectors.row_mut(c), total[(c, cols)]);
         }
-        Ok(vectors)
+        Ok((!self.ignores_rows || vector::is_finite(vectors.view())).then_some(vectors))
     }
 }
 

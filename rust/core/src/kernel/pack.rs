@@ -23,6 +23,13 @@ pub struct ColumnMap {
     pub gain: f64,
 }
 
+impl ColumnMap {
+    /// The largest exponent that a factor may have. A constant column can be huge beside tiny ones, and must not overflow.
+    pub fn headroom(reference: f64) -> i32 {
+        (1020 - libm::ilogb(reference).max(20)).max(0)
+    }
+}
+
 /// The maps of all columns, each as two multiply-adds: `(x * factor + shift) * gain + lift`.
 #[derive(Debug)]
 pub struct Affine<T>(pub(super) Matrix<T>);

@@ -3,14 +3,15 @@
 use std::ops::Range;
 
 use super::blocks::{self, CELL_NANOS, DEPTH, FMA_NANOS};
-use super::matrix::{View, ViewMut};
+use super::lines::Lines;
+use super::matrix::{Matrix, View, ViewMut};
 use super::pack::{Affine, Panel, Source, Totals};
 use super::prefetch::Prefetch;
 use super::product::stages;
 use super::simd::{Real, dispatch};
 use super::thin::{self, Thin};
 use super::tile::{Operand, Target, Update};
-use super::{pool, vector};
+use super::{dots, pool, vector};
 use crate::Result;
 
 /// One thread's block of rows. It is read and scored in pieces of `width` columns.
@@ -98,6 +99,26 @@ impl<T: Real> Block<T> {
         for (range, piece) in blocks::cut(cols, self.width).zip(&mut self.pieces) {
             visit(range, piece, &mut self.ahead);
         }
+    }
+}
+
+impl Block<f64> {
+    /// As [`Self::score`] on a few long `vectors`, for a block that is kept. It transposes nothing.
+    pub fn score_long(
+        &mut self,
+        source: &Source<f64>,
+        rest: Range<usize>,
+        vectors: View,
+        scores: &mut Matrix,
+    ) -> Result<()> {
+        let (end, (count, cols)) = (rest.end.min(rest.start + self.depth), vectors.shape());
+        self.aim(source, end..rest.end, self.depth * cols * count);
+        scores.padded_mut().fill(0.0);
+        for (range, piece) in blocks::cut(cols, self.width).zip(&mut self.pieces) {
+            piece.pack(source, rest.start..end, range.clone(), None)?;
+            dots::for_each(Lines::of(piece.view()), vectors.cols(range), false, |i, c, sum| scores[(i, c)] += sum);
+        }
+        Ok(())
     }
 }
 

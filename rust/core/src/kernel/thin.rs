@@ -12,6 +12,7 @@ use super::table::Order;
 use super::tile::{Operand, Update};
 use crate::Result;
 
+/// The most vectors that count as few, here and for [`super::blend`].
 pub const MAX_VECTORS: usize = 12;
 
 /// Whether this is faster than packing for the tiles. Small squares hardly repay loading and storing many sums.

@@ -63,7 +63,8 @@ impl Columns {
             if gain == 0.0 {
                 factor = if is_moderate(reference.abs()) { 1.0 } else { 0.0 };
             } else if !is_moderate(gain) {
-                let power = (libm::ilogb(gain) + libm::ilogb(factor)).clamp(-1000, 1000) - libm::ilogb(factor);
+                let whole = (libm::ilogb(gain) + libm::ilogb(factor)).clamp(-1000, ColumnMap::headroom(reference));
+                let power = whole - libm::ilogb(factor);
                 (factor, gain) = (libm::scalbn(factor, power), libm::scalbn(gain, -power));
             }
             if factor != 1.0 {
