@@ -45,7 +45,8 @@ def test_large_parts_give_the_same_bits_in_turn_as_side_by_side():
 X = table(2600, 810)
 for n in 1, 2, 3, 4:
     kl.set_threads(n)
-    print(hashlib.sha256(kl.fit(X).components.tobytes() + kl.fit(X.T, 5, solver="eigh").components.tobytes()).hexdigest())
+    tall, wide = kl.fit(X), kl.fit(X.T, 5, solver="eigh")
+    print(hashlib.sha256(tall.components.tobytes() + wide.components.tobytes()).hexdigest())
 """
     digests = run_python(FITS + code).split()
     assert digests == digests[:1] * 4
