@@ -155,10 +155,12 @@ impl Reflections {
             dispatch!(simd => self.reflect_singly(simd, rows));
             return Ok(());
         }
-        let blocks = Vec::from_iter(blocks::cut(
-            size,
-            if size.min(count) < 256 { 24 } else { if size < 512 { 48 } else { 96 } },
-        ));
+        let width = match (size.min(count), size) {
+            (..256, _) => 24,
+            (_, ..512) => 48,
+            _ => 96,
+        };
+        let blocks = Vec::from_iter(blocks::cut(size, width));
         let mut triangles = Vec::from_iter(blocks.iter().map(|_| None));
         let nanos = |rows: usize| (rows * size * size) as f64 * FMA_NANOS;
         pool::for_each(blocks.iter().zip(&mut triangles).rev(), nanos(blocks[0].len()), |(block, triangle)| {

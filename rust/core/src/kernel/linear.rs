@@ -15,8 +15,8 @@ use super::tile::{Target, Update};
 use super::{dots, passes, pool, vector};
 use crate::Result;
 
-/// With gains, roots and shifts of such sizes, nothing overflows or underflows that would not in the mapped cells.
-const MODERATE: Range<f64> = 1e-60..1e60;
+/// With gains, roots and shifts within this and its inverse, nothing overflows or underflows that mapped cells would not.
+const MODERATE: f64 = 1e60;
 /// The lines in a block of whole ones. It stays in the cache, and repays loading the vectors and the sums.
 const BLOCK_LINES: usize = 24;
 
@@ -73,12 +73,12 @@ impl<'a> Linear<'a> {
         let (rows, cols) = source.table.shape();
         let terms = source.affine.map(|affine| [FACTOR, SHIFT, GAIN, LIFT].map(|term| &affine.0.row(term)[..cols]));
         let lines = Lines::new(source.table, terms.map(|terms| terms[SHIFT])).filter(|_| Self::suits(source.table))?;
-        let is_moderate = |x: f64| (x >= MODERATE.start) & (x < MODERATE.end);
+        let is_moderate = |x: f64| (x > 1.0 / MODERATE) & (x < MODERATE);
         let is_ordinary = dispatch!(_ => {
             let roots = source.roots.map_or(&[][..], |roots| &roots[..rows]);
             let [factors, shifts, gains, _] = terms.unwrap_or_default();
             let columns = factors.iter().zip(shifts).zip(gains).fold(true, |all, ((&factor, shift), &gain)| {
-                all & (factor == 1.0) & (shift.abs() < MODERATE.end) & (is_moderate(gain) | (gain == 0.0))
+                all & (factor == 1.0) & (shift.abs() < MODERATE) & (is_moderate(gain) | (gain == 0.0))
             });
             roots.iter().fold(columns, |all, &root| all & (is_moderate(root) | (root == 0.0)))
         });

@@ -84,9 +84,7 @@ unsafe fn tile<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize, const AD
         #[inline(always)]
         move || {
             let (mut across, mut down) = ([0; WIDTH], [0; ROWS]);
-            for v in 1..WIDTH {
-                across[v] = b.offsets[v];
-            }
+            across[1..].copy_from_slice(&b.offsets[1..WIDTH]);
             for i in 1..ROWS {
                 // Adjacent rows past the edge read the strip's padding.
                 down[i] = if ADJACENT { i } else { a.offsets[i] };
