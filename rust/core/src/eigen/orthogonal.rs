@@ -46,8 +46,6 @@ pub fn orthonormalize(mut rows: ViewMut, first: usize, draw: &mut Draw) -> Resul
 /// Probes find the rows that are in doubt, and those are multiplied with all others. Many small errors look like one large
 /// one to a probe, so if many rows are in doubt, they are first probed again in smaller groups.
 pub fn orthonormal_rows(rows: View, sound: usize) -> Result<usize> {
-    let pick =
-        |some: &[usize]| Matrix::from_rows(some.len(), rows.shape().1, |i, row| row.copy_from_slice(rows.row(some[i])));
     let (mut count, mut random) = (rows.shape().0, fastrand::Rng::with_seed(0));
     let mut doubtful = Vec::from_iter(sound..count);
     if doubtful.len() > 4 * PROBES {
@@ -59,14 +57,15 @@ pub fn orthonormal_rows(rows: View, sound: usize) -> Result<usize> {
     }
     if doubtful.len() > 4 * PROBES && count > 4 * GROUPS * PROBES {
         let mut excesses =
-            probe(rows.rows(0..count), (&doubtful, pick(&doubtful)?.view()), GROUPS, &mut random)?.into_iter();
+            probe(rows.rows(0..count), (&doubtful, Matrix::picked(rows, &doubtful)?.view()), GROUPS, &mut random)?
+                .into_iter();
         doubtful.retain(|_| excesses.next().is_some_and(|excess| excess > DOUBTFUL));
     }
     for some in doubtful.chunks(BLOCK) {
         if some[0] >= count {
             break;
         }
-        let products = long::dots(rows.rows(0..count), pick(some)?.view())?;
+        let products = long::dots(rows.rows(0..count), Matrix::picked(rows, some)?.view())?;
         for (c, &i) in some.iter().enumerate() {
             let is_sound = |j: usize| (products[(j, c)] - f64::from(i == j)).abs() <= SOUND;
             count = (0..count).find(|&j| !is_sound(j)).map_or(count, |j| count.min(i.max(j)));

@@ -56,6 +56,12 @@ pub enum Scale<'a> {
     By(&'a [f64]),
 }
 
+impl<'a> Scale<'a> {
+    fn given(self) -> Option<&'a [f64]> {
+        if let Self::By(scale) = self { Some(scale) } else { None }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Options<'a> {
     pub keep: Keep,

@@ -65,8 +65,7 @@ impl Profile {
     /// A profile whose columns are yet to be filled in.
     pub(super) fn blank(tally: Tally, cols: usize, options: &Options) -> Result<Self> {
         let (centered, divisor) = (options.center, Self::admit(&tally, cols, options)?);
-        let given = if let Scale::By(scale) = options.scale { Some(scale) } else { None };
-        let count = given.map_or(cols, <[f64]>::len);
+        let count = options.scale.given().map_or(cols, <[f64]>::len);
         require!(count == cols, "scale has {count} values, but X has {cols} columns. Pass one for each.");
         let sample = Sample {
             count: tally.count,
@@ -89,8 +88,7 @@ impl Profile {
         options: &Options,
         fill: impl FnOnce(Blanks) -> Result<R>,
     ) -> Result<R> {
-        let (sample, root) = (&self.sample, 1.0 / self.divisor.sqrt());
-        let given = if let Scale::By(scale) = options.scale { Some(scale) } else { None };
+        let (given, sample, root) = (options.scale.given(), &self.sample, 1.0 / self.divisor.sqrt());
         let (result, all) = blank::vectors(cols, |values| fill(Blanks { values, given, sample, root }))?;
         let Frame { reference, remainder, scale, .. } = &mut self.frame;
         [*reference, *remainder, *scale, self.variances, self.rounding, self.gains] = all.unwrap_or_default();

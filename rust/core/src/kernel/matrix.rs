@@ -114,7 +114,12 @@ impl<T: Real> Matrix<T> {
 
     /// A copy of the rows that `order` lists.
     pub fn pick(&self, order: &[usize]) -> Result<Self> {
-        Self::from_rows(order.len(), self.cols, |i, row| row.copy_from_slice(self.row(order[i])))
+        Self::picked(self.view(), order)
+    }
+
+    /// The same of a row-major `view`.
+    pub fn picked(view: View<T>, order: &[usize]) -> Result<Self> {
+        Self::from_rows(order.len(), view.cols, |i, row| row.copy_from_slice(view.row(order[i])))
     }
 
     pub fn rows(&self) -> usize {

@@ -98,7 +98,7 @@ impl<'a, T: Real> Squares<'a, T> {
         let ahead = regular.filter(|_| is_short).map(|(_, step)| step.wrapping_mul((lanes * groups) as isize));
 
         // Most lines lie at one stride and can be read to a whole vector. They get a loop with nothing else in it.
-        let stays = sink.order() == Order::Columns && self.roots.is_none() && self.totals.is_none();
+        let stays = self.stays(&sink);
         let first = match regular.filter(|&(_, step)| direct && step > 0) {
             None => 0,
             // A small square is too little work to hide the branches, so the usual cases have copies without them.
@@ -179,6 +179,12 @@ impl<'a, T: Real> Squares<'a, T> {
         }
     }
 
+    /// Whether a square of columns can go to the `sink` without being transposed.
+    #[inline(always)]
+    fn stays(&self, sink: &impl Sink<T>) -> bool {
+        sink.order() == Order::Columns && self.roots.is_none() && self.totals.is_none()
+    }
+
     #[inline(always)]
     fn case(&self, by_rows: bool, sink: &impl Sink<T>) -> u8 {
         let bit = |is_set: bool, bit: u8| if is_set { bit } else { 0 };
@@ -207,7 +213,7 @@ impl<'a, T: Real> Squares<'a, T> {
             assert!((sink.order() == Order::Rows) == (CASE & TO_ROWS != 0));
         }
         let (outer, inner) = if by_rows { (rows, cols) } else { (cols, rows) };
-        let stays = sink.order() == Order::Columns && self.roots.is_none() && self.totals.is_none();
+        let stays = self.stays(sink);
         let (mut first, mut line) = (0, start.cast::<X>());
         let (reach, whole) = ((lanes - 1) as isize * step, inner.next_multiple_of(lanes));
         while first + lanes <= outer && table.reaches(line.wrapping_byte_offset(reach).wrapping_add(whole).cast()) {
