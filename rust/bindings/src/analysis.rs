@@ -2,7 +2,7 @@
 
 use karhunen_core::analysis::resample::{self, Columns, Draws};
 use karhunen_core::analysis::rotation;
-use karhunen_core::kernel::memory;
+use karhunen_core::runtime::memory;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 

@@ -6,10 +6,10 @@
 
 use std::marker::PhantomData;
 
-use karhunen_core::kernel::matrix::{Matrix, View, ViewMut};
+use karhunen_core::kernel::data::matrix::{Matrix, View, ViewMut};
+use karhunen_core::kernel::data::stack::Stack;
+use karhunen_core::kernel::data::table::{Chunk, Column, Kind, Table};
 use karhunen_core::kernel::simd::Real;
-use karhunen_core::kernel::stack::Stack;
-use karhunen_core::kernel::table::{Chunk, Column, Kind, Table};
 use numpy::ndarray::{ArrayView2, ShapeBuilder};
 use numpy::npyffi::{_PyArray_GET_ITEM_DATA as fields, NPY_ARRAY_WRITEABLE, PY_ARRAY_API, npy_intp};
 use numpy::prelude::*;

@@ -1,13 +1,13 @@
 //! Many fits in one call. A batch's models are a dict of arrays, each with a row for each problem.
 
-use karhunen_core::batch::labels::Groups;
-use karhunen_core::batch::rolling::{Memory, Rolling};
-use karhunen_core::batch::score::Models;
-use karhunen_core::batch::sources::{Masses, Rows, Source};
-use karhunen_core::batch::{self, Failure, Field, Fits, Problems, Sizes};
-use karhunen_core::fit::{Keep, Options, Scale};
+use karhunen_core::kernel::data::table::Table;
 use karhunen_core::kernel::simd::Real;
-use karhunen_core::kernel::table::Table;
+use karhunen_core::model::{Keep, Options, Scale};
+use karhunen_core::pca::batch::labels::Groups;
+use karhunen_core::pca::batch::rolling::{Memory, Rolling};
+use karhunen_core::pca::batch::score::Models;
+use karhunen_core::pca::batch::sources::{Masses, Rows, Source};
+use karhunen_core::pca::batch::{self, Failure, Field, Fits, Problems, Sizes};
 use numpy::{Element, PyArray, PyArrayDyn, PyArrayMethods, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
@@ -103,7 +103,7 @@ fn outcome<'py>(
     let kept = if let Keep::Count(kept) = options.keep { kept } else { dimensions };
     ensure((1..=cols).contains(&kept) && !matches!(options.keep, Keep::Rule(_)))?;
     let bytes = 8.0 * count as f64 * cols as f64 * (kept + 5) as f64;
-    karhunen_core::kernel::memory::ensure(bytes, || {
+    karhunen_core::runtime::memory::ensure(bytes, || {
         "Ask for fewer components, or pass fewer problems at a time.".into()
     })
     .map_err(translate)?;

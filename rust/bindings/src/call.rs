@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use karhunen_core::kernel::pool;
+use karhunen_core::runtime::pool;
 use karhunen_core::{Error, Result};
 use pyo3::create_exception;
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyRuntimeError, PyValueError};

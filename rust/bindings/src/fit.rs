@@ -1,9 +1,10 @@
 //! Single fits, and the options that all fits share.
 
-use karhunen_core::eigen::choice::Solver;
-use karhunen_core::fit::select::Rule;
-use karhunen_core::fit::{self, Given, Keep, Options, Scale};
+use karhunen_core::linalg::eigen::choice::Solver;
+use karhunen_core::model::select::Rule;
+use karhunen_core::model::{Keep, Options, Scale};
 use karhunen_core::moments::Weighting;
+use karhunen_core::pca::dense::{self, Given};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyString};
@@ -83,7 +84,7 @@ fn fit_rows(
 ) -> PyResult<Model> {
     let (table, options) = (cells.table()?, settings.options());
     let weighting = weighting(&weights, &counts, table.shape().0)?;
-    run(py, products(table.shape()), || fit::fit(&table, weighting, &options)).map(Model::from)
+    run(py, products(table.shape()), || dense::fit(&table, weighting, &options)).map(Model::from)
 }
 
 #[pyfunction]
@@ -97,7 +98,7 @@ fn fit_matrix(
 ) -> PyResult<Model> {
     let (mean, deviations) = (mean.as_ref().map(Values::slice), std.as_ref().map(Values::slice));
     let (given, options) = (Given { matrix: matrix.view()?, rows, mean, deviations }, settings.options());
-    run(py, products(given.matrix.shape()), || fit::fit_given(given, &options)).map(Model::from)
+    run(py, products(given.matrix.shape()), || dense::fit_given(given, &options)).map(Model::from)
 }
 
 #[pyfunction]
@@ -112,7 +113,7 @@ fn count_given(eigenvalues: Values, name_or_share: &Bound<PyAny>) -> PyResult<us
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(fit_rows, module)?)?;
-    module.add("COMPUTED_ERROR", fit::COMPUTED_ERROR)?;
+    module.add("COMPUTED_ERROR", dense::COMPUTED_ERROR)?;
     module.add_function(wrap_pyfunction!(count_given, module)?)?;
     module.add_function(wrap_pyfunction!(fit_matrix, module)?)?;
     module.add_function(wrap_pyfunction!(count_by_rule, module)?)

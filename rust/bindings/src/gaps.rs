@@ -1,8 +1,8 @@
 //! Fits and scores of tables with gaps or cell weights.
 
-use karhunen_core::gaps::observed::Incomplete;
-use karhunen_core::gaps::{self, Fill};
-use karhunen_core::kernel::table::Kind;
+use karhunen_core::kernel::data::table::Kind;
+use karhunen_core::pca::missing::observed::Incomplete;
+use karhunen_core::pca::missing::{self, Fill};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -29,7 +29,7 @@ impl Data<'_> {
 #[pyfunction]
 fn fit_incomplete(py: Python, data: Data, settings: Settings, advance: Option<Py<PyAny>>) -> PyResult<Model> {
     let (data, options) = (data.incomplete()?, settings.options());
-    run_reporting(py, f64::INFINITY, advance, |progress| gaps::fit(&data, &options, progress)).map(Model::from)
+    run_reporting(py, f64::INFINITY, advance, |progress| missing::fit(&data, &options, progress)).map(Model::from)
 }
 
 /// The rows with their gaps filled, or given `whiten` the scores of those.

@@ -1,12 +1,12 @@
 //! The model that a `PCAResult` wraps.
 
 use karhunen_core::analysis::derive;
-use karhunen_core::eigen::choice::Solver;
-use karhunen_core::kernel::matrix::ViewMut;
+use karhunen_core::kernel::data::matrix::ViewMut;
+use karhunen_core::kernel::data::table::Kind;
 use karhunen_core::kernel::simd::Real;
-use karhunen_core::kernel::table::Kind;
+use karhunen_core::linalg::eigen::choice::Solver;
+use karhunen_core::model::project::{Projectors, Restore};
 use karhunen_core::model::{self, Frame, Sample};
-use karhunen_core::project::{Projectors, Restore};
 use numpy::Element;
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;

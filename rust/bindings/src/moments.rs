@@ -2,9 +2,9 @@
 //!
 //! No borrow of them outlives the GIL, so Python's threads see each call whole. Long work is done on a copy.
 
-use karhunen_core::fit::fit_moments;
-use karhunen_core::kernel::matrix::Matrix;
+use karhunen_core::kernel::data::matrix::Matrix;
 use karhunen_core::moments::{self, ColumnMoments, Extent, Precision, Tally};
+use karhunen_core::pca::dense::fit_moments;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;

@@ -1,8 +1,9 @@
 //! Fits with a weight for each pair of rows.
 
-use karhunen_core::fit::{self, Options};
-use karhunen_core::kernel::memory;
-use karhunen_core::pairs::{ClassWeights, PairWeights, Scatter};
+use karhunen_core::model::Options;
+use karhunen_core::pca::dense;
+use karhunen_core::pca::pairwise::{self, ClassWeights, PairWeights, Scatter};
+use karhunen_core::runtime::memory;
 use pyo3::prelude::*;
 
 use crate::arrays::{self, Cells, Values};
@@ -40,7 +41,7 @@ fn pair_products((rows, cols): (usize, usize)) -> f64 {
 #[pyfunction]
 fn fit_pairwise(py: Python, cells: Cells, pairs: Pairs, settings: Settings) -> PyResult<Model> {
     let (table, weights, options) = (cells.table()?, pairs.weights()?, settings.options());
-    run(py, pair_products(table.shape()), || fit::fit_pairwise(table, weights, &options)).map(Model::from)
+    run(py, pair_products(table.shape()), || pairwise::fit_pairwise(table, weights, &options)).map(Model::from)
 }
 
 #[pyfunction]

@@ -1,7 +1,7 @@
 //! Threads and instruction sets.
 
-use karhunen_core::kernel::pool;
 use karhunen_core::kernel::simd::InstructionSet;
+use karhunen_core::runtime::pool;
 use pyo3::prelude::*;
 
 /// threadpoolctl tells this library from others of the same file name by this symbol.

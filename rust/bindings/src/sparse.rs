@@ -1,9 +1,10 @@
 //! SciPy's sparse matrices as arguments, and the calls that take them.
 
-use karhunen_core::kernel::table::Kind;
+use karhunen_core::Error;
+use karhunen_core::kernel::data::table::Kind;
 use karhunen_core::moments::{Extent, Moments};
-use karhunen_core::sparse::{self, Compressed, Indices};
-use karhunen_core::{Error, fit};
+use karhunen_core::pca::dense;
+use karhunen_core::pca::sparse::{self, Compressed, Indices};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
@@ -126,7 +127,7 @@ fn fit_sparse(
 ) -> PyResult<Model> {
     let (matrix, options) = (cells.matrix()?, settings.options());
     let weighting = weighting(&weights, &counts, matrix.shape().0)?;
-    run(py, products(matrix.shape()), || fit::fit(&matrix, weighting, &options)).map(Model::from)
+    run(py, products(matrix.shape()), || dense::fit(&matrix, weighting, &options)).map(Model::from)
 }
 
 #[pyfunction]

@@ -1,8 +1,7 @@
 //! The terms of a tensor.
 
-use karhunen_core::fit::Options;
-use karhunen_core::model::Frame;
-use karhunen_core::terms;
+use karhunen_core::model::{Frame, Options};
+use karhunen_core::pca::tensor;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -27,9 +26,9 @@ fn fit_tensor<'py>(
 ) -> PyResult<Bound<'py, PyDict>> {
     let (data, options) = (data.incomplete()?, Options { center, seed, ..Options::default() });
     let (frame, terms) = run_reporting(py, f64::INFINITY, advance, |progress| {
-        terms::fit_tensor(&data, terms::Axes { sizes: &axes.0, reversed: axes.1 }, count, &options, progress)
+        tensor::fit_tensor(&data, tensor::Axes { sizes: &axes.0, reversed: axes.1 }, count, &options, progress)
     })?;
-    let vectors = |term: &terms::Term| {
+    let vectors = |term: &tensor::Term| {
         Vec::from_iter(
             std::iter::once(&term.scores).chain(&term.factors.vectors).map(|values| arrays::vector(py, values)),
         )
@@ -61,7 +60,7 @@ fn score_tensor<'py>(
     let frame = Frame { reference, remainder, scale: vec![1.0; cols], exponent: exponent.into() };
     let mut out = Output::new(py, &[rows, patterns.rows()])?;
     let (view, products) = (out.view(), 20.0 * rows as f64 * patterns.padded().len() as f64);
-    run(py, products, || terms::score(&data, &frame, &patterns, view))?;
+    run(py, products, || tensor::score(&data, &frame, &patterns, view))?;
     Ok(out.into_any())
 }
 

@@ -4,22 +4,15 @@
 //!
 //! [`fit`] leads from the first to the last, and [`project`] applies a model to rows.
 
-mod accelerate;
 pub mod analysis;
-pub mod batch;
-pub mod eigen;
-mod error;
-pub mod fit;
-pub mod gaps;
 pub mod kernel;
+pub mod linalg;
 pub mod model;
 pub mod moments;
-pub mod pairs;
-pub mod project;
-pub mod sparse;
-pub mod terms;
+pub mod pca;
+pub mod runtime;
 
-pub use error::{Error, Result};
+pub use runtime::error::{Error, Result};
 
 /// Told by a long call how many more of its steps are done. An error ends the call.
 pub type Progress<'a> = &'a (dyn Fn(usize) -> Result<()> + Sync);

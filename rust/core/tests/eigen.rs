@@ -3,12 +3,12 @@
 mod common;
 
 use common::{on_each_instruction_set, random};
-use karhunen_core::eigen::direct::{self, Reduced};
-use karhunen_core::eigen::orthogonal::{orthonormal_rows, orthonormalize, random_rows};
-use karhunen_core::eigen::{Pairs, jacobi};
-use karhunen_core::kernel::matrix::Matrix;
-use karhunen_core::kernel::product::product;
-use karhunen_core::kernel::vector::add_multiple;
+use karhunen_core::kernel::blas::level1::add_multiple;
+use karhunen_core::kernel::data::matrix::Matrix;
+use karhunen_core::kernel::gemm::driver::product;
+use karhunen_core::linalg::eigen::Pairs;
+use karhunen_core::linalg::eigen::direct::{self, Reduced, jacobi};
+use karhunen_core::linalg::orthonormalize::{orthonormal_rows, orthonormalize, random_rows};
 
 const EPSILON: f64 = f64::EPSILON;
 const LIMIT: f64 = 50.0;

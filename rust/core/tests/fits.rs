@@ -3,15 +3,15 @@
 mod common;
 
 use common::{assert_close, on_each_instruction_set, plain_product, random};
-use karhunen_core::eigen::choice::Solver;
-use karhunen_core::fit::{Keep, Options, fit};
-use karhunen_core::gaps;
-use karhunen_core::gaps::observed::Incomplete;
-use karhunen_core::kernel::matrix::Matrix;
-use karhunen_core::kernel::table::{Kind, Table};
-use karhunen_core::model::Model;
+use karhunen_core::kernel::data::matrix::Matrix;
+use karhunen_core::kernel::data::table::{Kind, Table};
+use karhunen_core::linalg::eigen::choice::Solver;
+use karhunen_core::model::{Keep, Model, Options};
 use karhunen_core::moments::Weighting;
-use karhunen_core::sparse::{Compressed, Indices};
+use karhunen_core::pca::dense::fit;
+use karhunen_core::pca::missing;
+use karhunen_core::pca::missing::observed::Incomplete;
+use karhunen_core::pca::sparse::{Compressed, Indices};
 
 #[track_caller]
 fn assert_same(model: &Model, expected: &Model, tolerance: f64) {
@@ -60,7 +60,7 @@ fn gaps_are_fitted_as_the_baseline_fits_them() {
         let data =
             Incomplete { table: Table::of(x.view()), gaps: true, cell_weights: None, weights: None, counts: None };
         let model =
-            || gaps::fit(&data, &Options { keep: Keep::Count(count), ..Options::default() }, &|_| Ok(())).unwrap();
+            || missing::fit(&data, &Options { keep: Keep::Count(count), ..Options::default() }, &|_| Ok(())).unwrap();
         on_each_instruction_set(|_| assert_same(&model(), baseline.get_or_insert_with(model), 1e-6));
     }
 }

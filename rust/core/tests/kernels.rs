@@ -4,14 +4,19 @@ mod common;
 
 use common::{EDGES, assert_close, on_each_instruction_set, plain_product, random, random_values};
 use karhunen_core::Error;
-use karhunen_core::fit::{Options, fit};
-use karhunen_core::kernel::matrix::{Matrix, View, ViewMut};
-use karhunen_core::kernel::pack::{Affine, ColumnMap, Panel, Source};
-use karhunen_core::kernel::product::multiply;
-use karhunen_core::kernel::table::Table;
-use karhunen_core::kernel::tile::{Target, Update};
-use karhunen_core::kernel::{combine, covariance, long, passes, pool, scores, symmetric};
+use karhunen_core::kernel::blas::symv;
+use karhunen_core::kernel::data::matrix::{Matrix, View, ViewMut};
+use karhunen_core::kernel::data::standardized::{Affine, ColumnMap, Source};
+use karhunen_core::kernel::data::table::Table;
+use karhunen_core::kernel::gemm::driver::multiply;
+use karhunen_core::kernel::gemm::macrokernel::{Target, Update};
+use karhunen_core::kernel::gemm::pack::Panel;
+use karhunen_core::kernel::passes::{combine, normal_operator, project, syrk};
+use karhunen_core::kernel::skinny::threaded;
+use karhunen_core::model::Options;
 use karhunen_core::moments::{Extent, Moments, Precision, Weighting};
+use karhunen_core::pca::dense::fit;
+use karhunen_core::runtime::pool;
 
 /// Small shapes around the vectors, and larger ones around the blocks.
 fn shapes() -> impl Iterator<Item = (usize, usize)> {
@@ -111,15 +116,15 @@ fn passes_over_a_table_and_its_transpose_are_right() {
                 let plain = Source::<f64>::plain(Table::of(view));
                 for (source, z) in [(plain, view), (plain.t(), view.t())] {
                     let (vectors, square) = (random(count, z.shape().1, 5), plain_product(z.t(), z));
-                    let mut gram = passes::gram(&source).unwrap();
+                    let mut gram = syrk::gram(&source).unwrap();
                     gram.mirror();
                     assert_close(gram.view(), square.view(), 1e-12);
-                    let applied = covariance::apply(&source, vectors.view()).unwrap();
+                    let applied = normal_operator::apply(&source, vectors.view()).unwrap();
                     assert_close(applied.view(), plain_product(vectors.view(), square.view()).view(), 1e-11);
                     let mut out = vec![0.0; z.shape().0 * count];
                     let weights = Panel::of(vectors.view().t()).unwrap();
                     assert!(
-                        scores::project(&source, &weights, ViewMut::new(&mut out, z.shape().0, count, count)).unwrap()
+                        project::project(&source, &weights, ViewMut::new(&mut out, z.shape().0, count, count)).unwrap()
                     );
                     assert_close(
                         View::new(&out, z.shape().0, count, count),
@@ -140,7 +145,7 @@ fn long_rows_and_columns_are_scored_and_combined() {
             for z in both_orders(&values, rows, cols) {
                 let (source, scores) = (Source::plain(Table::of(z)), plain_product(vectors.view(), z.t()));
                 let expected = plain_product(scores.view(), z);
-                assert_close(covariance::apply(&source, vectors.view()).unwrap().view(), expected.view(), 1e-10);
+                assert_close(normal_operator::apply(&source, vectors.view()).unwrap().view(), expected.view(), 1e-10);
                 let map = ColumnMap { reference: 0.0, remainder: 0.0, factor: 1.0, gain: 1.0 };
                 let combined = combine::rows(scores.view(), source, |band| Affine::new(band.len(), |_| map));
                 assert_close(combined.unwrap().view(), expected.view(), 1e-10);
@@ -154,13 +159,13 @@ fn a_few_long_rows_are_multiplied_subtracted_and_mixed() {
     on_each_instruction_set(|_| {
         for (count, others, len) in [(1, 1, 1024), (2, 25, 1031), (3, 7, 2050), (5, 49, 1040), (8, 21, 4109)] {
             let (mut few, rows, weights) = (random(count, len, 1), random(others, len, 2), random(count, others, 3));
-            let dots = long::dots(rows.view(), few.view()).unwrap();
+            let dots = threaded::dots(rows.view(), few.view()).unwrap();
             assert_close(dots.view(), plain_product(rows.view(), few.view().t()).view(), 1e-11);
             let (taken, square) = (plain_product(weights.view(), rows.view()), random(count, count, 4));
             let left = Matrix::from_fn(count, len, |i, j| few[(i, j)] - taken[(i, j)]).unwrap();
-            long::subtract(few.view_mut(), weights.view(), rows.view()).unwrap();
+            threaded::subtract(few.view_mut(), weights.view(), rows.view()).unwrap();
             assert_close(few.view(), left.view(), 1e-13);
-            long::mix(few.view_mut(), square.view()).unwrap();
+            threaded::mix(few.view_mut(), square.view()).unwrap();
             assert_close(few.view(), plain_product(square.view(), left.view()).view(), 1e-13);
         }
     });
@@ -180,7 +185,7 @@ fn a_mirrored_triangle_multiplies_vectors_whatever_its_padding_holds() {
                 Matrix::from_fn(size, size, |i, j| cells[(i.max(j), i.min(j))]).unwrap().view(),
                 0.0,
             );
-            let product = symmetric::product(vectors.view(), &a).unwrap();
+            let product = symv::product(vectors.view(), &a).unwrap();
             assert_close(product.view(), plain_product(vectors.view(), a.view()).view(), 1e-12);
         }
     });

@@ -8,19 +8,22 @@ mod common;
 use std::ops::Range;
 
 use common::{EDGES, assert_close, on_each_instruction_set, plain_product, random};
-use karhunen_core::batch::sources::{self, Masses, Rows};
-use karhunen_core::batch::{self, Field, Fits, Sizes};
-use karhunen_core::fit::{Keep, Options, fit};
-use karhunen_core::kernel::lines::Lines;
-use karhunen_core::kernel::matrix::{Matrix, View};
-use karhunen_core::kernel::pack::{Affine, ColumnMap, Panel, Source};
-use karhunen_core::kernel::pairs::{Blocks, tally};
-use karhunen_core::kernel::streams::Stream;
-use karhunen_core::kernel::table::{Chunk, Column, Kind, Table};
-use karhunen_core::kernel::thin::{MAX_VECTORS, Thin};
-use karhunen_core::kernel::tile::{Target, Update};
-use karhunen_core::kernel::{blend, combine, covariance, dots};
+use karhunen_core::kernel::data::matrix::{Matrix, View};
+use karhunen_core::kernel::data::standardized::{Affine, ColumnMap, Source};
+use karhunen_core::kernel::data::table::{Chunk, Column, Kind, Table};
+use karhunen_core::kernel::distance::pairs::{Blocks, tally};
+use karhunen_core::kernel::gemm::macrokernel::{Target, Update};
+use karhunen_core::kernel::gemm::pack::Panel;
+use karhunen_core::kernel::passes::{combine, normal_operator};
+use karhunen_core::kernel::skinny::bands::Stream;
+use karhunen_core::kernel::skinny::fused::{MAX_VECTORS, Thin};
+use karhunen_core::kernel::skinny::lines::Lines;
+use karhunen_core::kernel::skinny::{axpy, dot};
+use karhunen_core::model::{Keep, Options};
 use karhunen_core::moments::Weighting;
+use karhunen_core::pca::batch::sources::{self, Masses, Rows};
+use karhunen_core::pca::batch::{self, Field, Fits, Sizes};
+use karhunen_core::pca::dense::fit;
 
 /// The bytes of `count` whole numbers below 100.
 fn random_cells(kind: Kind, count: usize, seed: usize) -> Box<[u8]> {
@@ -134,14 +137,14 @@ fn gapless_lines_are_multiplied_where_they_lie() {
                     let z = z.unwrap();
                     let z = if lines.are_rows() { z.view() } else { z.view().t() };
                     let (mut out, mut sums) = (random(count, len, 2), Matrix::zeros(rows, count).unwrap());
-                    dots::for_each(lines, out.view(), false, |i, c, sum| sums[(i, c)] += sum);
+                    dot::for_each(lines, out.view(), false, |i, c, sum| sums[(i, c)] += sum);
                     assert_close(sums.view(), plain_product(z, out.view().t()).view(), 1e-10);
                     let squares: f64 = plain_product(z, z.t()).diagonal().iter().sum();
                     assert!((lines.sum_of_squares() - squares).abs() < 1e-12 * squares);
-                    if blend::suits(count, len) {
+                    if axpy::suits(count, len) {
                         let weights = random(count, rows, 1);
                         for update in [Update::Set, Update::Add, Update::Subtract] {
-                            blend::update(&mut Target::of(out.view_mut()), update, weights.view(), lines);
+                            axpy::update(&mut Target::of(out.view_mut()), update, weights.view(), lines);
                         }
                         assert_close(out.view(), plain_product(weights.view(), z).view(), 1e-10);
                         found += 1;
@@ -171,7 +174,7 @@ fn long_lines_are_mapped_and_weighed_around_their_products() {
                         let vectors = random(count, z.shape().1, 3);
                         let expected = plain_product(plain_product(vectors.view(), z.t()).view(), z);
                         assert_close(
-                            covariance::apply(&source, vectors.view()).unwrap().view(),
+                            normal_operator::apply(&source, vectors.view()).unwrap().view(),
                             expected.view(),
                             1e-10,
                         );

@@ -1,8 +1,8 @@
 //! What follows from a model alone.
 
 use crate::Result;
-use crate::kernel::matrix::{Matrix, View, ViewMut};
-use crate::kernel::vector;
+use crate::kernel::blas::level1;
+use crate::kernel::data::matrix::{Matrix, View, ViewMut};
 use crate::model::Model;
 use crate::moments::shifted;
 
@@ -12,7 +12,7 @@ pub fn aligned(model: &Model, reference: View) -> Result<Model> {
     for i in 0..components.rows().min(reference.shape().0) {
         let row = components.row_mut(i);
         if row.iter().enumerate().map(|(j, x)| x * reference.at(i, j)).sum::<f64>() < 0.0 {
-            vector::scale(row, -1.0);
+            level1::scale(row, -1.0);
         }
     }
     Ok(Model {

@@ -3,13 +3,14 @@
 use libm::{frexp, scalbn};
 
 use super::rows::TOO_FAR;
-use crate::error::require;
-use crate::fit::{self, Keep, Options, Scale};
-use crate::kernel::matrix::{Matrix, View};
-use crate::kernel::table::Table;
-use crate::kernel::{memory, pool, vector};
-use crate::model::Model;
+use crate::kernel::blas::level1;
+use crate::kernel::data::matrix::{Matrix, View};
+use crate::kernel::data::table::Table;
+use crate::model::{Keep, Model, Options, Scale};
 use crate::moments::Weighting;
+use crate::pca::dense;
+use crate::runtime::error::require;
+use crate::runtime::{memory, pool};
 use crate::{Error, Result};
 
 /// Scores whose correlations have an eigenvalue below this are dependent, but for rounding.
@@ -34,22 +35,22 @@ pub struct Regression {
 pub fn regress(scores: View, y: &[f64], offset: f64) -> Result<Regression> {
     let ((rows, count), n) = (scores.shape(), y.len() as f64);
     let (mut residuals, level, exponent) = centered(y)?;
-    let (design, total) = (Design::new(scores)?, vector::squared_norm(&residuals));
+    let (design, total) = (Design::new(scores)?, level1::squared_norm(&residuals));
     let standard = design.solve(&mut residuals)?;
 
     let (Model { frame, eigenvalues, components, .. }, root) = (&design.model, &design.root);
     let scaled: Vec<f64> = standard.iter().map(|slope| slope * n.sqrt()).collect();
-    let explained: f64 = (0..count).map(|i| eigenvalues[i] * vector::dot(components.row(i), &scaled).powi(2)).sum();
-    let unexplained = vector::squared_norm(&residuals);
+    let explained: f64 = (0..count).map(|i| eigenvalues[i] * level1::dot(components.row(i), &scaled).powi(2)).sum();
+    let unexplained = level1::squared_norm(&residuals);
     let variance = unexplained / (rows - count - 1) as f64;
     // The scales stay out of the squares, which they could take out of range.
     let means: Vec<f64> = frame.reference.iter().zip(&frame.scale).map(|(mean, scale)| mean / scale).collect();
     let mut squares = vec![0.0; count + 1];
-    squares[0] = 1.0 / n + (0..count).map(|i| vector::dot(root.row(i), &means).powi(2)).sum::<f64>();
-    vector::add_squares(&mut squares[1..], root.view());
+    squares[0] = 1.0 / n + (0..count).map(|i| level1::dot(root.row(i), &means).powi(2)).sum::<f64>();
+    level1::add_squares(&mut squares[1..], root.view());
     let errors = squares.iter().zip([1.0].iter().chain(&frame.scale));
     let slopes: Vec<f64> = standard.iter().zip(&frame.scale).map(|(slope, scale)| slope / scale).collect();
-    let intercept = level + scalbn(offset, -exponent) - vector::dot(&frame.reference, &slopes);
+    let intercept = level + scalbn(offset, -exponent) - level1::dot(&frame.reference, &slopes);
     Ok(Regression {
         coefficients: [intercept].iter().chain(&slopes).map(|&x| scalbn(x, exponent)).collect(),
         standard_errors: errors
@@ -64,13 +65,13 @@ pub fn regress(scores: View, y: &[f64], offset: f64) -> Result<Regression> {
 
 /// `y` less its mean, and that mean, both over `2^exponent`, and that exponent.
 fn centered(y: &[f64]) -> Result<(Vec<f64>, f64, i32)> {
-    let (mut target, mut level, exponent) = (memory::zeros(y.len())?, 0.0, frexp(vector::largest(y)).1);
+    let (mut target, mut level, exponent) = (memory::zeros(y.len())?, 0.0, frexp(level1::largest(y)).1);
     // The power of two may not fit in a float, but its halves do.
     let (first, second) = (scalbn(1.0, -exponent / 2), scalbn(1.0, exponent / 2 - exponent));
     target.iter_mut().zip(y).for_each(|(target, y)| *target = y * first * second);
     // The second mean is the rounding error of the first, which a large offset makes as large as the spread.
     for _ in 0..2 {
-        let mean = vector::sum(&target) / y.len() as f64;
+        let mean = level1::sum(&target) / y.len() as f64;
         target.iter_mut().for_each(|x| *x -= mean);
         level += mean;
     }
@@ -91,7 +92,7 @@ impl Design {
     fn new(scores: View) -> Result<Self> {
         let (rows, count) = scores.shape();
         let options = Options { keep: Keep::Count(count), scale: Scale::Deviation, ddof: 0.0, ..Options::default() };
-        let model = fit::fit(&Table::of(scores), Weighting::default(), &options).map_err(|error| {
+        let model = dense::fit(&Table::of(scores), Weighting::default(), &options).map_err(|error| {
             if let Error::NotFinite { .. } = error { Error::Invalid(TOO_FAR.into()) } else { error }
         })?;
         let Model { frame, eigenvalues, components, variances, .. } = &model;
@@ -101,7 +102,7 @@ impl Design {
             "On the rows of X some scores are constant or depend on the others, so their coefficients are not \
              determined. Pass more varied rows, or keep fewer components."
         );
-        require!((vector::largest(&frame.scale).powi(2) * rows as f64).is_finite(), "{TOO_FAR}");
+        require!((level1::largest(&frame.scale).powi(2) * rows as f64).is_finite(), "{TOO_FAR}");
         let entry = |i: usize, j: usize| components[(i, j)] / (eigenvalues[i] * rows as f64).sqrt();
         let (root, mut columns) = (Matrix::from_fn(count, count, entry)?, Matrix::of(scores.t())?);
         for j in 0..count {
@@ -117,11 +118,11 @@ impl Design {
         let (count, mut slopes) = (root.rows(), vec![0.0; root.rows()]);
         for _ in 0..if model.eigenvalues[count - 1] > WELL_CONDITIONED { 1 } else { REFINEMENTS } {
             pool::checkpoint()?;
-            let products: Vec<f64> = (0..count).map(|j| vector::dot(columns.row(j), target)).collect();
+            let products: Vec<f64> = (0..count).map(|j| level1::dot(columns.row(j), target)).collect();
             let mut step = vec![0.0; count];
-            (0..count).for_each(|i| vector::add_multiple(&mut step, vector::dot(root.row(i), &products), root.row(i)));
-            (0..count).for_each(|j| vector::add_multiple(target, -step[j], columns.row(j)));
-            vector::add_multiple(&mut slopes, 1.0, &step);
+            (0..count).for_each(|i| level1::add_multiple(&mut step, level1::dot(root.row(i), &products), root.row(i)));
+            (0..count).for_each(|j| level1::add_multiple(target, -step[j], columns.row(j)));
+            level1::add_multiple(&mut slopes, 1.0, &step);
         }
         Ok(slopes)
     }

@@ -8,15 +8,19 @@ use fastrand::Rng;
 use libm::scalbn;
 
 use crate::Result;
-use crate::eigen::direct::Reduced;
-use crate::fit::{self, Data, Keep, Options, Profile};
-use crate::kernel::blocks::FMA_NANOS;
-use crate::kernel::matrix::{Matrix, View, ViewMut};
-use crate::kernel::pack::{Affine, Panel, Source};
-use crate::kernel::table::Table;
-use crate::kernel::{blocks, memory, passes, pool, vector};
-use crate::model::Model;
+use crate::kernel::blas::level1;
+use crate::kernel::data::matrix::{Matrix, View, ViewMut};
+use crate::kernel::data::standardized::{Affine, Source};
+use crate::kernel::data::table::Table;
+use crate::kernel::gemm::block_sizes;
+use crate::kernel::gemm::pack::Panel;
+use crate::kernel::passes::syrk;
+use crate::linalg::eigen::direct::Reduced;
+use crate::model::{Keep, Model, Options, Profile};
 use crate::moments::{Extent, Moments, Precision, Weighting};
+use crate::pca::dense::{self, Data};
+use crate::runtime::cost::FMA_NANOS;
+use crate::runtime::{memory, partition, pool};
 
 /// A draw finds this many components beyond the kept ones, for the last kept one may trade places with them.
 const SPARE_COMPONENTS: usize = 3;
@@ -70,8 +74,8 @@ impl Columns {
         let profile = profile(table, options)?;
         let affine = Affine::new(cols, |j| profile.column(j, profile.tally.mass))?;
         let source = Source { affine: Some(&affine), ..Source::plain(table) };
-        let (mut columns, mut panel) = (Matrix::zeros(cols, rows)?, Panel::rows(rows.min(blocks::DEPTH), cols)?);
-        for block in blocks::cut(rows, blocks::DEPTH) {
+        let (mut columns, mut panel) = (Matrix::zeros(cols, rows)?, Panel::rows(rows.min(block_sizes::DEPTH), cols)?);
+        for block in partition::cut(rows, block_sizes::DEPTH) {
             pool::checkpoint()?;
             panel.pack(&source, block.clone(), 0..cols, None)?;
             columns.view_mut().cols(block).assign(panel.view().t());
@@ -105,7 +109,7 @@ impl Columns {
 /// The eigenvalues of the smaller of the two products of `columns` with its transpose.
 fn spectrum(columns: &Matrix) -> Result<Vec<f64>> {
     let view = if columns.rows() <= columns.cols() { columns.view().t() } else { columns.view() };
-    let mut matrix = passes::gram(&Source::<f64>::plain(Table::of(view)))?;
+    let mut matrix = syrk::gram(&Source::<f64>::plain(Table::of(view)))?;
     matrix.mirror();
     Reduced::new(&matrix)?.values()
 }
@@ -141,13 +145,13 @@ pub fn bootstrap(table: Table, options: &Options, model: &Model, draws: &Draws, 
     pool::for_each_with(tasks, draws.nanos(table.shape()), workspace, |counts, (mut random, mut out)| {
         counts.fill(0.0);
         (0..rows).for_each(|_| counts[random.usize(..rows)] += 1.0);
-        let draw = fit::fit(&table, Weighting::new(None, Some(counts), rows)?, &options)?;
+        let draw = dense::fit(&table, Weighting::new(None, Some(counts), rows)?, &options)?;
         for (i, (j, cosine)) in matches(&model.components, &draw.components).into_iter().enumerate() {
             let value = scalbn(draw.eigenvalues[j], 2 * (draw.frame.exponent - model.frame.exponent));
             let row = out.row(i);
             row[0] = value;
             row[1..].copy_from_slice(draw.components.row(j));
-            vector::scale(&mut row[1..], value.sqrt().copysign(cosine));
+            level1::scale(&mut row[1..], value.sqrt().copysign(cosine));
         }
         Ok(())
     })
@@ -156,7 +160,7 @@ pub fn bootstrap(table: Table, options: &Options, model: &Model, draws: &Draws, 
 /// For each row of `ours`, a different row of `theirs` and their cosine. The closest pairs are matched first.
 fn matches(ours: &Matrix, theirs: &Matrix) -> Vec<(usize, f64)> {
     let pairs = (0..ours.rows()).flat_map(|i| (0..theirs.rows()).map(move |j| (i, j)));
-    let mut cosines: Vec<_> = pairs.map(|(i, j)| (vector::dot(ours.row(i), theirs.row(j)), i, j)).collect();
+    let mut cosines: Vec<_> = pairs.map(|(i, j)| (level1::dot(ours.row(i), theirs.row(j)), i, j)).collect();
     cosines.sort_by(|a, b| b.0.abs().total_cmp(&a.0.abs()));
     let (mut matched, mut taken) = (vec![None; ours.rows()], vec![false; theirs.rows()]);
     for (cosine, i, j) in cosines {

@@ -3,9 +3,10 @@
 //! Loadings have a row for each factor and entries of at most about 1. Each routine returns the matrix M, with a row
 //! for each new factor, such that the new loadings are M times the old.
 
-use crate::kernel::matrix::Matrix;
+use crate::kernel::blas::level1;
+use crate::kernel::data::matrix::Matrix;
 use crate::kernel::simd::dispatch;
-use crate::kernel::{pool, vector};
+use crate::runtime::pool;
 use crate::{Error, Result};
 
 /// A slope below this share of the terms that make it is rounding.
@@ -37,7 +38,7 @@ pub fn orthomax(mut loadings: Matrix, gamma: f64) -> Result<Matrix> {
         if slope > FLAT {
             let (s, c) = (stretch * sine.atan2(cosine) / 4.0).sin_cos();
             for (x, y) in [(x, y), two_rows(&mut matrix, i, j)] {
-                dispatch!(simd => vector::rotate_with(simd, x, y, c, -s));
+                dispatch!(simd => level1::rotate_with(simd, x, y, c, -s));
             }
         }
         slope
@@ -58,29 +59,29 @@ pub fn quartimin(mut loadings: Matrix) -> Result<Matrix> {
         // Summed afresh for each factor, so that the updates below cannot drift.
         if j == usize::from(i == 0) {
             squares.fill(0.0);
-            vector::add_squares(&mut squares, loadings.view());
+            level1::add_squares(&mut squares, loadings.view());
         }
         let (a, b) = two_rows(&mut loadings, i, j);
         let [aabb, aaab, aaaa, others_aa, others_ab, size] = sums(a, b, &squares, |a, b, all| {
             let (aa, ab, others) = (a * a, a * b, all - a * a - b * b);
             [ab * ab, aa * ab, aa * aa, others * aa, others * ab, all * (aa + ab.abs())]
         });
-        let (r, own) = (vector::dot(axes.row(i), axes.row(j)), aabb + others_aa);
+        let (r, own) = (level1::dot(axes.row(i), axes.row(j)), aabb + others_aa);
         let linear = 2.0 * (r * own - aaab - others_ab);
         let quadratic = own - 4.0 * r * aaab + aaaa + others_aa;
         let slope = linear.abs().max(-quadratic) / size.max(f64::MIN_POSITIVE);
         if slope > FLAT {
             let tilt = descend([linear, quadratic, 2.0 * (r * aaaa - aaab), aaaa], stretch);
             let (f, g) = two_rows(&mut axes, i, j);
-            vector::add_multiple(f, tilt, g);
-            let length = vector::squared_norm(f).sqrt();
-            vector::scale(f, 1.0 / length);
+            level1::add_multiple(f, tilt, g);
+            let length = level1::squared_norm(f).sqrt();
+            level1::scale(f, 1.0 / length);
             dispatch!(_ => for ((all, a), b) in squares.iter_mut().zip(&*a).zip(&*b) {
                 *all += tilt * a * (2.0 * (r * a - b) + 2.0 * tilt * a);
             });
             for (a, b) in [(a, b), two_rows(&mut matrix, i, j)] {
-                vector::add_multiple(b, -tilt, a);
-                vector::scale(a, length);
+                level1::add_multiple(b, -tilt, a);
+                level1::scale(a, length);
             }
         }
         slope

@@ -1,9 +1,9 @@
 //! Statistics of each row, from its scores and residuals.
 
 use crate::Result;
-use crate::error::require;
+use crate::kernel::blas::level1;
 use crate::kernel::simd::dispatch;
-use crate::kernel::vector;
+use crate::runtime::error::require;
 
 /// The error for rows whose squared scores overflow.
 pub const TOO_FAR: &str = "X lies too many standard deviations from the model for float64. Check its units, or refit.";
@@ -12,7 +12,7 @@ pub const TOO_FAR: &str = "X lies too many standard deviations from the model fo
 pub fn squared_lengths(rows: &[f64], lengths: &mut [f64]) {
     let Some(width) = rows.len().checked_div(lengths.len()) else { return };
     dispatch!(simd => for (length, row) in lengths.iter_mut().zip(rows.chunks_exact(width)) {
-        *length = if width < 8 { row.iter().map(|x| x * x).sum() } else { vector::dot_with(simd, row, row) };
+        *length = if width < 8 { row.iter().map(|x| x * x).sum() } else { level1::dot_with(simd, row, row) };
     });
 }
 

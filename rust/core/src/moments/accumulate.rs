@@ -7,12 +7,12 @@
 use std::ops::Range;
 
 use super::{ColumnMoments, Extent, Moments, Precision, Roots, Weighting, exponent_of, is_safe, shifted};
-use crate::kernel::matrix::Matrix;
-use crate::kernel::pack::{Affine, ColumnMap, Source};
-use crate::kernel::passes::{self, Sums};
+use crate::kernel::data::matrix::Matrix;
+use crate::kernel::data::standardized::{Affine, ColumnMap, Source};
+use crate::kernel::data::table::{Kind, Table};
+use crate::kernel::passes::syrk::{self, Sums};
 use crate::kernel::simd::Real;
-use crate::kernel::table::{Kind, Table};
-use crate::kernel::{blocks, pool};
+use crate::runtime::{cost, partition, pool};
 use crate::{Error, Result};
 
 /// Variances alone are summed for this many columns at a time.
@@ -65,7 +65,7 @@ fn of_parts(table: Table, weighting: Weighting, extent: Extent, precision: Preci
         let roots = weighting.rows(rows.clone()).roots(rows.len())?;
         of_part(table.rows(rows), &roots, extent, precision)
     };
-    pool::reduce(blocks::cut(rows, size), nanos, part, |total, part| {
+    pool::reduce(partition::cut(rows, size), nanos, part, |total, part| {
         total.merge(part);
         Ok(())
     })
@@ -76,8 +76,8 @@ fn of_bands(table: Table, weighting: Weighting) -> Result<Moments> {
     let roots = weighting.roots(rows)?;
     let mut all = Moments { tally: roots.tally, ..Moments::empty(cols, Extent::Diagonal)? };
     let outputs = all.columns.chunks_mut(VARIANCE_BAND).zip(all.products.row_mut(0).chunks_mut(VARIANCE_BAND));
-    let nanos = rows as f64 * cols as f64 * blocks::CELL_NANOS;
-    pool::for_each(blocks::cut(cols, VARIANCE_BAND).zip(outputs), nanos, |(band, (columns, variances))| {
+    let nanos = rows as f64 * cols as f64 * cost::CELL_NANOS;
+    pool::for_each(partition::cut(cols, VARIANCE_BAND).zip(outputs), nanos, |(band, (columns, variances))| {
         let part = of_part(table.cols(band), &roots, Extent::Diagonal, Precision::Double)?;
         columns.copy_from_slice(&part.columns);
         variances.copy_from_slice(part.products.row(0));
@@ -204,7 +204,7 @@ impl<'a> Part<'a> {
             ColumnMap { reference, remainder, factor: shifted(1.0, -exponent), gain: 1.0 }
         })?;
         let source = Source { table: self.table, affine: Some(&affine), roots: self.roots, transposed: false };
-        passes::scatter(&source, 0..self.table.shape().0, extent)
+        syrk::scatter(&source, 0..self.table.shape().0, extent)
     }
 
     /// Whether a column's sum of squares has escaped overflow and underflow.
@@ -224,7 +224,7 @@ impl<'a> Part<'a> {
             self.precision = Precision::Double;
         } else {
             let mut largest = vec![0.0; self.columns.len()];
-            for rows in blocks::cut(self.table.shape().0, 64) {
+            for rows in partition::cut(self.table.shape().0, 64) {
                 self.table.rows(rows.clone()).for_each(|i, j, value, _| {
                     if self.includes(rows.start + i) {
                         largest[j] = value.abs().max(largest[j]);

@@ -7,9 +7,9 @@ use libm::{ilogb, scalbn};
 
 pub use self::weights::{Roots, Tally, Weighting};
 use crate::Result;
-use crate::kernel::matrix::{Matrix, View};
-pub use crate::kernel::passes::Extent;
-use crate::kernel::twofold::two_sum;
+use crate::kernel::data::matrix::{Matrix, View};
+pub use crate::kernel::passes::syrk::Extent;
+use crate::kernel::simd::double_double::two_sum;
 
 /// Between this and its inverse, a deviation can be squared and summed with no fear of overflow or underflow.
 pub const SAFE_DEVIATION: f64 = 1e100;

@@ -5,9 +5,10 @@ use std::ops::Range;
 use libm::scalbn;
 
 use super::exponent_of;
-use crate::error::require;
+use crate::kernel::blas::level1;
 use crate::kernel::simd::dispatch;
-use crate::kernel::{memory, vector};
+use crate::runtime::error::require;
+use crate::runtime::memory;
 use crate::{Error, Result};
 
 /// Sums of counts, and their squares, stay finite below this.
@@ -35,7 +36,7 @@ impl Roots {
     /// The first row whose root is at least half the largest.
     pub fn heavy_row(&self) -> usize {
         let roots = self.values.as_deref().unwrap_or_default();
-        let heavy = vector::largest(roots) / 2.0;
+        let heavy = level1::largest(roots) / 2.0;
         roots.iter().position(|&root| root >= heavy).unwrap_or(0)
     }
 
@@ -158,7 +159,7 @@ impl<'a> Weighting<'a> {
         self.check("counts", self.counts, MAX_COUNT)?;
         let top = match (self.weights, self.counts) {
             (None, _) => 0.0,
-            (Some(weights), None) => vector::largest(weights),
+            (Some(weights), None) => level1::largest(weights),
             (Some(weights), _) => (0..rows).filter(|&i| self.includes(i)).fold(0.0, |top, i| weights[i].max(top)),
         };
         let exponent = exponent_of(top);

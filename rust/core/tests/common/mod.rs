@@ -3,7 +3,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use karhunen_core::kernel::matrix::{Matrix, View};
+use karhunen_core::kernel::data::matrix::{Matrix, View};
 use karhunen_core::kernel::simd::InstructionSet;
 
 /// Sizes on both sides of every vector, strip and tile.

@@ -1,0 +1,4 @@
+//! Kernels with one problem in each lane.
+
+pub mod interleave;
+pub mod lane_products;

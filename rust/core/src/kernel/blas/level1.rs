@@ -1,0 +1,163 @@
+//! Loops over one or two vectors.
+
+use crate::kernel::data::matrix::View;
+use crate::kernel::simd::{Real, Simd, dispatch};
+use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
+
+pub fn dot(x: &[f64], y: &[f64]) -> f64 {
+    dispatch!(simd => dot_with(simd, x, y))
+}
+
+pub fn squared_norm(x: &[f64]) -> f64 {
+    dot(x, x)
+}
+
+/// The sum of weight times x².
+pub fn weighted_squares(x: &[f64], weights: &[f64]) -> f64 {
+    let ((chunks, rest), (all, last), mut sums) = (x.as_chunks::<8>(), weights[..x.len()].as_chunks::<8>(), [0.0; 8]);
+    chunks.iter().zip(all).for_each(|(x, weights)| (0..8).for_each(|l| sums[l] += x[l] * x[l] * weights[l]));
+    rest.iter().zip(last).map(|(x, weight)| x * x * weight).chain(sums).sum()
+}
+
+/// [`dot`], within a kernel.
+#[inline(always)]
+pub fn dot_with<S: Simd>(simd: S, x: &[f64], y: &[f64]) -> f64 {
+    let (lanes, y) = (S::f64s::LEN, &y[..x.len()]);
+    let mut sums = [S::f64s::splat(simd, 0.0); 4];
+    let (mut xs, mut ys) = (x.chunks_exact(4 * lanes), y.chunks_exact(4 * lanes));
+    for (x, y) in (&mut xs).zip(&mut ys) {
+        for i in 0..4 {
+            let range = i * lanes..(i + 1) * lanes;
+            sums[i] =
+                S::f64s::from_slice(simd, &x[range.clone()]).mul_add(S::f64s::from_slice(simd, &y[range]), sums[i]);
+        }
+    }
+    let mut sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    let (mut xs, mut ys) = (xs.remainder().chunks_exact(lanes), ys.remainder().chunks_exact(lanes));
+    for (x, y) in (&mut xs).zip(&mut ys) {
+        sum = S::f64s::from_slice(simd, x).mul_add(S::f64s::from_slice(simd, y), sum);
+    }
+    xs.remainder().iter().zip(ys.remainder()).fold(sum.reduce_sum(), |sum, (x, y)| sum + x * y)
+}
+
+/// y += factor x.
+pub fn add_multiple(y: &mut [f64], factor: f64, x: &[f64]) {
+    dispatch!(simd => add_multiple_with(simd, y, factor, x));
+}
+
+/// [`add_multiple`], within a kernel.
+#[inline(always)]
+pub fn add_multiple_with<S: Simd>(simd: S, y: &mut [f64], factor: f64, x: &[f64]) {
+    let (mut xs, mut ys) = (x[..y.len()].chunks_exact(S::f64s::LEN), y.chunks_exact_mut(S::f64s::LEN));
+    for (x, y) in (&mut xs).zip(&mut ys) {
+        S::f64s::from_slice(simd, x).mul_add(factor, S::f64s::from_slice(simd, y)).store_slice(y);
+    }
+    ys.into_remainder().iter_mut().zip(xs.remainder()).for_each(|(y, x)| *y += factor * x);
+}
+
+/// x *= factor.
+pub fn scale(x: &mut [f64], factor: f64) {
+    dispatch!(_ => x.iter_mut().for_each(|x| *x *= factor));
+}
+
+/// (x, y) = (c x - s y, s x + c y), for vectors of whole strips.
+#[inline(always)]
+pub fn rotate_with<S: Simd>(simd: S, x: &mut [f64], y: &mut [f64], c: f64, s: f64) {
+    for (x, y) in x.chunks_exact_mut(S::f64s::LEN).zip(y.chunks_exact_mut(S::f64s::LEN)) {
+        let (u, v) = (S::f64s::from_slice(simd, x), S::f64s::from_slice(simd, y));
+        u.mul_sub(c, v * s).store_slice(x);
+        u.mul_add(s, v * c).store_slice(y);
+    }
+}
+
+/// Multiplies the start of each row by I - factor v vᵀ, for a `v` of whole strips.
+#[inline(always)]
+pub fn reflect_with<S: Simd>(simd: S, rows: &mut [f64], stride: usize, v: &[f64], factor: f64) {
+    let lanes = S::f64s::LEN;
+    for row in rows.chunks_exact_mut(stride) {
+        let mut sum = S::f64s::splat(simd, 0.0);
+        for (x, v) in row.chunks_exact(lanes).zip(v.chunks_exact(lanes)) {
+            sum = S::f64s::from_slice(simd, x).mul_add(S::f64s::from_slice(simd, v), sum);
+        }
+        let along = -factor * sum.reduce_sum();
+        for (x, v) in row.chunks_exact_mut(lanes).zip(v.chunks_exact(lanes)) {
+            S::f64s::from_slice(simd, v).mul_add(along, S::f64s::from_slice(simd, x)).store_slice(x);
+        }
+    }
+}
+
+/// The largest magnitude. NaN is passed over.
+pub fn largest(x: &[f64]) -> f64 {
+    dispatch!(simd => largest_with(simd, x))
+}
+
+#[inline(always)]
+fn largest_with<S: Simd>(simd: S, x: &[f64]) -> f64 {
+    let (mut chunks, mut top) = (x.chunks_exact(S::f64s::LEN), S::f64s::splat(simd, 0.0));
+    for chunk in &mut chunks {
+        top = top.max_precise(S::f64s::from_slice(simd, chunk).abs());
+    }
+    chunks.remainder().iter().fold(top.reduce_max(), |top, x| top.max(x.abs()))
+}
+
+/// Adds the squares in each column of the row-major `block` to that column's total.
+pub fn add_squares<T: Real>(totals: &mut [f64], block: View<T>) {
+    assert_eq!(block.col_step, 1);
+    dispatch!(_ => for i in 0..block.rows {
+        let row = &block.values[i * block.row_step..][..block.cols];
+        for (total, x) in totals.iter_mut().zip(row) {
+            *total += x.to_f64() * x.to_f64();
+        }
+    });
+}
+
+/// Whether the row-major `block` has neither NaN nor infinity.
+pub fn is_finite<T: Real>(block: View<T>) -> bool {
+    assert_eq!(block.col_step, 1);
+    dispatch!(_ => {
+        let mut finite = true;
+        for i in 0..block.rows {
+            for x in &block.values[i * block.row_step..][..block.cols] {
+                finite &= x.to_f64().abs() < f64::INFINITY;
+            }
+        }
+        finite
+    })
+}
+
+/// The sum by halves, whose rounding grows only with the logarithm of the length.
+pub fn sum(x: &[f64]) -> f64 {
+    const LANES: usize = 8;
+    if x.len() > 32 * LANES {
+        let (left, right) = x.split_at((x.len() / 2).next_multiple_of(LANES));
+        return sum(left) + sum(right);
+    }
+    let ((chunks, rest), mut sums) = (x.as_chunks::<LANES>(), [0.0; LANES]);
+    chunks.iter().for_each(|chunk| (0..LANES).for_each(|l| sums[l] += chunk[l]));
+    let [a, b, c, d] = [0, 1, 2, 3].map(|l| sums[l] + sums[l + LANES / 2]);
+    rest.iter().fold((a + c) + (b + d), |sum, x| sum + x)
+}
+
+/// The least and the greatest entry, or 0 for either if that lies beyond them.
+pub fn extremes(x: &[f64]) -> [f64; 2] {
+    dispatch!(simd => extremes_with(simd, x))
+}
+
+#[inline(always)]
+fn extremes_with<S: Simd>(simd: S, x: &[f64]) -> [f64; 2] {
+    // Memory serves several stretches at once faster than one.
+    const WAYS: usize = 4;
+    let (lanes, zeros) = (S::f64s::LEN, [S::f64s::splat(simd, 0.0); WAYS]);
+    let (length, mut lows, mut highs) = (x.len() / (WAYS * lanes) * lanes, zeros, zeros);
+    for at in (0..length).step_by(lanes) {
+        for i in 0..WAYS {
+            let entries = S::f64s::from_slice(simd, &x[i * length + at..][..lanes]);
+            (lows[i], highs[i]) = (lows[i].min(entries), highs[i].max(entries));
+        }
+    }
+    for i in 1..WAYS {
+        (lows[0], highs[0]) = (lows[0].min(lows[i]), highs[0].max(highs[i]));
+    }
+    let whole = [lows[0].reduce_min(), highs[0].reduce_max()];
+    x[WAYS * length..].iter().fold(whole, |[low, high], &x| [low.min(x), high.max(x)])
+}

@@ -1,0 +1,168 @@
+//! A symmetric matrix times a few vectors, which reading bounds, and so reads only the lower triangle.
+
+use std::ops::Range;
+
+use super::level1;
+use crate::Result;
+use crate::kernel::data::matrix::{Matrix, View, ViewMut};
+use crate::kernel::gemm::driver;
+use crate::kernel::gemm::macrokernel::{Target, Update};
+use crate::kernel::simd::{Select as _, SimdBase as _, SimdFloat as _};
+use crate::kernel::simd::{Simd, dispatch, load, store};
+use crate::runtime::cost::FMA_NANOS;
+use crate::runtime::pool;
+
+/// Rows that share each load of x and y.
+const ROWS: usize = 4;
+/// Nanoseconds that one core takes for an entry of the matrix, if it comes from afar.
+const ENTRY_NANOS: f64 = 0.25;
+/// The triangle is cut into two parts from this size, and into `MAX_PARTS` from four times it.
+const SHARED_SIZE: usize = 512;
+const MAX_PARTS: usize = 8;
+
+/// Room for the partial results of [`multiply`] on `count` vectors, and matrices up to this size.
+pub fn workspace(size: usize, count: usize) -> Result<Matrix> {
+    Matrix::zeros(if size < SHARED_SIZE { 0 } else { parts(size) }, count * size.next_multiple_of(8))
+}
+
+fn parts(size: usize) -> usize {
+    if size < SHARED_SIZE {
+        1
+    } else if size < 4 * SHARED_SIZE {
+        2
+    } else {
+        MAX_PARTS
+    }
+}
+
+/// The rows of the triangle, in parts of equal area.
+fn cut(size: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Send {
+    let parts = parts(size);
+    let edge =
+        move |i: usize| ((size as f64 * (i as f64 / parts as f64).sqrt()) as usize).next_multiple_of(8).min(size);
+    (0..parts).map(move |i| edge(i)..edge(i + 1))
+}
+
+/// Subtracts `left`ᵀ `right` from the leading block of `a`. Each part mostly stays with the thread that multiplies it.
+pub fn subtract(a: &mut Matrix, left: View, right: View) -> Result<()> {
+    let (size, mut rest) = (right.cols, Some(a.view_mut()));
+    let nanos = (size * size * right.rows) as f64 / 2.0 * FMA_NANOS;
+    let split = move |rows: Range<usize>| {
+        let (part, below) = rest.take().expect("each part leaves a rest").split(rows.len());
+        rest = Some(below);
+        (rows, part)
+    };
+    pool::for_each(cut(size).map(split), pool::if_even(parts(size), nanos), |(rows, part)| {
+        let out = Target::lower_from(part.cols(0..rows.end), rows.start);
+        driver::multiply(out, Update::Subtract, left.cols(rows.clone()).t(), right.cols(0..rows.end))
+    })
+}
+
+/// Sets each vector in y to the leading block of `a` times that in x. Their entries from `size` on are spoilt.
+///
+/// The vectors follow each other, and each ends with its strip. Those in x are 0 from `size` on. The squares on the
+/// diagonal, a vector or four entries wide, must hold both their triangles, as [`crate::kernel::gemm::macrokernel::Target::lower`] leaves
+/// them.
+pub fn multiply(a: &Matrix, size: usize, x: &[f64], y: &mut [f64], workspace: &mut Matrix) -> Result<()> {
+    let whole = size.next_multiple_of(8);
+    assert!(0 < size && size <= a.rows().min(a.cols()) && x.len().is_multiple_of(whole) && y.len() == x.len());
+    let part = |rows: Range<usize>, y: &mut [f64]| {
+        y[..x.len()].fill(0.0);
+        let groups = rows.len().div_ceil(ROWS);
+        dispatch!(simd => for group in 0..groups {
+            // A reduction comes back one row smaller, and then starts with the rows that are still in the cache.
+            let (first, mut at) = (rows.start + ROWS * if size.is_multiple_of(2) { group } else { groups - 1 - group }, 0);
+            // SAFETY: `first` lies below `size`, which `a` reaches, and x and y hold these vectors.
+            unsafe {
+                while at + 2 * whole <= x.len() {
+                    add_rows::<_, 2>(simd, a, first, &x[at..], &mut y[at..], whole);
+                    at += 2 * whole;
+                }
+                if at < x.len() {
+                    add_rows::<_, 1>(simd, a, first, &x[at..], &mut y[at..], whole);
+                }
+            }
+        });
+    };
+    if size < SHARED_SIZE {
+        part(0..size, y);
+        return Ok(());
+    }
+    let (parts, stride) = (parts(size), workspace.stride());
+    let outputs = cut(size).zip(workspace.padded_mut().chunks_mut(stride));
+    pool::for_each(outputs, (size * x.len()) as f64 * ENTRY_NANOS, |(rows, y)| {
+        part(rows, y);
+        Ok(())
+    })?;
+    y.copy_from_slice(&workspace.row(0)[..x.len()]);
+    (1..parts).for_each(|i| level1::add_multiple(y, 1.0, workspace.row(i)));
+    Ok(())
+}
+
+/// The rows of `vectors` times the symmetric `a`.
+pub fn product(vectors: View, a: &Matrix) -> Result<Matrix> {
+    let (count, size) = vectors.shape();
+    let whole = size.next_multiple_of(8);
+    let mut both = Matrix::zeros(2, count * whole)?;
+    let (mut x, mut y) = both.view_mut().split(1);
+    ViewMut::new(x.row(0), count, size, whole).assign(vectors);
+    multiply(a, size, x.row(0), y.row(0), &mut workspace(size, count)?)?;
+    Matrix::of(View::new(y.row(0), count, size, whole))
+}
+
+/// Adds what [`ROWS`] rows of the triangle from `first` on, and their mirror image, give to `COUNT` vectors of y.
+///
+/// Rows past the edge repeat the last.
+///
+/// # Safety
+/// `first` is a multiple of [`ROWS`], and a row and a column of `a`. The vectors in x and y are `step` apart, and reach
+/// the end of the strip that holds `first`.
+#[inline(always)]
+unsafe fn add_rows<S: Simd, const COUNT: usize>(
+    simd: S,
+    a: &Matrix,
+    first: usize,
+    x: &[f64],
+    y: &mut [f64],
+    step: usize,
+) {
+    let (lanes, zero) = (S::f64s::LEN, S::f64s::splat(simd, 0.0));
+    let (square, x, y) = (lanes.max(ROWS), x.as_ptr(), y.as_mut_ptr());
+    let (edge, mut rows) = (first / square * square, [x; ROWS]);
+    let [mut dots, mut factors] = [[[zero; ROWS]; COUNT]; 2];
+    // SAFETY: columns stay below the end of the strip that holds `first`, to which the rows of `a` are padded.
+    unsafe {
+        for i in 0..ROWS {
+            rows[i] = a.padded().as_ptr().add((first + i).min(a.rows() - 1) * a.stride());
+            for c in 0..COUNT {
+                factors[c][i] = S::f64s::splat(simd, *x.add(c * step + first + i));
+            }
+        }
+        for j in (0..edge).step_by(lanes) {
+            let mut entries = [zero; ROWS];
+            for i in 0..ROWS {
+                entries[i] = load::<S, f64, f64>(simd, rows[i].add(j));
+            }
+            for c in 0..COUNT {
+                let at = c * step + j;
+                let (across, mut sum) = (load::<S, f64, f64>(simd, x.add(at)), load::<S, f64, f64>(simd, y.add(at)));
+                for i in 0..ROWS {
+                    dots[c][i] = entries[i].mul_add(across, dots[c][i]);
+                    sum = entries[i].mul_add(factors[c][i], sum);
+                }
+                store::<S, f64>(sum, y.add(at));
+            }
+        }
+        for c in 0..COUNT {
+            for i in 0..ROWS {
+                for j in (edge..edge + square).step_by(lanes) {
+                    // The padding of a row may hold anything.
+                    let across = load::<S, f64, f64>(simd, x.add(c * step + j));
+                    let entries = across.simd_eq(0.0).select(zero, load::<S, f64, f64>(simd, rows[i].add(j)));
+                    dots[c][i] = entries.mul_add(across, dots[c][i]);
+                }
+                *y.add(c * step + first + i) += dots[c][i].reduce_sum();
+            }
+        }
+    }
+}

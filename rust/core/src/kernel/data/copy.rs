@@ -1,0 +1,31 @@
+//! Copies of whole tables.
+
+use super::matrix::ViewMut;
+use super::standardized::Source;
+use crate::Result;
+use crate::kernel::gemm::block_sizes;
+use crate::kernel::gemm::pack::Panel;
+use crate::kernel::simd::Real;
+use crate::runtime::cost::CELL_NANOS;
+use crate::runtime::{partition, pool};
+
+/// Sets `out` to all of `source`, which is not empty.
+pub fn copy_rows<T: Real>(source: &Source<T>, out: ViewMut<T>) -> Result<()> {
+    let (rows, cols) = source.shape();
+    let (depth, nanos) = (block_sizes::near_depth(8 * cols).min(rows), 2.0 * rows as f64 * cols as f64 * CELL_NANOS);
+    // Long tasks keep two threads from faulting in the same page.
+    let size = rows.div_ceil(4 * pool::share(nanos)).next_multiple_of(depth);
+    let parts = partition::cut(rows, size).zip(out.blocks(size));
+    pool::for_each_with(
+        parts,
+        nanos,
+        || Panel::rows(depth, cols),
+        |panel, (part, out)| {
+            for (first, mut out) in part.step_by(depth).zip(out.blocks(depth)) {
+                panel.pack(source, first..first + out.shape().0, 0..cols, None)?;
+                out.assign(panel.view());
+            }
+            Ok(())
+        },
+    )
+}

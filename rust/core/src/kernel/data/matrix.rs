@@ -1,0 +1,219 @@
+//! A matrix of our own.
+
+use std::mem::MaybeUninit;
+use std::ops::{Index, IndexMut};
+
+pub use super::view::{View, ViewMut};
+use crate::Result;
+use crate::kernel::simd::Real;
+use crate::runtime::cost::CELL_NANOS;
+use crate::runtime::{memory, pool};
+
+/// Rows of a triangle that are read side by side while it is mirrored.
+const MIRRORED: usize = 32;
+
+/// A row-major matrix whose rows start on cache lines and are padded to whole ones.
+#[derive(Debug)]
+pub struct Matrix<T = f64> {
+    buffer: Vec<T>,
+    start: usize,
+    rows: usize,
+    cols: usize,
+    stride: usize,
+}
+
+impl<T: Real> Matrix<T> {
+    pub fn zeros(rows: usize, cols: usize) -> Result<Self> {
+        let (stride, len) = Self::layout(rows, cols);
+        let buffer = memory::zeros::<T>(len)?;
+        let start = buffer.as_ptr().align_offset(64);
+        Ok(Self { buffer, start, rows, cols, stride })
+    }
+
+    /// The matrix that `write` fills. Zeroing a large one first would take a pass over it on one thread.
+    ///
+    /// # Safety
+    /// `write` gets the first entry and the stride. It must read no entry before it has set it, and must set all unless
+    /// it fails.
+    pub(in crate::kernel) unsafe fn written(
+        rows: usize,
+        cols: usize,
+        write: impl FnOnce(*mut T, usize) -> Result<()>,
+    ) -> Result<Self> {
+        let (stride, len) = Self::layout(rows, cols);
+        let mut buffer = memory::room::<T>(len)?;
+        let (start, room) = (buffer.as_ptr().align_offset(64), &mut buffer.spare_capacity_mut()[..len]);
+        for i in 0..=rows {
+            let gap = if i == 0 { 0 } else { start + (i - 1) * stride + cols }..if i == rows {
+                len
+            } else {
+                start + i * stride
+            };
+            room[gap].fill(MaybeUninit::new(T::default()));
+        }
+        write(room[start..].as_mut_ptr().cast(), stride)?;
+        // SAFETY: the entries are set, and so is all that lies between and around them.
+        unsafe { buffer.set_len(len) };
+        Ok(Self { buffer, start, rows, cols, stride })
+    }
+
+    /// The stride, and the length of a buffer in which the rows can be aligned.
+    fn layout(rows: usize, cols: usize) -> (usize, usize) {
+        // A width that would wrap is as impossible to allocate as this one.
+        let mut stride = cols.clamp(1, isize::MAX as usize).next_multiple_of(T::STRIP);
+        // Rows a multiple of 1 kB apart would share a few sets of the cache.
+        if rows > 1 && stride.is_multiple_of(16 * T::STRIP) {
+            stride += T::STRIP;
+        }
+        (stride, rows.saturating_mul(stride).saturating_add(T::STRIP))
+    }
+
+    pub fn from_fn(rows: usize, cols: usize, mut entry: impl FnMut(usize, usize) -> T) -> Result<Self> {
+        let mut matrix = Self::zeros(rows, cols)?;
+        for i in 0..rows {
+            matrix.row_mut(i).iter_mut().enumerate().for_each(|(j, value)| *value = entry(i, j));
+        }
+        Ok(matrix)
+    }
+
+    /// The matrix whose rows `fill` makes from zeros. If it is large, the threads share that, and write each row once.
+    pub fn from_rows(rows: usize, cols: usize, fill: impl Fn(usize, &mut [T]) + Sync) -> Result<Self> {
+        let nanos = rows as f64 * cols as f64 * CELL_NANOS;
+        if pool::share(nanos) == 1 {
+            let mut matrix = Self::zeros(rows, cols)?;
+            (0..rows).for_each(|i| fill(i, matrix.row_mut(i)));
+            return Ok(matrix);
+        }
+        let write = |start: *mut T, stride: usize| {
+            // SAFETY: the buffer has room for this many whole rows, and is ours.
+            let all = unsafe { std::slice::from_raw_parts_mut(start.cast::<MaybeUninit<T>>(), rows * stride) };
+            let size = rows.div_ceil(8 * pool::threads());
+            pool::for_each(all.chunks_mut(size * stride).enumerate(), nanos, |(part, values)| {
+                for (i, row) in values.chunks_mut(stride).enumerate() {
+                    row.fill(MaybeUninit::new(T::default()));
+                    // SAFETY: these entries have just been set.
+                    fill(part * size + i, unsafe { std::slice::from_raw_parts_mut(row.as_mut_ptr().cast(), cols) });
+                }
+                Ok(())
+            })
+        };
+        // SAFETY: every row is set before it is read.
+        unsafe { Self::written(rows, cols, write) }
+    }
+
+    pub fn identity(size: usize) -> Result<Self> {
+        Self::from_rows(size, size, |i, row| row[i] = T::from_f64(1.0))
+    }
+
+    /// A copy of `view`.
+    pub fn of(view: View<T>) -> Result<Self> {
+        let mut matrix = Self::zeros(view.rows, view.cols)?;
+        matrix.view_mut().assign(view);
+        Ok(matrix)
+    }
+
+    /// A copy of the rows that `order` lists.
+    pub fn pick(&self, order: &[usize]) -> Result<Self> {
+        Self::picked(self.view(), order)
+    }
+
+    /// The same of a row-major `view`.
+    pub fn picked(view: View<T>, order: &[usize]) -> Result<Self> {
+        Self::from_rows(order.len(), view.cols, |i, row| row.copy_from_slice(view.row(order[i])))
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn cols(&self) -> usize {
+        self.cols
+    }
+
+    /// The distance between rows.
+    pub fn stride(&self) -> usize {
+        self.stride
+    }
+
+    /// All rows with their padding.
+    #[inline(always)]
+    pub fn padded(&self) -> &[T] {
+        &self.buffer[self.start..][..self.rows * self.stride]
+    }
+
+    #[inline(always)]
+    pub fn padded_mut(&mut self) -> &mut [T] {
+        &mut self.buffer[self.start..][..self.rows * self.stride]
+    }
+
+    #[inline(always)]
+    pub fn row(&self, i: usize) -> &[T] {
+        &self.padded()[i * self.stride..][..self.cols]
+    }
+
+    #[inline(always)]
+    pub fn row_mut(&mut self, i: usize) -> &mut [T] {
+        let (stride, cols) = (self.stride, self.cols);
+        &mut self.padded_mut()[i * stride..][..cols]
+    }
+
+    pub fn diagonal(&self) -> Vec<T> {
+        (0..self.rows).map(|i| self[(i, i)]).collect()
+    }
+
+    /// Forgets all rows after the first `rows`.
+    pub fn truncate(&mut self, rows: usize) {
+        self.rows = self.rows.min(rows);
+    }
+
+    pub fn view(&self) -> View<'_, T> {
+        View::new(self.padded(), self.rows, self.cols, self.stride)
+    }
+
+    pub fn view_mut(&mut self) -> ViewMut<'_, T> {
+        let (rows, cols, stride) = (self.rows, self.cols, self.stride);
+        ViewMut::new(self.padded_mut(), rows, cols, stride)
+    }
+
+    /// As [`Self::view_mut`], but a product may write to the padding too, which spares it the ragged edge.
+    pub fn view_padded(&mut self) -> ViewMut<'_, T> {
+        ViewMut { padded: true, ..self.view_mut() }
+    }
+
+    /// Copies the lower triangle to the upper one.
+    pub fn mirror(&mut self) {
+        let (size, stride) = (self.rows, self.stride);
+        let values = self.padded_mut();
+        // The squares on the diagonal, and the last rows, go entry by entry.
+        let whole = size - size % T::STRIP;
+        for i in 0..size {
+            for j in if i < whole { i - i % T::STRIP } else { 0 }..i {
+                values[j * stride + i] = values[i * stride + j];
+            }
+        }
+        for first in (0..whole).step_by(MIRRORED) {
+            let end = whole.min(first + MIRRORED);
+            for row in (0..end - T::STRIP).step_by(T::STRIP) {
+                let (from, (upper, lower)) =
+                    (first.max(row + T::STRIP), values.split_at_mut((row + T::STRIP) * stride));
+                let lower = View::new(&lower[(from - row - T::STRIP) * stride + row..], end - from, T::STRIP, stride);
+                ViewMut::new(&mut upper[row * stride + from..], T::STRIP, end - from, stride).assign(lower.t());
+            }
+        }
+    }
+}
+
+impl<T> Index<(usize, usize)> for Matrix<T> {
+    type Output = T;
+    #[inline(always)]
+    fn index(&self, (i, j): (usize, usize)) -> &T {
+        &self.buffer[self.start + i * self.stride + j]
+    }
+}
+
+impl<T> IndexMut<(usize, usize)> for Matrix<T> {
+    #[inline(always)]
+    fn index_mut(&mut self, (i, j): (usize, usize)) -> &mut T {
+        &mut self.buffer[self.start + i * self.stride + j]
+    }
+}

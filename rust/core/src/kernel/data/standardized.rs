@@ -1,0 +1,128 @@
+//! A table that is centred, scaled and weighted as it is read.
+
+use std::any::Any;
+use std::ops::Range;
+
+use super::matrix::Matrix;
+use super::table::{Kind, Order, Table};
+use crate::Result;
+use crate::kernel::simd::{Real, Simd, Vector, dispatch};
+use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
+
+/// The map of a column's cells: `((x - reference) - remainder) * factor * gain`.
+///
+/// `factor` is a power of two. It is applied first, so that the subtraction cannot overflow.
+#[derive(Debug, Clone, Copy)]
+pub struct ColumnMap {
+    pub reference: f64,
+    pub remainder: f64,
+    pub factor: f64,
+    pub gain: f64,
+}
+
+impl ColumnMap {
+    /// The largest exponent that a factor may have. A constant column can be huge beside tiny ones, and must not overflow.
+    pub fn headroom(reference: f64) -> i32 {
+        (1020 - libm::ilogb(reference).max(20)).max(0)
+    }
+}
+
+/// The maps of all columns, each as two multiply-adds: `(x * factor + shift) * gain + lift`.
+#[derive(Debug)]
+pub struct Affine<T>(pub(in crate::kernel) Matrix<T>);
+
+pub(in crate::kernel) const FACTOR: usize = 0;
+pub(in crate::kernel) const SHIFT: usize = 1;
+pub(in crate::kernel) const GAIN: usize = 2;
+pub(in crate::kernel) const LIFT: usize = 3;
+
+impl<T: Real> Affine<T> {
+    pub fn new(cols: usize, map: impl Fn(usize) -> ColumnMap) -> Result<Self> {
+        Self::of((0..cols).map(map))
+    }
+
+    pub fn of(maps: impl ExactSizeIterator<Item = ColumnMap>) -> Result<Self> {
+        let mut terms = Matrix::zeros(4, maps.len())?;
+        let stride = terms.stride();
+        let mut rows = terms.padded_mut().chunks_exact_mut(stride);
+        let [factors, shifts, gains, lifts] = [(); 4].map(|()| rows.next().expect("there are four terms"));
+        dispatch!(_ => for (map, ((factor, shift), (gain, lift))) in
+            maps.zip(factors.iter_mut().zip(shifts).zip(gains.iter_mut().zip(lifts)))
+        {
+            *shift = T::from_f64(-map.reference * map.factor);
+            let rest = (map.reference * map.factor + shift.to_f64()) + map.remainder * map.factor;
+            [*factor, *gain, *lift] = [map.factor, map.gain, -rest * map.gain].map(T::from_f64);
+        });
+        Ok(Self(terms))
+    }
+
+    /// Maps in place whole strips of one row, from column `first` on, and tells whether their sum is finite.
+    #[inline(always)]
+    pub(crate) fn map<S: Simd>(&self, simd: S, first: usize, cells: &mut [T]) -> bool {
+        let (lanes, mut sum) = (Vector::<S, T>::LEN, Vector::<S, T>::splat(simd, T::default()));
+        for (index, cells) in cells.chunks_exact_mut(lanes).enumerate() {
+            let mut vector = Vector::<S, T>::from_slice(simd, cells);
+            for (times, plus) in [(FACTOR, SHIFT), (GAIN, LIFT)] {
+                let term = |term: usize| &self.0.padded()[term * self.0.stride() + first + index * lanes..][..lanes];
+                vector = vector.mul_add(
+                    Vector::<S, T>::from_slice(simd, term(times)),
+                    Vector::<S, T>::from_slice(simd, term(plus)),
+                );
+            }
+            vector.store_slice(cells);
+            sum += vector;
+        }
+        sum.reduce_sum().to_f64().is_finite()
+    }
+}
+
+/// A table as the products see it: mapped, each row times the root of its weight, and perhaps transposed.
+#[derive(Debug, Clone, Copy)]
+pub struct Source<'a, T> {
+    pub table: Table<'a>,
+    pub affine: Option<&'a Affine<T>>,
+    /// A row whose root is 0 is all zeros, whatever it holds.
+    pub roots: Option<&'a [f64]>,
+    pub transposed: bool,
+}
+
+impl<'a, T: Real> Source<'a, T> {
+    pub fn plain(table: Table<'a>) -> Self {
+        Self { table, affine: None, roots: None, transposed: false }
+    }
+
+    pub fn shape(&self) -> (usize, usize) {
+        let (rows, cols) = self.table.shape();
+        self.orient(rows, cols)
+    }
+
+    pub fn t(self) -> Self {
+        Self { transposed: !self.transposed, ..self }
+    }
+
+    /// The same source, if `T` is `f64`.
+    pub(in crate::kernel) fn in_f64(&self) -> Option<Source<'a, f64>> {
+        let affine = self.affine.and_then(|affine| (affine as &dyn Any).downcast_ref());
+        (T::KIND == Kind::F64).then_some(Source {
+            table: self.table,
+            affine,
+            roots: self.roots,
+            transposed: self.transposed,
+        })
+    }
+
+    /// The cells of the table that make this block.
+    pub fn block(&self, rows: Range<usize>, cols: Range<usize>) -> Table<'a> {
+        let (rows, cols) = self.orient(rows, cols);
+        self.table.rows(rows).cols(cols)
+    }
+
+    /// Whether neighbours in memory lie down a column.
+    pub fn runs_down(&self) -> bool {
+        (self.table.nearest_order() == Order::Columns) != self.transposed
+    }
+
+    pub(in crate::kernel) fn orient<P>(&self, down: P, across: P) -> (P, P) {
+        if self.transposed { (across, down) } else { (down, across) }
+    }
+}

@@ -1,0 +1,76 @@
+//! Reads the cells of a table of any type and layout, one at a time or a line at a time.
+
+use super::cells::{Cell, with_cell};
+use super::{Column, Kind, Layout, Order, Table};
+use crate::kernel::simd::Real;
+use crate::runtime::{partition, pool};
+
+impl<'a> Table<'a> {
+    /// Calls `visit(i, j, high, low)` for every cell, a column at a time. The cell is exactly `high + low`, and `low`
+    /// is 0 but for integers above 2⁵³.
+    #[inline(always)]
+    pub fn for_each(&self, mut visit: impl FnMut(usize, usize, f64, f64)) {
+        for j in 0..self.cols {
+            let column = self.column(j);
+            let visit = |i, high, low| visit(i, j, high, low);
+            with_cell!(column.kind, C => self.down::<C>(column, j, visit));
+        }
+    }
+
+    #[inline(always)]
+    fn down<C: Cell>(&self, column: Column, j: usize, mut visit: impl FnMut(usize, f64, f64)) {
+        for i in 0..self.rows {
+            // SAFETY: this is a cell of the table, and `C` is its column's type.
+            let (high, low) = unsafe { self.cell(column, i, j).cast::<C>().read_unaligned() }.parts();
+            visit(i, high, low);
+        }
+    }
+
+    /// The first cell, row by row, that is not finite, among the rows that `counts`.
+    pub fn check_finite(&self, counts: impl Fn(usize) -> bool) -> crate::Result<()> {
+        for rows in partition::cut(self.rows, 64) {
+            pool::checkpoint()?;
+            let mut first = None;
+            self.rows(rows.clone()).for_each(|i, j, value, _| {
+                let row = rows.start + i;
+                if !value.is_finite() && counts(row) && first.is_none_or(|(earliest, _, _)| row < earliest) {
+                    first = Some((row, j, value.is_nan()));
+                }
+            });
+            if let Some((row, column, missing)) = first {
+                return Err(crate::Error::NotFinite { row, column, missing });
+            }
+        }
+        Ok(())
+    }
+
+    /// Converts cells from (i, j) on, in the nearest order, into `highs`, and what is left of them into `lows`.
+    ///
+    /// Tells whether anything was left. If not, `lows` is untouched.
+    pub(in crate::kernel) fn read_line<T: Real>(&self, i: usize, j: usize, highs: &mut [T], lows: &mut [T]) -> bool {
+        let by_rows = self.nearest_order() == Order::Rows;
+        let (rows, cols) = if by_rows { (i..i + 1, j..j + highs.len()) } else { (i..i + highs.len(), j..j + 1) };
+        assert!(rows.end <= self.rows && cols.end <= self.cols);
+        let line = Column { start: self.address(i, j), ..self.column(j) };
+        let line = match self.layout {
+            Layout::Strided { step, .. } if by_rows => Some(Column { step, ..line }),
+            _ => (!self.is_picked()).then_some(line),
+        };
+        // SAFETY: the cells lie within the table, at this regular stride.
+        if line.is_some_and(|line| !unsafe { line.convert(highs) }) {
+            return false;
+        }
+        self.rows(rows)
+            .cols(cols)
+            .for_each(|i, j, high, low| (highs[i + j], lows[i + j]) = (T::from_f64(high), T::from_f64(low)));
+        true
+    }
+
+    /// The cells of a table that is one aligned, gapless row of `T`.
+    pub(crate) fn single_row<T: Real>(&self) -> Option<&'a [T]> {
+        let plain = self.rows == 1 && self.cols > 0 && self.order == Some(Order::Rows) && self.kind == Some(T::KIND);
+        let start = plain.then(|| self.address(0, 0).cast::<T>()).filter(|start| start.is_aligned())?;
+        // SAFETY: as just checked, these are the table's cells.
+        Some(unsafe { std::slice::from_raw_parts(start, self.cols) })
+    }
+}

@@ -1,0 +1,275 @@
+//! The inner loops of sums over pairs of rows. Rows are passed with their padding, as whole strips.
+
+use std::ops::Range;
+
+use crate::Result;
+use crate::kernel::data::matrix::{Matrix, View, ViewMut};
+use crate::kernel::data::standardized::Source;
+use crate::kernel::data::table::{Kind, Order, Table};
+use crate::kernel::gemm::pack::Panel;
+use crate::kernel::simd::prefetch::{NEAR, touch};
+use crate::kernel::simd::{Simd, dispatch, load, store};
+use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
+
+/// Rows of weights that [`tally`] holds in registers.
+const TALLIED_ROWS: usize = 8;
+/// Vectors that [`pull`] sums at once, to hide the latency of each sum.
+const PULLED: usize = 4;
+/// Rows that are picked from a matrix of more bytes than this are fetched this many turns before they are used.
+const CACHED_BYTES: usize = 128 << 10;
+const ROWS_AHEAD: usize = 8;
+
+/// A row j, and a number that belongs to the pair of it and another.
+pub type Edge = (usize, f64);
+
+/// Asks for the start of a row, which the processor continues by itself.
+#[inline(always)]
+fn fetch(row: &[f64]) {
+    row.iter().step_by(8).take(8).for_each(|cell| touch::<NEAR>(std::ptr::from_ref(cell).addr()));
+}
+
+/// Row `i` with its padding.
+#[inline(always)]
+pub fn line(matrix: &Matrix, i: usize) -> &[f64] {
+    &matrix.padded()[i * matrix.stride()..][..matrix.cols().next_multiple_of(8)]
+}
+
+/// A table, or its transpose if its columns are what lies together in memory, read a block at a time.
+#[derive(Clone, Copy)]
+pub struct Blocks<'a> {
+    pub source: Source<'a, f64>,
+    in_place: Option<View<'a>>,
+}
+
+impl<'a> Blocks<'a> {
+    /// The table must not be empty.
+    pub fn new(table: Table<'a>) -> Self {
+        let source = Source { transposed: table.nearest_order() == Order::Columns, ..Source::plain(table) };
+        let ((rows, cols), start) = (source.shape(), table.address(0, 0).cast::<f64>());
+        let last = table.address(table.shape().0 - 1, table.shape().1 - 1).cast::<f64>();
+        let gapless = table.kind() == Some(Kind::F64) && table.order().is_some() && !table.is_picked();
+        let whole = last == start.wrapping_add(rows * cols - 1) && table.reaches(last.wrapping_add(1).cast());
+        let in_place = (gapless && whole && start.is_aligned()).then(|| {
+            // SAFETY: the cells are aligned `f64` in one buffer, and they fill it from `start` to `last`.
+            View::new(unsafe { std::slice::from_raw_parts(start, rows * cols) }, rows, cols, cols)
+        });
+        Self { source, in_place }
+    }
+
+    /// A block in rows, where it lies or else converted into `panel`.
+    pub fn read<'b>(&'b self, rows: Range<usize>, cols: Range<usize>, panel: &'b mut Panel<f64>) -> Result<View<'b>> {
+        if let Some(view) = self.in_place {
+            return Ok(view.rows(rows).cols(cols));
+        }
+        panel.pack(&self.source, rows, cols, None)?;
+        Ok(panel.view())
+    }
+}
+
+/// Adds `block` times `factors` to `across`, and for each of `down`, its first vector times `block` to its second.
+///
+/// Returns the least entry, or 0 if that is less. NaN shows in the sums. With one of `down` the weights are our own, and
+/// the least is not looked for.
+pub fn tally<const N: usize>(
+    block: View,
+    factors: &[f64],
+    across: &mut [f64],
+    mut down: [(&[f64], &mut [f64]); N],
+) -> f64 {
+    assert_eq!(block.col_step, 1);
+    let (whole, mut least) = (block.rows / TALLIED_ROWS * TALLIED_ROWS, 0.0f64);
+    dispatch!(simd => {
+        for first in (0..whole).step_by(TALLIED_ROWS) {
+            least = least.min(tally_rows::<_, TALLIED_ROWS, N>(simd, block, first, factors, across, &mut down));
+        }
+        for first in whole..block.rows {
+            least = least.min(tally_rows::<_, 1, N>(simd, block, first, factors, across, &mut down));
+        }
+    });
+    least
+}
+
+#[inline(always)]
+fn tally_rows<S: Simd, const ROWS: usize, const N: usize>(
+    simd: S,
+    block: View,
+    first: usize,
+    factors: &[f64],
+    across: &mut [f64],
+    down: &mut [(&[f64], &mut [f64]); N],
+) -> f64 {
+    let (lanes, cols, zero) = (S::f64s::LEN, block.cols, S::f64s::splat(simd, 0.0));
+    let (mut rows, mut times) = ([&factors[..cols]; ROWS], [[0.0; ROWS]; N]);
+    for i in 0..ROWS {
+        rows[i] = &block.values[(first + i) * block.row_step..][..cols];
+        (0..N).for_each(|k| times[k][i] = down[k].0[first + i]);
+    }
+    assert!(down.iter().all(|(_, totals)| totals.len() >= cols));
+    let (mut sums, mut least, whole) = ([zero; ROWS], [zero; 2], cols / lanes * lanes);
+    for j in (0..whole).step_by(lanes) {
+        // SAFETY: the rows, the factors and the totals have `cols` values each, and the vector at `j` ends within them.
+        unsafe {
+            let read = |values: &[f64]| values.as_ptr().add(j);
+            let (factor, mut totals) = (load::<S, f64, f64>(simd, read(factors)), [zero; N]);
+            for i in 0..ROWS {
+                let cells = load::<S, f64, f64>(simd, read(rows[i]));
+                sums[i] = cells.mul_add(factor, sums[i]);
+                for k in 0..N {
+                    totals[k] = cells.mul_add(times[k][i], totals[k]);
+                }
+                if N != 1 {
+                    least[i % 2] = least[i % 2].min(cells);
+                }
+            }
+            for k in 0..N {
+                let total = down[k].1.as_mut_ptr().add(j);
+                store::<S, f64>(load::<S, f64, f64>(simd, total) + totals[k], total);
+            }
+        }
+    }
+    let mut least = least[0].min(least[1]).reduce_min();
+    for i in 0..ROWS {
+        across[first + i] += sums[i].reduce_sum();
+    }
+    for j in whole..cols {
+        for i in 0..ROWS {
+            across[first + i] += rows[i][j] * factors[j];
+            (0..N).for_each(|k| down[k].1[j] += rows[i][j] * times[k][i]);
+            least = least.min(rows[i][j]);
+        }
+    }
+    least
+}
+
+/// out = (x - y) factor.
+pub fn difference(out: &mut [f64], x: &[f64], y: &[f64], factor: f64) {
+    dispatch!(simd => differ(simd, out, x, y, factor));
+}
+
+#[inline(always)]
+fn differ<S: Simd>(simd: S, out: &mut [f64], x: &[f64], y: &[f64], factor: f64) {
+    let lanes = S::f64s::LEN;
+    for ((out, x), y) in out.chunks_exact_mut(lanes).zip(x.chunks_exact(lanes)).zip(y.chunks_exact(lanes)) {
+        ((S::f64s::from_slice(simd, x) - S::f64s::from_slice(simd, y)) * factor).store_slice(out);
+    }
+}
+
+/// Sets a row of `out` to (x - y) root for each edge (j, root), where y is row j of `points`.
+pub fn differences(out: ViewMut, x: &[f64], points: &Matrix, edges: &[Edge]) {
+    assert!(out.padded);
+    dispatch!(simd => {
+        if size_of_val(points.padded()) > CACHED_BYTES * ROWS_AHEAD {
+            edges.iter().take(2 * ROWS_AHEAD).for_each(|&(j, _)| fetch(line(points, j)));
+        }
+        for (k, &(j, root)) in edges.iter().enumerate() {
+            differ(simd, &mut out.values[k * out.row_step..][..x.len()], x, line(points, j), root);
+        }
+    });
+}
+
+/// Sets the number of each edge to the [`squared_distance`] of `x` from that row of `points`.
+pub fn squared_distances(x: &[f64], points: &Matrix, gains: &[f64], edges: &mut [Edge]) {
+    dispatch!(simd => for (j, square) in edges {
+        *square = squared_distance_with(simd, x, line(points, *j), gains);
+    });
+}
+
+/// The sum of the squares of (x - y) gains.
+pub fn squared_distance(x: &[f64], y: &[f64], gains: &[f64]) -> f64 {
+    dispatch!(simd => squared_distance_with(simd, x, y, gains))
+}
+
+#[inline(always)]
+fn squared_distance_with<S: Simd>(simd: S, x: &[f64], y: &[f64], gains: &[f64]) -> f64 {
+    let (lanes, mut sum) = (S::f64s::LEN, S::f64s::splat(simd, 0.0));
+    for ((x, y), gains) in x.chunks_exact(lanes).zip(y.chunks_exact(lanes)).zip(gains.chunks_exact(lanes)) {
+        let step = (S::f64s::from_slice(simd, x) - S::f64s::from_slice(simd, y)) * S::f64s::from_slice(simd, gains);
+        sum = step.mul_add(step, sum);
+    }
+    sum.reduce_sum()
+}
+
+/// Sets row k of `out` to the sum, over j < i, of `weights[i][j]` (x_i - x_j), where i = `first + k`.
+///
+/// `out` must be padded as `points` is.
+pub fn pull(out: ViewMut, first: usize, weights: &Matrix, points: &Matrix) {
+    assert!(out.padded && out.cols == points.cols());
+    dispatch!(simd => pull_with(simd, out, first, weights, points));
+}
+
+#[inline(always)]
+fn pull_with<S: Simd>(simd: S, out: ViewMut, first: usize, weights: &Matrix, points: &Matrix) {
+    let (lanes, mut col) = (S::f64s::LEN, 0);
+    while col < out.cols {
+        let many = col + PULLED * lanes <= out.cols;
+        for k in 0..out.rows {
+            let (out, weights) = (&mut out.values[k * out.row_step + col..], &weights.row(first + k)[..first + k]);
+            match many {
+                true => pull_vectors::<S, PULLED>(simd, out, weights, &points.padded()[col..], points.stride()),
+                false => pull_vectors::<S, 1>(simd, out, weights, &points.padded()[col..], points.stride()),
+            }
+        }
+        col += lanes * if many { PULLED } else { 1 };
+    }
+}
+
+#[inline(always)]
+fn pull_vectors<S: Simd, const N: usize>(simd: S, out: &mut [f64], weights: &[f64], points: &[f64], stride: usize) {
+    let (lanes, zero) = (S::f64s::LEN, S::f64s::splat(simd, 0.0));
+    let (mut own, mut sums) = ([zero; N], [zero; N]);
+    for v in 0..N {
+        own[v] = S::f64s::from_slice(simd, &points[weights.len() * stride + v * lanes..][..lanes]);
+    }
+    for (j, &weight) in weights.iter().enumerate() {
+        let other = &points[j * stride..][..N * lanes];
+        for v in 0..N {
+            sums[v] = (own[v] - S::f64s::from_slice(simd, &other[v * lanes..][..lanes])).mul_add(weight, sums[v]);
+        }
+    }
+    for v in 0..N {
+        sums[v].store_slice(&mut out[v * lanes..][..lanes]);
+    }
+}
+
+/// What the rows of each class are measured from, and the roots of their weights.
+pub struct Anchors<'a> {
+    pub points: &'a Matrix,
+    pub roots: &'a [f64],
+}
+
+/// Takes from each row of `block` the anchor of its class, adds it to the class's row of `sums` and its squares to
+/// `squares`, and weighs it.
+pub fn deviate(block: ViewMut, classes: &[u32], anchors: &Anchors, sums: &mut Matrix, squares: &mut Matrix) {
+    assert!(block.padded);
+    dispatch!(simd => deviate_with(simd, block, classes, anchors, sums, squares.padded_mut()));
+}
+
+#[inline(always)]
+fn deviate_with<S: Simd>(
+    simd: S,
+    block: ViewMut,
+    classes: &[u32],
+    anchors: &Anchors,
+    sums: &mut Matrix,
+    squares: &mut [f64],
+) {
+    let (lanes, width, steps) =
+        (S::f64s::LEN, block.cols.next_multiple_of(8), (anchors.points.stride(), sums.stride()));
+    let (points, sums, squares) = (anchors.points.padded(), sums.padded_mut(), &mut squares[..width]);
+    let distant = size_of_val(points) > CACHED_BYTES;
+    for (i, class) in classes.iter().map(|&class| class as usize).enumerate() {
+        if distant && let Some(&next) = classes.get(i + ROWS_AHEAD) {
+            fetch(&points[next as usize * steps.0..][..width]);
+            fetch(&sums[next as usize * steps.1..][..width]);
+        }
+        let (row, root) = (&mut block.values[i * block.row_step..][..width], anchors.roots[class]);
+        let inputs = row.chunks_exact_mut(lanes).zip(points[class * steps.0..][..width].chunks_exact(lanes));
+        let outputs = sums[class * steps.1..][..width].chunks_exact_mut(lanes).zip(squares.chunks_exact_mut(lanes));
+        for ((cells, anchor), (sum, square)) in inputs.zip(outputs) {
+            let step = S::f64s::from_slice(simd, cells) - S::f64s::from_slice(simd, anchor);
+            (S::f64s::from_slice(simd, sum) + step).store_slice(sum);
+            step.mul_add(step, S::f64s::from_slice(simd, square)).store_slice(square);
+            (step * root).store_slice(cells);
+        }
+    }
+}

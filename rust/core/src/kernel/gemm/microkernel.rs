@@ -1,0 +1,150 @@
+//! The one multiplication kernel: a tile of sums held in registers.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use super::operand::Operand;
+use crate::kernel::simd::prefetch::{BURST, NEAR, Prefetch, SPACING, touch};
+use crate::kernel::simd::{Real, Simd, Vector, load};
+use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
+
+/// The rows of the largest tile, and the vectors across it.
+pub(in crate::kernel) const TALLEST: usize = 8;
+pub(in crate::kernel) const WIDEST: usize = 3;
+/// The rows of a tile at the edge.
+pub(in crate::kernel) const SHORT: usize = 4;
+/// Bytes ahead in the first factor, which may lie in a far cache, that the largest adjacent tile fetches.
+const LOOKAHEAD: usize = 512;
+
+pub(in crate::kernel) type Sums<S, T> = [[MaybeUninit<Vector<S, T>>; WIDEST]; TALLEST];
+type Tile<S, T> = unsafe fn(S, &Side<T, TALLEST>, &Side<T, WIDEST>, Range<usize>, &mut Sums<S, T>, &mut Prefetch);
+
+/// Where a tile finds the lanes that it takes of an operand.
+pub(in crate::kernel) struct Side<T, const N: usize> {
+    start: *const T,
+    depth_step: usize,
+    offsets: [usize; N],
+}
+
+impl<T: Real, const N: usize> Side<T, N> {
+    /// Every `step`-th lane from `first` on. Those past the edge repeat the last, and their sums are dropped.
+    #[inline(always)]
+    pub fn new(operand: &Operand<T>, first: usize, step: usize) -> Self {
+        let (start, mut offsets) = (operand.offset(first), [0; N]);
+        for i in 1..N {
+            offsets[i] = if first + i * step < operand.lanes {
+                operand.offset(first + i * step) - start
+            } else {
+                offsets[i - 1]
+            };
+        }
+        Self { start: operand.values.as_ptr().wrapping_add(start), depth_step: operand.depth_step, offsets }
+    }
+}
+
+/// Whether vectors are whole strips, of which there are 32 registers: room for 8 by 3 sums. Otherwise it is 6 by 2.
+pub(in crate::kernel) const fn is_roomy<S: Simd, T: Real>() -> bool {
+    Vector::<S, T>::LEN == T::STRIP
+}
+
+#[inline(always)]
+pub(in crate::kernel) fn choose<S: Simd, T: Real>(rows: usize, width: usize, adjacent: bool) -> Tile<S, T> {
+    if const { is_roomy::<S, T>() } {
+        let tiles: [[Tile<S, T>; WIDEST]; 3] = [
+            [tile::<S, T, SHORT, 1, false>, tile::<S, T, SHORT, 2, false>, tile::<S, T, SHORT, 3, false>],
+            [tile::<S, T, TALLEST, 1, false>, tile::<S, T, TALLEST, 2, false>, tile::<S, T, TALLEST, 3, false>],
+            [tile::<S, T, TALLEST, 1, true>, tile::<S, T, TALLEST, 2, true>, tile::<S, T, TALLEST, 3, true>],
+        ];
+        tiles[if rows <= SHORT { 0 } else { 1 + usize::from(adjacent) }][width - 1]
+    } else {
+        let tiles: [[Tile<S, T>; 2]; 2] = [
+            [tile::<S, T, SHORT, 1, false>, tile::<S, T, SHORT, 2, false>],
+            [tile::<S, T, 6, 1, false>, tile::<S, T, 6, 2, false>],
+        ];
+        tiles[usize::from(rows > SHORT)][width - 1]
+    }
+}
+
+/// Sets `ROWS` by `WIDTH` vectors of `finished` to the products over `depths`. If `ADJACENT`, `a` has whole strips.
+///
+/// It is a function of its own so that nothing else competes for its registers.
+///
+/// # Safety
+/// `a` takes every lane from one of its operand on, which if `ADJACENT` is a multiple of `ROWS`. `b` takes the starts of
+/// vectors of an operand that has whole strips. Both operands are borrowed, and have the `depths`.
+unsafe fn tile<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize, const ADJACENT: bool>(
+    simd: S,
+    a: &Side<T, TALLEST>,
+    b: &Side<T, WIDEST>,
+    depths: Range<usize>,
+    finished: &mut Sums<S, T>,
+    prefetch: &mut Prefetch,
+) {
+    simd.vectorize(
+        #[inline(always)]
+        move || {
+            let (mut across, mut down) = ([0; WIDTH], [0; ROWS]);
+            across[1..].copy_from_slice(&b.offsets[1..WIDTH]);
+            for i in 1..ROWS {
+                // Adjacent rows past the edge read the strip's padding.
+                down[i] = if ADJACENT { i } else { a.offsets[i] };
+            }
+            let mut left = a.start.wrapping_add(depths.start * a.depth_step);
+            let mut right = b.start.wrapping_add(depths.start * b.depth_step);
+            let (left_step, right_step) = (a.depth_step, b.depth_step);
+            let mut sums = [[Vector::<S, T>::splat(simd, T::default()); WIDTH]; ROWS];
+            let (mut cursor, mut steps) = (prefetch.cursor, depths.len());
+            // Of a known length the inner loop is unrolled. Each tile has the form in which none of its sums spills to
+            // the stack, which halves its speed: check the assembly after any change.
+            let pace = if const { is_roomy::<S, T>() } { BURST } else { 2 * BURST };
+            let longest = if ADJACENT || WIDTH == WIDEST { pace } else { std::hint::black_box(pace) };
+            while steps > 0 {
+                cursor.fetch(prefetch, pace * ROWS * WIDTH / SPACING);
+                let burst = steps.min(longest);
+                for _ in 0..burst {
+                    if ADJACENT && WIDTH == WIDEST {
+                        touch::<NEAR>(left.addr() + LOOKAHEAD);
+                    }
+                    // SAFETY: every entry of an operand lies within its values, and so do whole strips of `b`, and of
+                    // `a` if `ADJACENT`.
+                    unsafe { step(simd, &mut sums, left, &down, right, &across) };
+                    (left, right) = (left.wrapping_add(left_step), right.wrapping_add(right_step));
+                }
+                steps -= burst;
+            }
+            prefetch.cursor = cursor;
+            for i in 0..ROWS {
+                for v in 0..WIDTH {
+                    finished[i][v].write(sums[i][v]);
+                }
+            }
+        },
+    );
+}
+
+/// Adds one outer product to the sums.
+///
+/// # Safety
+/// A value must be readable at each of `down` from `left`, and a vector at each of `across` from `right`.
+#[inline(always)]
+pub(in crate::kernel) unsafe fn step<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize>(
+    simd: S,
+    sums: &mut [[Vector<S, T>; WIDTH]; ROWS],
+    left: *const T,
+    down: &[usize; ROWS],
+    right: *const T,
+    across: &[usize; WIDTH],
+) {
+    let mut vectors = sums[0];
+    for v in 0..WIDTH {
+        // SAFETY: the caller vouches for it.
+        vectors[v] = unsafe { load::<S, T, T>(simd, right.add(across[v])) };
+    }
+    for i in 0..ROWS {
+        // SAFETY: the caller vouches for it.
+        let value = Vector::<S, T>::splat(simd, unsafe { *left.add(down[i]) });
+        for v in 0..WIDTH {
+            sums[i][v] = vectors[v].mul_add(value, sums[i][v]);
+        }
+    }
+}

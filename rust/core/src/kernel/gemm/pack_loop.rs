@@ -1,0 +1,343 @@
+//! The loop that reads a block of a table: square after square, a vector's length each way, in the order of memory.
+
+use std::ops::Range;
+
+use super::microkernel::is_roomy;
+use super::pack::Parts;
+use super::widen::Stage;
+use crate::kernel::data::standardized::{Affine, FACTOR, GAIN, LIFT, SHIFT, Source};
+use crate::kernel::data::table::{Kind, Order, Table};
+use crate::kernel::simd::prefetch::{NEAR, touch};
+use crate::kernel::simd::{MAX_LANES, Real, Simd, Vector, dispatch, load, store, transpose};
+use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
+
+/// Stretches of a column and of a row up to these lengths end before the processor's own prefetcher has caught on.
+const SHORT_BYTES: [usize; 2] = [1024, 2048];
+/// About this much is fetched before it is needed.
+const AHEAD_BYTES: usize = 4096;
+
+/// What a loop can know beforehand, as bits: cells are mapped, weighed and totalled, and the table and the sink have rows.
+const MAPPED: u8 = 1;
+const WEIGHED: u8 = 2;
+const TOTALLED: u8 = 4;
+const FROM_ROWS: u8 = 8;
+const TO_ROWS: u8 = 16;
+/// The usual cases.
+const COLUMNS_KEPT: u8 = MAPPED;
+const ROWS_TURNED: u8 = MAPPED | FROM_ROWS;
+const ROWS_KEPT: u8 = ROWS_TURNED | TO_ROWS;
+const TALL: u8 = ROWS_KEPT | TOTALLED;
+const TALL_WEIGHED: u8 = TALL | WEIGHED;
+const TALL_TURNED: u8 = TALL & !FROM_ROWS;
+const ANY: u8 = u8::MAX;
+
+/// What takes the squares of a block, once they are mapped and weighed.
+pub(in crate::kernel) trait Sink<T: Real> {
+    /// That of the block, in the table's orientation.
+    fn shape(&self) -> (usize, usize);
+
+    /// Whether it works on vectors that are rows of the table, or columns.
+    fn order(&self) -> Order;
+
+    /// Takes the square at this place, whose vectors run in this `order`. Rows past the edge are 0, and columns past
+    /// it hold anything. Of two squares in a row or a column, the earlier comes first.
+    ///
+    /// # Safety
+    /// `row` and `col` are multiples of the vector length, and lie within the shape.
+    unsafe fn take<S: Simd>(&mut self, simd: S, square: Square<S, T>, order: Order, row: usize, col: usize);
+}
+
+/// Whether a sink stops before vector `l` of a square of which only `present` exist. It looks only now and then.
+///
+/// A table of very few rows or columns would otherwise spend much of its time on what is not there.
+#[inline(always)]
+pub(in crate::kernel) fn stops_at(l: usize, present: usize) -> bool {
+    l > 1 && l.is_power_of_two() && l >= present
+}
+
+/// A block in the table's orientation. `new` has checked that every slice covers whole strips.
+pub(in crate::kernel) struct Squares<'a, T> {
+    table: Table<'a>,
+    terms: Option<[&'a [T]; 4]>,
+    roots: Option<&'a [f64]>,
+    totals: Option<Parts<'a, T>>,
+}
+
+impl<'a, T: Real> Squares<'a, T> {
+    pub fn new(source: &Source<'a, T>, rows: Range<usize>, cols: Range<usize>, totals: Option<Parts<'a, T>>) -> Self {
+        let table = source.block(rows.clone(), cols.clone());
+        let (rows, cols) = source.orient(rows, cols);
+        let width = cols.len().next_multiple_of(T::STRIP);
+        let terms = source.affine.map(|Affine(terms)| {
+            let term = |term: usize| &terms.padded()[term * terms.stride()..][..terms.stride()][cols.start..][..width];
+            [term(FACTOR), term(SHIFT), term(GAIN), term(LIFT)]
+        });
+        let totals = totals.map(|(sums, bits)| (&mut sums[..width], &mut bits[..width]));
+        Self { table, terms, roots: source.roots.map(|roots| &roots[rows]), totals }
+    }
+
+    pub fn feed(self, sink: impl Sink<T>) {
+        assert_eq!(sink.shape(), self.table.shape());
+        match self.table.kind() {
+            Some(Kind::F32) if T::KIND == Kind::F64 => dispatch!(simd => self.read::<_, f32>(simd, sink)),
+            _ => dispatch!(simd => self.read::<_, T>(simd, sink)),
+        }
+    }
+
+    #[inline(always)]
+    fn read<S: Simd, X: Real>(mut self, simd: S, mut sink: impl Sink<T>) {
+        let lanes = Vector::<S, T>::LEN;
+        let table = self.table;
+        let (rows, cols) = table.shape();
+        let by_rows = table.nearest_order() == Order::Rows;
+        let (outer, inner) = if by_rows { (rows, cols) } else { (cols, rows) };
+        let direct = table.order().is_some() && table.kind() == Some(X::KIND);
+        let (regular, bytes, whole) = (table.lines(), inner * size_of::<X>(), inner.next_multiple_of(lanes));
+        // Short lines ask for those of later squares. On long ones the processor's own prefetcher does better.
+        let (groups, is_short) =
+            (AHEAD_BYTES.div_ceil(lanes * bytes.max(8)), bytes <= SHORT_BYTES[usize::from(by_rows)]);
+        let ahead = regular.filter(|_| is_short).map(|(_, step)| step.wrapping_mul((lanes * groups) as isize));
+
+        // Most lines lie at one stride and can be read to a whole vector. They get a loop with nothing else in it.
+        let stays = self.stays(&sink);
+        let first = match regular.filter(|&(_, step)| direct && step > 0) {
+            None => 0,
+            // A small square is too little work to hide the branches, so the usual cases have copies without them.
+            Some(lines) if const { !is_roomy::<S, T>() } => match self.case(by_rows, &sink) {
+                TALL => self.run::<S, X, TALL>(simd, lines, ahead, &mut sink),
+                TALL_WEIGHED => self.run::<S, X, TALL_WEIGHED>(simd, lines, ahead, &mut sink),
+                TALL_TURNED => self.run::<S, X, TALL_TURNED>(simd, lines, ahead, &mut sink),
+                ROWS_KEPT => self.run::<S, X, ROWS_KEPT>(simd, lines, ahead, &mut sink),
+                ROWS_TURNED => self.run::<S, X, ROWS_TURNED>(simd, lines, ahead, &mut sink),
+                COLUMNS_KEPT => self.run::<S, X, COLUMNS_KEPT>(simd, lines, ahead, &mut sink),
+                _ => self.run::<S, X, ANY>(simd, lines, ahead, &mut sink),
+            },
+            Some(lines) => self.run::<S, X, ANY>(simd, lines, ahead, &mut sink),
+        };
+
+        let (mut stage, width) = (Stage::<T>::default(), Stage::<T>::width(inner));
+        for first in (first..outer).step_by(lanes) {
+            // The rows or columns of these squares. Those past the edge repeat the last.
+            let mut lines = [std::ptr::null::<X>(); MAX_LANES];
+            let mut highest = lines[0];
+            match regular {
+                Some((start, step)) => {
+                    for l in 0..lanes {
+                        lines[l] = start.wrapping_offset((first + l).min(outer - 1) as isize * step).cast();
+                    }
+                    highest = lines[0].max(lines[lanes - 1]);
+                }
+                None => {
+                    for l in 0..lanes {
+                        let line = (first + l).min(outer - 1);
+                        lines[l] = if by_rows { table.address(line, 0) } else { table.address(0, line) }.cast();
+                        highest = highest.max(lines[l]);
+                    }
+                }
+            }
+            // A last vector may run past its line into cells that are not ours: those lanes are never used.
+            let readable = if table.reaches(highest.wrapping_add(whole).cast()) { whole } else { inner };
+            for offset in (0..inner).step_by(lanes) {
+                let (row, col) = if by_rows { (first, offset) } else { (offset, first) };
+                let (mut square, lows);
+                if direct && offset + lanes <= readable {
+                    // SAFETY: the cells are gapless `X`, and `readable` keeps the vector within the buffer.
+                    square = unsafe { load_square::<S, X, T>(simd, |l| lines[l].wrapping_add(offset), ahead) };
+                    lows = None;
+                } else {
+                    if stage.held.0 != first || !stage.held.1.contains(&offset) {
+                        stage.fill(&table, first, offset, lanes);
+                    }
+                    let start = offset - stage.held.1.start;
+                    square = stage.square(simd, start, width);
+                    lows = stage.has_lows.then_some(lanes * width + start);
+                }
+                if !by_rows && stays && lows.is_none() && offset + lanes <= inner {
+                    self.map_columns::<S>(&mut square, first, outer - first);
+                    // SAFETY: as in `finish`.
+                    unsafe { sink.take(simd, square, Order::Columns, row, col) };
+                    continue;
+                }
+                if !by_rows {
+                    transpose(&mut square);
+                }
+                self.multiply_add(simd, &mut square, FACTOR, SHIFT, col);
+                if let Some(start) = lows {
+                    let mut lows: Square<S, T> = stage.square(simd, start, width);
+                    if !by_rows {
+                        transpose(&mut lows);
+                    }
+                    let one = Vector::<S, T>::splat(simd, T::from_f64(1.0));
+                    let factors = self
+                        .terms
+                        .map_or(one, |terms| Vector::<S, T>::from_slice(simd, &terms[FACTOR][col..][..lanes]));
+                    for l in 0..lanes {
+                        square[l] = lows[l].mul_add(factors, square[l]);
+                    }
+                }
+                self.finish(simd, square, (row, col), rows - row, &mut sink);
+            }
+        }
+    }
+
+    /// Whether a square of columns can go to the `sink` without being transposed.
+    #[inline(always)]
+    fn stays(&self, sink: &impl Sink<T>) -> bool {
+        sink.order() == Order::Columns && self.roots.is_none() && self.totals.is_none()
+    }
+
+    #[inline(always)]
+    fn case(&self, by_rows: bool, sink: &impl Sink<T>) -> u8 {
+        let bit = |is_set: bool, bit: u8| if is_set { bit } else { 0 };
+        bit(self.terms.is_some(), MAPPED)
+            | bit(self.roots.is_some(), WEIGHED)
+            | bit(self.totals.is_some(), TOTALLED)
+            | bit(by_rows, FROM_ROWS)
+            | bit(sink.order() == Order::Rows, TO_ROWS)
+    }
+
+    /// Reads whole squares of lines that lie at one stride, as far as the buffer allows, and returns how many lines.
+    #[inline(always)]
+    fn run<S: Simd, X: Real, const CASE: u8>(
+        &mut self,
+        simd: S,
+        (start, step): (*const u8, isize),
+        ahead: Option<isize>,
+        sink: &mut impl Sink<T>,
+    ) -> usize {
+        let (lanes, table, (rows, cols)) = (Vector::<S, T>::LEN, self.table, self.table.shape());
+        let by_rows = if CASE == ANY { table.nearest_order() == Order::Rows } else { CASE & FROM_ROWS != 0 };
+        // Past these checks the compiler knows each of the facts.
+        if CASE != ANY {
+            assert!(self.terms.is_some() && self.roots.is_some() == (CASE & WEIGHED != 0));
+            assert!(self.totals.is_some() == (CASE & TOTALLED != 0));
+            assert!((sink.order() == Order::Rows) == (CASE & TO_ROWS != 0));
+        }
+        let (outer, inner) = if by_rows { (rows, cols) } else { (cols, rows) };
+        let stays = self.stays(sink);
+        let (mut first, mut line) = (0, start.cast::<X>());
+        let (reach, whole) = ((lanes - 1) as isize * step, inner.next_multiple_of(lanes));
+        while first + lanes <= outer && table.reaches(line.wrapping_byte_offset(reach).wrapping_add(whole).cast()) {
+            let mut offset = 0;
+            while offset < inner {
+                let place = |l: usize| line.wrapping_byte_offset(l as isize * step).wrapping_add(offset);
+                // SAFETY: the cells are gapless `X`, and the last line's last vector lies within the buffer.
+                let mut square = unsafe { load_square::<S, X, T>(simd, place, ahead) };
+                if by_rows {
+                    self.multiply_add(simd, &mut square, FACTOR, SHIFT, offset);
+                    self.finish(simd, square, (first, offset), lanes, sink);
+                } else if stays && offset + lanes <= inner {
+                    self.map_columns::<S>(&mut square, first, lanes);
+                    // SAFETY: as in `finish`.
+                    unsafe { sink.take(simd, square, Order::Columns, offset, first) };
+                } else {
+                    transpose(&mut square);
+                    self.multiply_add(simd, &mut square, FACTOR, SHIFT, first);
+                    self.finish(simd, square, (offset, first), rows - offset, sink);
+                }
+                offset += lanes;
+            }
+            (first, line) = (first + lanes, line.wrapping_byte_offset(lanes as isize * step));
+        }
+        first
+    }
+
+    #[inline(always)]
+    fn multiply_add<S: Simd>(&self, simd: S, square: &mut Square<S, T>, times: usize, plus: usize, col: usize) {
+        if let Some(terms) = &self.terms {
+            // SAFETY: the terms cover whole strips, and `col` starts a vector within them.
+            let (times, plus) = unsafe {
+                (
+                    load::<S, T, T>(simd, terms[times].as_ptr().add(col)),
+                    load::<S, T, T>(simd, terms[plus].as_ptr().add(col)),
+                )
+            };
+            for l in 0..Vector::<S, T>::LEN {
+                square[l] = square[l].mul_add(times, plus);
+            }
+        }
+    }
+
+    /// Both multiply-adds, for a square whose vectors are the columns from `first` on, of which `present` exist.
+    #[inline(always)]
+    fn map_columns<S: Simd>(&self, square: &mut Square<S, T>, first: usize, present: usize) {
+        let Some(terms) = &self.terms else { return };
+        for l in 0..Vector::<S, T>::LEN {
+            if stops_at(l, present) {
+                break;
+            }
+            // SAFETY: the terms cover whole strips, and `first` starts a vector within them.
+            let term = |term: usize| unsafe { *terms[term].as_ptr().add(first + l) };
+            square[l] = square[l].mul_add(term(FACTOR), term(SHIFT)).mul_add(term(GAIN), term(LIFT));
+        }
+    }
+
+    /// Scales, weighs, totals and hands over a square whose vectors are rows of the table, of which `present` exist.
+    #[inline(always)]
+    fn finish<S: Simd>(
+        &mut self,
+        simd: S,
+        mut square: Square<S, T>,
+        (row, col): (usize, usize),
+        present: usize,
+        sink: &mut impl Sink<T>,
+    ) {
+        let (lanes, zero) = (Vector::<S, T>::LEN, Vector::<S, T>::splat(simd, T::default()));
+        self.multiply_add(simd, &mut square, GAIN, LIFT, col);
+        if present < lanes {
+            for l in 1..lanes {
+                square[l] = if l < present { square[l] } else { zero };
+            }
+        }
+        let (mut sum, mut bits) = (zero, zero.to_bits());
+        if let Some(roots) = self.roots {
+            for l in 0..lanes {
+                let root = T::from_f64(roots.get(row + l).copied().unwrap_or(0.0));
+                let cells = if root == T::default() { zero } else { square[l] };
+                bits |= cells.to_bits();
+                square[l] = cells * root;
+                sum = square[l].mul_add(root, sum);
+            }
+        } else if self.totals.is_some() {
+            for l in 0..lanes {
+                bits |= square[l].to_bits();
+            }
+            for l in 0..lanes / 2 {
+                sum += square[2 * l] + square[2 * l + 1];
+            }
+        }
+        if let Some((sums, seen)) = &mut self.totals {
+            // SAFETY: the totals cover whole strips, and `col` starts a vector within them.
+            unsafe {
+                let (sums, seen) = (sums.as_mut_ptr().add(col), seen.as_mut_ptr().add(col));
+                store::<S, T>(load::<S, T, T>(simd, sums) + sum, sums);
+                store::<S, T>(Vector::<S, T>::from_bits(load::<S, T, T>(simd, seen).to_bits() | bits), seen);
+            }
+        }
+        // SAFETY: squares start at whole vectors within the table, whose shape `feed` has compared with the sink's.
+        unsafe { sink.take(simd, square, Order::Rows, row, col) };
+    }
+}
+
+pub(in crate::kernel) type Square<S, T> = [Vector<S, T>; MAX_LANES];
+
+/// Reads a vector at each `place`, and asks for the memory that lies `ahead` of it.
+///
+/// # Safety
+/// A whole vector's count of `X` must be readable at each place.
+#[inline(always)]
+unsafe fn load_square<S: Simd, X: Real, T: Real>(
+    simd: S,
+    place: impl Fn(usize) -> *const X,
+    ahead: Option<isize>,
+) -> Square<S, T> {
+    let (lanes, mut square) = (Vector::<S, T>::LEN, [Vector::<S, T>::splat(simd, T::default()); MAX_LANES]);
+    for l in 0..lanes {
+        // SAFETY: the caller vouches for it.
+        square[l] = unsafe { load::<S, X, T>(simd, place(l)) };
+    }
+    if let Some(ahead) = ahead {
+        (0..lanes).for_each(|l| touch::<NEAR>(place(l).wrapping_byte_offset(ahead).addr()));
+    }
+    square
+}

@@ -1,0 +1,88 @@
+//! Sums and products of a few columns, with a row in each lane. Tiles would pad the columns, and compute both triangles.
+
+use std::ops::Range;
+
+use super::syrk::Sums;
+use crate::Result;
+use crate::kernel::batched::lane_products::{self, TILE};
+use crate::kernel::blas::level1;
+use crate::kernel::data::matrix::Matrix;
+use crate::kernel::data::standardized::Source;
+use crate::kernel::gemm::block_sizes;
+use crate::kernel::gemm::macrokernel::Operand;
+use crate::kernel::gemm::pack::{Panel, Totals};
+use crate::kernel::simd::ahead::Ahead;
+use crate::kernel::simd::lanes::triangle;
+use crate::kernel::simd::{Real, Simd, dispatch};
+use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
+use crate::runtime::pool;
+
+/// Whether this is faster than the tiles. It must repay summing the lanes of every product.
+pub fn suits(rows: usize, cols: usize) -> bool {
+    cols <= 20 && rows >= 200 + cols * cols
+}
+
+/// [`super::syrk::scatter`] of the whole triangle, for a source that is not transposed.
+pub fn scatter(source: &Source<f64>, rows: Range<usize>) -> Result<Sums> {
+    let cols = source.shape().1;
+    let depth = block_sizes::near_depth(cols * size_of::<f64>()).min(rows.len().max(1));
+    // A last tile reads a few columns too many, which a spare strip provides.
+    let mut panel = Panel::strips(cols, depth + f64::STRIP)?;
+    // A strip for each product, for each column's sum, and for its bits.
+    let mut lanes = Matrix::zeros(triangle(cols) + 2 * cols, f64::STRIP)?;
+    // Once cells are weighed, their sums need the weights again, and a tiny cell may have become 0.
+    let mut totals = source.roots.map(|_| Totals::new(cols)).transpose()?;
+    let mut columns = vec![0.0; cols];
+    for (index, start) in rows.clone().step_by(depth).enumerate() {
+        if index % 64 == 63 {
+            pool::checkpoint()?;
+        }
+        panel.pack(&source.t(), 0..cols, start..rows.end.min(start + depth), totals.as_mut())?;
+        totals.iter_mut().for_each(|totals| totals.drain(&mut columns));
+        dispatch!(simd => add_block(simd, panel.operand(), lanes.padded_mut(), totals.is_none()));
+    }
+    let (mut products, strip) = (Matrix::zeros(cols, cols)?, |at: usize| lanes.row(at));
+    for i in 0..cols {
+        (0..=i).for_each(|j| products[(i, j)] = level1::sum(strip(triangle(i) + j)));
+        columns[i] += level1::sum(strip(triangle(cols) + i));
+    }
+    let varies = |j: usize| strip(triangle(cols) + cols + j).iter().any(|&bits| bits != 0.0);
+    Ok(Sums {
+        products,
+        columns,
+        varies: totals.map_or_else(|| (0..cols).map(varies).collect(), |totals| totals.varies()),
+    })
+}
+
+/// `block` is the transpose of some rows.
+#[inline(always)]
+fn add_block<S: Simd>(simd: S, block: Operand<f64>, lanes: &mut [f64], with_totals: bool) {
+    let (width, cols) = (S::f64s::LEN, block.depth);
+    let (ways, stride) = (f64::STRIP / width, block.offset(f64::STRIP) / width);
+    // SAFETY: vectors are plain floats.
+    let (([], cells, _), ([], lanes, _)) =
+        (unsafe { (block.values.align_to::<S::f64s>(), lanes.align_to_mut::<S::f64s>()) })
+    else {
+        unreachable!("matrices start on cache lines")
+    };
+    for way in 0..ways {
+        let (cells, rows) = (&cells[way..], block.lanes.saturating_sub(way * width).div_ceil(f64::STRIP));
+        let add = |at: usize, sum| lanes[at * ways + way] += sum;
+        lane_products::multiply::<S, true>(simd, cells, (rows, cols), stride, add, &mut Ahead::default());
+        for j in (0..cols).step_by(TILE).filter(|_| with_totals) {
+            let zero = S::f64s::splat(simd, 0.0);
+            let (mut sums, mut bits) = ([zero; TILE], [zero.to_bits(); TILE]);
+            for row in 0..rows {
+                let x = &cells[row * stride + j * ways..][..(TILE - 1) * ways + 1];
+                for a in 0..TILE {
+                    (sums[a], bits[a]) = (sums[a] + x[a * ways], bits[a] | x[a * ways].to_bits());
+                }
+            }
+            for a in (0..TILE).filter(|a| j + a < cols) {
+                let [sum, seen] = [0, cols].map(|part| (triangle(cols) + part + j + a) * ways + way);
+                lanes[sum] += sums[a];
+                lanes[seen] = S::f64s::from_bits(lanes[seen].to_bits() | bits[a]);
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Single passes over a table Z: each block is packed once, and the next is fetched while it is multiplied.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::small_syrk;
+use crate::Result;
+use crate::kernel::blas::level1;
+use crate::kernel::data::matrix::Matrix;
+use crate::kernel::data::standardized::Source;
+use crate::kernel::data::table::Table;
+use crate::kernel::gemm::block_sizes;
+use crate::kernel::gemm::driver::multiply_packed;
+use crate::kernel::gemm::macrokernel::{Target, Update};
+use crate::kernel::gemm::pack::{Panel, Totals};
+use crate::kernel::simd::Real;
+use crate::kernel::simd::prefetch::Prefetch;
+use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
+use crate::runtime::{partition, pool};
+
+/// Which products of columns a pass sums.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    Nothing,
+    /// Each column with itself, as a matrix of one row.
+    Diagonal,
+    /// The lower triangle of Zᵀ Z.
+    Full,
+}
+
+impl Extent {
+    /// Rows of the matrix that holds these products for `cols` columns.
+    pub fn rows(self, cols: usize) -> usize {
+        [0, 1, cols][self as usize]
+    }
+
+    /// The time of a pass over `rows` by `cols` cells, on one core.
+    pub fn nanos(self, rows: usize, cols: usize) -> f64 {
+        rows as f64 * (cols.next_multiple_of(8) as f64 * CELL_NANOS + (self.rows(cols) * cols) as f64 / 2.0 * FMA_NANOS)
+    }
+
+    /// How those cells are cut into parts with sums of their own: the rows of each, and the time that the parts share.
+    pub fn parts(self, rows: usize, cols: usize) -> (usize, f64) {
+        let part_nanos = 1e3 + 60.0 * cols.next_multiple_of(8) as f64 + (self.rows(cols) * cols) as f64;
+        let (size, nanos) = (partition::part_rows(rows, self.nanos(1, cols), part_nanos), self.nanos(rows, cols));
+        if self != Self::Full || cols <= block_sizes::PRIVATE_SCATTER {
+            return (size, nanos);
+        }
+        let most = if cols <= block_sizes::FEW_SCATTERS.0 { block_sizes::FEW_SCATTERS.1 } else { 1 };
+        let size = size.max(rows.div_ceil(most).next_multiple_of(16));
+        (size, pool::if_even(rows.div_ceil(size), nanos))
+    }
+}
+
+/// What a pass has summed. NaN or infinity in a column shows in its sum.
+pub struct Sums {
+    pub products: Matrix,
+    /// Of each column, weighted. Empty for a transposed source.
+    pub columns: Vec<f64>,
+    /// Whether any cell of the column was not 0.
+    pub varies: Vec<bool>,
+}
+
+/// Sums these rows of `source`, and their products. Runs of `T` are totalled in `f64`.
+pub fn scatter<T: Real>(source: &Source<T>, rows: Range<usize>, extent: Extent) -> Result<Sums> {
+    let (cols, full) = (source.shape().1, extent == Extent::Full);
+    if full
+        && small_syrk::suits(rows.len(), cols)
+        && !source.transposed
+        && let Some(source) = source.in_f64()
+    {
+        return small_syrk::scatter(&source, rows);
+    }
+    let row_bytes = cols.next_multiple_of(T::STRIP) * size_of::<T>();
+    let depth = match extent {
+        Extent::Full if cols > block_sizes::BAND => block_sizes::broad_depth(size_of::<T>()),
+        Extent::Full => block_sizes::panel_depth(row_bytes),
+        _ => block_sizes::near_depth(row_bytes),
+    };
+    let depth = depth.min(rows.len().max(1));
+    let mut panel = if full { Panel::strips(depth, cols)? } else { Panel::rows(depth, cols)? };
+    let mut products = Matrix::from_rows(extent.rows(cols), cols, |_, _| ())?;
+    let totalled = if source.transposed { 0 } else { cols };
+    let (mut columns, mut totals, mut ahead) = (vec![0.0; totalled], Totals::new(totalled)?, Prefetch::default());
+    let work = cols * (cols + T::STRIP) / 2;
+    let alone = pool::share((depth * work) as f64 * FMA_NANOS / 4.0) == 1;
+    for (index, start) in rows.clone().step_by(depth).enumerate() {
+        if index % 16 == 15 || cols > block_sizes::PRIVATE_SCATTER {
+            pool::checkpoint()?;
+        }
+        let end = rows.end.min(start + depth);
+        panel.pack(source, start..end, 0..cols, (totalled > 0).then_some(&mut totals))?;
+        totals.drain(&mut columns);
+        if full {
+            let (mut target, block) = (Target::lower(products.view_padded()), panel.operand());
+            if alone {
+                ahead.aim::<T>(source.block(end..rows.end.min(end + depth), 0..cols), depth * work);
+                target.update(Update::Add, block, block, &mut ahead);
+            } else {
+                multiply_packed(target, Update::Add, block, block)?;
+            }
+        } else if extent == Extent::Diagonal {
+            level1::add_squares(products.row_mut(0), panel.view());
+        }
+    }
+    Ok(Sums { products, columns, varies: totals.varies() })
+}
+
+/// The lower triangle of Zᵀ Z.
+pub fn gram<T: Real>(source: &Source<T>) -> Result<Matrix> {
+    let (rows, cols) = source.shape();
+    let (size, nanos) = Extent::Full.parts(rows, cols);
+    let part = |rows| Ok(scatter(source, rows, Extent::Full)?.products);
+    pool::reduce(partition::cut(rows, size), nanos, part, add)
+}
+
+/// Merges the sums of two parts.
+pub fn add(total: &mut Matrix, part: Matrix) -> Result<()> {
+    level1::add_multiple(total.padded_mut(), 1.0, part.padded());
+    Ok(())
+}
+
+/// [`Table::check_finite`] for all rows, at the speed of memory where they are finite.
+pub fn check_finite(table: Table) -> Result<()> {
+    let ((rows, cols), source) = (table.shape(), Source::<f64>::plain(table));
+    let ((size, nanos), finite) = (Extent::Nothing.parts(rows, cols), AtomicBool::new(true));
+    pool::for_each(partition::cut(rows, size), nanos, |rows| {
+        let sums = scatter(&source, rows, Extent::Nothing)?.columns;
+        finite.fetch_and(sums.iter().all(|sum| sum.is_finite()), Ordering::Relaxed);
+        Ok(())
+    })?;
+    if finite.into_inner() { Ok(()) } else { table.check_finite(|_| true) }
+}

@@ -1,0 +1,234 @@
+//! One number from each of several problems, so that a loop written for one problem solves them all at once.
+//!
+//! No operation mixes lanes. A loop keeps each lane's result independent of its neighbours if, wherever it branches on
+//! [`Lanes::any`], the work that it may skip would leave the other lanes as they are.
+
+use std::ops::{Add, BitAnd, BitOr, Div, Mul, Not, Sub};
+
+use super::Simd;
+use super::{Select as _, SimdBase as _, SimdFloat as _, SimdMask as _};
+
+/// Vectors in a [`Pack`]. A solver is one long chain of roots and products, so a second vector is almost free.
+pub const WAYS: usize = 2;
+/// The most lanes that a [`Pack`] has.
+pub const MAX_PACK: usize = 8 * WAYS;
+
+/// The entries of a lower triangle, stored row after row, that come before row `i`.
+#[inline(always)]
+pub const fn triangle(i: usize) -> usize {
+    i * (i + 1) / 2
+}
+
+/// Runs `$body` as a function of its own, with the instructions of the token `$simd`.
+macro_rules! vectorized {
+    ($simd:expr, $body:expr) => {{
+        let simd = $simd;
+        $crate::kernel::simd::dispatch!(@on simd, _ => $body)
+    }};
+}
+pub(crate) use vectorized;
+
+/// `f64`, or a [`Pack`] of them.
+pub trait Lanes: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
+    type Mask: Copy;
+    /// `value` in every lane. `self` only proves that the processor has the instructions.
+    fn splat(self, value: f64) -> Self;
+    fn abs(self) -> Self;
+    /// The larger, if neither is NaN.
+    fn max(self, other: Self) -> Self;
+    /// `self * factor + term`.
+    fn times_plus(self, factor: Self, term: Self) -> Self;
+    /// `term - self * factor`.
+    fn times_from(self, factor: Self, term: Self) -> Self;
+    fn sqrt(self) -> Self;
+    /// The root of a positive, finite number, within two ε.
+    fn root(self) -> Self;
+    /// One over the root of a positive, finite number, within two ε.
+    fn inverse_root(self) -> Self;
+    /// False for NaN.
+    fn above(self, other: Self) -> Self::Mask;
+    /// `self` where `mask` holds, and `other` elsewhere.
+    fn when(self, mask: Self::Mask, other: Self) -> Self;
+    fn any(mask: Self::Mask) -> bool;
+}
+
+/// Defines methods that must be inlined to get the caller's instructions.
+macro_rules! inlined {
+    ($($(#[$doc:meta])* $vis:vis fn $name:ident($($argument:tt)*) -> $result:ty $body:block)+) => {
+        $($(#[$doc])* #[inline(always)] $vis fn $name($($argument)*) -> $result $body)+
+    };
+}
+
+impl Lanes for f64 {
+    type Mask = bool;
+    inlined! {
+        fn splat(self, value: f64) -> Self { value }
+        fn abs(self) -> Self { f64::abs(self) }
+        fn max(self, other: Self) -> Self { f64::max(self, other) }
+        fn times_plus(self, factor: Self, term: Self) -> Self { self * factor + term }
+        fn times_from(self, factor: Self, term: Self) -> Self { term - self * factor }
+        fn sqrt(self) -> Self { f64::sqrt(self) }
+        fn root(self) -> Self { f64::sqrt(self) }
+        fn inverse_root(self) -> Self { 1.0 / f64::sqrt(self) }
+        fn above(self, other: Self) -> bool { self > other }
+        fn when(self, mask: bool, other: Self) -> Self { if mask { self } else { other } }
+        fn any(mask: bool) -> bool { mask }
+    }
+}
+
+/// A number in each lane.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Pack<S: Simd>(pub [S::f64s; WAYS]);
+
+/// A truth in each lane.
+#[derive(Clone, Copy)]
+pub struct Flags<S: Simd>(pub [S::mask64s; WAYS]);
+
+/// The array of `$value` for each way.
+macro_rules! ways {
+    ($way:ident => $value:expr) => {
+        [ways!(0, $way => $value), ways!(1, $way => $value)]
+    };
+    ($index:literal, $way:ident => $value:expr) => {{
+        let $way = $index;
+        $value
+    }};
+}
+
+macro_rules! operators {
+    ($type:ident: $($trait:ident $method:ident),+) => {$(
+        impl<S: Simd> $trait for $type<S> {
+            type Output = Self;
+            inlined! { fn $method(self, other: Self) -> Self { Self(ways!(w => self.0[w].$method(other.0[w]))) } }
+        }
+    )+};
+}
+operators!(Pack: Add add, Sub sub, Mul mul, Div div);
+operators!(Flags: BitAnd bitand, BitOr bitor);
+
+impl<S: Simd> Not for Flags<S> {
+    type Output = Self;
+    inlined! { fn not(self) -> Self { Self(ways!(w => !self.0[w])) } }
+}
+
+impl<S: Simd> Flags<S> {
+    inlined! {
+        pub fn new(simd: S, value: bool) -> Self { Self([S::mask64s::splat(simd, value); WAYS]) }
+        pub fn any(self) -> bool { (self.0[0] | self.0[1]).any_true() }
+        /// A bit for each lane.
+        pub fn bits(self) -> u64 { self.0[0].to_bitmask() | self.0[1].to_bitmask() << S::f64s::LEN }
+    }
+}
+
+impl<S: Simd> Pack<S> {
+    pub const LEN: usize = WAYS * S::f64s::LEN;
+
+    /// Sets the first [`Self::LEN`] of `values`.
+    #[inline(always)]
+    pub fn write(self, values: &mut [f64]) {
+        for way in 0..WAYS {
+            self.0[way].store_slice(&mut values[way * S::f64s::LEN..][..S::f64s::LEN]);
+        }
+    }
+
+    inlined! {
+        pub fn new(simd: S, value: f64) -> Self { Self([S::f64s::splat(simd, value); WAYS]) }
+        /// The first [`Self::LEN`] of `values`.
+        pub fn read(simd: S, values: &[f64]) -> Self {
+            Self(ways!(w => S::f64s::from_slice(simd, &values[w * S::f64s::LEN..][..S::f64s::LEN])))
+        }
+        pub fn lane(&self, lane: usize) -> f64 { self.0[lane / S::f64s::LEN][lane % S::f64s::LEN] }
+        pub fn lane_mut(&mut self, lane: usize) -> &mut f64 { &mut self.0[lane / S::f64s::LEN][lane % S::f64s::LEN] }
+        pub fn scaled(self, factor: f64) -> Self { self * self.splat(factor) }
+        pub fn min(self, other: Self) -> Self { Self(ways!(w => self.0[w].min(other.0[w]))) }
+        /// `self` where `mask` holds, and 0 elsewhere.
+        pub fn only(self, mask: Flags<S>) -> Self { self.when(mask, self.splat(0.0)) }
+        pub fn is_zero(self) -> Flags<S> { Flags(ways!(w => self.0[w].simd_eq(0.0))) }
+        pub fn exceeds(self, bound: f64) -> Flags<S> { self.above(self.splat(bound)) }
+        /// Whether the number lies between `bound` and its inverse.
+        pub fn is_within(self, bound: f64) -> Flags<S> { self.exceeds(1.0 / bound) & self.splat(bound).above(self) }
+    }
+}
+
+impl<S: Simd> Lanes for Pack<S> {
+    type Mask = Flags<S>;
+    inlined! {
+        fn splat(self, value: f64) -> Self { Self::new(fearless_simd::ExtractToken::token(&self.0[0]), value) }
+        fn abs(self) -> Self { Self(ways!(w => self.0[w].abs())) }
+        fn max(self, other: Self) -> Self { Self(ways!(w => self.0[w].max(other.0[w]))) }
+        fn times_plus(self, factor: Self, term: Self) -> Self {
+            Self(ways!(w => self.0[w].mul_add(factor.0[w], term.0[w])))
+        }
+        fn times_from(self, factor: Self, term: Self) -> Self {
+            Self(ways!(w => (-self.0[w]).mul_add(factor.0[w], term.0[w])))
+        }
+        fn sqrt(self) -> Self { Self(ways!(w => self.0[w].sqrt())) }
+        fn root(self) -> Self { Self(ways!(w => root::<S>(self.0[w]))) }
+        fn inverse_root(self) -> Self { Self(ways!(w => inverse_root::<S>(self.0[w]))) }
+        fn above(self, other: Self) -> Flags<S> { Flags(ways!(w => self.0[w].simd_gt(other.0[w]))) }
+        fn when(self, mask: Flags<S>, other: Self) -> Self { Self(ways!(w => mask.0[w].select(self.0[w], other.0[w]))) }
+        fn any(mask: Flags<S>) -> bool { mask.any() }
+    }
+}
+
+/// [`Lanes::root`] for one vector.
+#[inline(always)]
+pub fn root<S: Simd>(x: S::f64s) -> S::f64s {
+    if estimate::<S>(x).is_some() { x * inverse_root::<S>(x) } else { x.sqrt() }
+}
+
+#[inline(always)]
+fn inverse_root<S: Simd>(x: S::f64s) -> S::f64s {
+    let Some(y) = estimate::<S>(x) else { return x.sqrt().recip() };
+    // Three terms of the series of (1 - e)^(-1/2) take 14 bits to 54.
+    let e = (-(x * y)).mul_add(y, 1.0);
+    (y * e).mul_add(e.mul_add(0.3125, 0.375).mul_add(e, 0.5), y)
+}
+
+/// The inverse root to 14 bits, on processors that have it. Their exact root and quotient take ten times as long.
+#[inline(always)]
+pub(in crate::kernel) fn estimate<S: Simd>(x: S::f64s) -> Option<S::f64s> {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::{_mm512_loadu_pd, _mm512_rsqrt14_pd, _mm512_storeu_pd};
+        if S::f64s::LEN == 8 && fearless_simd::ExtractToken::token(&x).level().as_avx512().is_some() {
+            let mut y = x;
+            let (from, to) = (x.as_slice().as_ptr(), y.as_mut_slice().as_mut_ptr());
+            // SAFETY: the token proves AVX-512, and both vectors have eight lanes.
+            unsafe { _mm512_storeu_pd(to, _mm512_rsqrt14_pd(_mm512_loadu_pd(from))) };
+            return Some(y);
+        }
+    }
+    let _ = x;
+    None
+}
+
+/// Sorts each lane's `values` downward, and with them as many equal `rows`. Equal values keep their order.
+#[inline(always)]
+pub fn sort<S: Simd>(values: &mut [Pack<S>], rows: &mut [Pack<S>]) {
+    let width = rows.len() / values.len();
+    for last in 1..values.len() {
+        for i in (0..last).rev() {
+            let (x, y) = (values[i], values[i + 1]);
+            let swap = y.above(x);
+            if !swap.any() {
+                break;
+            }
+            (values[i], values[i + 1]) = (y.when(swap, x), x.when(swap, y));
+            let (upper, lower) = rows[i * width..][..2 * width].split_at_mut(width);
+            for (x, y) in upper.iter_mut().zip(lower) {
+                (*x, *y) = (y.when(swap, *x), x.when(swap, *y));
+            }
+        }
+    }
+}
+
+/// Sets a square matrix of this `size` to the identity.
+#[inline(always)]
+pub fn set_identity<L: Lanes>(matrix: &mut [L], size: usize) {
+    matrix.fill(matrix[0].splat(0.0));
+    for i in 0..size {
+        matrix[i * size + i] = matrix[0].splat(1.0);
+    }
+}

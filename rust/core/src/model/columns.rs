@@ -1,0 +1,137 @@
+//! The steps from the moments of some columns to their part of a profile.
+//!
+//! The loops have no branch on a column's numbers, so they fill vectors unless an exponent is in play.
+
+use libm::ilogb;
+
+use super::{PLAIN_EXPONENT, Sample};
+use crate::Result;
+use crate::kernel::data::blank::Blank;
+use crate::kernel::simd::dispatch;
+use crate::moments::{SAFE_DEVIATION, shifted};
+use crate::runtime::error::require;
+
+/// Consecutive columns of a profile.
+///
+/// The steps begin with the mean, with the variances for `ddof=0` in the units of the moments, and with the relative
+/// rounding of the cells' type.
+pub(crate) struct Columns<'a> {
+    pub reference: &'a mut [f64],
+    pub remainder: &'a mut [f64],
+    pub scale: &'a mut [f64],
+    pub variances: &'a mut [f64],
+    pub rounding: &'a mut [f64],
+    pub gains: &'a mut [f64],
+    pub sample: &'a Sample,
+    /// The factor from a deviation for `ddof=0` to that for the sample's.
+    pub root: f64,
+}
+
+/// Consecutive columns that have no numbers yet.
+pub(crate) struct Blanks<'a> {
+    pub values: Blank<'a, 6>,
+    /// Their scale, if the user gave one.
+    pub given: Option<&'a [f64]>,
+    pub sample: &'a Sample,
+    pub root: f64,
+}
+
+impl<'a> Blanks<'a> {
+    /// Takes the first `count` columns away.
+    pub fn split_off(&mut self, count: usize) -> Self {
+        let given = self.given.as_mut().and_then(|given| given.split_off(..count));
+        Self { values: self.values.split_off(count), given, ..*self }
+    }
+
+    /// Takes them away to be filled in.
+    pub fn take(&mut self, count: usize) -> Columns<'a> {
+        let Self { values, given, sample, root } = self.split_off(count);
+        let [reference, remainder, scale, variances, rounding, gains] = values.zeros();
+        match given {
+            Some(given) => scale.copy_from_slice(given),
+            None => scale.fill(1.0),
+        }
+        Columns { reference, remainder, scale, variances, rounding, gains, sample, root }
+    }
+}
+
+impl Columns<'_> {
+    /// Finds the scale, and in the units of the moments the rounding and each spread about the frame's origin.
+    ///
+    /// The spreads take the place of the variances.
+    #[inline(always)]
+    pub fn measure(&mut self, exponents: impl Iterator<Item = i32> + Clone) {
+        let (Sample { centered, standardized, .. }, root) = (*self.sample, self.root);
+        let own = self.variances.iter_mut().zip(self.rounding.iter_mut()).zip(self.scale.iter_mut());
+        for ((((spread, rounding), scale), &reference), exponent) in own.zip(&*self.reference).zip(exponents.clone()) {
+            let (deviation, mean) = (spread.max(0.0).sqrt() * root, shifted(reference, -exponent).abs());
+            // Scaling up the last bit of a float64 would invent a variable.
+            let is_noise = standardized & (deviation <= rounding.min(f64::EPSILON) * mean);
+            let deviation = if is_noise { 0.0 } else { deviation };
+            *scale =
+                if standardized & !is_noise { shifted(deviation, exponent).max(f64::from_bits(1)) } else { *scale };
+            (*spread, *rounding) = (deviation, *rounding * (deviation + mean));
+        }
+        if !centered {
+            for ((spread, &reference), exponent) in self.variances.iter_mut().zip(&*self.reference).zip(exponents) {
+                *spread = spread.hypot(shifted(reference, -exponent) * root);
+            }
+        }
+    }
+
+    /// Finds the gains of all columns of a profile, and returns the frame's exponent.
+    pub fn find_gains(&mut self, exponents: impl Iterator<Item = i32> + Clone) -> Result<i32> {
+        let mut top = None;
+        for (j, own) in exponents.clone().enumerate() {
+            require!(
+                self.scale[j].is_finite(),
+                "The standard deviation of column {j} exceeds the largest float. Divide X by 2."
+            );
+            if self.variances[j] > 0.0 {
+                top = top.max(Some(ilogb(self.variances[j]) + own - ilogb(self.scale[j])));
+            }
+        }
+        let exponent = top.filter(|top| top.abs() > PLAIN_EXPONENT).map_or(0, |top| top.clamp(-1000, 1000));
+        require!(
+            top.is_none_or(|top| (top - exponent).abs() <= 2 * PLAIN_EXPONENT),
+            "X divided by scale is beyond the range of float64. Pass a scale nearer to the size of X."
+        );
+        for (j, own) in exponents.enumerate().filter(|&(j, _)| self.variances[j] > 0.0) {
+            let power = ilogb(self.scale[j]);
+            self.gains[j] = shifted(1.0 / shifted(self.scale[j], -power), own - power - exponent);
+        }
+        Ok(exponent)
+    }
+
+    /// Brings the mean, the variances and the rounding into the frame.
+    #[inline(always)]
+    pub fn apply_gains(&mut self) {
+        let is_one = self.sample.standardized && self.sample.centered;
+        for ((variance, rounding), &gain) in self.variances.iter_mut().zip(self.rounding.iter_mut()).zip(&*self.gains) {
+            *variance = if is_one & (gain > 0.0) { 1.0 } else { (*variance * gain) * (*variance * gain) };
+            *rounding *= gain;
+        }
+        if !self.sample.centered {
+            self.reference.fill(0.0);
+            self.remainder.fill(0.0);
+        }
+    }
+
+    /// Takes all the steps with no exponent, and tells whether the columns could do without.
+    pub fn finish_plain(&mut self) -> bool {
+        let within = |x: f64, bound: f64| (x > 1.0 / bound) & (x < bound);
+        dispatch!(_ => {
+            let mut safe = true;
+            for &variance in &*self.variances {
+                safe &= (variance == 0.0) | within(variance, SAFE_DEVIATION * SAFE_DEVIATION);
+            }
+            self.measure((0..self.gains.len()).map(|_| 0));
+            for ((gain, &spread), &scale) in self.gains.iter_mut().zip(&*self.variances).zip(&*self.scale) {
+                *gain = if spread > 0.0 { 1.0 / scale } else { 0.0 };
+                safe &= within(scale, SAFE_DEVIATION);
+            }
+            self.apply_gains();
+            safe
+        })
+    }
+}

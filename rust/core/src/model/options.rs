@@ -1,0 +1,51 @@
+//! What a fit is asked for.
+
+use super::select::Rule;
+use crate::linalg::eigen::choice::Solver;
+
+/// How many components to keep.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Keep {
+    /// All that can have variance.
+    All,
+    Count(usize),
+    /// What the rule says, and at least one.
+    Rule(Rule),
+}
+
+impl Keep {
+    pub fn count(self) -> Option<usize> {
+        if let Self::Count(count) = self { Some(count) } else { None }
+    }
+}
+
+/// What each column is divided by.
+#[derive(Debug, Clone, Copy)]
+pub enum Scale<'a> {
+    One,
+    Deviation,
+    /// A positive, finite number for each column.
+    By(&'a [f64]),
+}
+
+impl<'a> Scale<'a> {
+    pub fn given(self) -> Option<&'a [f64]> {
+        if let Self::By(scale) = self { Some(scale) } else { None }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Options<'a> {
+    pub keep: Keep,
+    pub center: bool,
+    pub scale: Scale<'a>,
+    pub ddof: f64,
+    pub solver: Solver,
+    pub seed: u64,
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Self { keep: Keep::All, center: true, scale: Scale::One, ddof: 1.0, solver: Solver::Auto, seed: 0 }
+    }
+}

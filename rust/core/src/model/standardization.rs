@@ -1,0 +1,191 @@
+//! From the moments and the options to the frame in which the rows are seen, and the matrix that is decomposed.
+
+use std::ops::Range;
+
+use super::columns::Blanks;
+use super::{Frame, Keep, Options, Sample, Scale};
+use crate::Result;
+use crate::kernel::blas::level1;
+use crate::kernel::data::blank;
+use crate::kernel::data::matrix::{Matrix, View};
+use crate::kernel::data::standardized::{Affine, ColumnMap};
+use crate::kernel::simd::Real;
+use crate::moments::{Extent, Moments, Precision, Tally, shifted};
+use crate::runtime::error::require;
+
+/// Deviations within this power of two of 1 are left as they are: the solvers square their variances once more.
+pub const PLAIN_EXPONENT: i32 = 100;
+/// The square of a score's rounding error, as a share of the variance of the columns that make it.
+const NOISE: f64 = 256.0 * f64::EPSILON * f64::EPSILON;
+/// Components are orthonormal to no better than this, so no less of a column is known to be left beside them.
+const LEAST_LEFT: f64 = 1e-12;
+
+/// All that a model takes from its rows but the eigenpairs.
+pub struct Profile {
+    pub frame: Frame,
+    pub sample: Sample,
+    /// The diagonal of the matrix.
+    pub variances: Vec<f64>,
+    /// How far rounding may have moved a cell of each column, in the frame.
+    pub rounding: Vec<f64>,
+    /// That of the coarsest type in which cells were stored.
+    pub precision: Precision,
+    pub tally: Tally,
+    /// See [`Tally::divisor`].
+    pub divisor: f64,
+    /// For each column, the factor from the units of its moments to the frame's.
+    pub gains: Vec<f64>,
+    trace: f64,
+    /// Whether the moments were in the units of the data, so that the gains lead from those to the frame.
+    plain: bool,
+}
+
+pub(crate) fn check_count(keep: Keep, rows: usize, cols: usize) -> Result<()> {
+    let (count, most) = (keep.count().unwrap_or(1), rows.min(cols));
+    require!(
+        (1..=most).contains(&count),
+        "n_components is {count}, but {rows} rows of {cols} columns have at most {most} components. Ask for 1 to {most}."
+    );
+    Ok(())
+}
+
+impl Profile {
+    /// Checks that these rows are enough for `options`, and returns their [`Tally::divisor`].
+    pub fn admit(tally: &Tally, cols: usize, options: &Options) -> Result<f64> {
+        let rows = tally.repeated_rows();
+        require!(
+            rows != 1 || !options.center,
+            "X has 1 row{}, so it has no variance. Pass at least two.",
+            if tally.massive { " with weight" } else { "" }
+        );
+        let divisor = tally.divisor(options.ddof)?;
+        check_count(options.keep, rows, cols).map(|()| divisor)
+    }
+
+    /// A profile whose columns are yet to be filled in.
+    pub(crate) fn blank(tally: Tally, cols: usize, options: &Options) -> Result<Self> {
+        let (centered, divisor) = (options.center, Self::admit(&tally, cols, options)?);
+        let count = options.scale.given().map_or(cols, <[f64]>::len);
+        require!(count == cols, "scale has {count} values, but X has {cols} columns. Pass one for each.");
+        let sample = Sample {
+            count: tally.count,
+            effective_size: tally.effective_size(),
+            dimensions: cols.min(tally.repeated_rows() - usize::from(centered)),
+            ddof: options.ddof,
+            centered,
+            standardized: matches!(options.scale, Scale::Deviation),
+        };
+        let frame = Frame { reference: Vec::new(), remainder: Vec::new(), scale: Vec::new(), exponent: 0 };
+        let ([variances, rounding, gains], precision, trace, plain) =
+            (Default::default(), Precision::Double, 0.0, false);
+        Ok(Self { frame, sample, variances, rounding, precision, tally, divisor, gains, trace, plain })
+    }
+
+    /// Gives the profile the `cols` columns that `fill` makes, unless that leaves some out.
+    pub(crate) fn fill<R>(
+        &mut self,
+        cols: usize,
+        options: &Options,
+        fill: impl FnOnce(Blanks) -> Result<R>,
+    ) -> Result<R> {
+        let (given, sample, root) = (options.scale.given(), &self.sample, 1.0 / self.divisor.sqrt());
+        let (result, all) = blank::vectors(cols, |values| fill(Blanks { values, given, sample, root }))?;
+        let Frame { reference, remainder, scale, .. } = &mut self.frame;
+        [*reference, *remainder, *scale, self.variances, self.rounding, self.gains] = all.unwrap_or_default();
+        Ok(result)
+    }
+
+    /// Completes a profile whose columns are finished, and were stored with these roundings.
+    pub(crate) fn conclude(&mut self, mut stored: impl Iterator<Item = f64>, exponent: i32, plain: bool) {
+        let single = stored.any(|rounding| rounding > f64::EPSILON);
+        self.precision = if single { Precision::Single } else { Precision::Double };
+        (self.frame.exponent, self.plain, self.trace) = (exponent, plain, level1::sum(&self.variances));
+    }
+
+    /// Whether the variances need no exponent.
+    pub(crate) fn has_plain_size(&self) -> bool {
+        let (most, cols) = (shifted(1.0, 2 * PLAIN_EXPONENT), self.variances.len() as f64);
+        (cols / most..most).contains(&self.trace)
+    }
+
+    pub fn new(moments: &Moments, options: &Options) -> Result<Self> {
+        let mut profile = Self::blank(moments.tally, moments.columns.len(), options)?;
+        let exponent = profile.fill(moments.columns.len(), options, |mut blanks| {
+            let mut columns = blanks.take(moments.columns.len());
+            for (j, column) in moments.columns.iter().enumerate() {
+                (columns.reference[j], columns.remainder[j]) = (column.reference, column.remainder);
+                (columns.variances[j], columns.rounding[j]) = (moments.variance(j), column.rounding);
+            }
+            let exponents = || moments.columns.iter().map(|column| column.exponent);
+            columns.measure(exponents());
+            let exponent = columns.find_gains(exponents())?;
+            columns.apply_gains();
+            Ok(exponent)
+        })?;
+        profile.conclude(moments.columns.iter().map(|column| column.rounding), exponent, false);
+        Ok(profile)
+    }
+
+    pub fn trace(&self) -> f64 {
+        self.trace
+    }
+
+    /// The largest eigenvalue that rounding could feign when the rows are multiplied with a vector and back.
+    pub fn noise(&self) -> f64 {
+        NOISE * self.trace()
+    }
+
+    /// As [`Self::noise`], for vectors orthogonal to the components `found`. A column that those span hardly enters them.
+    pub fn noise_beside(&self, found: View) -> f64 {
+        let spanned = |j: usize| (0..found.shape().0).map(|i| found.at(i, j).powi(2)).sum::<f64>();
+        NOISE
+            * self
+                .variances
+                .iter()
+                .enumerate()
+                .map(|(j, variance)| variance * (1.0 - spanned(j)).max(LEAST_LEFT))
+                .sum::<f64>()
+    }
+
+    /// The most eigenvalues above 0 that these distinct rows can have.
+    pub fn rank_bound(&self) -> usize {
+        self.sample.dimensions.min(self.tally.rows as usize - usize::from(self.sample.centered))
+    }
+
+    /// The map of column `j` under which the sum of products, with roots of weights whose squares sum to `mass`, is
+    /// the matrix.
+    pub fn column(&self, j: usize, mass: f64) -> ColumnMap {
+        let map = self.frame.column(j);
+        ColumnMap { gain: if self.gains[j] > 0.0 { map.gain / (mass * self.divisor).sqrt() } else { 0.0 }, ..map }
+    }
+
+    /// [`Self::column`] for each of these columns.
+    pub fn affine<T: Real>(&self, cols: Range<usize>, mass: f64) -> Result<Affine<T>> {
+        if !self.plain {
+            return Affine::new(cols.len(), |j| self.column(cols.start + j, mass));
+        }
+        let root = 1.0 / (mass * self.divisor).sqrt();
+        let [references, remainders, gains] =
+            [&self.frame.reference, &self.frame.remainder, &self.gains].map(|all| &all[cols.clone()]);
+        let map = |((&reference, &remainder), gain)| ColumnMap { reference, remainder, factor: 1.0, gain: gain * root };
+        Affine::of(references.iter().zip(remainders).zip(gains).map(map))
+    }
+
+    /// The whole symmetric matrix, from the moments that this profile was made of.
+    pub fn matrix(&self, moments: Moments) -> Matrix {
+        assert_eq!(moments.extent, Extent::Full);
+        let (mut matrix, share) = (moments.products, 1.0 / self.divisor);
+        let mean =
+            |(column, gain): (&crate::moments::ColumnMoments, &f64)| shifted(column.reference, -column.exponent) * gain;
+        let means: Vec<f64> =
+            if self.sample.centered { Vec::new() } else { moments.columns.iter().zip(&self.gains).map(mean).collect() };
+        for (i, &gain) in self.gains.iter().enumerate() {
+            let row = &mut matrix.row_mut(i)[..=i];
+            row.iter_mut().zip(&self.gains).for_each(|(entry, other)| *entry = *entry * gain * share * other);
+            row.iter_mut().zip(&means).for_each(|(entry, other)| *entry += means[i] * share * other);
+            row[i] = self.variances[i];
+        }
+        matrix.mirror();
+        matrix
+    }
+}

@@ -1,0 +1,103 @@
+//! One fit, from rows or from moments to a model.
+
+mod given;
+mod gram;
+pub(super) mod rows;
+pub(super) mod solve;
+mod table;
+mod trial;
+mod wide_gram;
+
+pub use self::given::{COMPUTED_ERROR, Given, fit_given};
+use self::rows::Profiled;
+pub use self::rows::Rows;
+use self::solve::Request;
+use crate::Result;
+use crate::kernel::data::matrix::Matrix;
+use crate::kernel::data::table::Table;
+use crate::linalg::eigen::choice::{self, Costs};
+use crate::model::{Model, Options, Profile, Solution, standardization};
+use crate::moments::{Extent, Moments, Precision, Weighting};
+use crate::runtime::error::require;
+
+/// With so few columns their covariance is cheap, however few the rows.
+pub(super) const ALWAYS_TALL: usize = 24;
+
+/// Rows that can be fitted. `wide` selects the matrix Z Zᵀ instead of Zᵀ Z.
+pub trait Data {
+    fn shape(&self) -> (usize, usize);
+    fn costs(&self, wide: bool) -> Costs;
+    /// The lowest precision worth using for a matrix of this size.
+    fn precision(&self, size: usize) -> Precision;
+    fn moments(&self, weighting: Weighting, extent: Extent, precision: Precision) -> Result<Moments>;
+    /// The cells, if the rows are dense.
+    fn table(&self) -> Option<Table<'_>> {
+        None
+    }
+    /// The rows as `profile` sees them. This does no work until they are used.
+    fn standardized<'a>(&'a self, profile: &'a Profile, weighting: Weighting<'a>, wide: bool) -> Box<dyn Rows + 'a>;
+}
+
+/// The principal components of `data`.
+pub fn fit(data: &dyn Data, weighting: Weighting, options: &Options) -> Result<Model> {
+    decompose(data, weighting, options).and_then(|(profile, solution)| Model::finish(profile, solution))
+}
+
+pub(super) fn decompose(data: &dyn Data, weighting: Weighting, options: &Options) -> Result<(Profile, Solution)> {
+    let (rows, cols) = data.shape();
+    require!(rows > 0, "X has no rows. Pass at least two.");
+    require!(cols > 0, "X has no columns. Pass at least one.");
+    if weighting.is_uniform() {
+        standardization::check_count(options.keep, rows, cols)?;
+    }
+    let wide = cols > rows.max(ALWAYS_TALL);
+    let size = if wide { rows } else { cols };
+    let plan = choice::plan(options.solver, size, cols, options.keep.count(), Some(data.costs(wide)))?;
+    let plan = data.table().map_or(Ok(plan), |table| trial::revise(table, weighting, options, wide, plan))?;
+    let precision = if options.solver.is_iterative() { Precision::Double } else { data.precision(size) };
+    let (profile, matrix) = survey(data, weighting, options, wide, plan.on_rows.is_some(), precision)?;
+    let standardized = data.standardized(&profile, weighting, wide);
+    let rows = Profiled { rows: &*standardized, profile: &profile, wide: wide.then_some((rows, weighting)) };
+    let request = Request { options, plan, profile: &profile, rows: Some(rows) };
+    let solution = match matrix {
+        Some((matrix, precision)) => request.solve_matrix(&matrix, precision)?,
+        None => request.solve_rows(precision)?,
+    };
+    let solution = if wide { gram::map_back(solution, &*standardized)? } else { solution };
+    drop(standardized);
+    Ok((profile, solution))
+}
+
+/// The first pass: the profile, and the matrix with its precision if that comes with it and is sure to be needed.
+fn survey(
+    data: &dyn Data,
+    weighting: Weighting,
+    options: &Options,
+    wide: bool,
+    iterates: bool,
+    precision: Precision,
+) -> Result<(Profile, Option<(Matrix, Precision)>)> {
+    if !iterates && !wide {
+        let moments = data.moments(weighting, Extent::Full, precision)?;
+        let (profile, precision) = (Profile::new(&moments, options)?, moments.precision);
+        let matrix = profile.matrix(moments);
+        return Ok((profile, Some((matrix, precision))));
+    }
+    if !iterates
+        && let Some(table) = data.table()
+        && let Some((profile, gram)) = wide_gram::profile_and_gram(table, weighting, options, precision)?
+    {
+        return Ok((profile, Some((gram, Precision::Double))));
+    }
+    Ok((Profile::new(&data.moments(weighting, Extent::Diagonal, Precision::Double)?, options)?, None))
+}
+
+/// The principal components of rows that are known only by their moments.
+pub fn fit_moments(moments: Moments, options: &Options) -> Result<Model> {
+    let cols = moments.columns.len();
+    let plan = choice::plan(options.solver, cols, cols, options.keep.count(), None)?;
+    let (profile, precision) = (Profile::new(&moments, options)?, moments.precision);
+    let solution =
+        Request { options, plan, profile: &profile, rows: None }.solve_matrix(&profile.matrix(moments), precision)?;
+    Model::finish(profile, solution)
+}

@@ -1,0 +1,173 @@
+//! Follows a plan from rows or a matrix to eigenpairs that keep the promises of accuracy.
+
+use super::rows::Profiled;
+use crate::Result;
+use crate::kernel::data::matrix::Matrix;
+use crate::linalg::eigen::choice::{Plan, Solver};
+use crate::linalg::eigen::direct::{self, Reduced, jacobi};
+use crate::linalg::eigen::iterative::forecast::Rival;
+use crate::linalg::eigen::iterative::operator::Operator;
+use crate::linalg::eigen::iterative::{self, Iteration, Method, Outcome};
+use crate::linalg::eigen::refine::{self, Bounded};
+use crate::linalg::eigen::{EXACT_TIE, Pairs};
+use crate::model::{Keep, Options, Profile, Solution};
+use crate::moments::Precision;
+
+/// The residual at which iterations stop on `f32` data, whose promises it keeps a hundred times over.
+const SINGLE_TOLERANCE: f64 = 1e-7;
+/// Ties among the entries of vectors that come from sums in `f32`.
+const SINGLE_TIE: f64 = 1e-5;
+
+pub struct Request<'a> {
+    pub options: &'a Options<'a>,
+    pub plan: Plan,
+    pub profile: &'a Profile,
+    /// The rows, if they can be read again.
+    pub rows: Option<Profiled<'a>>,
+}
+
+impl Request<'_> {
+    /// Iterates on the rows if the plan says so, and otherwise, or if that is too slow, forms their matrix.
+    pub fn solve_rows(&self, precision: Precision) -> Result<Solution> {
+        let (profiled, mut plan) = (self.rows.expect("only a fit of rows comes here"), self.plan);
+        if let Some(rival) = plan.on_rows {
+            match self.iterate(&profiled, rival)? {
+                Ok(pairs) => return self.conclude_iteration(pairs, Precision::Double),
+                Err(stopped) => plan = plan.after(stopped),
+            }
+        }
+        Self { plan, ..*self }.solve_matrix(&profiled.rows.matrix(precision)?, precision)
+    }
+
+    /// Solves a matrix that was summed in `precision`, and goes back to the rows for what it cannot resolve.
+    pub fn solve_matrix(&self, matrix: &Matrix, precision: Precision) -> Result<Solution> {
+        let (size, promise) = (matrix.rows(), self.profile.precision.promise());
+        let graded = refine::is_graded(&matrix.diagonal());
+        if let Some(rival) = self.plan.on_matrix
+            && let Ok(pairs) = self.iterate(matrix, rival)?
+        {
+            let top = pairs.values[0];
+            let mut found = Bounded::new(pairs, matrix.diagonal(), direct::error(size, top), precision);
+            let count = found.errors.len().min(self.profile.rank_bound());
+            let too_small = graded && found.pairs.values[..count].iter().any(|&value| value < refine::LEVEL * top);
+            if self.options.solver.is_iterative() || !(too_small || found.first_doubtful(count, promise).is_some()) {
+                // An iteration stops at the rounding of the largest columns. A whole basis can resolve the others.
+                if too_small && found.errors.len() == size {
+                    found.polish(matrix, precision)?;
+                    found.pairs = Pairs { values: found.resolved(), ..found.pairs }.sorted()?;
+                }
+                return self.conclude_iteration(found.pairs, precision);
+            }
+        }
+
+        let solver = self.options.solver.direct(size);
+        let mut found = match solver {
+            Solver::Jacobi => Bounded::new(jacobi::solve(matrix)?, matrix.diagonal(), 0.0, precision),
+            _ => self.solve_tridiagonal(matrix, graded, precision)?,
+        };
+        let kept = self.kept(&found.resolved());
+        if let Some(profiled) = self.rows
+            && let Some(first) = self.first_doubtful(&found, kept)
+        {
+            // For many directions, summing the whole matrix again in `f64` is cheaper than measuring them.
+            if precision == Precision::Single && 4 * (size - first) > size {
+                return self.solve_matrix(&profiled.rows.matrix(Precision::Double)?, Precision::Double);
+            }
+            found.measure(first, kept, &profiled)?;
+        }
+
+        let mut values = found.resolved();
+        let bound = self.profile.rank_bound().min(size);
+        let dropped = kept.min(bound)..bound;
+        let is_known =
+            found.errors[dropped.clone()].iter().sum::<f64>() <= promise * values[dropped].iter().sum::<f64>();
+        let vectors = found.pairs.vectors;
+        let rest = values.split_off(vectors.rows());
+        let mut pairs = Pairs { values, vectors }.sorted()?;
+        pairs.values.iter_mut().skip(bound).for_each(|value| *value = 0.0);
+        let residual = if is_known { None } else { self.residual(&pairs, kept)? };
+        let tie = if precision == Precision::Single { SINGLE_TIE } else { EXACT_TIE };
+        Ok(Solution { pairs, kept, dropped: Some(rest), residual, solver: solver.name(), tie })
+    }
+
+    /// Finds only the kept vectors if they are few and no eigenvalue needs a second solve.
+    fn solve_tridiagonal(&self, matrix: &Matrix, graded: bool, precision: Precision) -> Result<Bounded> {
+        let (size, reduced) = (matrix.rows(), Reduced::new(matrix)?);
+        let bounded = |pairs: Pairs| {
+            let error = direct::error(size, pairs.values[0]);
+            Bounded::new(pairs, matrix.diagonal(), error, precision)
+        };
+        let fewest = match self.options.keep {
+            Keep::All => self.profile.sample.dimensions,
+            keep => keep.count().unwrap_or(1),
+        };
+        if direct::is_few(fewest, size) {
+            let values = reduced.values()?;
+            let kept = self.kept(&values);
+            let spans_levels =
+                values[..self.profile.rank_bound().min(size)].iter().any(|&value| value < refine::LEVEL * values[0]);
+            if direct::is_few(kept, size) && !(graded && spans_levels) {
+                let found = bounded(Pairs { vectors: reduced.leading(&values[..kept])?.vectors, values });
+                if self.rows.is_none() || self.first_doubtful(&found, kept).is_none() {
+                    return Ok(found);
+                }
+            }
+        }
+        let mut found = bounded(reduced.all()?);
+        if graded {
+            found.polish(matrix, precision)?;
+        }
+        Ok(found)
+    }
+
+    fn first_doubtful(&self, found: &Bounded, kept: usize) -> Option<usize> {
+        found.first_doubtful(kept.min(self.profile.rank_bound()), self.profile.precision.promise())
+    }
+
+    /// How many components to keep, given all eigenvalues.
+    fn kept(&self, values: &[f64]) -> usize {
+        let dimensions = self.profile.sample.dimensions;
+        match self.options.keep {
+            Keep::All => dimensions,
+            Keep::Count(count) => count,
+            Keep::Rule(rule) => {
+                let mut spectrum: Vec<f64> = values.iter().map(|value| value.max(0.0)).collect();
+                spectrum.sort_by(|a, b| b.total_cmp(a));
+                spectrum.resize(dimensions, 0.0);
+                rule.count(&spectrum).max(1)
+            }
+        }
+    }
+
+    pub fn iterate(&self, operator: &dyn Operator, rival: Rival) -> Result<Outcome> {
+        let Options { keep, solver, seed, .. } = *self.options;
+        let count = keep.count().unwrap_or(self.profile.sample.dimensions).min(operator.size());
+        let method = if solver == Solver::Power { Method::Power } else { Method::Lanczos };
+        let tolerance =
+            if self.profile.precision == Precision::Single { SINGLE_TOLERANCE } else { iterative::TOLERANCE };
+        iterative::solve(operator, count, Iteration { method, tolerance, seed, rival })
+    }
+
+    fn conclude_iteration(&self, mut pairs: Pairs, precision: Precision) -> Result<Solution> {
+        pairs.values.iter_mut().skip(self.profile.rank_bound()).for_each(|value| *value = 0.0);
+        let (kept, trace) = (self.kept(&pairs.values), self.profile.trace());
+        let left = trace - pairs.values.iter().take(kept).sum::<f64>();
+        let residual = if kept >= self.profile.rank_bound() {
+            Some(0.0)
+        } else if precision.matrix_error() * trace > self.profile.precision.promise() * left {
+            self.residual(&pairs, kept)?
+        } else {
+            None
+        };
+        let solver = if self.options.solver == Solver::Power { Solver::Power } else { Solver::Krylov };
+        let tie = if self.profile.precision == Precision::Single { SINGLE_TIE } else { iterative::TIE };
+        Ok(Solution { pairs, kept, dropped: None, residual, solver: solver.name(), tie })
+    }
+
+    /// Measures what the first `kept` pairs leave, if there are rows to measure it on.
+    fn residual(&self, pairs: &Pairs, kept: usize) -> Result<Option<f64>> {
+        let Some(profiled) = self.rows else { return Ok(None) };
+        let residual = profiled.rows.residual(&Matrix::of(pairs.vectors.view().rows(0..kept))?)?;
+        Ok(Some(if residual > profiled.noise() { residual } else { 0.0 }))
+    }
+}

@@ -1,0 +1,112 @@
+//! A table as the data of a fit: it is centred, scaled and weighted on the fly, never copied.
+
+use std::cell::OnceCell;
+
+use super::{Data, Rows};
+use crate::Result;
+use crate::kernel::blas::level1;
+use crate::kernel::data::matrix::{Matrix, View};
+use crate::kernel::data::standardized::{Affine, Source};
+use crate::kernel::data::table::Table;
+use crate::kernel::passes::{combine, normal_operator, syrk};
+use crate::kernel::simd::Real;
+use crate::linalg::eigen::choice::Costs;
+use crate::model::Profile;
+use crate::moments::{Extent, Moments, Precision, Roots, Weighting};
+use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
+
+impl Data for Table<'_> {
+    fn shape(&self) -> (usize, usize) {
+        Table::shape(self)
+    }
+
+    fn costs(&self, wide: bool) -> Costs {
+        let (rows, cols) = Table::shape(self);
+        let (cells, size) = (rows as f64 * cols as f64, if wide { rows } else { cols });
+        let product = if self.precision(size) == Precision::Single { FMA_NANOS / 2.0 } else { FMA_NANOS };
+        let matrix = cells * (CELL_NANOS + size as f64 / 2.0 * product);
+        let [pass, vector] = normal_operator::cell_nanos(&Source { transposed: wide, ..Source::plain(*self) });
+        Costs { matrix, pass: cells * pass, vector: cells * vector, sparse: false }
+    }
+
+    fn precision(&self, size: usize) -> Precision {
+        Precision::fastest(self, size)
+    }
+
+    fn moments(&self, weighting: Weighting, extent: Extent, precision: Precision) -> Result<Moments> {
+        Moments::of(*self, weighting, extent, precision)
+    }
+
+    fn table(&self) -> Option<Table<'_>> {
+        Some(*self)
+    }
+
+    fn standardized<'a>(&'a self, profile: &'a Profile, weighting: Weighting<'a>, wide: bool) -> Box<dyn Rows + 'a> {
+        Box::new(Standardized { table: *self, profile, weighting, wide, prepared: OnceCell::new() })
+    }
+}
+
+struct Standardized<'a> {
+    table: Table<'a>,
+    profile: &'a Profile,
+    weighting: Weighting<'a>,
+    wide: bool,
+    prepared: OnceCell<(Roots, Affine<f64>)>,
+}
+
+impl Standardized<'_> {
+    fn prepared(&self) -> Result<&(Roots, Affine<f64>)> {
+        if let Some(prepared) = self.prepared.get() {
+            return Ok(prepared);
+        }
+        let roots = self.weighting.roots(self.table.shape().0)?;
+        let affine = self.affine(&roots)?;
+        Ok(self.prepared.get_or_init(|| (roots, affine)))
+    }
+
+    fn affine<T: Real>(&self, roots: &Roots) -> Result<Affine<T>> {
+        self.profile.affine(0..self.table.shape().1, roots.tally.mass)
+    }
+
+    /// Z, or Zᵀ if wide: the operator is always this source's transpose times itself.
+    fn source(&self) -> Result<Source<'_, f64>> {
+        let (roots, affine) = self.prepared()?;
+        Ok(Source { table: self.table, affine: Some(affine), roots: roots.values.as_deref(), transposed: self.wide })
+    }
+}
+
+impl Rows for Standardized<'_> {
+    fn apply(&self, vectors: View) -> Result<Matrix> {
+        normal_operator::apply(&self.source()?, vectors)
+    }
+
+    fn nanos(&self, count: usize) -> f64 {
+        self.table.costs(self.wide).apply(count)
+    }
+
+    fn matrix(&self, precision: Precision) -> Result<Matrix> {
+        let (source, roots) = (self.source()?, &self.prepared()?.0);
+        let single = precision == Precision::Single
+            && roots.suit_single()
+            && self.profile.frame.suits_single(level1::largest(&self.profile.variances))
+            && (self.wide || self.profile.variances.iter().all(|&variance| variance == 0.0 || variance > 1e-20));
+        let mut matrix = if single {
+            let Source { table, roots: values, transposed, .. } = source;
+            syrk::gram(&Source { table, affine: Some(&self.affine::<f32>(roots)?), roots: values, transposed })?
+        } else {
+            syrk::gram(&source)?
+        };
+        matrix.mirror();
+        Ok(matrix)
+    }
+
+    fn residual(&self, vectors: &Matrix) -> Result<f64> {
+        normal_operator::residual(&self.source()?, vectors)
+    }
+
+    fn combine(&self, weights: View) -> Result<Matrix> {
+        let roots = self.weighting.roots(self.table.shape().0)?;
+        let source = Source { roots: roots.values.as_deref(), ..Source::plain(self.table) };
+        combine::rows(weights, source, |cols| self.profile.affine(cols, roots.tally.mass))
+    }
+}

@@ -1,0 +1,42 @@
+//! Tries an iteration on a small part of a long table, to learn of a flat spectrum before passes are spent on it.
+//!
+//! The outcome chooses the route, and no number of the result comes from it.
+
+use super::Data;
+use super::rows::Profiled;
+use super::solve::Request;
+use crate::kernel::data::table::Table;
+use crate::linalg::eigen::choice::{self, Plan};
+use crate::linalg::eigen::iterative::forecast::Stopped;
+use crate::model::{Options, Profile, Scale};
+use crate::moments::{Extent, Precision, Weighting};
+use crate::{Error, Result};
+
+/// The part is square, and the table at least this many times as long.
+const LONG: usize = 8;
+
+/// `plan`, without the iterations that the start of `table` shows to be too slow.
+pub(super) fn revise(table: Table, weighting: Weighting, options: &Options, wide: bool, plan: Plan) -> Result<Plan> {
+    let ((rows, cols), count) = (table.shape(), options.keep.count().unwrap_or(1));
+    let size = rows.min(cols);
+    let Some(rival) = plan.on_rows.filter(|_| rows.max(cols) >= LONG * size) else { return Ok(plan) };
+    let part = table.rows(0..size).cols(0..size);
+    let Some(rival) = choice::trial_rival(rival, [table, part].map(|table| table.costs(wide)), size, count) else {
+        return Ok(plan);
+    };
+    let scale =
+        if let Scale::By(scale) = options.scale { Scale::By(&scale[..size.min(scale.len())]) } else { options.scale };
+    let (options, weighting) = (&Options { scale, ..*options }, weighting.rows(0..size));
+    let attempt = || {
+        let profile = &Profile::new(&part.moments(weighting, Extent::Diagonal, Precision::Double)?, options)?;
+        let rows = part.standardized(profile, weighting, wide);
+        let rows = Profiled { rows: &*rows, profile, wide: wide.then_some((size, weighting)) };
+        Request { options, plan, profile, rows: None }.iterate(&rows, rival)
+    };
+    match attempt() {
+        Ok(Err(stopped @ (Stopped::ForIteration | Stopped::ForDirect))) => Ok(plan.after(stopped)),
+        Err(Error::Interrupted) => Err(Error::Interrupted),
+        // What is wrong with the part either is not so for the table, or will be reported for that.
+        _ => Ok(plan),
+    }
+}

@@ -1,0 +1,209 @@
+//! The entries of a sparse matrix as the products see them. Usual ones are handed on in place.
+//!
+//! Subtracting the mean *after* a product cancels if a column's mean is large beside its deviation. Such a column is
+//! mostly full, for its share of non-zeros is at least mean² / (mean² + variance). So it is centred *explicitly*, as it
+//! is read, and its few zeros become entries too.
+
+use std::ops::Range;
+
+use super::compressed::{Buffer, Compressed};
+use crate::kernel::blas::spmm::Entries;
+use crate::kernel::data::standardized::ColumnMap;
+
+/// A column is centred explicitly if its mean square is this many variances, by which factor its rounding would grow.
+const MAX_LOSS: f64 = 4.0;
+/// Within this and its inverse, cells and gains can be multiplied and summed with no fear of overflow or underflow.
+const MODERATE: f64 = 1e50;
+
+pub fn cancels(squared_mean: f64, variance: f64) -> bool {
+    squared_mean > (MAX_LOSS - 1.0) * variance
+}
+
+pub fn is_moderate(size: f64) -> bool {
+    size == 0.0 || (1.0 / MODERATE..MODERATE).contains(&size)
+}
+
+/// A column that is centred as it is read, and its mean in two parts, both times its factor.
+#[derive(Debug, Clone, Copy)]
+pub struct Explicit {
+    pub column: usize,
+    pub reference: f64,
+    pub remainder: f64,
+}
+
+/// What is done to the columns as they are read.
+#[derive(Debug, Default)]
+pub struct Reading {
+    /// A power of two, or 0, for each column. `None` if all are 1.
+    pub factors: Option<Vec<f64>>,
+    /// By ascending column.
+    pub explicit: Vec<Explicit>,
+}
+
+impl Reading {
+    #[inline(always)]
+    pub fn factor(&self, column: usize) -> f64 {
+        self.factors.as_ref().map_or(1.0, |factors| factors[column])
+    }
+}
+
+/// Maps of columns, split into a reading and what is left for after a product: `cell * gain - mean`.
+pub struct Columns {
+    pub reading: Reading,
+    pub gains: Vec<f64>,
+    pub means: Vec<f64>,
+}
+
+impl Columns {
+    /// `column(j)` is the map of column j, and the variance of what that makes.
+    pub fn new(cols: usize, column: impl Fn(usize) -> (ColumnMap, f64)) -> Self {
+        let (mut reading, mut gains, mut means) = (Reading::default(), vec![0.0; cols], vec![0.0; cols]);
+        for j in 0..cols {
+            let (ColumnMap { reference, remainder, mut factor, mut gain }, variance) = column(j);
+            if gain == 0.0 {
+                factor = if is_moderate(reference.abs()) { 1.0 } else { 0.0 };
+            } else if !is_moderate(gain) {
+                let whole = (libm::ilogb(gain) + libm::ilogb(factor)).clamp(-1000, ColumnMap::headroom(reference));
+                let power = whole - libm::ilogb(factor);
+                (factor, gain) = (libm::scalbn(factor, power), libm::scalbn(gain, -power));
+            }
+            if factor != 1.0 {
+                reading.factors.get_or_insert_with(|| vec![1.0; cols])[j] = factor;
+            }
+            let (reference, remainder) = (reference * factor, remainder * factor);
+            let mean = (reference + remainder) * gain;
+            gains[j] = gain;
+            if cancels(mean * mean, variance) {
+                reading.explicit.push(Explicit { column: j, reference, remainder });
+            } else {
+                means[j] = mean;
+            }
+        }
+        Self { reading, gains, means }
+    }
+}
+
+/// Room for a line as it is stored, and as it is mapped.
+#[derive(Default)]
+pub struct Buffers(Buffer, Buffer);
+
+/// A matrix and the way to read it.
+#[derive(Clone, Copy)]
+pub struct Cells<'a> {
+    pub matrix: Compressed<'a>,
+    reading: &'a Reading,
+    /// The roots of the weights, if any is 0: such a row reads as zeros, whatever it holds.
+    mask: Option<&'a [f64]>,
+}
+
+impl<'a> Cells<'a> {
+    pub fn new(matrix: Compressed<'a>, reading: &'a Reading, roots: Option<&'a [f64]>) -> Self {
+        Self { matrix, reading, mask: roots.filter(|roots| roots.contains(&0.0)) }
+    }
+
+    /// The mapped entries of `line` at the positions in `window`, of which those in `span` are stored.
+    #[inline(always)]
+    pub fn read<'b>(
+        &'b self,
+        line: usize,
+        window: &Range<usize>,
+        span: Range<usize>,
+        buffers: &'b mut Buffers,
+    ) -> Entries<'b> {
+        let (first, Buffers(stored, mapped)) = (span.start, buffers);
+        let entries = self.matrix.read(span, stored);
+        if self.is_plain() {
+            entries
+        } else if self.matrix.by_rows() {
+            self.map_row(line, window, first, entries, mapped)
+        } else {
+            self.map_column(line, window, first, entries, mapped)
+        }
+    }
+
+    /// Whether the entries are read as they are stored.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.reading.factors.is_none() && self.reading.explicit.is_empty() && self.mask.is_none()
+    }
+
+    fn includes(&self, row: usize) -> bool {
+        self.mask.is_none_or(|roots| roots[row] > 0.0)
+    }
+
+    /// The centred value of a cell of an explicit column. `stored` is the number of its entry and its rounded value.
+    #[inline(always)]
+    fn center(&self, explicit: &Explicit, stored: Option<(usize, f64)>) -> f64 {
+        let factor = self.reading.factor(explicit.column);
+        let (high, low) = stored.map_or((0.0, 0.0), |(entry, value)| (value, self.matrix.rounded_away(entry)));
+        (high * factor - explicit.reference) + (low * factor - explicit.remainder)
+    }
+
+    fn map_row<'b>(
+        &self,
+        row: usize,
+        window: &Range<usize>,
+        first: usize,
+        entries: Entries<'b>,
+        out: &'b mut Buffer,
+    ) -> Entries<'b> {
+        if !self.includes(row) {
+            return (&[], &[]);
+        }
+        let ((columns, values), all) = (entries, &self.reading.explicit);
+        let before = |limit: usize| all.partition_point(|explicit| explicit.column < limit);
+        let explicit = &all[before(window.start)..before(window.end)];
+        if explicit.is_empty() && self.reading.factors.is_none() {
+            return entries;
+        }
+        let (positions, mapped) = out.room(columns.len() + explicit.len());
+        let (mut from, mut to) = (0, 0);
+        for next in explicit.iter().map(Some).chain([None]) {
+            let limit = next.map_or(usize::MAX, |explicit| explicit.column);
+            if columns.get(from).is_some_and(|&column| (column as usize) < limit) {
+                let run = columns[from..].partition_point(|&column| (column as usize) < limit);
+                positions[to..to + run].copy_from_slice(&columns[from..from + run]);
+                mapped[to..to + run].copy_from_slice(&values[from..from + run]);
+                if let Some(factors) = &self.reading.factors {
+                    (to..to + run).for_each(|at| mapped[at] *= factors[positions[at] as usize]);
+                }
+                (from, to) = (from + run, to + run);
+            }
+            if let Some(explicit) = next {
+                let stored = (columns.get(from) == Some(&(limit as u32))).then(|| (first + from, values[from]));
+                (positions[to], mapped[to]) = (limit as u32, self.center(explicit, stored));
+                (from, to) = (from + usize::from(stored.is_some()), to + 1);
+            }
+        }
+        (&positions[..to], &mapped[..to])
+    }
+
+    fn map_column<'b>(
+        &self,
+        column: usize,
+        window: &Range<usize>,
+        first: usize,
+        entries: Entries<'b>,
+        out: &'b mut Buffer,
+    ) -> Entries<'b> {
+        let ((rows, values), factor) = (entries, self.reading.factor(column));
+        let Ok(found) = self.reading.explicit.binary_search_by_key(&column, |explicit| explicit.column) else {
+            if factor == 1.0 && self.mask.is_none() {
+                return entries;
+            }
+            let mapped = out.room(rows.len()).1;
+            for ((mapped, &row), value) in mapped.iter_mut().zip(rows).zip(values) {
+                *mapped = if self.includes(row as usize) { value * factor } else { 0.0 };
+            }
+            return (rows, mapped);
+        };
+        let (explicit, (positions, mapped), mut from) = (&self.reading.explicit[found], out.room(window.len()), 0);
+        for (to, row) in window.clone().enumerate() {
+            let stored = (rows.get(from) == Some(&(row as u32))).then(|| (first + from, values[from]));
+            (positions[to], mapped[to]) =
+                (row as u32, if self.includes(row) { self.center(explicit, stored) } else { 0.0 });
+            from += usize::from(stored.is_some());
+        }
+        (positions, mapped)
+    }
+}

@@ -1,0 +1,34 @@
+//! The scores of sparse rows.
+
+use std::sync::OnceLock;
+
+use super::cells::{Cells, Columns};
+use super::centered::{Axis, Centered, Group};
+use super::compressed::Compressed;
+use super::tiles::{Cuts, Tiles};
+use crate::Result;
+use crate::kernel::data::matrix::ViewMut;
+use crate::kernel::simd::Real;
+use crate::model::Model;
+use crate::model::project::cached;
+
+/// A model's frame and components in the form for sparse rows, built when first needed.
+#[derive(Default)]
+pub struct Projector(OnceLock<(Columns, Vec<Group>)>);
+
+impl Projector {
+    /// Writes the scores of the rows of `matrix`. A cell that is not finite is an error, and leaves `out` spoilt.
+    pub fn project<T: Real>(&self, model: &Model, matrix: Compressed, whiten: bool, out: ViewMut<T>) -> Result<()> {
+        let (kept, cols) = model.components.view().shape();
+        let (columns, groups) = cached(&self.0, || {
+            let columns = Columns::new(cols, |j| (model.frame.column(j), model.variances[j]));
+            let groups = Group::all(model.components.view(), Axis::of_columns(&columns.gains, &columns.means))?;
+            Ok((columns, groups))
+        })?;
+        let (cuts, outer) = (Cuts::new(&matrix, true)?, Axis::of_columns(&columns.gains, &columns.means));
+        let tiles = Tiles::new(Cells::new(matrix, &columns.reading, None), &cuts);
+        let units: Vec<f64> = (0..kept).map(|i| model.score_unit(i, whiten)).collect();
+        let finite = Centered { tiles, inner: Axis::of_rows(None), outer }.project(groups, &units, out)?;
+        if finite { Ok(()) } else { matrix.check_finite(|_| true) }
+    }
+}

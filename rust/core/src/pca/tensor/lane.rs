@@ -1,0 +1,71 @@
+//! A term of a tensor without gaps, while it is being improved.
+
+use super::factors::{CYCLES, Factors};
+use crate::Result;
+use crate::kernel::blas::level1;
+use crate::linalg::anderson::Leaps;
+
+/// The loss is flat at its minimum: factors within this many tolerances of it leave the magnitude right to rounding.
+pub const SLACK: f64 = 100.0;
+/// No step is trusted to leave less than this share of its own length to go.
+const LEAST_LAG: f64 = 0.01;
+/// Where plain steps leave less than this share, leaps gain nothing on them.
+const LEAP_LAG: f64 = 0.1;
+/// Leaps mix fast directions into the steps, which then understate that share by up to this factor.
+const LEAP_DOUBT: f64 = 5.0;
+
+/// Some factors, and the products of their pattern with the observations.
+#[derive(Clone)]
+pub struct Point {
+    pub factors: Factors,
+    pub products: Vec<f64>,
+}
+
+pub struct Lane {
+    pub point: Point,
+    /// Where it was before its last move, if that was a leap.
+    pub origin: Option<Point>,
+    /// What the terms before it leave of the products, and the squared length of that.
+    pub scores: Vec<f64>,
+    pub size: f64,
+    /// How far the factors seem to be from their limit.
+    pub error: f64,
+    /// Whether the last leap made it smaller.
+    has_fallen: bool,
+    leaps: Leaps,
+}
+
+impl Lane {
+    pub fn new(factors: Factors) -> Self {
+        let (point, leaps) = (Point { factors, products: Vec::new() }, Leaps::default());
+        Self { point, origin: None, scores: Vec::new(), size: 0.0, error: f64::INFINITY, has_fallen: false, leaps }
+    }
+
+    /// Forgets its steps, for other terms have come before it.
+    pub fn restart(&mut self) {
+        (self.origin, self.error, self.has_fallen, self.leaps) = (None, f64::INFINITY, false, Leaps::default());
+    }
+
+    /// Marks the last leap as one to take back.
+    pub fn fall(&mut self) {
+        (self.has_fallen, self.error) = (true, f64::INFINITY);
+    }
+
+    /// Moves the factors toward the best for the `face` of the scores, less these multiples of earlier patterns.
+    pub fn improve(&mut self, face: &[f64], less: &[(f64, &Factors)]) -> Result<()> {
+        if std::mem::take(&mut self.has_fallen) {
+            self.point.factors.set_entries(&self.leaps.retreat());
+            return Ok(());
+        }
+        let mut next = self.point.factors.clone();
+        next.refit(face, less, None, CYCLES);
+        let step = level1::largest(self.leaps.record(&self.point.factors.entries(), next.entries())?);
+        let lag = self.leaps.lag();
+        let leap = if lag > LEAP_LAG { self.leaps.leap()? } else { None };
+        self.origin = leap.is_some().then(|| self.point.clone());
+        let lag = if leap.is_some() { LEAP_DOUBT * lag } else { lag }.clamp(LEAST_LAG, SLACK);
+        leap.inspect(|entries| next.set_entries(entries));
+        (self.point.factors, self.error) = (next, step * lag);
+        Ok(())
+    }
+}

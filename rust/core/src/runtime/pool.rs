@@ -1,0 +1,262 @@
+//! Threads, and stopping on request.
+//!
+//! The calling thread works too, and never waits for a worker that has not begun. So a worker that is slow to wake,
+//! or whose core a BLAS thread still spins on, costs nothing. Tasks that a task starts run on its own thread.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::cost::TASK_NANOS;
+use crate::{Error, Result};
+
+/// The most threads that may be asked for.
+pub const MAX_THREADS: usize = 1024;
+/// How often the calling thread asks whether to stop.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// Shorter jobs end before anyone could notice that they did not ask.
+const POLLED_NANOS: f64 = 200e3;
+
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+static INTERRUPT: OnceLock<fn() -> bool> = OnceLock::new();
+
+thread_local! {
+    /// The job that this thread works on, and whether as one of the pool's workers.
+    static CURRENT: RefCell<Option<(Arc<Job>, bool)>> = const { RefCell::new(None) };
+    static LAST_POLL: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+/// Sets the number of threads, the caller's included.
+pub fn set_threads(count: usize) {
+    THREADS.store(count.clamp(1, MAX_THREADS), Ordering::Relaxed);
+}
+
+/// The number of threads: as set, or else the cores that the process may use.
+pub fn threads() -> usize {
+    if THREADS.load(Ordering::Relaxed) == 0 {
+        set_threads(std::thread::available_parallelism().map_or(1, usize::from));
+    }
+    THREADS.load(Ordering::Relaxed)
+}
+
+/// Installs the hook that long calls poll, on the calling thread. When it returns true they end as interrupted.
+pub fn on_interrupt(hook: fn() -> bool) {
+    INTERRUPT.get_or_init(|| hook);
+}
+
+/// Fails once the user has asked to stop. Any loop that can run long calls it, on whatever thread.
+pub fn checkpoint() -> Result<()> {
+    let (job, worker) = CURRENT.with_borrow(|current| current.clone()).unzip();
+    let stopped = job.as_ref().is_some_and(|job| job.stopped.load(Ordering::Relaxed));
+    if stopped || (worker != Some(true) && asked_to_stop()) {
+        job.inspect(|job| job.stopped.store(true, Ordering::Relaxed));
+        return Err(Error::Interrupted);
+    }
+    Ok(())
+}
+
+fn asked_to_stop() -> bool {
+    let now = Instant::now();
+    if LAST_POLL.get().is_some_and(|last| now - last < POLL_INTERVAL) {
+        return false;
+    }
+    LAST_POLL.set(Some(now));
+    INTERRUPT.get().is_some_and(|hook| hook())
+}
+
+/// How many threads would share a job of `nanos` on one core.
+pub fn share(nanos: f64) -> usize {
+    let useful = (nanos / TASK_NANOS) as usize;
+    if useful < 2 || CURRENT.with_borrow(Option::is_some) { 1 } else { useful.min(threads()) }
+}
+
+/// What [`for_each`] should be told of the `nanos` of a few large `parts`, whose own work can be shared too.
+///
+/// A part that stays with one thread stays in its cache. If the parts would leave threads idle, they come one after
+/// another instead, and all threads share each.
+pub fn if_even(parts: usize, nanos: f64) -> f64 {
+    if parts.is_multiple_of(threads()) { nanos } else { 0.0 }
+}
+
+/// Runs `task` on every item. `nanos` estimates the time of them all on one core.
+///
+/// If tasks fail, the error is that of the earliest item.
+pub fn for_each<I>(items: I, nanos: f64, task: impl Fn(I::Item) -> Result<()> + Sync) -> Result<()>
+where
+    I: ExactSizeIterator + Send,
+{
+    for_each_with(items, nanos, || Ok(()), |(), item| task(item))
+}
+
+/// As [`for_each`], with a workspace for each thread.
+pub fn for_each_with<I, W>(
+    items: I,
+    nanos: f64,
+    workspace: impl Fn() -> Result<W> + Sync,
+    task: impl Fn(&mut W, I::Item) -> Result<()> + Sync,
+) -> Result<()>
+where
+    I: ExactSizeIterator + Send,
+{
+    let threads = share(nanos).min(items.len());
+    let step = |space: &mut Option<W>, item| {
+        if nanos > POLLED_NANOS {
+            checkpoint()?;
+        }
+        let space = match space {
+            Some(space) => space,
+            None => space.insert(workspace()?),
+        };
+        task(space, item)
+    };
+    if threads < 2 {
+        let mut space = None;
+        return { items }.try_for_each(|item| step(&mut space, item));
+    }
+    let queue = Mutex::new((items.enumerate(), None::<(usize, Error)>));
+    let next = || {
+        let (items, failure) = &mut *lock(&queue);
+        if failure.is_some() { None } else { items.next() }
+    };
+    run(threads, &|| {
+        let mut space = None;
+        while let Some((index, item)) = next() {
+            if let Err(error) = step(&mut space, item) {
+                let failure = &mut lock(&queue).1;
+                if failure.as_ref().is_none_or(|(first, _)| index < *first) {
+                    *failure = Some((index, error));
+                }
+            }
+        }
+    })?;
+    let failure = lock(&queue).1.take();
+    failure.map_or(Ok(()), |(_, error)| Err(error))
+}
+
+/// Maps every item and merges the results in the items' order, whichever thread made them. There must be an item.
+pub fn reduce<I, R>(
+    mut items: I,
+    nanos: f64,
+    map: impl Fn(I::Item) -> Result<R> + Sync,
+    merge: impl Fn(&mut R, R) -> Result<()> + Sync,
+) -> Result<R>
+where
+    I: ExactSizeIterator + Send,
+    R: Send,
+{
+    if items.len() == 1 {
+        return map(items.next().expect("one item"));
+    }
+    let state = Mutex::new((None::<R>, 0, BTreeMap::new()));
+    for_each(items.enumerate(), nanos, |(index, item)| {
+        let result = map(item)?;
+        let (total, due, early) = &mut *lock(&state);
+        early.insert(index, result);
+        while let Some(result) = early.remove(due) {
+            *due += 1;
+            match total {
+                Some(total) => merge(total, result)?,
+                None => *total = Some(result),
+            }
+        }
+        Ok(())
+    })?;
+    let total = lock(&state).0.take();
+    Ok(total.expect("at least one item"))
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// What the threads of one job share.
+#[derive(Default)]
+struct Job {
+    /// The number of workers inside, plus [`CLOSED`] once no more may enter.
+    gate: AtomicUsize,
+    stopped: AtomicBool,
+    panic: Mutex<Option<Box<dyn std::any::Any + Send>>>,
+}
+
+const CLOSED: usize = 1 << (usize::BITS - 1);
+
+impl Job {
+    fn perform(self: &Arc<Self>, work: &(dyn Fn() + Sync), worker: bool) {
+        CURRENT.set(Some((self.clone(), worker)));
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
+            *lock(&self.panic) = Some(panic);
+        }
+        CURRENT.set(None);
+    }
+}
+
+/// Runs `work` on this thread, and on as many of `threads - 1` workers as arrive before it ends.
+fn run(threads: usize, work: &(dyn Fn() + Sync)) -> Result<()> {
+    #[derive(Clone, Copy)]
+    struct Borrowed(*const (dyn Fn() + Sync));
+    // SAFETY: the closure behind the pointer is `Sync`.
+    unsafe impl Send for Borrowed {}
+
+    let job = Arc::new(Job::default());
+    // SAFETY: only the lifetime changes, and the gate keeps workers from the pointer once this function returns.
+    let borrowed = Borrowed(unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(work) });
+    if let Some(pool) = workers() {
+        for _ in 1..threads {
+            let job = job.clone();
+            pool.spawn(move || {
+                let enter = |gate| (gate & CLOSED == 0).then_some(gate + 1);
+                if job.gate.fetch_update(Ordering::Acquire, Ordering::Relaxed, enter).is_ok() {
+                    // SAFETY: this worker is inside the gate, so the caller waits and `work` is alive.
+                    job.perform(unsafe { &*{ borrowed }.0 }, true);
+                    job.gate.fetch_sub(1, Ordering::Release);
+                }
+            });
+        }
+    }
+    job.perform(work, false);
+    job.gate.fetch_or(CLOSED, Ordering::Relaxed);
+    for round in 0u64.. {
+        if job.gate.load(Ordering::Acquire) == CLOSED {
+            break;
+        }
+        match round {
+            0..200 => std::hint::spin_loop(),
+            200..2000 => std::thread::yield_now(),
+            _ => {
+                // As part of the job, so that a hook that panics cannot unwind while workers still hold `work`.
+                job.perform(&|| drop(checkpoint()), false);
+                std::thread::sleep(Duration::from_micros(50));
+            }
+        }
+    }
+    if let Some(panic) = lock(&job.panic).take() {
+        resume_unwind(panic);
+    }
+    if job.stopped.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+}
+
+/// The pool, built on first use, again in the child of a fork, and again to grow. `None` if no thread can start.
+///
+/// It takes no lock, for a fork could leave one held. Old pools are leaked: after a fork their threads are gone.
+fn workers() -> Option<&'static rayon_core::ThreadPool> {
+    static POOL: AtomicPtr<(u32, rayon_core::ThreadPool)> = AtomicPtr::new(std::ptr::null_mut());
+    let (process, size) = (std::process::id(), threads().max(2) - 1);
+    let current = POOL.load(Ordering::Acquire);
+    // SAFETY: the pointer is null or comes from a box that is never freed.
+    if let Some((owner, pool)) = unsafe { current.as_ref() }
+        && *owner == process
+        && pool.current_num_threads() >= size
+    {
+        return Some(pool);
+    }
+    let builder = rayon_core::ThreadPoolBuilder::new().num_threads(size).thread_name(|i| format!("karhunen-{i}"));
+    let entry = Box::into_raw(Box::new((process, builder.build().ok()?)));
+    if POOL.compare_exchange(current, entry, Ordering::AcqRel, Ordering::Acquire).is_err() {
+        // SAFETY: another caller published its pool first, so this box was never shared.
+        drop(unsafe { Box::from_raw(entry) });
+    }
+    workers()
+}
