@@ -10,48 +10,48 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from karhunen import linalg
+from karhunen._base._runtime import build_info, set_threads
 from karhunen._core import VERSION as __version__
 from karhunen._core import ConvergenceError
-from karhunen._covariance import fit_covariance
-from karhunen._fit import fit
-from karhunen._result import PCAResult
-from karhunen._runtime import build_info, set_threads
+from karhunen._pca._covariance import fit_covariance
+from karhunen._pca._fit import fit
+from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
     from karhunen import plot, select, stats
-    from karhunen._batch import PCABatch
-    from karhunen._clustering import Clustering, cluster
-    from karhunen._display import Table
-    from karhunen._moments import Moments
-    from karhunen._pairs import ClassWeights, InverseDistance, fit_pairwise
-    from karhunen._regression import Regression, regress
-    from karhunen._repeated import fit_groups, fit_many, fit_neighborhoods, fit_rolling
-    from karhunen._rotation import Rotation, rotate
+    from karhunen._analysis._clustering import Clustering, cluster
+    from karhunen._analysis._regression import Regression, regress
+    from karhunen._analysis._rotation import Rotation, rotate
+    from karhunen._data._display import Table
+    from karhunen._pca._batch import PCABatch
+    from karhunen._pca._moments import Moments
+    from karhunen._pca._pairs import ClassWeights, InverseDistance, fit_pairwise
+    from karhunen._pca._repeated import fit_groups, fit_many, fit_neighborhoods, fit_rolling
+    from karhunen._pca._tensor import TensorResult, fit_tensor
     from karhunen._saving import load
-    from karhunen._tensor import TensorResult, fit_tensor
 
 #: Names that load on first use, each with its module. A submodule is its own. Each is also imported above, for types.
 _LAZY = {
-    "ClassWeights": "_pairs",
-    "Clustering": "_clustering",
-    "InverseDistance": "_pairs",
-    "Moments": "_moments",
-    "PCABatch": "_batch",
-    "Regression": "_regression",
-    "Rotation": "_rotation",
-    "Table": "_display",
-    "TensorResult": "_tensor",
-    "cluster": "_clustering",
-    "fit_groups": "_repeated",
-    "fit_many": "_repeated",
-    "fit_neighborhoods": "_repeated",
-    "fit_pairwise": "_pairs",
-    "fit_rolling": "_repeated",
-    "fit_tensor": "_tensor",
+    "ClassWeights": "_pca._pairs",
+    "Clustering": "_analysis._clustering",
+    "InverseDistance": "_pca._pairs",
+    "Moments": "_pca._moments",
+    "PCABatch": "_pca._batch",
+    "Regression": "_analysis._regression",
+    "Rotation": "_analysis._rotation",
+    "Table": "_data._display",
+    "TensorResult": "_pca._tensor",
+    "cluster": "_analysis._clustering",
+    "fit_groups": "_pca._repeated",
+    "fit_many": "_pca._repeated",
+    "fit_neighborhoods": "_pca._repeated",
+    "fit_pairwise": "_pca._pairs",
+    "fit_rolling": "_pca._repeated",
+    "fit_tensor": "_pca._tensor",
     "load": "_saving",
     "plot": "plot",
-    "regress": "_regression",
-    "rotate": "_rotation",
+    "regress": "_analysis._regression",
+    "rotate": "_analysis._rotation",
     "select": "select",
     "stats": "stats",
 }

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self, TypeAlias, final
 
-from karhunen._types import Array, Cells, Chunks, FloatArray, Incomplete, Options, Outcome, State
+from karhunen._base._types import Array, Cells, Chunks, FloatArray, Incomplete, Options, Outcome, State
 
 # PyO3 lists all that is registered, and stubtest compares the two lists.
 __all__ = [

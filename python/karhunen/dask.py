@@ -13,12 +13,13 @@ import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
-from karhunen import _arguments, _input
-from karhunen._moments import Moments
-from karhunen._result import PCAResult
+from karhunen._base import _arguments
+from karhunen._data import _input
+from karhunen._pca._moments import Moments
+from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
-    from karhunen._types import Array, Data, Keep, Scale, Solver
+    from karhunen._base._types import Array, Data, Keep, Scale, Solver
 
 __all__ = ["fit", "moments", "transform"]
 

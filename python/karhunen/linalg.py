@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from karhunen import _arguments, _core, _input
-from karhunen._covariance import require_semidefinite
-from karhunen._sparse import read_sparse_rows
+from karhunen import _core
+from karhunen._base import _arguments
+from karhunen._data import _input
+from karhunen._data._sparse import read_sparse_rows
+from karhunen._pca._covariance import require_semidefinite
 
 if TYPE_CHECKING:
-    from karhunen._types import Data, FloatArray
+    from karhunen._base._types import Data, FloatArray
 
 __all__ = ["covariance", "jacobi_eigh", "pairwise_covariance", "power_eigh"]
 
@@ -40,7 +42,7 @@ def pairwise_covariance(X: Data, pairs: Data) -> FloatArray:
     >>> pairwise_covariance([[0, 0], [2, 4], [9, 9]], [[0, 1, 0], [1, 0, 0], [0, 0, 0]]).round(9).tolist()
     [[2.0, 4.0], [4.0, 8.0]]
     """
-    from karhunen._pairs import with_pairs
+    from karhunen._pca._pairs import with_pairs
 
     return with_pairs(_core.pairwise_covariance, _input.read_rows(X), pairs)
 

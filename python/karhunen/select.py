@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from karhunen import _arguments, _core, _input
-from karhunen._clustering import MAX_CLUSTERS, Clustering, jump
-from karhunen._draws import collect
-from karhunen._result import PCAResult
-from karhunen._rotation import Rotation
+from karhunen import _core
+from karhunen._analysis._clustering import MAX_CLUSTERS, Clustering, jump
+from karhunen._analysis._rotation import Rotation
+from karhunen._base import _arguments
+from karhunen._base._draws import collect
+from karhunen._data import _input
+from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from karhunen._types import Data, Scale
+    from karhunen._base._types import Data, Scale
 
 __all__ = ["broken_stick", "clusters", "kaiser", "parallel", "scree", "variance"]
 

@@ -3,7 +3,8 @@
 import karhunen as kl
 import numpy as np
 import pytest
-from karhunen import _arguments, _core
+from karhunen import _core
+from karhunen._base import _arguments
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from support import B, correlated, dataset, lapack, run_python, with_spectrum

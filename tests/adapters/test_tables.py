@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.dataset
 import pytest
-from karhunen import _columns
-from karhunen._input import read_rows
+from karhunen._data import _columns
+from karhunen._data._input import read_rows
 from numpy.testing import assert_allclose, assert_array_equal
 from support import B, correlated
 

@@ -6,7 +6,7 @@ import karhunen as kl
 import numpy as np
 import pytest
 import scipy
-from karhunen._sparse import read_sparse
+from karhunen._data._sparse import read_sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 

@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from karhunen import _arguments, _core, _frames, _input
-from karhunen._display import Table
-from karhunen._immutable import Record, derived
+from karhunen import _core
+from karhunen._base import _arguments
+from karhunen._base._immutable import Record, derived
+from karhunen._data import _frames, _input
+from karhunen._data._display import Table
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from numpy.typing import NDArray
 
-    from karhunen._types import Data, FloatArray
+    from karhunen._base._types import Data, FloatArray
 
 _METHODS = ("average", "single", "complete", "centroid", "ward")
 MAX_CLUSTERS = 10

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from karhunen import _core
-from karhunen._result import PCAResult
-from karhunen._sparse import SparseRows
+from karhunen._data._sparse import SparseRows
+from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
-    from karhunen._input import Rows
-    from karhunen._types import FloatArray
+    from karhunen._base._types import FloatArray
+    from karhunen._data._input import Rows
 
 FILL_GAPS = "Fill the gaps with pca.impute, or drop the row."
 

@@ -7,17 +7,21 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from karhunen import _arguments, _core, _frames, _input, _linear, _scoring
-from karhunen._display import Table, component_names, feature_labels
-from karhunen._immutable import Record, Saveable, checked_fields, derived
-from karhunen._result import PCAResult
-from karhunen._rotation import Rotation
-from karhunen._units import times_power
+from karhunen import _core
+from karhunen._analysis import _linear
+from karhunen._analysis._rotation import Rotation
+from karhunen._base import _arguments
+from karhunen._base._immutable import Record, Saveable, checked_fields, derived
+from karhunen._base._units import times_power
+from karhunen._data import _frames, _input
+from karhunen._data._display import Table, component_names, feature_labels
+from karhunen._pca import _scoring
+from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from karhunen._types import Data, FloatArray
+    from karhunen._base._types import Data, FloatArray
 
 
 class Regression(Record, Saveable):

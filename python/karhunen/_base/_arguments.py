@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 import numpy as np
 
-from karhunen import _core, _input
+from karhunen import _core
+from karhunen._data import _input
 
 if TYPE_CHECKING:
     from collections.abc import Collection
 
-    from karhunen._types import FloatArray, Keep, Names, Options
+    from karhunen._base._types import FloatArray, Keep, Names, Options
 
 Choice = TypeVar("Choice", bound=str)
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from karhunen import _core
-from karhunen._progress import progress_bar
+from karhunen._base._progress import progress_bar
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from karhunen._types import FloatArray
+    from karhunen._base._types import FloatArray
 
 #: A bar advances about this many times.
 _STEPS = 50

@@ -9,7 +9,7 @@ import numpy as np
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
-    from karhunen._types import File
+    from karhunen._base._types import File
 
 Value = TypeVar("Value")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from karhunen._arguments import flag
+from karhunen._base._arguments import flag
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-from karhunen import _arguments, _core, _threadpoolctl
+from karhunen import _core
+from karhunen._base import _arguments, _threadpoolctl
 
 
 def set_threads(n: int) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from karhunen._types import FloatArray
+    from karhunen._base._types import FloatArray
 
 
 def times_power(values: Any, exponent: Any) -> FloatArray:

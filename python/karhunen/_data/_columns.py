@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen._frames import data_names, loaded_library, positions
+from karhunen._data._frames import data_names, loaded_library, positions
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
 
-    from karhunen._types import Array, Cells, Data, Names
+    from karhunen._base._types import Array, Cells, Data, Names
 
 #: So many cells of a text column are searched for one that shows why it is text.
 _SEARCHED_CELLS = 100_000

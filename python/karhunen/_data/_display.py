@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen import _frames
-from karhunen._immutable import Immutable, frozen
+from karhunen._base._immutable import Immutable, frozen
+from karhunen._data import _frames
 
 if TYPE_CHECKING:
     from collections.abc import Hashable, Iterator, Sequence
 
     from numpy.typing import ArrayLike, DTypeLike
 
-    from karhunen._types import Array, Data, FloatArray, Names
+    from karhunen._base._types import Array, Data, FloatArray, Names
 
 #: A longer table shows only its first and last `_END_ROWS`.
 _MOST_ROWS = 40

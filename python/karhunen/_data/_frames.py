@@ -15,7 +15,7 @@ import numpy as np
 if TYPE_CHECKING:
     from collections.abc import Hashable, Sequence
 
-    from karhunen._types import Array, Data, Names
+    from karhunen._base._types import Array, Data, Names
 
 _FRAME_TYPES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
 #: Tables that hold no rows yet, each with what to pass instead.

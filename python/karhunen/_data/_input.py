@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen import _columns, _core, _frames
+from karhunen import _core
+from karhunen._data import _columns, _frames
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from karhunen._types import Array, Cells, Chunks, Data, FloatArray, Names
+    from karhunen._base._types import Array, Cells, Chunks, Data, FloatArray, Names
 
 #: The types that need no conversion.
 _READABLE = frozenset(np.dtype(code) for code in "df?bhilqBHILQ")

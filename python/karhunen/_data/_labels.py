@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen import _core, _frames
-from karhunen._immutable import derived
+from karhunen import _core
+from karhunen._base._immutable import derived
+from karhunen._data import _frames
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from karhunen._input import Rows
-    from karhunen._types import Array, Data
+    from karhunen._base._types import Array, Data
+    from karhunen._data._input import Rows
 
 _SIGN = np.int64(-(2**63))
 #: The method by which each library's columns pick rows.

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from karhunen import _core
-from karhunen._input import Rows, numbers
+from karhunen._data._input import Rows, numbers
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from karhunen._types import Array, Data
+    from karhunen._base._types import Array, Data
 
 _INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
 #: Rows whose result is dense anyway are made dense about this many cells at a time, and at least this many rows.

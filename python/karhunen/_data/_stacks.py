@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen import _frames, _input
-from karhunen._input import Rows
+from karhunen._data import _frames, _input
+from karhunen._data._input import Rows
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from karhunen._types import Array, Data, Names
+    from karhunen._base._types import Array, Data, Names
 
 
 def is_list(data: object) -> bool:

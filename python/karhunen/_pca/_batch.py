@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
-from karhunen import _arguments, _core, _input, _labels, _stacks
-from karhunen._display import Table, component_names, feature_labels
-from karhunen._immutable import Immutable, Saveable, derived, freeze_all, frozen
-from karhunen._input import Rows
-from karhunen._result import PCAResult
-from karhunen._units import times_power
+from karhunen import _core
+from karhunen._base import _arguments
+from karhunen._base._immutable import Immutable, Saveable, derived, freeze_all, frozen
+from karhunen._base._units import times_power
+from karhunen._data import _input, _labels, _stacks
+from karhunen._data._display import Table, component_names, feature_labels
+from karhunen._data._input import Rows
+from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
-    from karhunen._types import Array, Data, FloatArray, Names
+    from karhunen._base._types import Array, Data, FloatArray, Names
 
 #: The arrays with a row for each problem, and their other axes. The spectrum has q values, from k to p.
 #: A solver is its place in `_core.SOLVERS`.

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from karhunen import _arguments, _core, _input
-from karhunen._result import PCAResult
+from karhunen import _core
+from karhunen._base import _arguments
+from karhunen._data import _input
+from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
-    from karhunen._types import Data, FloatArray, Keep, Names, Scale, Solver
+    from karhunen._base._types import Data, FloatArray, Keep, Names, Scale, Solver
 
 #: Entries that are round to fewer decimals or significant digits than these are taken to be round by chance.
 _FEWEST_DIGITS = 2

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from karhunen import _core, _gaps
-from karhunen._arguments import RAISE, flag, options
-from karhunen._input import is_sparse, read_rows, read_rowwise
-from karhunen._result import PCAResult
-from karhunen._sparse import read_sparse_rows
+from karhunen import _core
+from karhunen._base._arguments import RAISE, flag, options
+from karhunen._data._input import is_sparse, read_rows, read_rowwise
+from karhunen._data._sparse import read_sparse_rows
+from karhunen._pca import _gaps
+from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
-    from karhunen._types import Data, Keep, Missing, Scale, Solver
+    from karhunen._base._types import Data, Keep, Missing, Scale, Solver
 
 
 def fit(

@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from karhunen import _arguments, _core, _frames
-from karhunen._input import column_label, floats, is_sparse, read_rows, read_rowwise
-from karhunen._progress import progress_bar
+from karhunen import _core
+from karhunen._base import _arguments
+from karhunen._base._progress import progress_bar
+from karhunen._data import _frames
+from karhunen._data._input import column_label, floats, is_sparse, read_rows, read_rowwise
 
 if TYPE_CHECKING:
-    from karhunen._input import Rows
-    from karhunen._types import Array, Cells, Data, FloatArray, Missing, Options
+    from karhunen._base._types import Array, Cells, Data, FloatArray, Missing, Options
+    from karhunen._data._input import Rows
 
 FIT_OR_WEIGH = 'Pass missing="fit" to fit around gaps, or give the cell a weight of 0.'
 

@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from karhunen import _arguments, _core, _frames
-from karhunen._immutable import Saveable, frozen
-from karhunen._input import Rows, is_sparse, read_rows, read_rowwise
-from karhunen._result import PCAResult
-from karhunen._sparse import read_sparse_rows
+from karhunen import _core
+from karhunen._base import _arguments
+from karhunen._base._immutable import Saveable, frozen
+from karhunen._data import _frames
+from karhunen._data._input import Rows, is_sparse, read_rows, read_rowwise
+from karhunen._data._sparse import read_sparse_rows
+from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from karhunen._types import Data, FloatArray, Keep, Names, Scale, Solver
+    from karhunen._base._types import Data, FloatArray, Keep, Names, Scale, Solver
 
 _DROP_GAPS = "Drop the row, or give it a weight of 0."
 

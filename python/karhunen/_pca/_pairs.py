@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Sized
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from karhunen import _arguments, _core, _frames, _input, _labels
-from karhunen._immutable import Immutable, frozen
-from karhunen._result import PCAResult
-from karhunen._sparse import read_sparse
+from karhunen import _core
+from karhunen._base import _arguments
+from karhunen._base._immutable import Immutable, frozen
+from karhunen._data import _frames, _input, _labels
+from karhunen._data._sparse import read_sparse
+from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from karhunen._types import Data, Keep, Scale, Solver
+    from karhunen._base._types import Data, Keep, Scale, Solver
 
 Result = TypeVar("Result")
 

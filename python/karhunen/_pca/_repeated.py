@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from karhunen import _arguments, _core, _frames, _input, _labels, _stacks
-from karhunen._input import Rows
-from karhunen._request import Request, check_weights, read_weights
+from karhunen import _core
+from karhunen._base import _arguments
+from karhunen._data import _frames, _input, _labels, _stacks
+from karhunen._data._input import Rows
+from karhunen._pca._request import Request, check_weights, read_weights
 
 if TYPE_CHECKING:
-    from karhunen._batch import PCABatch
-    from karhunen._types import Array, Data, Errors, FloatArray, Scale
+    from karhunen._base._types import Array, Data, Errors, FloatArray, Scale
+    from karhunen._pca._batch import PCABatch
 
 
 def fit_many(

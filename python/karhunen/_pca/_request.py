@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen import _arguments, _core, _input, _labels
-from karhunen._batch import PCABatch
+from karhunen import _core
+from karhunen._base import _arguments
+from karhunen._data import _input, _labels
+from karhunen._pca._batch import PCABatch
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from karhunen._input import Rows
-    from karhunen._types import Array, Data, FloatArray, Names, Outcome
+    from karhunen._base._types import Array, Data, FloatArray, Names, Outcome
+    from karhunen._data._input import Rows
 
 _MARK = 'Pass errors="mark" to fill such problems with NaN and fit the others.'
 

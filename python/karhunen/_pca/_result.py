@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen import _arguments, _core, _gaps, _input, _scoring
-from karhunen._arguments import RAISE
-from karhunen._display import Table, component_names, feature_labels
-from karhunen._immutable import Immutable, Saveable, derived, freeze_all
-from karhunen._units import times_power
+from karhunen import _core
+from karhunen._base import _arguments
+from karhunen._base._arguments import RAISE
+from karhunen._base._immutable import Immutable, Saveable, derived, freeze_all
+from karhunen._base._units import times_power
+from karhunen._data import _input
+from karhunen._data._display import Table, component_names, feature_labels
+from karhunen._pca import _gaps, _scoring
 
 if TYPE_CHECKING:
-    from karhunen._types import Array, ByFeature, Data, FloatArray, Keep, Missing, Names, State
+    from karhunen._base._types import Array, ByFeature, Data, FloatArray, Keep, Missing, Names, State
 
 _BY_FEATURE = ("loadings", "correlations", "contributions", "components", "communalities", "mean", "scale")
 

@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from karhunen import _core, _frames, _gaps
-from karhunen._display import component_names
-from karhunen._input import Rows, is_sparse, read_rows
-from karhunen._sparse import SparseRows, read_sparse_rows
+from karhunen import _core
+from karhunen._data import _frames
+from karhunen._data._display import component_names
+from karhunen._data._input import Rows, is_sparse, read_rows
+from karhunen._data._sparse import SparseRows, read_sparse_rows
+from karhunen._pca import _gaps
 
 if TYPE_CHECKING:
-    from karhunen._result import PCAResult
-    from karhunen._types import Array, Data, FloatArray
+    from karhunen._base._types import Array, Data, FloatArray
+    from karhunen._pca._result import PCAResult
 
 Restored = Literal["scores", "whitened", "reconstruction", "residuals"]
 

@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen import _arguments, _core, _frames, _gaps, _input, _scoring
-from karhunen._display import Table, component_names
-from karhunen._immutable import Immutable, Saveable, derived, frozen
-from karhunen._input import Rows
-from karhunen._progress import progress_bar
-from karhunen._units import times_power
+from karhunen import _core
+from karhunen._base import _arguments
+from karhunen._base._immutable import Immutable, Saveable, derived, frozen
+from karhunen._base._progress import progress_bar
+from karhunen._base._units import times_power
+from karhunen._data import _frames, _input
+from karhunen._data._display import Table, component_names
+from karhunen._data._input import Rows
+from karhunen._pca import _gaps, _scoring
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from karhunen._types import Data, FloatArray, Missing, Names
+    from karhunen._base._types import Data, FloatArray, Missing, Names
 
 _MAX_EXPONENT = 1000
 

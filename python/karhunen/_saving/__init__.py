@@ -15,7 +15,7 @@ from karhunen import _core
 from karhunen._saving import archive, schema
 
 if TYPE_CHECKING:
-    from karhunen._types import File
+    from karhunen._base._types import File
 
 VERSION = max(schema.VERSIONS.values())
 

@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from karhunen._types import Array
+    from karhunen._base._types import Array
 
 #: `save` does not compress. A file that someone has compressed may unpack to this many times its size, plus this.
 _MOST_EXPANSION, _FREE_BYTES = 32, 1 << 24

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 import karhunen
-from karhunen import _moments, _result
+from karhunen._pca import _moments, _result
 from karhunen._saving import labels
 from karhunen._saving.archive import is_plain
 
 if TYPE_CHECKING:
+    from karhunen._base._types import Array, FloatArray
     from karhunen._saving.archive import Reader
-    from karhunen._types import Array, FloatArray
 
 _MAX, _TINY = sys.float_info.max, 5e-324
 #: No fit makes a variance in its own units, or a count, this large. Sums of smaller ones stay finite.

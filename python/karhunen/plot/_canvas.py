@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
-    from karhunen._types import FloatArray
+    from karhunen._base._types import FloatArray
 
 #: Okabe and Ito's colours for colour-blind readers, less the yellow, which is faint on white.
 _FEW_COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")

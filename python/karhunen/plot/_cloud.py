@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen._fit import fit
+from karhunen._pca._fit import fit
 from karhunen.plot import _canvas, _groups
 
 if TYPE_CHECKING:
-    from karhunen._types import Array, Data, FloatArray
+    from karhunen._base._types import Array, Data, FloatArray
 
 #: Of more points than this, a group that was drawn last would hide the others, so the groups take turns.
 _LAYER = 2_000

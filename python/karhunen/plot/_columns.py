@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen import _arguments
-from karhunen._result import PCAResult
-from karhunen._rotation import Rotation
+from karhunen._analysis._rotation import Rotation
+from karhunen._base import _arguments
+from karhunen._pca._result import PCAResult
 from karhunen.plot import _canvas, _components
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from matplotlib.axes import Axes
 
-    from karhunen._types import Array, FloatArray
+    from karhunen._base._types import Array, FloatArray
     from karhunen.plot._names import Labels
 
 #: The components that a heat map shows unless it is told which.

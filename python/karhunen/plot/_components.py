@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen import _arguments
-from karhunen._display import component_names
-from karhunen._rotation import Rotation
+from karhunen._analysis._rotation import Rotation
+from karhunen._base import _arguments
+from karhunen._data._display import component_names
 from karhunen.plot import _canvas
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from karhunen._result import PCAResult
+    from karhunen._pca._result import PCAResult
 
 
 def chosen(kept: int, components: Any, least: int, most: int) -> list[int]:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from karhunen import _frames, _labels
+from karhunen._data import _frames, _labels
 from karhunen.plot import _canvas
 
 if TYPE_CHECKING:
-    from karhunen._types import Array, Data
+    from karhunen._base._types import Array, Data
 
 #: Their number has no factor in common with that of the colours, so no two named groups look alike.
 _MARKERS = "os^DvPX"

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.backend_bases import RendererBase
     from matplotlib.text import Annotation
 
-    from karhunen._types import FloatArray
+    from karhunen._base._types import FloatArray
 
 #: The places to try: each of these distances from the point, in printer's points, in each of these directions.
 _GAPS, _ANGLES = (

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from karhunen import _arguments, _frames, _input, _labels
-from karhunen._result import PCAResult
-from karhunen._rotation import Rotation
+from karhunen._analysis._rotation import Rotation
+from karhunen._base import _arguments
+from karhunen._data import _frames, _input, _labels
+from karhunen._pca._result import PCAResult
 from karhunen.plot import _canvas, _columns, _components, _groups
 from karhunen.plot._cloud import Cloud
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
     from matplotlib.axes import Axes
 
-    from karhunen._types import Data, FloatArray
+    from karhunen._base._types import Data, FloatArray
 
 _USUAL_LEVEL = 0.95
 

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from karhunen import _arguments, _frames
-from karhunen._batch import PCABatch
-from karhunen._display import component_names
+from karhunen._base import _arguments
+from karhunen._data import _frames
+from karhunen._data._display import component_names
+from karhunen._pca._batch import PCABatch
 from karhunen.plot import _canvas, _components, _groups
 from karhunen.stats import Monitoring
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
     from matplotlib.axes import Axes
 
-    from karhunen._types import Array, Data, FloatArray
+    from karhunen._base._types import Array, Data, FloatArray
 
 #: Beyond this multiple of the limit, a linear scale would flatten the ordinary rows.
 _LINEAR_RANGE = 25

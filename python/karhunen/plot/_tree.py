@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen import _arguments
-from karhunen._clustering import Clustering
+from karhunen._analysis._clustering import Clustering
+from karhunen._base import _arguments
 from karhunen.plot import _canvas, _groups
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from karhunen._types import Array, Data, FloatArray
+    from karhunen._base._types import Array, Data, FloatArray
 
 #: Names of this many letters in all fit side by side without being turned.
 _LEVEL_LETTERS = 40

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen import _arguments, select
-from karhunen._result import PCAResult
+from karhunen import select
+from karhunen._base import _arguments
+from karhunen._pca._result import PCAResult
 from karhunen.plot import _canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from karhunen._types import FloatArray
+    from karhunen._base._types import FloatArray
 
 #: More markers than this run together along a line.
 _MAX_MARKERS = 60

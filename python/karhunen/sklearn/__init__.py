@@ -10,14 +10,16 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from karhunen import _arguments, _estimator, _input
-from karhunen._fit import fit
-from karhunen._likelihood import Gaussian
-from karhunen._moments import Moments
-from karhunen._result import PCAResult
+from karhunen._base import _arguments
+from karhunen._data import _input
+from karhunen._pca._fit import fit
+from karhunen._pca._moments import Moments
+from karhunen._pca._result import PCAResult
+from karhunen.sklearn import _estimator
+from karhunen.sklearn._likelihood import Gaussian
 
 if TYPE_CHECKING:
-    from karhunen._types import Array, Data, FloatArray, Names, Scale
+    from karhunen._base._types import Array, Data, FloatArray, Names, Scale
 
 __all__ = ["PCA"]
 

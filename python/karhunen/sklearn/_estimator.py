@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_array
 
-from karhunen import _core, _frames, _input, _moments
-from karhunen._likelihood import most_likely_count
+from karhunen import _core
+from karhunen._data import _frames, _input
+from karhunen._pca import _moments
+from karhunen.sklearn._likelihood import most_likely_count
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from karhunen._result import PCAResult
-    from karhunen._types import Data, FloatArray, Names
+    from karhunen._base._types import Data, FloatArray, Names
+    from karhunen._pca._result import PCAResult
 
 #: Weights that were normalised in float32 sum to 1 within this.
 _NORMALISED = 1e-6

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
-    from karhunen._result import PCAResult
-    from karhunen._types import Array, FloatArray
+    from karhunen._base._types import Array, FloatArray
+    from karhunen._pca._result import PCAResult
 
 #: Ties and zeros are moved apart by this share, which keeps their logarithms finite.
 _APART = 1e-15

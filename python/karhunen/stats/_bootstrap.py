@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from karhunen import _arguments, _core, _input
-from karhunen._display import Table, component_names, feature_labels
-from karhunen._draws import collect
-from karhunen._immutable import Record
-from karhunen._result import PCAResult
+from karhunen import _core
+from karhunen._base import _arguments
+from karhunen._base._draws import collect
+from karhunen._base._immutable import Record
+from karhunen._data import _input
+from karhunen._data._display import Table, component_names, feature_labels
+from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
-    from karhunen._types import Data, FloatArray, Keep, Scale
+    from karhunen._base._types import Data, FloatArray, Keep, Scale
 
 
 class Bootstrap(Record):

@@ -13,8 +13,8 @@ from karhunen.stats._significance import sample_size
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from karhunen._input import Rows
-    from karhunen._result import PCAResult
+    from karhunen._data._input import Rows
+    from karhunen._pca._result import PCAResult
 
 #: The share of a row's length that the error of the components can leave as a residual, at the least.
 _COMPONENT_ERROR = 1e-9

@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from karhunen import _arguments, _core, _frames, _input, _linear, _scoring
-from karhunen._display import Table, component_names, feature_labels
-from karhunen._immutable import Record, derived
+from karhunen import _core
+from karhunen._analysis import _linear
+from karhunen._base import _arguments
+from karhunen._base._immutable import Record, derived
+from karhunen._data import _frames, _input
+from karhunen._data._display import Table, component_names, feature_labels
+from karhunen._pca import _scoring
 from karhunen.stats import _limits
 
 if TYPE_CHECKING:
@@ -16,8 +20,8 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from karhunen._result import PCAResult
-    from karhunen._types import Data, FloatArray
+    from karhunen._base._types import Data, FloatArray
+    from karhunen._pca._result import PCAResult
 
 
 class RowQuality(Record):

@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from karhunen import _arguments, _core, _input
-from karhunen._display import Table, component_names, feature_labels
-from karhunen._immutable import Record
-from karhunen._linear import require_result
+from karhunen import _core
+from karhunen._analysis._linear import require_result
+from karhunen._base import _arguments
+from karhunen._base._immutable import Record
+from karhunen._data import _input
+from karhunen._data._display import Table, component_names, feature_labels
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from karhunen._result import PCAResult
-    from karhunen._types import FloatArray, Names
+    from karhunen._base._types import FloatArray, Names
+    from karhunen._pca._result import PCAResult
 
 #: An eigenvalue of the correlations below this share of the largest is rounding.
 _SINGULAR = 1e-14

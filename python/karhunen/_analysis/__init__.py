@@ -1,0 +1,1 @@
+"""What is computed from a fit: rotation, regression and clustering."""

@@ -1,0 +1,1 @@
+"""What every layer shares: argument checks, immutability, units, progress bars and threads."""

@@ -1,0 +1,1 @@
+"""Users' arrays, tables and labels, in and out."""
