@@ -69,6 +69,15 @@ class PCAResult(Immutable, Saveable):
             )
         return spectrum[: state["dimensions"]]
 
+    def _dropped_powers(self, purpose: str) -> tuple[float, float, float]:
+        """The sum of the dropped eigenvalues in the model's own units, and the sums of their shares' squares and cubes.
+
+        All three are 0 if nothing was dropped.
+        """
+        dropped = self._whole_spectrum(purpose)[self.n_components :]
+        shares = dropped / ((total := float(dropped.sum())) or 1)
+        return total, float(shares @ shares), float(shares**2 @ shares)
+
     @derived
     def eigenvalues(self) -> FloatArray:
         """The variance along each component, descending, shape (k,)."""

@@ -1,7 +1,6 @@
 //! Fits with a weight for each pair of rows.
 
 use karhunen_core::model::Options;
-use karhunen_core::pca::dense;
 use karhunen_core::pca::pairwise::{self, ClassWeights, PairWeights, Scatter};
 use karhunen_core::runtime::memory;
 use pyo3::prelude::*;

@@ -146,7 +146,7 @@ fn long_rows_and_columns_are_scored_and_combined() {
                 let (source, scores) = (Source::plain(Table::of(z)), plain_product(vectors.view(), z.t()));
                 let expected = plain_product(scores.view(), z);
                 assert_close(normal_operator::apply(&source, vectors.view()).unwrap().view(), expected.view(), 1e-10);
-                let map = ColumnMap { reference: 0.0, remainder: 0.0, factor: 1.0, gain: 1.0 };
+                let map = ColumnMap { reference: 0.0, remainder: 0.0, factor: 1.0, inverse_scale: 1.0 };
                 let combined = combine::rows(scores.view(), source, |band| Affine::new(band.len(), |_| map));
                 assert_close(combined.unwrap().view(), expected.view(), 1e-10);
             }

@@ -105,7 +105,8 @@ fn a_few_sums_of_rows_or_of_columns_take_the_cells_of_any_type() {
         for (shape, count) in shapes().zip((1..=MAX_VECTORS).cycle()) {
             for kind in [Kind::F32, Kind::F64, Kind::I16] {
                 for_each_layout(kind, shape, |table| {
-                    let map = |j: usize| ColumnMap { reference: j as f64, remainder: 0.5, factor: 1.0, gain: 2.0 };
+                    let map =
+                        |j: usize| ColumnMap { reference: j as f64, remainder: 0.5, factor: 1.0, inverse_scale: 2.0 };
                     let (cells, affine) = (copy(table), Affine::new(shape.1, map).unwrap());
                     let z = Matrix::from_fn(shape.0, shape.1, |i, j| 2.0 * (cells[(i, j)] - j as f64 - 0.5)).unwrap();
                     let source = Source { affine: Some(&affine), ..Source::plain(table) };
@@ -162,14 +163,21 @@ fn long_lines_are_mapped_and_weighed_around_their_products() {
         for ((rows, cols), count) in [((3, 193), 1), ((195, 4), 5), ((27, 201), 12)] {
             // A factor other than 1 leaves the work to the tiles.
             for (least, factor) in [(0.5, 1.0), (0.0, 1.0), (0.5, 0.25)] {
-                let map = |j: usize| ColumnMap { reference: 45.0, remainder: 4.0, factor, gain: (j % 3) as f64 / 32.0 };
-                let roots = Vec::from_iter((0..rows).map(|i| least + (i % 2) as f64));
+                let map = |j: usize| ColumnMap {
+                    reference: 45.0,
+                    remainder: 4.0,
+                    factor,
+                    inverse_scale: (j % 3) as f64 / 32.0,
+                };
+                let sqrt_weights = Vec::from_iter((0..rows).map(|i| least + (i % 2) as f64));
                 let affine = Affine::new(cols, map).unwrap();
                 for_each_layout(if count == 5 { Kind::F32 } else { Kind::F64 }, (rows, cols), |table| {
                     let cells = copy(table);
-                    let cell = |i: usize, j: usize| roots[i] * (cells[(i, j)] - 49.0) * factor * map(j).gain;
+                    let cell =
+                        |i: usize, j: usize| sqrt_weights[i] * (cells[(i, j)] - 49.0) * factor * map(j).inverse_scale;
                     let z = Matrix::from_fn(rows, cols, cell).unwrap();
-                    let source = Source { table, affine: Some(&affine), roots: Some(&roots), transposed: false };
+                    let source =
+                        Source { table, affine: Some(&affine), sqrt_weights: Some(&sqrt_weights), transposed: false };
                     for (source, z) in [(source, z.view()), (source.t(), z.view().t())] {
                         let vectors = random(count, z.shape().1, 3);
                         let expected = plain_product(plain_product(vectors.view(), z.t()).view(), z);

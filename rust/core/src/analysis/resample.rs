@@ -16,7 +16,7 @@ use crate::kernel::gemm::block_sizes;
 use crate::kernel::gemm::pack::Panel;
 use crate::kernel::passes::syrk;
 use crate::linalg::eigen::direct::Reduced;
-use crate::model::{Keep, Model, Options, Profile};
+use crate::model::{Keep, Model, Options, Standardization};
 use crate::moments::{Extent, Moments, Precision, Weighting};
 use crate::pca::dense::{self, Data};
 use crate::runtime::cost::FMA_NANOS;
@@ -50,14 +50,14 @@ impl Draws {
 }
 
 /// How a fit with these options would centre and scale the table.
-fn profile(table: Table, options: &Options) -> Result<Profile> {
-    Profile::new(&Moments::of(table, Weighting::default(), Extent::Diagonal, Precision::Double)?, options)
+fn scaling(table: Table, options: &Options) -> Result<Standardization> {
+    Standardization::new(&Moments::of(table, Weighting::default(), Extent::Diagonal, Precision::Double)?, options)
 }
 
 /// Sets `out` to `weights` times Z, where Zᵀ Z is the matrix that a fit of `table` would decompose.
 pub fn combine_standardized(table: Table, options: &Options, weights: View, mut out: ViewMut) -> Result<()> {
-    let profile = profile(table, options)?;
-    out.assign(table.standardized(&profile, Weighting::default(), false).combine(weights)?.view());
+    let scaling = scaling(table, options)?;
+    out.assign(table.standardized(&scaling, Weighting::default(), false).combine(weights)?.view());
     Ok(())
 }
 
@@ -71,11 +71,11 @@ impl Columns {
         memory::ensure(copies * rows as f64 * cols as f64 * size_of::<f64>() as f64, || {
             "Each thread shuffles a copy of X. Pass a sample of its rows, or use fewer threads.".into()
         })?;
-        let profile = profile(table, options)?;
-        let affine = Affine::new(cols, |j| profile.column(j, profile.tally.mass))?;
+        let scaling = scaling(table, options)?;
+        let affine = Affine::new(cols, |j| scaling.column(j, scaling.tally.mass))?;
         let source = Source { affine: Some(&affine), ..Source::plain(table) };
-        let (mut columns, mut panel) = (Matrix::zeros(cols, rows)?, Panel::rows(rows.min(block_sizes::DEPTH), cols)?);
-        for block in partition::cut(rows, block_sizes::DEPTH) {
+        let (mut columns, mut panel) = (Matrix::zeros(cols, rows)?, Panel::rows(rows.min(block_sizes::KC), cols)?);
+        for block in partition::cut(rows, block_sizes::KC) {
             pool::checkpoint()?;
             panel.pack(&source, block.clone(), 0..cols, None)?;
             columns.view_mut().cols(block).assign(panel.view().t());

@@ -68,20 +68,20 @@ pub struct Step {
 ///
 /// A leap is kept only if the loss does not rise by more than its rounding.
 pub fn fixed_point(start: Vec<f64>, mut steps: Steps, mut map: impl FnMut(&[f64]) -> Result<Step>) -> Result<Vec<f64>> {
-    let (mut point, mut leaps, mut has_leapt, mut bound) = (start, Leaps::default(), false, f64::INFINITY);
+    let (mut point, mut anderson, mut has_leapt, mut bound) = (start, Anderson::default(), false, f64::INFINITY);
     loop {
         steps.take()?;
         let Step { next, loss, rounding } = map(&point)?;
         if has_leapt && (loss > bound || loss.is_nan()) {
-            (point, has_leapt) = (leaps.retreat(), false);
+            (point, has_leapt) = (anderson.retreat(), false);
             continue;
         }
-        if leaps.record(&point, next)?.iter().all(|x| x.abs() <= steps.tolerance()) {
-            return Ok(leaps.end);
+        if anderson.record(&point, next)?.iter().all(|x| x.abs() <= steps.tolerance()) {
+            return Ok(anderson.end);
         }
-        let leap = leaps.leap()?;
+        let leap = anderson.leap()?;
         (has_leapt, bound) = (leap.is_some(), loss + rounding);
-        point = leap.unwrap_or_else(|| leaps.end.clone());
+        point = leap.unwrap_or_else(|| anderson.end.clone());
     }
 }
 
@@ -90,7 +90,7 @@ fn difference(x: &[f64], y: &[f64]) -> Vec<f64> {
 }
 
 /// The recent plain steps of an iteration, and the leaps that they suggest.
-pub struct Leaps {
+pub struct Anderson {
     /// What the last step changed, and where it ended.
     change: Vec<f64>,
     end: Vec<f64>,
@@ -110,13 +110,13 @@ struct Secant {
     along: f64,
 }
 
-impl Default for Leaps {
+impl Default for Anderson {
     fn default() -> Self {
         Self { change: Vec::new(), end: Vec::new(), secants: VecDeque::new(), radius: 2.0 * MIN_RADIUS, length: 0.0 }
     }
 }
 
-impl Leaps {
+impl Anderson {
     /// Notes a plain step, and returns its change. If `start` came from a leap, that is thereby accepted.
     pub fn record(&mut self, start: &[f64], end: Vec<f64>) -> Result<&[f64]> {
         let change = difference(&end, start);

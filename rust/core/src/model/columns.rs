@@ -1,4 +1,4 @@
-//! The steps from the moments of some columns to their part of a profile.
+//! The steps from the moments of some columns to their part of a standardization.
 //!
 //! The loops have no branch on a column's numbers, so they fill vectors unless an exponent is in play.
 
@@ -11,7 +11,7 @@ use crate::kernel::simd::dispatch;
 use crate::moments::{SAFE_DEVIATION, shifted};
 use crate::runtime::error::require;
 
-/// Consecutive columns of a profile.
+/// Consecutive columns of a standardization.
 ///
 /// The steps begin with the mean, with the variances for `ddof=0` in the units of the moments, and with the relative
 /// rounding of the cells' type.
@@ -21,7 +21,7 @@ pub(crate) struct Columns<'a> {
     pub scale: &'a mut [f64],
     pub variances: &'a mut [f64],
     pub rounding: &'a mut [f64],
-    pub gains: &'a mut [f64],
+    pub inverse_scales: &'a mut [f64],
     pub sample: &'a Sample,
     /// The factor from a deviation for `ddof=0` to that for the sample's.
     pub root: f64,
@@ -46,12 +46,12 @@ impl<'a> Blanks<'a> {
     /// Takes them away to be filled in.
     pub fn take(&mut self, count: usize) -> Columns<'a> {
         let Self { values, given, sample, root } = self.split_off(count);
-        let [reference, remainder, scale, variances, rounding, gains] = values.zeros();
+        let [reference, remainder, scale, variances, rounding, inverse_scales] = values.zeros();
         match given {
             Some(given) => scale.copy_from_slice(given),
             None => scale.fill(1.0),
         }
-        Columns { reference, remainder, scale, variances, rounding, gains, sample, root }
+        Columns { reference, remainder, scale, variances, rounding, inverse_scales, sample, root }
     }
 }
 
@@ -79,7 +79,7 @@ impl Columns<'_> {
         }
     }
 
-    /// Finds the gains of all columns of a profile, and returns the frame's exponent.
+    /// Finds the gains of all columns of a standardization, and returns the frame's exponent.
     pub fn find_gains(&mut self, exponents: impl Iterator<Item = i32> + Clone) -> Result<i32> {
         let mut top = None;
         for (j, own) in exponents.clone().enumerate() {
@@ -98,7 +98,7 @@ impl Columns<'_> {
         );
         for (j, own) in exponents.enumerate().filter(|&(j, _)| self.variances[j] > 0.0) {
             let power = ilogb(self.scale[j]);
-            self.gains[j] = shifted(1.0 / shifted(self.scale[j], -power), own - power - exponent);
+            self.inverse_scales[j] = shifted(1.0 / shifted(self.scale[j], -power), own - power - exponent);
         }
         Ok(exponent)
     }
@@ -107,9 +107,15 @@ impl Columns<'_> {
     #[inline(always)]
     pub fn apply_gains(&mut self) {
         let is_one = self.sample.standardized && self.sample.centered;
-        for ((variance, rounding), &gain) in self.variances.iter_mut().zip(self.rounding.iter_mut()).zip(&*self.gains) {
-            *variance = if is_one & (gain > 0.0) { 1.0 } else { (*variance * gain) * (*variance * gain) };
-            *rounding *= gain;
+        for ((variance, rounding), &inverse_scale) in
+            self.variances.iter_mut().zip(self.rounding.iter_mut()).zip(&*self.inverse_scales)
+        {
+            *variance = if is_one & (inverse_scale > 0.0) {
+                1.0
+            } else {
+                (*variance * inverse_scale) * (*variance * inverse_scale)
+            };
+            *rounding *= inverse_scale;
         }
         if !self.sample.centered {
             self.reference.fill(0.0);
@@ -125,9 +131,9 @@ impl Columns<'_> {
             for &variance in &*self.variances {
                 safe &= (variance == 0.0) | within(variance, SAFE_DEVIATION * SAFE_DEVIATION);
             }
-            self.measure((0..self.gains.len()).map(|_| 0));
-            for ((gain, &spread), &scale) in self.gains.iter_mut().zip(&*self.variances).zip(&*self.scale) {
-                *gain = if spread > 0.0 { 1.0 / scale } else { 0.0 };
+            self.measure((0..self.inverse_scales.len()).map(|_| 0));
+            for ((inverse_scale, &spread), &scale) in self.inverse_scales.iter_mut().zip(&*self.variances).zip(&*self.scale) {
+                *inverse_scale = if spread > 0.0 { 1.0 / scale } else { 0.0 };
                 safe &= within(scale, SAFE_DEVIATION);
             }
             self.apply_gains();

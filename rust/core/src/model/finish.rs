@@ -1,6 +1,6 @@
 //! The one place where eigenpairs become a model.
 
-use super::{ALWAYS_KEPT, Model, Profile};
+use super::{ALWAYS_KEPT, Model, Standardization};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
@@ -22,14 +22,14 @@ pub struct Solution {
 
 impl Model {
     /// Zeroes the eigenvalues that the rounding of the data explains, sorts, keeps what was asked for, and signs.
-    pub fn finish(profile: Profile, solution: Solution) -> Result<Self> {
+    pub fn finish(scaling: Standardization, solution: Solution) -> Result<Self> {
         let Solution { mut pairs, kept, dropped, residual, solver, tie } = solution;
-        let limit = pairs.values[0] * ALWAYS_KEPT[profile.precision as usize];
+        let limit = pairs.values[0] * ALWAYS_KEPT[scaling.precision as usize];
         for (i, value) in
             pairs.values.iter_mut().enumerate().filter(|(_, value)| (f64::MIN_POSITIVE..limit).contains(value))
         {
             let blur: f64 =
-                pairs.vectors.row(i).iter().zip(&profile.rounding).map(|(v, rounding)| v.abs() * rounding).sum();
+                pairs.vectors.row(i).iter().zip(&scaling.rounding).map(|(v, rounding)| v.abs() * rounding).sum();
             if *value <= blur * blur {
                 *value = 0.0;
             }
@@ -41,7 +41,7 @@ impl Model {
             // A dropped value is the less accurate, and must not overtake a kept one.
             let last = all[kept - 1];
             all[kept..].iter_mut().for_each(|value| *value = value.min(last));
-            all.resize(profile.sample.dimensions.max(kept), 0.0);
+            all.resize(scaling.sample.dimensions.max(kept), 0.0);
             all
         });
         let mostly_spare = pairs.vectors.rows() > 2 * kept;
@@ -51,8 +51,8 @@ impl Model {
         if mostly_spare {
             components = Matrix::of(components.view())?;
         }
-        let total_variance = profile.trace();
-        let blur = || level1::squared_norm(&profile.rounding).min(limit);
+        let total_variance = scaling.trace();
+        let blur = || level1::squared_norm(&scaling.rounding).min(limit);
         let residual_variance = match (residual, &spectrum) {
             (Some(measured), _) => {
                 if measured > blur() {
@@ -64,7 +64,7 @@ impl Model {
             (None, Some(all)) => all[kept..].iter().fold(0.0, |sum, value| sum + value),
             (None, None) => (total_variance - eigenvalues.iter().sum::<f64>()).max(0.0),
         };
-        let Profile { frame, sample, variances, .. } = profile;
+        let Standardization { frame, sample, variances, .. } = scaling;
         Ok(Self {
             frame,
             sample,

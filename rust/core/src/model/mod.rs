@@ -13,7 +13,7 @@ use libm::{ilogb, scalbn};
 
 pub use self::finish::Solution;
 pub use self::options::{Keep, Options, Scale};
-pub use self::standardization::{PLAIN_EXPONENT, Profile};
+pub use self::standardization::{PLAIN_EXPONENT, Standardization};
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::ColumnMap;
@@ -44,13 +44,13 @@ impl Frame {
     #[inline]
     pub fn map(reference: f64, remainder: f64, scale: f64, exponent: i32) -> ColumnMap {
         if exponent == 0 && (1e-250..1e250).contains(&scale) {
-            return ColumnMap { reference, remainder, factor: 1.0, gain: 1.0 / scale };
+            return ColumnMap { reference, remainder, factor: 1.0, inverse_scale: 1.0 / scale };
         }
         // Huge cells shrink before the subtraction. Tiny ones are subtracted exactly, and grow after it.
         let power = -ilogb(scale) - exponent;
         let early = if power < 0 { power.max(-1000) } else { (power - 900).clamp(0, ColumnMap::headroom(reference)) };
-        let gain = scalbn(1.0 / scalbn(scale, -ilogb(scale)), power - early).min(f64::MAX);
-        ColumnMap { reference, remainder, factor: scalbn(1.0, early), gain }
+        let inverse_scale = scalbn(1.0 / scalbn(scale, -ilogb(scale)), power - early).min(f64::MAX);
+        ColumnMap { reference, remainder, factor: scalbn(1.0, early), inverse_scale }
     }
 
     /// Whether `f32` has the range for Z, if `variance` is the largest of its variances.

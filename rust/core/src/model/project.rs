@@ -130,8 +130,17 @@ impl Restorer {
         let ((kept, cols), frame) = (model.components.view().shape(), &model.frame);
         let (affine, weights) = match what {
             Restore::FromScores { whitened } => {
-                let gain = |i: usize| if whitened { model.eigenvalues[i].sqrt() } else { scalbn(1.0, -frame.exponent) };
-                (Affine::new(kept, |i| ColumnMap { reference: 0.0, remainder: 0.0, factor: 1.0, gain: gain(i) })?, None)
+                let inverse_scale =
+                    |i: usize| if whitened { model.eigenvalues[i].sqrt() } else { scalbn(1.0, -frame.exponent) };
+                (
+                    Affine::new(kept, |i| ColumnMap {
+                        reference: 0.0,
+                        remainder: 0.0,
+                        factor: 1.0,
+                        inverse_scale: inverse_scale(i),
+                    })?,
+                    None,
+                )
             }
             _ => (Affine::new(cols, |j| frame.column(j))?, Some(Panel::of(model.components.view().t())?)),
         };

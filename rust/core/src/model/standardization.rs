@@ -21,7 +21,7 @@ const NOISE: f64 = 256.0 * f64::EPSILON * f64::EPSILON;
 const LEAST_LEFT: f64 = 1e-12;
 
 /// All that a model takes from its rows but the eigenpairs.
-pub struct Profile {
+pub struct Standardization {
     pub frame: Frame,
     pub sample: Sample,
     /// The diagonal of the matrix.
@@ -34,7 +34,7 @@ pub struct Profile {
     /// See [`Tally::divisor`].
     pub divisor: f64,
     /// For each column, the factor from the units of its moments to the frame's.
-    pub gains: Vec<f64>,
+    pub inverse_scales: Vec<f64>,
     trace: f64,
     /// Whether the moments were in the units of the data, so that the gains lead from those to the frame.
     plain: bool,
@@ -49,7 +49,7 @@ pub(crate) fn check_count(keep: Keep, rows: usize, cols: usize) -> Result<()> {
     Ok(())
 }
 
-impl Profile {
+impl Standardization {
     /// Checks that these rows are enough for `options`, and returns their [`Tally::divisor`].
     pub fn admit(tally: &Tally, cols: usize, options: &Options) -> Result<f64> {
         let rows = tally.repeated_rows();
@@ -62,7 +62,7 @@ impl Profile {
         check_count(options.keep, rows, cols).map(|()| divisor)
     }
 
-    /// A profile whose columns are yet to be filled in.
+    /// A standardization whose columns are yet to be filled in.
     pub(crate) fn blank(tally: Tally, cols: usize, options: &Options) -> Result<Self> {
         let (centered, divisor) = (options.center, Self::admit(&tally, cols, options)?);
         let count = options.scale.given().map_or(cols, <[f64]>::len);
@@ -76,12 +76,12 @@ impl Profile {
             standardized: matches!(options.scale, Scale::Deviation),
         };
         let frame = Frame { reference: Vec::new(), remainder: Vec::new(), scale: Vec::new(), exponent: 0 };
-        let ([variances, rounding, gains], precision, trace, plain) =
+        let ([variances, rounding, inverse_scales], precision, trace, plain) =
             (Default::default(), Precision::Double, 0.0, false);
-        Ok(Self { frame, sample, variances, rounding, precision, tally, divisor, gains, trace, plain })
+        Ok(Self { frame, sample, variances, rounding, precision, tally, divisor, inverse_scales, trace, plain })
     }
 
-    /// Gives the profile the `cols` columns that `fill` makes, unless that leaves some out.
+    /// Gives the standardization the `cols` columns that `fill` makes, unless that leaves some out.
     pub(crate) fn fill<R>(
         &mut self,
         cols: usize,
@@ -91,11 +91,11 @@ impl Profile {
         let (given, sample, root) = (options.scale.given(), &self.sample, 1.0 / self.divisor.sqrt());
         let (result, all) = blank::vectors(cols, |values| fill(Blanks { values, given, sample, root }))?;
         let Frame { reference, remainder, scale, .. } = &mut self.frame;
-        [*reference, *remainder, *scale, self.variances, self.rounding, self.gains] = all.unwrap_or_default();
+        [*reference, *remainder, *scale, self.variances, self.rounding, self.inverse_scales] = all.unwrap_or_default();
         Ok(result)
     }
 
-    /// Completes a profile whose columns are finished, and were stored with these roundings.
+    /// Completes a standardization whose columns are finished, and were stored with these roundings.
     pub(crate) fn conclude(&mut self, mut stored: impl Iterator<Item = f64>, exponent: i32, plain: bool) {
         let single = stored.any(|rounding| rounding > f64::EPSILON);
         self.precision = if single { Precision::Single } else { Precision::Double };
@@ -109,8 +109,8 @@ impl Profile {
     }
 
     pub fn new(moments: &Moments, options: &Options) -> Result<Self> {
-        let mut profile = Self::blank(moments.tally, moments.columns.len(), options)?;
-        let exponent = profile.fill(moments.columns.len(), options, |mut blanks| {
+        let mut scaling = Self::blank(moments.tally, moments.columns.len(), options)?;
+        let exponent = scaling.fill(moments.columns.len(), options, |mut blanks| {
             let mut columns = blanks.take(moments.columns.len());
             for (j, column) in moments.columns.iter().enumerate() {
                 (columns.reference[j], columns.remainder[j]) = (column.reference, column.remainder);
@@ -122,8 +122,8 @@ impl Profile {
             columns.apply_gains();
             Ok(exponent)
         })?;
-        profile.conclude(moments.columns.iter().map(|column| column.rounding), exponent, false);
-        Ok(profile)
+        scaling.conclude(moments.columns.iter().map(|column| column.rounding), exponent, false);
+        Ok(scaling)
     }
 
     pub fn trace(&self) -> f64 {
@@ -156,7 +156,14 @@ impl Profile {
     /// the matrix.
     pub fn column(&self, j: usize, mass: f64) -> ColumnMap {
         let map = self.frame.column(j);
-        ColumnMap { gain: if self.gains[j] > 0.0 { map.gain / (mass * self.divisor).sqrt() } else { 0.0 }, ..map }
+        ColumnMap {
+            inverse_scale: if self.inverse_scales[j] > 0.0 {
+                map.inverse_scale / (mass * self.divisor).sqrt()
+            } else {
+                0.0
+            },
+            ..map
+        }
     }
 
     /// [`Self::column`] for each of these columns.
@@ -165,23 +172,34 @@ impl Profile {
             return Affine::new(cols.len(), |j| self.column(cols.start + j, mass));
         }
         let root = 1.0 / (mass * self.divisor).sqrt();
-        let [references, remainders, gains] =
-            [&self.frame.reference, &self.frame.remainder, &self.gains].map(|all| &all[cols.clone()]);
-        let map = |((&reference, &remainder), gain)| ColumnMap { reference, remainder, factor: 1.0, gain: gain * root };
-        Affine::of(references.iter().zip(remainders).zip(gains).map(map))
+        let [references, remainders, inverse_scales] =
+            [&self.frame.reference, &self.frame.remainder, &self.inverse_scales].map(|all| &all[cols.clone()]);
+        let map = |((&reference, &remainder), inverse_scale)| ColumnMap {
+            reference,
+            remainder,
+            factor: 1.0,
+            inverse_scale: inverse_scale * root,
+        };
+        Affine::of(references.iter().zip(remainders).zip(inverse_scales).map(map))
     }
 
-    /// The whole symmetric matrix, from the moments that this profile was made of.
+    /// The whole symmetric matrix, from the moments that this standardization was made of.
     pub fn matrix(&self, moments: Moments) -> Matrix {
         assert_eq!(moments.extent, Extent::Full);
         let (mut matrix, share) = (moments.products, 1.0 / self.divisor);
-        let mean =
-            |(column, gain): (&crate::moments::ColumnMoments, &f64)| shifted(column.reference, -column.exponent) * gain;
-        let means: Vec<f64> =
-            if self.sample.centered { Vec::new() } else { moments.columns.iter().zip(&self.gains).map(mean).collect() };
-        for (i, &gain) in self.gains.iter().enumerate() {
+        let mean = |(column, inverse_scale): (&crate::moments::ColumnMoments, &f64)| {
+            shifted(column.reference, -column.exponent) * inverse_scale
+        };
+        let means: Vec<f64> = if self.sample.centered {
+            Vec::new()
+        } else {
+            moments.columns.iter().zip(&self.inverse_scales).map(mean).collect()
+        };
+        for (i, &inverse_scale) in self.inverse_scales.iter().enumerate() {
             let row = &mut matrix.row_mut(i)[..=i];
-            row.iter_mut().zip(&self.gains).for_each(|(entry, other)| *entry = *entry * gain * share * other);
+            row.iter_mut()
+                .zip(&self.inverse_scales)
+                .for_each(|(entry, other)| *entry = *entry * inverse_scale * share * other);
             row.iter_mut().zip(&means).for_each(|(entry, other)| *entry += means[i] * share * other);
             row[i] = self.variances[i];
         }

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::{ColumnMoments, Extent, Moments, Precision, Roots, Weighting, exponent_of, is_safe, shifted};
+use super::{ColumnMoments, Extent, Moments, Precision, SqrtWeights, Weighting, exponent_of, is_safe, shifted};
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::{Affine, ColumnMap, Source};
 use crate::kernel::data::table::{Kind, Table};
@@ -62,8 +62,8 @@ fn of_parts(table: Table, weighting: Weighting, extent: Extent, precision: Preci
     let (rows, cols) = table.shape();
     let (size, nanos) = extent.parts(rows, cols);
     let part = |rows: Range<usize>| {
-        let roots = weighting.rows(rows.clone()).roots(rows.len())?;
-        of_part(table.rows(rows), &roots, extent, precision)
+        let sqrt_weights = weighting.rows(rows.clone()).sqrt_weights(rows.len())?;
+        of_part(table.rows(rows), &sqrt_weights, extent, precision)
     };
     pool::reduce(partition::cut(rows, size), nanos, part, |total, part| {
         total.merge(part);
@@ -73,12 +73,12 @@ fn of_parts(table: Table, weighting: Weighting, extent: Extent, precision: Preci
 
 fn of_bands(table: Table, weighting: Weighting) -> Result<Moments> {
     let (rows, cols) = table.shape();
-    let roots = weighting.roots(rows)?;
-    let mut all = Moments { tally: roots.tally, ..Moments::empty(cols, Extent::Diagonal)? };
+    let sqrt_weights = weighting.sqrt_weights(rows)?;
+    let mut all = Moments { tally: sqrt_weights.tally, ..Moments::empty(cols, Extent::Diagonal)? };
     let outputs = all.columns.chunks_mut(VARIANCE_BAND).zip(all.products.row_mut(0).chunks_mut(VARIANCE_BAND));
     let nanos = rows as f64 * cols as f64 * cost::CELL_NANOS;
     pool::for_each(partition::cut(cols, VARIANCE_BAND).zip(outputs), nanos, |(band, (columns, variances))| {
-        let part = of_part(table.cols(band), &roots, Extent::Diagonal, Precision::Double)?;
+        let part = of_part(table.cols(band), &sqrt_weights, Extent::Diagonal, Precision::Double)?;
         columns.copy_from_slice(&part.columns);
         variances.copy_from_slice(part.products.row(0));
         Ok(())
@@ -86,13 +86,13 @@ fn of_bands(table: Table, weighting: Weighting) -> Result<Moments> {
     Ok(all)
 }
 
-fn of_part(table: Table, roots: &Roots, extent: Extent, precision: Precision) -> Result<Moments> {
-    if roots.tally.rows == 0 {
+fn of_part(table: Table, sqrt_weights: &SqrtWeights, extent: Extent, precision: Precision) -> Result<Moments> {
+    if sqrt_weights.tally.rows == 0 {
         return Moments::empty(table.shape().1, extent);
     }
-    let mut part = Part::new(table, roots, precision);
+    let mut part = Part::new(table, sqrt_weights, precision);
     part.center_on_sample();
-    let mass = roots.tally.mass;
+    let mass = sqrt_weights.tally.mass;
     for _ in 0..MAX_PASSES {
         let sums = part.sweep(extent)?;
         let square = |j: usize| sums.products[(if extent == Extent::Full { j } else { 0 }, j)];
@@ -101,15 +101,16 @@ fn of_part(table: Table, roots: &Roots, extent: Extent, precision: Precision) ->
             part.widen_range()?;
             continue;
         }
-        let (most, lost) = (1.0 - 1.0 / if part.roots.is_some() { MAX_WEIGHTED_LOSS } else { MAX_LOSS }, |j: usize| {
-            sums.columns[j] / mass * sums.columns[j]
-        });
+        let (most, lost) =
+            (1.0 - 1.0 / if part.sqrt_weights.is_some() { MAX_WEIGHTED_LOSS } else { MAX_LOSS }, |j: usize| {
+                sums.columns[j] / mass * sums.columns[j]
+            });
         let cancels = columns.any(|j| lost(j) > most * square(j));
         part.move_center(&sums.columns, mass);
         if !cancels {
             let Part { columns, precision, .. } = part;
             return Ok(Moments {
-                tally: roots.tally,
+                tally: sqrt_weights.tally,
                 columns,
                 products: about_mean(sums, mass, extent),
                 extent,
@@ -136,7 +137,7 @@ fn about_mean(Sums { mut products, mut columns, .. }: Sums, mass: f64, extent: E
 /// Some rows, and the point and units in which they are being summed.
 struct Part<'a> {
     table: Table<'a>,
-    roots: Option<&'a [f64]>,
+    sqrt_weights: Option<&'a [f64]>,
     heavy_row: usize,
     columns: Vec<ColumnMoments>,
     precision: Precision,
@@ -144,13 +145,14 @@ struct Part<'a> {
 }
 
 impl<'a> Part<'a> {
-    fn new(table: Table<'a>, roots: &'a Roots, precision: Precision) -> Self {
-        let (single, heavy_row) = (precision == Precision::Single && roots.suit_single(), roots.heavy_row());
+    fn new(table: Table<'a>, sqrt_weights: &'a SqrtWeights, precision: Precision) -> Self {
+        let (single, heavy_row) =
+            (precision == Precision::Single && sqrt_weights.suit_single(), sqrt_weights.heavy_row());
         let columns = (0..table.shape().1).map(|j| ColumnMoments { rounding: table.rounding(j), ..Default::default() });
         let precision = if single { Precision::Single } else { Precision::Double };
         Self {
             table,
-            roots: roots.values.as_deref(),
+            sqrt_weights: sqrt_weights.values.as_deref(),
             heavy_row,
             columns: columns.collect(),
             precision,
@@ -159,7 +161,7 @@ impl<'a> Part<'a> {
     }
 
     fn includes(&self, row: usize) -> bool {
-        self.roots.is_none_or(|roots| roots[row] > 0.0)
+        self.sqrt_weights.is_none_or(|sqrt_weights| sqrt_weights[row] > 0.0)
     }
 
     /// Starts at a heavy row, which makes a constant column exactly 0, and moves to the mean of a sample.
@@ -174,7 +176,9 @@ impl<'a> Part<'a> {
         let length = (wanted / 4).clamp(1, MAX_STRETCH);
         let (count, mut mass, mut sums) = (wanted / length, 0.0, vec![0.0; self.columns.len()]);
         for start in (0..count).map(|i| (2 * i + 1) * (rows + 1 - length) / (2 * count)) {
-            let weight = |i: usize| self.roots.map_or(1.0, |roots| roots[start + i] * roots[start + i]);
+            let weight = |i: usize| {
+                self.sqrt_weights.map_or(1.0, |sqrt_weights| sqrt_weights[start + i] * sqrt_weights[start + i])
+            };
             mass += (0..length).map(weight).sum::<f64>();
             self.table.rows(start..start + length).for_each(|i, j, high, low| {
                 if weight(i) > 0.0 {
@@ -201,9 +205,10 @@ impl<'a> Part<'a> {
     fn sweep_in<T: Real>(&self, extent: Extent) -> Result<Sums> {
         let affine = Affine::<T>::new(self.columns.len(), |j| {
             let ColumnMoments { reference, remainder, exponent, .. } = self.columns[j];
-            ColumnMap { reference, remainder, factor: shifted(1.0, -exponent), gain: 1.0 }
+            ColumnMap { reference, remainder, factor: shifted(1.0, -exponent), inverse_scale: 1.0 }
         })?;
-        let source = Source { table: self.table, affine: Some(&affine), roots: self.roots, transposed: false };
+        let source =
+            Source { table: self.table, affine: Some(&affine), sqrt_weights: self.sqrt_weights, transposed: false };
         syrk::scatter(&source, 0..self.table.shape().0, extent)
     }
 

@@ -5,7 +5,7 @@ mod weights;
 
 use libm::{ilogb, scalbn};
 
-pub use self::weights::{Roots, Tally, Weighting};
+pub use self::weights::{SqrtWeights, Tally, Weighting};
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View};
 pub use crate::kernel::passes::syrk::Extent;

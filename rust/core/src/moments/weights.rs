@@ -26,18 +26,18 @@ pub struct Weighting<'a> {
 }
 
 /// The roots of some rows' weights, which are scaled by `2^-tally.exponent`.
-pub struct Roots {
+pub struct SqrtWeights {
     /// `None` if all are 1.
     pub values: Option<Vec<f64>>,
     pub tally: Tally,
 }
 
-impl Roots {
+impl SqrtWeights {
     /// The first row whose root is at least half the largest.
     pub fn heavy_row(&self) -> usize {
-        let roots = self.values.as_deref().unwrap_or_default();
-        let heavy = level1::largest(roots) / 2.0;
-        roots.iter().position(|&root| root >= heavy).unwrap_or(0)
+        let sqrt_weights = self.values.as_deref().unwrap_or_default();
+        let heavy = level1::largest(sqrt_weights) / 2.0;
+        sqrt_weights.iter().position(|&root| root >= heavy).unwrap_or(0)
     }
 
     /// Whether they leave room in `f32` for the cells that they multiply.
@@ -59,23 +59,23 @@ struct Sums {
 }
 
 impl Sums {
-    /// Fills `roots`. `read` gives the weights and the counts of a few rows, and weights are multiplied by `unit`.
-    fn of<'a>(roots: &mut [f64], read: impl Fn(Range<usize>) -> (&'a [f64], &'a [f64]), unit: f64) -> Self {
-        Self::of_halves(roots, 0, &read, unit)
+    /// Fills `sqrt_weights`. `read` gives the weights and the counts of a few rows, and weights are multiplied by `unit`.
+    fn of<'a>(sqrt_weights: &mut [f64], read: impl Fn(Range<usize>) -> (&'a [f64], &'a [f64]), unit: f64) -> Self {
+        Self::of_halves(sqrt_weights, 0, &read, unit)
     }
 
     /// For the rows from `start` on. Equal weights all round the same way, so one running sum of them would drift.
     fn of_halves<'a>(
-        roots: &mut [f64],
+        sqrt_weights: &mut [f64],
         start: usize,
         read: &impl Fn(Range<usize>) -> (&'a [f64], &'a [f64]),
         unit: f64,
     ) -> Self {
         const LONGEST_RUN: usize = 256 * LANES;
-        if roots.len() <= LONGEST_RUN {
-            return Self::of_run(roots, |at| read(start + at.start..start + at.end), unit);
+        if sqrt_weights.len() <= LONGEST_RUN {
+            return Self::of_run(sqrt_weights, |at| read(start + at.start..start + at.end), unit);
         }
-        let (first, second) = roots.split_at_mut(roots.len() / 2);
+        let (first, second) = sqrt_weights.split_at_mut(sqrt_weights.len() / 2);
         let (mut sums, other) =
             (Self::of_halves(first, start, read, unit), Self::of_halves(second, start + first.len(), read, unit));
         for l in 0..LANES {
@@ -88,25 +88,25 @@ impl Sums {
         sums
     }
 
-    fn of_run<'a>(roots: &mut [f64], read: impl Fn(Range<usize>) -> (&'a [f64], &'a [f64]), unit: f64) -> Self {
+    fn of_run<'a>(sqrt_weights: &mut [f64], read: impl Fn(Range<usize>) -> (&'a [f64], &'a [f64]), unit: f64) -> Self {
         dispatch!(_ => {
-            let (mut sums, whole) = (Self::default(), roots.len() / LANES * LANES);
+            let (mut sums, whole) = (Self::default(), sqrt_weights.len() / LANES * LANES);
             for first in (0..whole).step_by(LANES) {
                 let (weights, counts) = read(first..first + LANES);
-                sums.add(&mut roots[first..first + LANES], &weights[..LANES], &counts[..LANES], unit);
+                sums.add(&mut sqrt_weights[first..first + LANES], &weights[..LANES], &counts[..LANES], unit);
             }
-            let (mut last, rest) = ([[0.0; LANES]; 3], roots.len() - whole);
-            let ([out, weights, counts], given) = (&mut last, read(whole..roots.len()));
+            let (mut last, rest) = ([[0.0; LANES]; 3], sqrt_weights.len() - whole);
+            let ([out, weights, counts], given) = (&mut last, read(whole..sqrt_weights.len()));
             weights[..rest].copy_from_slice(&given.0[..rest]);
             counts[..rest].copy_from_slice(&given.1[..rest]);
             sums.add(out, weights, counts, unit);
-            roots[whole..].copy_from_slice(&out[..rest]);
+            sqrt_weights[whole..].copy_from_slice(&out[..rest]);
             sums
         })
     }
 
     #[inline(always)]
-    fn add(&mut self, roots: &mut [f64], weights: &[f64], counts: &[f64], unit: f64) {
+    fn add(&mut self, sqrt_weights: &mut [f64], weights: &[f64], counts: &[f64], unit: f64) {
         for l in 0..LANES {
             // The weight of a row without a count may overflow in this unit.
             let weight = if counts[l] > 0.0 { weights[l] * unit } else { 0.0 };
@@ -116,7 +116,7 @@ impl Sums {
             self.squares[l] += mass * weight;
             self.pairs[l] += mass * (2.0 * self.mass[l] + weight * (counts[l] - 1.0));
             self.mass[l] += mass;
-            roots[l] = mass.sqrt();
+            sqrt_weights[l] = mass.sqrt();
         }
     }
 
@@ -151,9 +151,9 @@ impl<'a> Weighting<'a> {
     }
 
     /// Checks the weights of these `rows` rows, tallies them and takes their roots.
-    pub fn roots(&self, rows: usize) -> Result<Roots> {
+    pub fn sqrt_weights(&self, rows: usize) -> Result<SqrtWeights> {
         if self.is_uniform() {
-            return Ok(Roots { values: None, tally: Tally::of_rows(rows) });
+            return Ok(SqrtWeights { values: None, tally: Tally::of_rows(rows) });
         }
         self.check("weights", self.weights, f64::MAX)?;
         self.check("counts", self.counts, MAX_COUNT)?;
@@ -175,7 +175,7 @@ impl<'a> Weighting<'a> {
         let (live, pairs) = (live as u64, sums.pairs());
         let (concentration, spread) = (squares / mass / mass, pairs / mass / mass);
         let tally = Tally { rows: live, count, mass, exponent, concentration, spread, massive: self.weights.is_some() };
-        Ok(Roots { values: Some(values), tally: if mass > 0.0 { tally } else { Tally::of_rows(0) } })
+        Ok(SqrtWeights { values: Some(values), tally: if mass > 0.0 { tally } else { Tally::of_rows(0) } })
     }
 
     fn check(&self, name: &str, values: Option<&[f64]>, most: f64) -> Result<()> {

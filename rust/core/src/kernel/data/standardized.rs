@@ -17,7 +17,7 @@ pub struct ColumnMap {
     pub reference: f64,
     pub remainder: f64,
     pub factor: f64,
-    pub gain: f64,
+    pub inverse_scale: f64,
 }
 
 impl ColumnMap {
@@ -33,8 +33,8 @@ pub struct Affine<T>(pub(in crate::kernel) Matrix<T>);
 
 pub(in crate::kernel) const FACTOR: usize = 0;
 pub(in crate::kernel) const SHIFT: usize = 1;
-pub(in crate::kernel) const GAIN: usize = 2;
-pub(in crate::kernel) const LIFT: usize = 3;
+pub(in crate::kernel) const INVERSE_SCALE: usize = 2;
+pub(in crate::kernel) const OFFSET: usize = 3;
 
 impl<T: Real> Affine<T> {
     pub fn new(cols: usize, map: impl Fn(usize) -> ColumnMap) -> Result<Self> {
@@ -45,13 +45,13 @@ impl<T: Real> Affine<T> {
         let mut terms = Matrix::zeros(4, maps.len())?;
         let stride = terms.stride();
         let mut rows = terms.padded_mut().chunks_exact_mut(stride);
-        let [factors, shifts, gains, lifts] = [(); 4].map(|()| rows.next().expect("there are four terms"));
-        dispatch!(_ => for (map, ((factor, shift), (gain, lift))) in
-            maps.zip(factors.iter_mut().zip(shifts).zip(gains.iter_mut().zip(lifts)))
+        let [factors, shifts, inverse_scales, offsets] = [(); 4].map(|()| rows.next().expect("there are four terms"));
+        dispatch!(_ => for (map, ((factor, shift), (inverse_scale, offset))) in
+            maps.zip(factors.iter_mut().zip(shifts).zip(inverse_scales.iter_mut().zip(offsets)))
         {
             *shift = T::from_f64(-map.reference * map.factor);
             let rest = (map.reference * map.factor + shift.to_f64()) + map.remainder * map.factor;
-            [*factor, *gain, *lift] = [map.factor, map.gain, -rest * map.gain].map(T::from_f64);
+            [*factor, *inverse_scale, *offset] = [map.factor, map.inverse_scale, -rest * map.inverse_scale].map(T::from_f64);
         });
         Ok(Self(terms))
     }
@@ -62,7 +62,7 @@ impl<T: Real> Affine<T> {
         let (lanes, mut sum) = (Vector::<S, T>::LEN, Vector::<S, T>::splat(simd, T::default()));
         for (index, cells) in cells.chunks_exact_mut(lanes).enumerate() {
             let mut vector = Vector::<S, T>::from_slice(simd, cells);
-            for (times, plus) in [(FACTOR, SHIFT), (GAIN, LIFT)] {
+            for (times, plus) in [(FACTOR, SHIFT), (INVERSE_SCALE, OFFSET)] {
                 let term = |term: usize| &self.0.padded()[term * self.0.stride() + first + index * lanes..][..lanes];
                 vector = vector.mul_add(
                     Vector::<S, T>::from_slice(simd, term(times)),
@@ -82,13 +82,13 @@ pub struct Source<'a, T> {
     pub table: Table<'a>,
     pub affine: Option<&'a Affine<T>>,
     /// A row whose root is 0 is all zeros, whatever it holds.
-    pub roots: Option<&'a [f64]>,
+    pub sqrt_weights: Option<&'a [f64]>,
     pub transposed: bool,
 }
 
 impl<'a, T: Real> Source<'a, T> {
     pub fn plain(table: Table<'a>) -> Self {
-        Self { table, affine: None, roots: None, transposed: false }
+        Self { table, affine: None, sqrt_weights: None, transposed: false }
     }
 
     pub fn shape(&self) -> (usize, usize) {
@@ -106,7 +106,7 @@ impl<'a, T: Real> Source<'a, T> {
         (T::KIND == Kind::F64).then_some(Source {
             table: self.table,
             affine,
-            roots: self.roots,
+            sqrt_weights: self.sqrt_weights,
             transposed: self.transposed,
         })
     }

@@ -168,22 +168,25 @@ pub fn differences(out: ViewMut, x: &[f64], points: &Matrix, edges: &[Edge]) {
 }
 
 /// Sets the number of each edge to the [`squared_distance`] of `x` from that row of `points`.
-pub fn squared_distances(x: &[f64], points: &Matrix, gains: &[f64], edges: &mut [Edge]) {
+pub fn squared_distances(x: &[f64], points: &Matrix, inverse_scales: &[f64], edges: &mut [Edge]) {
     dispatch!(simd => for (j, square) in edges {
-        *square = squared_distance_with(simd, x, line(points, *j), gains);
+        *square = squared_distance_with(simd, x, line(points, *j), inverse_scales);
     });
 }
 
 /// The sum of the squares of (x - y) gains.
-pub fn squared_distance(x: &[f64], y: &[f64], gains: &[f64]) -> f64 {
-    dispatch!(simd => squared_distance_with(simd, x, y, gains))
+pub fn squared_distance(x: &[f64], y: &[f64], inverse_scales: &[f64]) -> f64 {
+    dispatch!(simd => squared_distance_with(simd, x, y, inverse_scales))
 }
 
 #[inline(always)]
-fn squared_distance_with<S: Simd>(simd: S, x: &[f64], y: &[f64], gains: &[f64]) -> f64 {
+fn squared_distance_with<S: Simd>(simd: S, x: &[f64], y: &[f64], inverse_scales: &[f64]) -> f64 {
     let (lanes, mut sum) = (S::f64s::LEN, S::f64s::splat(simd, 0.0));
-    for ((x, y), gains) in x.chunks_exact(lanes).zip(y.chunks_exact(lanes)).zip(gains.chunks_exact(lanes)) {
-        let step = (S::f64s::from_slice(simd, x) - S::f64s::from_slice(simd, y)) * S::f64s::from_slice(simd, gains);
+    for ((x, y), inverse_scales) in
+        x.chunks_exact(lanes).zip(y.chunks_exact(lanes)).zip(inverse_scales.chunks_exact(lanes))
+    {
+        let step =
+            (S::f64s::from_slice(simd, x) - S::f64s::from_slice(simd, y)) * S::f64s::from_slice(simd, inverse_scales);
         sum = step.mul_add(step, sum);
     }
     sum.reduce_sum()
@@ -234,7 +237,7 @@ fn pull_vectors<S: Simd, const N: usize>(simd: S, out: &mut [f64], weights: &[f6
 /// What the rows of each class are measured from, and the roots of their weights.
 pub struct Anchors<'a> {
     pub points: &'a Matrix,
-    pub roots: &'a [f64],
+    pub sqrt_weights: &'a [f64],
 }
 
 /// Takes from each row of `block` the anchor of its class, adds it to the class's row of `sums` and its squares to
@@ -262,7 +265,7 @@ fn deviate_with<S: Simd>(
             fetch(&points[next as usize * steps.0..][..width]);
             fetch(&sums[next as usize * steps.1..][..width]);
         }
-        let (row, root) = (&mut block.values[i * block.row_step..][..width], anchors.roots[class]);
+        let (row, root) = (&mut block.values[i * block.row_step..][..width], anchors.sqrt_weights[class]);
         let inputs = row.chunks_exact_mut(lanes).zip(points[class * steps.0..][..width].chunks_exact(lanes));
         let outputs = sums[class * steps.1..][..width].chunks_exact_mut(lanes).zip(squares.chunks_exact_mut(lanes));
         for ((cells, anchor), (sum, square)) in inputs.zip(outputs) {

@@ -5,7 +5,7 @@
 use crate::kernel::simd::InstructionSet;
 
 /// The longest run of products that is summed in registers.
-pub const DEPTH: usize = 256;
+pub const KC: usize = 256;
 /// The same for a run in `f32` that is totalled in `f64`. It holds the worst rounding error of a run under 1e-5.
 pub const SINGLE_DEPTH: usize = 160;
 /// The shortest run that repays loading and storing a tile of sums.
@@ -15,7 +15,7 @@ const NEAR_BYTES: usize = 32 << 10;
 /// The same for the second-level cache.
 const FAR_BYTES: usize = 400 << 10;
 /// Columns of a product that are finished together; their panel stays in the second-level cache.
-pub const BAND: usize = 192;
+pub const NC: usize = 192;
 /// The most rows of a product that one task takes.
 pub const TASK_ROWS: usize = 512;
 /// Up to this many columns each task sums a scatter matrix of its own.
@@ -25,7 +25,7 @@ pub const FEW_SCATTERS: (usize, usize) = (2048, 4);
 
 /// Rows of a panel for the first-level cache, whose rows take `row_bytes` each.
 pub fn near_depth(row_bytes: usize) -> usize {
-    (NEAR_BYTES / row_bytes.max(1) / 16 * 16).clamp(16, DEPTH)
+    (NEAR_BYTES / row_bytes.max(1) / 16 * 16).clamp(16, KC)
 }
 
 /// The same for a panel whose rows are summed over.
@@ -33,7 +33,7 @@ pub fn panel_depth(row_bytes: usize) -> usize {
     near_depth(row_bytes).max(MIN_DEPTH)
 }
 
-/// The same for a panel of more than [`BAND`] columns, whose cells take `cell_bytes`. Its sums come from a far cache.
+/// The same for a panel of more than [`NC`] columns, whose cells take `cell_bytes`. Its sums come from a far cache.
 ///
 /// Longer runs would be a little faster, but the rounding of repeated values, as in indicators, grows with their length.
 pub fn broad_depth(cell_bytes: usize) -> usize {
@@ -42,12 +42,12 @@ pub fn broad_depth(cell_bytes: usize) -> usize {
 
 /// The longest run of a product whose output is too large for any cache. Small tiles take longer to repay fetching it.
 pub fn long_depth() -> usize {
-    if InstructionSet::current() == InstructionSet::Avx512 { DEPTH } else { 4 * DEPTH }
+    if InstructionSet::current() == InstructionSet::Avx512 { KC } else { 4 * KC }
 }
 
 /// Columns of a panel of this `depth` that stay in the second-level cache.
 pub fn covered_width(depth: usize) -> usize {
-    if depth > 2 * DEPTH { 32 } else { BAND }
+    if depth > 2 * KC { 32 } else { NC }
 }
 
 /// Columns in a band of whole columns, each of `rows` cells. It stays in the second-level cache beside the next.
@@ -62,7 +62,7 @@ pub fn thin_width(bytes: usize) -> usize {
 
 /// Columns of a panel that is scored on `vectors` vectors. With few, reading is what takes time, and long rows read best.
 pub fn scored_width(cols: usize, vectors: usize) -> usize {
-    cols.min(if vectors <= 16 { 8 * DEPTH } else { DEPTH })
+    cols.min(if vectors <= 16 { 8 * KC } else { KC })
 }
 
 /// Rows of a panel that is scored on `vectors` vectors, whose weights it must repay reading.
@@ -70,6 +70,6 @@ pub fn scored_width(cols: usize, vectors: usize) -> usize {
 /// If the cells run `down` the columns, it takes more rows, for short stretches of memory are slow to read.
 pub fn scored_depth(row_bytes: usize, vectors: usize, down: bool) -> usize {
     let least = (2 * vectors).next_multiple_of(16).clamp(24, MIN_DEPTH);
-    let long = if down { (FAR_BYTES / row_bytes.max(1) / 16 * 16).clamp(64, 2 * DEPTH) } else { 0 };
+    let long = if down { (FAR_BYTES / row_bytes.max(1) / 16 * 16).clamp(64, 2 * KC) } else { 0 };
     near_depth(row_bytes / 2).max(least).max(long)
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::block_sizes::{BAND, DEPTH, TASK_ROWS};
+use super::block_sizes::{KC, NC, TASK_ROWS};
 use super::macrokernel::{Operand, Target, Update};
 use super::pack::Panel;
 use crate::Result;
@@ -31,7 +31,7 @@ pub fn multiply(out: Target<f64>, update: Update, a: View, b: View) -> Result<()
     let operand = Operand::of(b);
     if operand.has_whole_strips() && (a.shape().0 <= IN_PLACE_ROWS || depth * cols <= IN_PLACE_CELLS) {
         multiply_packed(out, update, Operand::of(a.t()), operand)
-    } else if cols <= BAND {
+    } else if cols <= NC {
         multiply_packed(out, update, Operand::of(a.t()), Panel::of(b)?.operand())
     } else {
         multiply_source(out, update, a, &Source::plain(Table::of(b)))
@@ -43,7 +43,7 @@ pub fn multiply_packed<T: Real>(mut out: Target<f64>, update: Update, a: Operand
     let depth = b.depth();
     let run = |out: &mut Target<f64>, a: Operand<T>, b: Operand<T>| {
         // A whole panel of `f32` is one stage, so that its bits are those of a single update.
-        for (range, update) in stages_of(depth, DEPTH * size_of::<f64>() / size_of::<T>(), update) {
+        for (range, update) in stages_of(depth, KC * size_of::<f64>() / size_of::<T>(), update) {
             out.update(update, a.depths(range.clone()), b.depths(range), &mut Prefetch::default());
         }
     };
@@ -52,7 +52,7 @@ pub fn multiply_packed<T: Real>(mut out: Target<f64>, update: Update, a: Operand
         run(&mut out, a, b);
         return Ok(());
     }
-    pool::for_each(out.grid(height, BAND).into_iter(), nanos, |(rows, cols, mut out)| {
+    pool::for_each(out.grid(height, NC).into_iter(), nanos, |(rows, cols, mut out)| {
         run(&mut out, a.lanes(rows), b.lanes(cols));
         Ok(())
     })
@@ -63,26 +63,21 @@ pub fn multiply_source(out: Target<f64>, update: Update, a: View, b: &Source<f64
     let depth = b.shape().0;
     let (height, nanos) = task_size(&out, depth);
     let nanos = nanos + (depth * b.shape().1) as f64 * cost::CELL_NANOS;
-    let workspace = || Ok((Panel::strips(depth.min(DEPTH), BAND)?, Prefetch::default()));
-    pool::for_each_with(
-        out.grid(height, BAND).into_iter(),
-        nanos,
-        workspace,
-        |(panel, ahead), (rows, cols, mut out)| {
-            for (range, update) in stages(depth, update) {
-                panel.pack(b, range.clone(), cols.clone(), None)?;
-                let next = b.block(range.end..depth.min(range.end + DEPTH), cols.clone());
-                ahead.aim::<f64>(next, rows.len() * cols.len() * range.len());
-                out.update(update, Operand::of(a.rows(rows.clone()).cols(range).t()), panel.operand(), ahead);
-            }
-            Ok(())
-        },
-    )
+    let workspace = || Ok((Panel::strips(depth.min(KC), NC)?, Prefetch::default()));
+    pool::for_each_with(out.grid(height, NC).into_iter(), nanos, workspace, |(panel, ahead), (rows, cols, mut out)| {
+        for (range, update) in stages(depth, update) {
+            panel.pack(b, range.clone(), cols.clone(), None)?;
+            let next = b.block(range.end..depth.min(range.end + KC), cols.clone());
+            ahead.aim::<f64>(next, rows.len() * cols.len() * range.len());
+            out.update(update, Operand::of(a.rows(rows.clone()).cols(range).t()), panel.operand(), ahead);
+        }
+        Ok(())
+    })
 }
 
 /// The runs into which a sum over `depth` is cut, each with what it does to the output. There is at least one.
 pub fn stages(depth: usize, update: Update) -> impl Iterator<Item = (Range<usize>, Update)> {
-    stages_of(depth, DEPTH, update)
+    stages_of(depth, KC, update)
 }
 
 /// As [`stages`], in runs of `longest`.
@@ -102,6 +97,6 @@ fn task_size(out: &Target<f64>, depth: usize) -> (usize, f64) {
     let (rows, cols) = out.shape();
     let nanos = rows as f64 * cols.max(16) as f64 * depth as f64 * FMA_NANOS;
     let tasks = if pool::share(nanos) > 1 { 4 * pool::threads() } else { 1 };
-    let cuts = tasks.div_ceil(cols.div_ceil(BAND).max(1));
+    let cuts = tasks.div_ceil(cols.div_ceil(NC).max(1));
     (rows.div_ceil(cuts).next_multiple_of(16).clamp(16, TASK_ROWS), nanos)
 }

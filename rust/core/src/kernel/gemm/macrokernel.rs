@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::block_sizes::{self, SINGLE_DEPTH};
-use super::microkernel::{SHORT, Side, Sums, TALLEST, WIDEST, choose, is_roomy};
+use super::microkernel::{MR, NR, SHORT, Side, Sums, choose, is_roomy};
 pub use super::operand::Operand;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
 use crate::kernel::simd::prefetch::{NEAR, Prefetch, touch};
@@ -169,13 +169,13 @@ impl<'a, U: Real> Target<'a, U> {
         prefetch: &mut Prefetch,
     ) {
         let (lanes, adjacent) = (Vector::<S, T>::LEN, a.has_whole_strips());
-        let (tallest, widest) = if const { is_roomy::<S, T>() } { (TALLEST, WIDEST) } else { (6, 2) };
+        let (tallest, widest) = if const { is_roomy::<S, T>() } { (MR, NR) } else { (6, 2) };
         let room = if self.padded { self.cols.next_multiple_of(U::STRIP) } else { self.cols };
         // Sums in a narrower type than the target's are added to it after short runs.
         let longest = if T::KIND == U::KIND { usize::MAX } else { SINGLE_DEPTH };
         let out_lanes = Vector::<S, U>::LEN;
         let narrow = update == Update::Set && a.depth <= longest && self.row_step == room && room < out_lanes;
-        let mut sums: Sums<S, T> = [[MaybeUninit::uninit(); WIDEST]; TALLEST];
+        let mut sums: Sums<S, T> = [[MaybeUninit::uninit(); NR]; MR];
         let band_width = block_sizes::covered_width(a.depth);
         for band in (0..self.cols).step_by(band_width) {
             let mut row = 0;
@@ -190,7 +190,7 @@ impl<'a, U: Real> Target<'a, U> {
                 let (down, mut col) = (Side::new(a, row, 1), band);
                 while col < end {
                     let left = (end - col).div_ceil(lanes);
-                    let width = if left == WIDEST + 1 { 2 } else { left.min(widest) };
+                    let width = if left == NR + 1 { 2 } else { left.min(widest) };
                     let (tile, across) = (choose::<S, T>(rows, width, adjacent), Side::new(b, col, lanes));
                     let (out, cols) =
                         (self.start.wrapping_add(row * self.row_step + col), (room - col).min(width * lanes));
@@ -212,7 +212,7 @@ impl<'a, U: Real> Target<'a, U> {
                         // lies among the target's entries.
                         unsafe {
                             tile(simd, &down, &across, first..last, &mut sums, prefetch);
-                            let (sums, steps) = (sums.as_ptr().cast(), (WIDEST * lanes, self.row_step));
+                            let (sums, steps) = (sums.as_ptr().cast(), (NR * lanes, self.row_step));
                             match update {
                                 Update::Add if (rows, cols) == whole => {
                                     write::<S, T, U>(simd, Update::Add, sums, out, whole, steps)

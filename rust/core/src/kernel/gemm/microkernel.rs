@@ -9,15 +9,15 @@ use crate::kernel::simd::{Real, Simd, Vector, load};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
 
 /// The rows of the largest tile, and the vectors across it.
-pub(in crate::kernel) const TALLEST: usize = 8;
-pub(in crate::kernel) const WIDEST: usize = 3;
+pub(in crate::kernel) const MR: usize = 8;
+pub(in crate::kernel) const NR: usize = 3;
 /// The rows of a tile at the edge.
 pub(in crate::kernel) const SHORT: usize = 4;
 /// Bytes ahead in the first factor, which may lie in a far cache, that the largest adjacent tile fetches.
 const LOOKAHEAD: usize = 512;
 
-pub(in crate::kernel) type Sums<S, T> = [[MaybeUninit<Vector<S, T>>; WIDEST]; TALLEST];
-type Tile<S, T> = unsafe fn(S, &Side<T, TALLEST>, &Side<T, WIDEST>, Range<usize>, &mut Sums<S, T>, &mut Prefetch);
+pub(in crate::kernel) type Sums<S, T> = [[MaybeUninit<Vector<S, T>>; NR]; MR];
+type Tile<S, T> = unsafe fn(S, &Side<T, MR>, &Side<T, NR>, Range<usize>, &mut Sums<S, T>, &mut Prefetch);
 
 /// Where a tile finds the lanes that it takes of an operand.
 pub(in crate::kernel) struct Side<T, const N: usize> {
@@ -50,10 +50,10 @@ pub(in crate::kernel) const fn is_roomy<S: Simd, T: Real>() -> bool {
 #[inline(always)]
 pub(in crate::kernel) fn choose<S: Simd, T: Real>(rows: usize, width: usize, adjacent: bool) -> Tile<S, T> {
     if const { is_roomy::<S, T>() } {
-        let tiles: [[Tile<S, T>; WIDEST]; 3] = [
+        let tiles: [[Tile<S, T>; NR]; 3] = [
             [tile::<S, T, SHORT, 1, false>, tile::<S, T, SHORT, 2, false>, tile::<S, T, SHORT, 3, false>],
-            [tile::<S, T, TALLEST, 1, false>, tile::<S, T, TALLEST, 2, false>, tile::<S, T, TALLEST, 3, false>],
-            [tile::<S, T, TALLEST, 1, true>, tile::<S, T, TALLEST, 2, true>, tile::<S, T, TALLEST, 3, true>],
+            [tile::<S, T, MR, 1, false>, tile::<S, T, MR, 2, false>, tile::<S, T, MR, 3, false>],
+            [tile::<S, T, MR, 1, true>, tile::<S, T, MR, 2, true>, tile::<S, T, MR, 3, true>],
         ];
         tiles[if rows <= SHORT { 0 } else { 1 + usize::from(adjacent) }][width - 1]
     } else {
@@ -74,8 +74,8 @@ pub(in crate::kernel) fn choose<S: Simd, T: Real>(rows: usize, width: usize, adj
 /// vectors of an operand that has whole strips. Both operands are borrowed, and have the `depths`.
 unsafe fn tile<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize, const ADJACENT: bool>(
     simd: S,
-    a: &Side<T, TALLEST>,
-    b: &Side<T, WIDEST>,
+    a: &Side<T, MR>,
+    b: &Side<T, NR>,
     depths: Range<usize>,
     finished: &mut Sums<S, T>,
     prefetch: &mut Prefetch,
@@ -97,12 +97,12 @@ unsafe fn tile<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize, const AD
             // Of a known length the inner loop is unrolled. Each tile has the form in which none of its sums spills to
             // the stack, which halves its speed: check the assembly after any change.
             let pace = if const { is_roomy::<S, T>() } { BURST } else { 2 * BURST };
-            let longest = if ADJACENT || WIDTH == WIDEST { pace } else { std::hint::black_box(pace) };
+            let longest = if ADJACENT || WIDTH == NR { pace } else { std::hint::black_box(pace) };
             while steps > 0 {
                 cursor.fetch(prefetch, pace * ROWS * WIDTH / SPACING);
                 let burst = steps.min(longest);
                 for _ in 0..burst {
-                    if ADJACENT && WIDTH == WIDEST {
+                    if ADJACENT && WIDTH == NR {
                         touch::<NEAR>(left.addr() + LOOKAHEAD);
                     }
                     // SAFETY: every entry of an operand lies within its values, and so do whole strips of `b`, and of

@@ -94,11 +94,11 @@ impl<T: Real> Panel<T> {
     }
 
     /// Multiplies each row of a panel in strips by its gain.
-    pub(in crate::kernel) fn scale_rows(&mut self, gains: &[f64]) {
+    pub(in crate::kernel) fn scale_rows(&mut self, inverse_scales: &[f64]) {
         assert_eq!(self.row_step, T::STRIP);
         dispatch!(_ => for strip in self.values.padded_mut().chunks_exact_mut(self.strip_step) {
-            for (cells, &gain) in strip.chunks_exact_mut(T::STRIP).zip(gains) {
-                cells.iter_mut().for_each(|cell| *cell *= T::from_f64(gain));
+            for (cells, &inverse_scale) in strip.chunks_exact_mut(T::STRIP).zip(inverse_scales) {
+                cells.iter_mut().for_each(|cell| *cell *= T::from_f64(inverse_scale));
             }
         });
     }
@@ -128,7 +128,7 @@ impl<T: Real> Panel<T> {
         let (shape, steps) = ((rows.len(), cols.len()), (self.row_step, self.strip_step));
         let nanos = (rows.len() * cols.len()) as f64 * cost::CELL_NANOS;
         if self.row_step != T::STRIP
-            || cols.len() <= block_sizes::BAND
+            || cols.len() <= block_sizes::NC
             || (totals.is_some() && source.transposed)
             || pool::share(nanos) == 1
         {
@@ -137,9 +137,9 @@ impl<T: Real> Panel<T> {
         }
         self.reshape(shape);
         let mut totals =
-            totals.map(|(sums, bits)| sums.chunks_mut(block_sizes::BAND).zip(bits.chunks_mut(block_sizes::BAND)));
-        let bands = partition::cut(cols.len(), block_sizes::BAND)
-            .zip(self.values.padded_mut().chunks_mut(block_sizes::BAND / T::STRIP * self.strip_step))
+            totals.map(|(sums, bits)| sums.chunks_mut(block_sizes::NC).zip(bits.chunks_mut(block_sizes::NC)));
+        let bands = partition::cut(cols.len(), block_sizes::NC)
+            .zip(self.values.padded_mut().chunks_mut(block_sizes::NC / T::STRIP * self.strip_step))
             .map(|band| (band, totals.as_mut().and_then(Iterator::next)));
         pool::for_each(bands, nanos, |((band, out), totals)| {
             let store = Store::new(out, (rows.len(), band.len()), steps, source.transposed);

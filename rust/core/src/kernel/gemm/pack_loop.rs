@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::microkernel::is_roomy;
 use super::pack::Parts;
 use super::widen::Stage;
-use crate::kernel::data::standardized::{Affine, FACTOR, GAIN, LIFT, SHIFT, Source};
+use crate::kernel::data::standardized::{Affine, FACTOR, INVERSE_SCALE, OFFSET, SHIFT, Source};
 use crate::kernel::data::table::{Kind, Order, Table};
 use crate::kernel::simd::prefetch::{NEAR, touch};
 use crate::kernel::simd::{MAX_LANES, Real, Simd, Vector, dispatch, load, store, transpose};
@@ -59,7 +59,7 @@ pub(in crate::kernel) fn stops_at(l: usize, present: usize) -> bool {
 pub(in crate::kernel) struct Squares<'a, T> {
     table: Table<'a>,
     terms: Option<[&'a [T]; 4]>,
-    roots: Option<&'a [f64]>,
+    sqrt_weights: Option<&'a [f64]>,
     totals: Option<Parts<'a, T>>,
 }
 
@@ -70,10 +70,10 @@ impl<'a, T: Real> Squares<'a, T> {
         let width = cols.len().next_multiple_of(T::STRIP);
         let terms = source.affine.map(|Affine(terms)| {
             let term = |term: usize| &terms.padded()[term * terms.stride()..][..terms.stride()][cols.start..][..width];
-            [term(FACTOR), term(SHIFT), term(GAIN), term(LIFT)]
+            [term(FACTOR), term(SHIFT), term(INVERSE_SCALE), term(OFFSET)]
         });
         let totals = totals.map(|(sums, bits)| (&mut sums[..width], &mut bits[..width]));
-        Self { table, terms, roots: source.roots.map(|roots| &roots[rows]), totals }
+        Self { table, terms, sqrt_weights: source.sqrt_weights.map(|sqrt_weights| &sqrt_weights[rows]), totals }
     }
 
     pub fn feed(self, sink: impl Sink<T>) {
@@ -183,14 +183,14 @@ impl<'a, T: Real> Squares<'a, T> {
     /// Whether a square of columns can go to the `sink` without being transposed.
     #[inline(always)]
     fn stays(&self, sink: &impl Sink<T>) -> bool {
-        sink.order() == Order::Columns && self.roots.is_none() && self.totals.is_none()
+        sink.order() == Order::Columns && self.sqrt_weights.is_none() && self.totals.is_none()
     }
 
     #[inline(always)]
     fn case(&self, by_rows: bool, sink: &impl Sink<T>) -> u8 {
         let bit = |is_set: bool, bit: u8| if is_set { bit } else { 0 };
         bit(self.terms.is_some(), MAPPED)
-            | bit(self.roots.is_some(), WEIGHED)
+            | bit(self.sqrt_weights.is_some(), WEIGHED)
             | bit(self.totals.is_some(), TOTALLED)
             | bit(by_rows, FROM_ROWS)
             | bit(sink.order() == Order::Rows, TO_ROWS)
@@ -209,7 +209,7 @@ impl<'a, T: Real> Squares<'a, T> {
         let by_rows = if CASE == ANY { table.nearest_order() == Order::Rows } else { CASE & FROM_ROWS != 0 };
         // Past these checks the compiler knows each of the facts.
         if CASE != ANY {
-            assert!(self.terms.is_some() && self.roots.is_some() == (CASE & WEIGHED != 0));
+            assert!(self.terms.is_some() && self.sqrt_weights.is_some() == (CASE & WEIGHED != 0));
             assert!(self.totals.is_some() == (CASE & TOTALLED != 0));
             assert!((sink.order() == Order::Rows) == (CASE & TO_ROWS != 0));
         }
@@ -268,7 +268,7 @@ impl<'a, T: Real> Squares<'a, T> {
             }
             // SAFETY: the terms cover whole strips, and `first` starts a vector within them.
             let term = |term: usize| unsafe { *terms[term].as_ptr().add(first + l) };
-            square[l] = square[l].mul_add(term(FACTOR), term(SHIFT)).mul_add(term(GAIN), term(LIFT));
+            square[l] = square[l].mul_add(term(FACTOR), term(SHIFT)).mul_add(term(INVERSE_SCALE), term(OFFSET));
         }
     }
 
@@ -283,16 +283,16 @@ impl<'a, T: Real> Squares<'a, T> {
         sink: &mut impl Sink<T>,
     ) {
         let (lanes, zero) = (Vector::<S, T>::LEN, Vector::<S, T>::splat(simd, T::default()));
-        self.multiply_add(simd, &mut square, GAIN, LIFT, col);
+        self.multiply_add(simd, &mut square, INVERSE_SCALE, OFFSET, col);
         if present < lanes {
             for l in 1..lanes {
                 square[l] = if l < present { square[l] } else { zero };
             }
         }
         let (mut sum, mut bits) = (zero, zero.to_bits());
-        if let Some(roots) = self.roots {
+        if let Some(sqrt_weights) = self.sqrt_weights {
             for l in 0..lanes {
-                let root = T::from_f64(roots.get(row + l).copied().unwrap_or(0.0));
+                let root = T::from_f64(sqrt_weights.get(row + l).copied().unwrap_or(0.0));
                 let cells = if root == T::default() { zero } else { square[l] };
                 bits |= cells.to_bits();
                 square[l] = cells * root;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::data::standardized::{Affine, Source};
-use crate::kernel::gemm::block_sizes::{self, BAND, DEPTH};
+use crate::kernel::gemm::block_sizes::{self, KC, NC};
 use crate::kernel::gemm::driver::stages_of;
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::kernel::gemm::pack::Panel;
@@ -34,7 +34,7 @@ fn set(
 ) -> Result<()> {
     let ((rows, cols), count) = (source.shape(), out.shape().0);
     let is_few = axpy::suits(count, cols) && Linear::suits(source.table);
-    let width = if is_few { axpy::STRETCH } else { BAND };
+    let width = if is_few { axpy::STRETCH } else { NC };
     let packed = Panel::of(weights.t())?;
     let depth = rows.div_ceil(rows.div_ceil(block_sizes::long_depth())).next_multiple_of(f64::STRIP).min(rows);
     let column_nanos = (rows + count) as f64 * CELL_NANOS + (rows * count) as f64 * FMA_NANOS;
@@ -48,7 +48,7 @@ fn set(
         |workspace, (_, part, out)| {
             let table = source.table.cols(part.clone());
             for (_, band, mut out) in out.grid(count, width) {
-                if rows > DEPTH {
+                if rows > KC {
                     pool::checkpoint()?;
                 }
                 let affine = affine(part.start + band.start..part.start + band.end)?;

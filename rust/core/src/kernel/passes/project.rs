@@ -6,7 +6,7 @@ use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
 use crate::kernel::data::standardized::{Affine, Source};
-use crate::kernel::gemm::block_sizes::{self, DEPTH};
+use crate::kernel::gemm::block_sizes::{self, KC};
 use crate::kernel::gemm::driver::stages;
 use crate::kernel::gemm::macrokernel::{Operand, Target, Update};
 use crate::kernel::gemm::pack::{Panel, Totals};
@@ -171,7 +171,7 @@ pub fn for_each_block<T: Real, W>(
 
 /// Sets `out` to Z W, and tells whether the cells' sums were finite.
 pub fn project<T: Real>(source: &Source<T>, weights: &Panel<T>, out: ViewMut<T>) -> Result<bool> {
-    if let Source { table, affine: Some(affine), roots: None, transposed: false } = source
+    if let Source { table, affine: Some(affine), sqrt_weights: None, transposed: false } = source
         && let Some(row) = table.single_row()
     {
         return Ok(project_row(row, affine, weights, out));
@@ -185,7 +185,7 @@ pub fn project<T: Real>(source: &Source<T>, weights: &Panel<T>, out: ViewMut<T>)
 
 /// [`project`] for one row, to the same bits. Allocating and packing a block would take longer than all the rest.
 fn project_row<T: Real>(row: &[T], affine: &Affine<T>, weights: &Panel<T>, out: ViewMut<T>) -> bool {
-    let (mut piece, mut target, mut finite) = ([T::default(); DEPTH], Target::of(out), true);
+    let (mut piece, mut target, mut finite) = ([T::default(); KC], Target::of(out), true);
     for (range, update) in stages(row.len(), Update::Set) {
         piece[..range.len()].copy_from_slice(&row[range.clone()]);
         finite &=

@@ -31,7 +31,7 @@ pub fn scatter(source: &Source<f64>, rows: Range<usize>) -> Result<Sums> {
     // A strip for each product, for each column's sum, and for its bits.
     let mut lanes = Matrix::zeros(triangle(cols) + 2 * cols, f64::STRIP)?;
     // Once cells are weighed, their sums need the weights again, and a tiny cell may have become 0.
-    let mut totals = source.roots.map(|_| Totals::new(cols)).transpose()?;
+    let mut totals = source.sqrt_weights.map(|_| Totals::new(cols)).transpose()?;
     let mut columns = vec![0.0; cols];
     for (index, start) in rows.clone().step_by(depth).enumerate() {
         if index % 64 == 63 {

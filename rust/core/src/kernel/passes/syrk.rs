@@ -73,7 +73,7 @@ pub fn scatter<T: Real>(source: &Source<T>, rows: Range<usize>, extent: Extent) 
     }
     let row_bytes = cols.next_multiple_of(T::STRIP) * size_of::<T>();
     let depth = match extent {
-        Extent::Full if cols > block_sizes::BAND => block_sizes::broad_depth(size_of::<T>()),
+        Extent::Full if cols > block_sizes::NC => block_sizes::broad_depth(size_of::<T>()),
         Extent::Full => block_sizes::panel_depth(row_bytes),
         _ => block_sizes::near_depth(row_bytes),
     };

@@ -26,7 +26,7 @@ const FEW_ROWS: usize = 48;
 #[derive(Clone, Copy)]
 pub struct Masses<'a> {
     /// The root of each row's weight. A row whose root is 0 is ignored, whatever it holds.
-    pub roots: &'a [f64],
+    pub sqrt_weights: &'a [f64],
     pub total: f64,
     /// A row with much of the weight. Sums start from it, which makes a constant column exactly 0.
     pub heavy: usize,
@@ -68,7 +68,7 @@ impl Band {
     /// constant column, even if it underflows, and is not finite if a cell is not.
     pub fn read(&mut self, table: Table, masses: Masses, centered: bool) -> Result<[&[f64]; 3]> {
         let ((rows, cols), room) = (table.shape(), self.moments.cols());
-        assert!(rows == self.lines.len() && rows == masses.roots.len() && cols <= room);
+        assert!(rows == self.lines.len() && rows == masses.sqrt_weights.len() && cols <= room);
         let in_place =
             table.kind() == Some(Kind::F64) && table.order() == Some(Order::Rows) && cols.is_multiple_of(STEP);
         let table = match &mut self.copy {
@@ -83,7 +83,7 @@ impl Band {
             }
         };
         let regular = table.lines();
-        for (i, (line, &root)) in self.lines.iter_mut().zip(masses.roots).enumerate() {
+        for (i, (line, &root)) in self.lines.iter_mut().zip(masses.sqrt_weights).enumerate() {
             let i = if root == 0.0 { masses.heavy } else { i };
             *line = regular
                 .map_or_else(|| table.address(i, 0), |(start, step)| start.wrapping_offset(i as isize * step))
@@ -106,11 +106,11 @@ impl Band {
     }
 
     /// Multiplies each column by its gain.
-    pub fn scale(&mut self, gains: &[f64]) {
+    pub fn scale(&mut self, inverse_scales: &[f64]) {
         match &mut self.transposed {
-            Some(panel) => panel.scale_rows(gains),
+            Some(panel) => panel.scale_rows(inverse_scales),
             None => dispatch!(_ => for i in 0..self.lines.len() {
-                self.centered.row_mut(i).iter_mut().zip(gains).for_each(|(cell, gain)| *cell *= gain);
+                self.centered.row_mut(i).iter_mut().zip(inverse_scales).for_each(|(cell, inverse_scale)| *cell *= inverse_scale);
             }),
         }
     }
@@ -162,7 +162,7 @@ unsafe fn center<S: Simd>(
     simd: S,
     (lines, out, stride): (&[*const f64], *mut f64, usize),
     first: usize,
-    Masses { roots, total, heavy }: Masses,
+    Masses { sqrt_weights, total, heavy }: Masses,
     centered: bool,
     moments: &mut Matrix,
 ) {
@@ -173,7 +173,7 @@ unsafe fn center<S: Simd>(
         for w in 0..WAYS {
             origins[w] = load::<S, f64, f64>(simd, lines[heavy].add(first + w * lanes));
         }
-        for (i, (line, &root)) in lines.iter().zip(roots).enumerate() {
+        for (i, (line, &root)) in lines.iter().zip(sqrt_weights).enumerate() {
             for w in 0..WAYS {
                 if (w * lanes).is_multiple_of(f64::STRIP) {
                     touch::<NEAR>(line.wrapping_add(first + w * lanes + AHEAD).addr());
@@ -184,7 +184,7 @@ unsafe fn center<S: Simd>(
                 spans[w] = S::f64s::from_bits(spans[w].to_bits() | (cell - origins[w]).to_bits());
             }
         }
-        for (i, &root) in roots[..lines.len()].iter().enumerate() {
+        for (i, &root) in sqrt_weights[..lines.len()].iter().enumerate() {
             for w in 0..WAYS {
                 let place = out.add(i * stride + w * lanes);
                 let cell = load::<S, f64, f64>(simd, place);

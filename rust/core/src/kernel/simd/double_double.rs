@@ -2,7 +2,7 @@
 
 use super::lanes::Lanes;
 
-pub type Twofold = [f64; 2];
+pub type DoubleDouble = [f64; 2];
 
 /// The longest run of products whose low parts are summed plainly.
 const RUN: usize = 256;
@@ -17,13 +17,13 @@ pub fn two_sum<L: Lanes>(a: L, b: L) -> [L; 2] {
 
 /// Adds `x` to a running sum, whose low part collects what the high one rounds away.
 #[inline(always)]
-pub fn accumulate([high, low]: &mut Twofold, x: f64) {
+pub fn accumulate([high, low]: &mut DoubleDouble, x: f64) {
     let [sum, lost] = two_sum(*high, x);
     (*high, *low) = (sum, *low + lost);
 }
 
 #[inline(always)]
-pub fn add(mut a: Twofold, b: Twofold) -> Twofold {
+pub fn add(mut a: DoubleDouble, b: DoubleDouble) -> DoubleDouble {
     accumulate(&mut a, b[0]);
     let low = a[1] + b[1];
     let high = a[0] + low;
@@ -31,19 +31,19 @@ pub fn add(mut a: Twofold, b: Twofold) -> Twofold {
 }
 
 #[inline(always)]
-pub fn multiply(a: Twofold, b: Twofold) -> Twofold {
+pub fn multiply(a: DoubleDouble, b: DoubleDouble) -> DoubleDouble {
     let high = a[0] * b[0];
     [high, a[0].mul_add(b[0], -high) + (a[0] * b[1] + a[1] * b[0])]
 }
 
 #[inline(always)]
-pub fn rounded([high, low]: Twofold) -> f64 {
+pub fn rounded([high, low]: DoubleDouble) -> f64 {
     high + low
 }
 
 /// The dot product of two vectors of whole strips.
 #[inline(always)]
-pub fn dot(x: &[f64], y: &[f64]) -> Twofold {
+pub fn dot(x: &[f64], y: &[f64]) -> DoubleDouble {
     let mut total = [0.0; 2];
     for (x, y) in x.chunks(RUN).zip(y.chunks(RUN)) {
         let (mut highs, mut lows) = ([0.0; 8], [0.0; 8]);

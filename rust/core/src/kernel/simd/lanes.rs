@@ -37,9 +37,9 @@ pub trait Lanes: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = S
     /// The larger, if neither is NaN.
     fn max(self, other: Self) -> Self;
     /// `self * factor + term`.
-    fn times_plus(self, factor: Self, term: Self) -> Self;
+    fn mul_add(self, factor: Self, term: Self) -> Self;
     /// `term - self * factor`.
-    fn times_from(self, factor: Self, term: Self) -> Self;
+    fn neg_mul_add(self, factor: Self, term: Self) -> Self;
     fn sqrt(self) -> Self;
     /// The root of a positive, finite number, within two ε.
     fn root(self) -> Self;
@@ -48,7 +48,7 @@ pub trait Lanes: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = S
     /// False for NaN.
     fn above(self, other: Self) -> Self::Mask;
     /// `self` where `mask` holds, and `other` elsewhere.
-    fn when(self, mask: Self::Mask, other: Self) -> Self;
+    fn select(self, mask: Self::Mask, other: Self) -> Self;
     fn any(mask: Self::Mask) -> bool;
 }
 
@@ -65,13 +65,13 @@ impl Lanes for f64 {
         fn splat(self, value: f64) -> Self { value }
         fn abs(self) -> Self { f64::abs(self) }
         fn max(self, other: Self) -> Self { f64::max(self, other) }
-        fn times_plus(self, factor: Self, term: Self) -> Self { self * factor + term }
-        fn times_from(self, factor: Self, term: Self) -> Self { term - self * factor }
+        fn mul_add(self, factor: Self, term: Self) -> Self { self * factor + term }
+        fn neg_mul_add(self, factor: Self, term: Self) -> Self { term - self * factor }
         fn sqrt(self) -> Self { f64::sqrt(self) }
         fn root(self) -> Self { f64::sqrt(self) }
         fn inverse_root(self) -> Self { 1.0 / f64::sqrt(self) }
         fn above(self, other: Self) -> bool { self > other }
-        fn when(self, mask: bool, other: Self) -> Self { if mask { self } else { other } }
+        fn select(self, mask: bool, other: Self) -> Self { if mask { self } else { other } }
         fn any(mask: bool) -> bool { mask }
     }
 }
@@ -143,7 +143,7 @@ impl<S: Simd> Pack<S> {
         pub fn scaled(self, factor: f64) -> Self { self * self.splat(factor) }
         pub fn min(self, other: Self) -> Self { Self(ways!(w => self.0[w].min(other.0[w]))) }
         /// `self` where `mask` holds, and 0 elsewhere.
-        pub fn only(self, mask: Flags<S>) -> Self { self.when(mask, self.splat(0.0)) }
+        pub fn only(self, mask: Flags<S>) -> Self { self.select(mask, self.splat(0.0)) }
         pub fn is_zero(self) -> Flags<S> { Flags(ways!(w => self.0[w].simd_eq(0.0))) }
         pub fn exceeds(self, bound: f64) -> Flags<S> { self.above(self.splat(bound)) }
         /// Whether the number lies between `bound` and its inverse.
@@ -157,17 +157,17 @@ impl<S: Simd> Lanes for Pack<S> {
         fn splat(self, value: f64) -> Self { Self::new(fearless_simd::ExtractToken::token(&self.0[0]), value) }
         fn abs(self) -> Self { Self(ways!(w => self.0[w].abs())) }
         fn max(self, other: Self) -> Self { Self(ways!(w => self.0[w].max(other.0[w]))) }
-        fn times_plus(self, factor: Self, term: Self) -> Self {
+        fn mul_add(self, factor: Self, term: Self) -> Self {
             Self(ways!(w => self.0[w].mul_add(factor.0[w], term.0[w])))
         }
-        fn times_from(self, factor: Self, term: Self) -> Self {
+        fn neg_mul_add(self, factor: Self, term: Self) -> Self {
             Self(ways!(w => (-self.0[w]).mul_add(factor.0[w], term.0[w])))
         }
         fn sqrt(self) -> Self { Self(ways!(w => self.0[w].sqrt())) }
         fn root(self) -> Self { Self(ways!(w => root::<S>(self.0[w]))) }
         fn inverse_root(self) -> Self { Self(ways!(w => inverse_root::<S>(self.0[w]))) }
         fn above(self, other: Self) -> Flags<S> { Flags(ways!(w => self.0[w].simd_gt(other.0[w]))) }
-        fn when(self, mask: Flags<S>, other: Self) -> Self { Self(ways!(w => mask.0[w].select(self.0[w], other.0[w]))) }
+        fn select(self, mask: Flags<S>, other: Self) -> Self { Self(ways!(w => mask.0[w].select(self.0[w], other.0[w]))) }
         fn any(mask: Flags<S>) -> bool { mask.any() }
     }
 }
@@ -215,10 +215,10 @@ pub fn sort<S: Simd>(values: &mut [Pack<S>], rows: &mut [Pack<S>]) {
             if !swap.any() {
                 break;
             }
-            (values[i], values[i + 1]) = (y.when(swap, x), x.when(swap, y));
+            (values[i], values[i + 1]) = (y.select(swap, x), x.select(swap, y));
             let (upper, lower) = rows[i * width..][..2 * width].split_at_mut(width);
             for (x, y) in upper.iter_mut().zip(lower) {
-                (*x, *y) = (y.when(swap, *x), x.when(swap, *y));
+                (*x, *y) = (y.select(swap, *x), x.select(swap, *y));
             }
         }
     }

@@ -6,7 +6,7 @@ use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::data::standardized::Source;
 use crate::kernel::data::table::Order;
-use crate::kernel::gemm::block_sizes::DEPTH;
+use crate::kernel::gemm::block_sizes::KC;
 use crate::kernel::gemm::macrokernel::{Operand, Update};
 use crate::kernel::gemm::pack::{Panel, Store};
 use crate::kernel::gemm::pack_loop::{Sink, Square, Squares, stops_at};
@@ -67,7 +67,7 @@ impl<T: Real> Thin<T> {
             sums: self.sums.padded_mut(),
             stride,
             transposed: source.transposed,
-            direct: if update == Update::Set { DEPTH } else { 0 },
+            direct: if update == Update::Set { KC } else { 0 },
             shape: source.orient(rows.len(), cols.len()),
             keep: keep.map(|panel| panel.store((cols.len(), rows.len()), !source.transposed)),
         };
@@ -107,7 +107,7 @@ impl<T: Real> Summer<'_, T> {
             // Hidden from the optimiser, whose addresses of two registers would cost each multiply-add a second step.
             let weights =
                 std::hint::black_box(self.weights.values.as_ptr().add(depth * T::STRIP + self.weights.offset(first)));
-            if !depth.is_multiple_of(DEPTH) {
+            if !depth.is_multiple_of(KC) {
                 for c in 0..COUNT {
                     sums[c] = load::<S, T, T>(simd, run.add((first + c) * self.stride));
                 }
@@ -169,7 +169,7 @@ impl<T: Real> Sink<T> for Summer<'_, T> {
             if count & 1 != 0 {
                 self.add::<S, 1>(simd, &square, run, depth, count - 1);
             }
-            if !is_direct && (present <= lanes || (depth + lanes).is_multiple_of(DEPTH)) {
+            if !is_direct && (present <= lanes || (depth + lanes).is_multiple_of(KC)) {
                 for at in (0..count).map(|c| c * self.stride) {
                     let sum = load::<S, T, T>(simd, totals.add(at)) + load::<S, T, T>(simd, run.add(at));
                     store::<S, T>(sum, totals.add(at));

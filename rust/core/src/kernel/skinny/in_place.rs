@@ -10,7 +10,7 @@ use super::lines::{LONG, Lines};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
-use crate::kernel::data::standardized::{FACTOR, GAIN, LIFT, SHIFT, Source};
+use crate::kernel::data::standardized::{FACTOR, INVERSE_SCALE, OFFSET, SHIFT, Source};
 use crate::kernel::data::table::Table;
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::kernel::passes::syrk;
@@ -28,7 +28,7 @@ const BLOCK_LINES: usize = 24;
 struct Side<'a> {
     terms: Option<[&'a [f64]; 2]>,
     /// The lift of all, if there are no terms. The gain is then 1.
-    lift: f64,
+    offset: f64,
 }
 
 impl Side<'_> {
@@ -38,19 +38,19 @@ impl Side<'_> {
 
     /// Multiplies `x` by the gains, and returns the product that it had with the lifts.
     fn enter(&self, x: &mut [f64]) -> f64 {
-        let Some([gains, lifts]) = self.terms else { return self.lift * level1::sum(x) };
-        let offset = level1::dot(x, lifts);
-        dispatch!(_ => x.iter_mut().zip(gains).for_each(|(x, gain)| *x *= gain));
+        let Some([inverse_scales, offsets]) = self.terms else { return self.offset * level1::sum(x) };
+        let offset = level1::dot(x, offsets);
+        dispatch!(_ => x.iter_mut().zip(inverse_scales).for_each(|(x, inverse_scale)| *x *= inverse_scale));
         offset
     }
 
-    /// Multiplies `x` by the gains, and adds `offset` times the lifts.
-    fn leave(&self, x: &mut [f64], offset: f64) {
+    /// Multiplies `x` by the gains, and adds `multiple` times the lifts.
+    fn leave(&self, x: &mut [f64], multiple: f64) {
         dispatch!(_ => match self.terms {
-            Some([gains, lifts]) => {
-                x.iter_mut().zip(gains.iter().zip(lifts)).for_each(|(x, (gain, lift))| *x = *x * gain + offset * lift)
+            Some([inverse_scales, offsets]) => {
+                x.iter_mut().zip(inverse_scales.iter().zip(offsets)).for_each(|(x, (inverse_scale, offset))| *x = *x * inverse_scale + multiple * offset)
             }
-            None => x.iter_mut().for_each(|x| *x += offset * self.lift),
+            None => x.iter_mut().for_each(|x| *x += multiple * self.offset),
         });
     }
 }
@@ -74,22 +74,23 @@ impl<'a> Linear<'a> {
     /// `None` unless the source has long lines of ordinary numbers.
     pub fn new(source: &Source<'a, f64>) -> Option<Self> {
         let (rows, cols) = source.table.shape();
-        let terms = source.affine.map(|affine| [FACTOR, SHIFT, GAIN, LIFT].map(|term| &affine.0.row(term)[..cols]));
+        let terms =
+            source.affine.map(|affine| [FACTOR, SHIFT, INVERSE_SCALE, OFFSET].map(|term| &affine.0.row(term)[..cols]));
         let lines = Lines::new(source.table, terms.map(|terms| terms[SHIFT])).filter(|_| Self::suits(source.table))?;
         let is_moderate = |x: f64| (x > 1.0 / MODERATE) & (x < MODERATE);
         let is_ordinary = dispatch!(_ => {
-            let roots = source.roots.map_or(&[][..], |roots| &roots[..rows]);
-            let [factors, shifts, gains, _] = terms.unwrap_or_default();
-            let columns = factors.iter().zip(shifts).zip(gains).fold(true, |all, ((&factor, shift), &gain)| {
-                all & (factor == 1.0) & (shift.abs() < MODERATE) & (is_moderate(gain) | (gain == 0.0))
+            let sqrt_weights = source.sqrt_weights.map_or(&[][..], |sqrt_weights| &sqrt_weights[..rows]);
+            let [factors, shifts, inverse_scales, _] = terms.unwrap_or_default();
+            let columns = factors.iter().zip(shifts).zip(inverse_scales).fold(true, |all, ((&factor, shift), &inverse_scale)| {
+                all & (factor == 1.0) & (shift.abs() < MODERATE) & (is_moderate(inverse_scale) | (inverse_scale == 0.0))
             });
-            roots.iter().fold(columns, |all, &root| all & (is_moderate(root) | (root == 0.0)))
+            sqrt_weights.iter().fold(columns, |all, &root| all & (is_moderate(root) | (root == 0.0)))
         });
         let (rows, cols) = source.orient(
-            Side { terms: source.roots.map(|roots| [&roots[..rows]; 2]), lift: 1.0 },
-            Side { terms: terms.map(|terms| [terms[GAIN], terms[LIFT]]), lift: 0.0 },
+            Side { terms: source.sqrt_weights.map(|sqrt_weights| [&sqrt_weights[..rows]; 2]), offset: 1.0 },
+            Side { terms: terms.map(|terms| [terms[INVERSE_SCALE], terms[OFFSET]]), offset: 0.0 },
         );
-        let ignores_rows = source.roots.is_some_and(|roots| roots.contains(&0.0));
+        let ignores_rows = source.sqrt_weights.is_some_and(|sqrt_weights| sqrt_weights.contains(&0.0));
         is_ordinary.then(|| Self {
             lines,
             rows,

@@ -35,7 +35,7 @@ pub fn dots(a: View, b: View) -> Result<Matrix> {
     }
     let part = |part: Range<usize>| {
         let mut sums = Matrix::zeros(a.rows, b.rows)?;
-        for within in partition::cut(part.len(), if few { STRETCH } else { block_sizes::DEPTH }) {
+        for within in partition::cut(part.len(), if few { STRETCH } else { block_sizes::KC }) {
             let cols = part.start + within.start..part.start + within.end;
             let (a, b) = (a.cols(cols.clone()), b.cols(cols));
             if few {
@@ -86,7 +86,7 @@ pub fn mix(rows: ViewMut, weights: View) -> Result<()> {
     } else if len < MANY_STRETCHES {
         MANY_STRETCHES
     } else {
-        2 * block_sizes::BAND
+        2 * block_sizes::NC
     };
     pool::for_each(Target::of(rows).grid(count.max(1), width).into_iter(), nanos, |(_, _, part)| {
         let before = part.copy()?;

@@ -19,7 +19,7 @@ const NEGLIGIBLE_SQUARE: f64 = 1e-280;
 const BLOCK: usize = 4;
 
 /// The workspace for matrices of one size, of at least 2, whose norms lie between 1e-70 and 1e70.
-pub struct Lockstep<S: Simd> {
+pub struct BatchedQl<S: Simd> {
     simd: S,
     /// The off-diagonal. Entry i couples i and i + 1.
     off: Vec<Pack<S>>,
@@ -31,7 +31,7 @@ pub struct Lockstep<S: Simd> {
     block: Vec<[Pack<S>; BLOCK]>,
 }
 
-impl<S: Simd> Lockstep<S> {
+impl<S: Simd> BatchedQl<S> {
     pub fn new(simd: S, size: usize) -> Self {
         let zero = Pack::new(simd, 0.0);
         let (off, places, block) = (vec![zero; size], vec![zero; size], vec![[zero; BLOCK]; size]);
@@ -61,7 +61,7 @@ impl<S: Simd> Lockstep<S> {
                 reflect_back(block, reflections);
                 for (b, row) in rows.chunks_mut(size).enumerate() {
                     for (entry, entries) in row.iter_mut().zip(&*block) {
-                        *entry = entries[b].when(wanted, *entry);
+                        *entry = entries[b].select(wanted, *entry);
                     }
                 }
             });
@@ -119,14 +119,14 @@ fn reduce<S: Simd>(a: &mut [Pack<S>], d: &mut [Pack<S>], e: &mut [Pack<S>], work
         d[i] = row[i];
         let (u, w, mut rest) = (&mut row[..i], &mut work[..i], zero);
         for x in &u[..i - 1] {
-            rest = x.times_plus(*x, rest);
+            rest = x.mul_add(*x, rest);
         }
         let (needed, pivot) = (rest.above(floor * floor), u[i - 1]);
-        let square = pivot.times_plus(pivot, rest);
+        let square = pivot.mul_add(pivot, rest);
         let length = square.root();
-        let length = (zero - length).when(zero.above(pivot), length);
-        let unit = pivot.times_plus(length, square).inverse_root();
-        (e[i - 1], u[i - 1]) = ((zero - length).when(needed, pivot), pivot + length);
+        let length = (zero - length).select(zero.above(pivot), length);
+        let unit = pivot.mul_add(length, square).inverse_root();
+        (e[i - 1], u[i - 1]) = ((zero - length).select(needed, pivot), pivot + length);
         for x in u.iter_mut() {
             *x = (*x * unit).only(needed);
         }
@@ -134,20 +134,20 @@ fn reduce<S: Simd>(a: &mut [Pack<S>], d: &mut [Pack<S>], e: &mut [Pack<S>], work
             let (row, x) = (&a[triangle(j)..][..=j], u[j]);
             let mut sum = row[j] * x;
             for ((entry, u), w) in row.iter().zip(&u[..j]).zip(&mut w[..j]) {
-                (sum, *w) = (entry.times_plus(*u, sum), entry.times_plus(x, *w));
+                (sum, *w) = (entry.mul_add(*u, sum), entry.mul_add(x, *w));
             }
             w[j] = sum;
         }
         let mut along = zero;
         for j in 0..i {
-            along = u[j].times_plus(w[j], along);
+            along = u[j].mul_add(w[j], along);
         }
         along = along.scaled(0.5);
         for j in 0..i {
-            w[j] = along.times_from(u[j], w[j]);
+            w[j] = along.neg_mul_add(u[j], w[j]);
             let (x, y) = (u[j], w[j]);
             for ((entry, u), w) in a[triangle(j)..][..=j].iter_mut().zip(&*u).zip(&*w) {
-                *entry = x.times_from(*w, y.times_from(*u, *entry));
+                *entry = x.neg_mul_add(*w, y.neg_mul_add(*u, *entry));
             }
         }
     }
@@ -172,11 +172,12 @@ fn sweep<S: Simd>(
         if !split.any() {
             break;
         }
-        (upper, lower, coupling) = (d[i].when(split, upper), d[i + 1].when(split, lower), e[i].when(split, coupling));
+        (upper, lower, coupling) =
+            (d[i].select(split, upper), d[i + 1].select(split, lower), e[i].select(split, coupling));
     }
     let (half, square) = ((lower - upper).scaled(0.5), coupling * coupling);
-    let run = half.abs() + half.times_plus(half, square).root();
-    let shift = upper - square / (zero - run).when(zero.above(half), run);
+    let run = half.abs() + half.mul_add(half, square).root();
+    let shift = upper - square / (zero - run).select(zero.above(half), run);
 
     let (mut s, mut c, mut p, mut g) = (one, one, zero, d[last] - shift);
     let (mut was_split, mut least) = (zero.is_zero(), one);
@@ -184,17 +185,17 @@ fn sweep<S: Simd>(
     for i in (0..last).rev() {
         ahead.fetch(3);
         let (split, f, b, lower) = (e[i].is_zero(), s * e[i], c * e[i], d[i + 1] - p);
-        let square = g.times_plus(g, f * f);
+        let square = g.mul_add(g, f * f);
         let inverse = square.inverse_root();
         // Only the products with `inverse` wait for it.
-        let swing = (d[i] - lower).times_plus(f, (b + b) * g) * inverse;
-        let coupling = g.when(split, square * inverse);
+        let swing = (d[i] - lower).mul_add(f, (b + b) * g) * inverse;
+        let coupling = g.select(split, square * inverse);
         (s, c) = (f * inverse, g * inverse);
-        (p, g) = ((s * swing).only(!split), (d[i] - shift).when(split, c.times_plus(swing, zero - b)));
+        (p, g) = ((s * swing).only(!split), (d[i] - shift).select(split, c.mul_add(swing, zero - b)));
         (d[i + 1], e[i + 1]) = (lower + p, coupling.only(coupling.abs().above(floor) & !was_split));
-        c = one.when(split, c);
+        c = one.select(split, c);
         notes[i] = [c, s.only(!split)];
-        (s, least, was_split) = (one.when(split, s), least.when(split, least.min(square)), split);
+        (s, least, was_split) = (one.select(split, s), least.select(split, least.min(square)), split);
     }
     (d[0], e[0]) = (d[0] - p, g.only(g.abs().above(floor) & !was_split));
     least.exceeds(NEGLIGIBLE_SQUARE)
@@ -230,12 +231,12 @@ fn reflect_back<S: Simd>(block: &mut [[Pack<S>; BLOCK]], reflections: &[Pack<S>]
         let mut along = [u[0].splat(0.0); BLOCK];
         for (u, entries) in u.iter().zip(&*block) {
             for b in 0..BLOCK {
-                along[b] = u.times_plus(entries[b], along[b]);
+                along[b] = u.mul_add(entries[b], along[b]);
             }
         }
         for (u, entries) in u.iter().zip(&mut *block) {
             for b in 0..BLOCK {
-                entries[b] = u.times_from(along[b], entries[b]);
+                entries[b] = u.neg_mul_add(along[b], entries[b]);
             }
         }
     }

@@ -60,7 +60,7 @@ pub fn measured_error<L: Lanes>(terms: usize, size: L, value: L) -> L {
 /// neither negligible nor near the vector's `own`.
 #[inline(always)]
 pub fn is_blurred<L: Lanes>(value: L, own: L, inherited: L) -> L::Mask {
-    inherited.when(value.above(own), own).above((own + own).max(value * value.splat(1e-10)))
+    inherited.select(value.above(own), own).above((own + own).max(value * value.splat(1e-10)))
 }
 
 /// What a solve on the span of some vectors reports.

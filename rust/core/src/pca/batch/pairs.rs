@@ -5,7 +5,7 @@ use crate::kernel::simd::Simd;
 use crate::kernel::simd::ahead::Ahead;
 use crate::kernel::simd::lanes::{Flags, Lanes, Pack, set_identity, sort, triangle, vectorized};
 use crate::linalg::eigen::EXACT_TIE;
-use crate::linalg::eigen::batched::Lockstep;
+use crate::linalg::eigen::batched::BatchedQl;
 use crate::linalg::eigen::direct::jacobi;
 
 pub struct Pairs<S: Simd> {
@@ -16,7 +16,7 @@ pub struct Pairs<S: Simd> {
     pub vectors: Vec<Pack<S>>,
     /// The lanes that Jacobi solved.
     pub rotated: Flags<S>,
-    lockstep: Lockstep<S>,
+    lockstep: BatchedQl<S>,
     /// Jacobi's matrix, and its eigenvalues.
     copy: Vec<Pack<S>>,
     diagonal: Vec<Pack<S>>,
@@ -30,7 +30,7 @@ impl<S: Simd> Pairs<S> {
             values: zeros(size),
             vectors: zeros(size * size),
             rotated: Flags::new(simd, false),
-            lockstep: Lockstep::new(simd, size),
+            lockstep: BatchedQl::new(simd, size),
             copy: Vec::new(),
             diagonal: zeros(size),
         }
@@ -53,7 +53,7 @@ impl<S: Simd> Pairs<S> {
         }
         let converged = if (!rotated).any() { self.lockstep.values(matrix, &mut self.values, ahead) } else { rotated };
         for (value, diagonal) in self.values.iter_mut().zip(&self.diagonal) {
-            *value = diagonal.when(rotated, *value);
+            *value = diagonal.select(rotated, *value);
         }
         Ok(converged | rotated)
     }
@@ -115,12 +115,12 @@ pub fn orient<S: Simd>(vectors: &mut [Pack<S>], size: usize) {
         }
         let least = largest.scaled(1.0 - EXACT_TIE);
         for x in vector.iter().rev() {
-            decider = decider.when(least.above(x.abs()), *x);
+            decider = decider.select(least.above(x.abs()), *x);
         }
-        let sign = zero.splat(-1.0).when(zero.above(decider), zero.splat(1.0));
+        let sign = zero.splat(-1.0).select(zero.above(decider), zero.splat(1.0));
         for x in vector {
             // Adding 0 turns -0 into 0.
-            *x = x.times_plus(sign, zero);
+            *x = x.mul_add(sign, zero);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use super::sums::Members;
-use super::workspace::Crew;
+use super::workspace::BatchWorkspace;
 use super::{Fits, Prior, Problem, Problems, Scratch, Sizes};
 use crate::Result;
 use crate::kernel::simd::lanes::{MAX_PACK, Pack};
@@ -79,8 +79,8 @@ fn fit_with<S: Simd>(simd: S, problems: &dyn Rounds, options: &Options, mut fits
     let each = tasks.len().div_ceil(pool::share(nanos));
     tasks.sort_by_key(|(_, task)| task.start / size % each);
     let all_left = Mutex::new(Vec::new());
-    let workspace = || Ok((Crew::new(simd, cols, kept, options), <[Scratch; MAX_PACK]>::default()));
-    pool::for_each_with(tasks.into_iter(), nanos, workspace, |(crew, scratches), (mut fits, task)| {
+    let workspace = || Ok((BatchWorkspace::new(simd, cols, kept, options), <[Scratch; MAX_PACK]>::default()));
+    pool::for_each_with(tasks.into_iter(), nanos, workspace, |(workspace, scratches), (mut fits, task)| {
         let (rows, mut order) = (|slot: &usize| sizes.range(task.start + slot).len(), Vec::from_iter(0..task.len()));
         if let Sizes::Bounds(_) = sizes {
             // Every lane waits for the longest.
@@ -95,7 +95,7 @@ fn fit_with<S: Simd>(simd: S, problems: &dyn Rounds, options: &Options, mut fits
             }
             let mut members = Members::new();
             problems.enlist(task.start, slots, scratches, &mut members, &mut left);
-            let (ahead, next) = (crew.ahead(), rounds.peek().map_or(&[][..], |next| next.1));
+            let (ahead, next) = (workspace.ahead(), rounds.peek().map_or(&[][..], |next| next.1));
             ahead.clear();
             for run in slots.chunk_by(|a, b| a + 1 == *b) {
                 fits.foresee(run[0]..run[0] + run.len(), ahead);
@@ -103,7 +103,7 @@ fn fit_with<S: Simd>(simd: S, problems: &dyn Rounds, options: &Options, mut fits
             for run in next.chunk_by(|a, b| a + 1 == *b) {
                 problems.foresee(task.start + run[0]..task.start + run[0] + run.len(), ahead);
             }
-            let done = if members.len() == 0 { 0 } else { crew.fit(&mut members, &mut fits)? };
+            let done = if members.len() == 0 { 0 } else { workspace.fit(&mut members, &mut fits)? };
             let undone = members.slots.rows().iter().enumerate().filter(|(lane, _)| done >> lane & 1 == 0);
             left.extend(undone.map(|(_, slot)| task.start + slot));
         }

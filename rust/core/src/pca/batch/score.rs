@@ -105,8 +105,8 @@ impl<'a> Models<'a> {
 
 /// The cell `high + low` as a model sees it.
 #[inline(always)]
-fn mapped(ColumnMap { reference, remainder, factor, gain }: ColumnMap, high: f64, low: f64) -> f64 {
-    ((high * factor - reference * factor) + (low - remainder) * factor) * gain
+fn mapped(ColumnMap { reference, remainder, factor, inverse_scale }: ColumnMap, high: f64, low: f64) -> f64 {
+    ((high * factor - reference * factor) + (low - remainder) * factor) * inverse_scale
 }
 
 /// A model that failed gives NaN, whatever the row holds. For any other, a cell that is not finite is an error.

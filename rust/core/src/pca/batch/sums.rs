@@ -86,7 +86,7 @@ pub struct Sums<S: Simd> {
     cells: Vec<S::f64s>,
     scores: Vec<S::f64s>,
     /// The weight of each row of the block, and then its root.
-    roots: Vec<S::f64s>,
+    sqrt_weights: Vec<S::f64s>,
     stride: usize,
 }
 
@@ -110,7 +110,7 @@ impl<S: Simd> Sums<S> {
             ahead: Ahead::default(),
             cells: block.clone(),
             scores: block,
-            roots: vec![zero.0[0]; depth],
+            sqrt_weights: vec![zero.0[0]; depth],
             stride,
         }
     }
@@ -158,7 +158,7 @@ impl<S: Simd> Sums<S> {
             let (distance, row) = (self.totals[i], &mut self.products[triangle(i)..][..=i]);
             self.seen[i] = distance.abs() + row[i].abs();
             for (product, &other) in row.iter_mut().zip(&self.totals) {
-                *product = distance.times_plus(other, *product) * self.mass;
+                *product = distance.mul_add(other, *product) * self.mass;
             }
             self.totals[i] = distance * self.mass;
         }
@@ -173,8 +173,8 @@ impl<S: Simd> Sums<S> {
             lengths[lane] = tables[lane].shape().0 as f64;
         }
         let (shortest, longest) = (lengths.reduce_min() as usize, lengths.reduce_max() as usize);
-        for start in (0..longest).step_by(self.roots.len()) {
-            let rows = start..longest.min(start + self.roots.len());
+        for start in (0..longest).step_by(self.sqrt_weights.len()) {
+            let rows = start..longest.min(start + self.sqrt_weights.len());
             let (depth, uneven) = (rows.len(), weighted || rows.end > shortest);
             vectorized!(simd, interleave::load(simd, tables, rows.clone(), &mut self.cells, stride));
             let sampled = if start == 0 && matches!(pass, Pass::First) { depth.min(SAMPLE) } else { 0 };
@@ -210,12 +210,12 @@ impl<S: Simd> Sums<S> {
     #[inline(always)]
     fn fill_weights(&mut self, weights: &[Option<&[f64]>], lengths: S::f64s, rows: Range<usize>) {
         let (zero, one) = (S::f64s::splat(self.simd, 0.0), S::f64s::splat(self.simd, 1.0));
-        for (weight, row) in self.roots.iter_mut().zip(rows.clone()) {
+        for (weight, row) in self.sqrt_weights.iter_mut().zip(rows.clone()) {
             *weight = lengths.simd_gt(row as i64 as f64).select(one, zero);
         }
         for (lane, weights) in weights.iter().enumerate() {
             let Some(weights) = weights.and_then(|weights| weights.get(rows.start..)) else { continue };
-            for (row, &weight) in self.roots.iter_mut().zip(weights) {
+            for (row, &weight) in self.sqrt_weights.iter_mut().zip(weights) {
                 row[lane] = weight;
             }
         }
@@ -225,7 +225,7 @@ impl<S: Simd> Sums<S> {
     #[inline(always)]
     fn center_on_sample(&mut self, way: usize, rows: usize) {
         let zero = S::f64s::splat(self.simd, 0.0);
-        let (weights, mut heaviest, mut mass) = (&self.roots[..rows], zero, zero);
+        let (weights, mut heaviest, mut mass) = (&self.sqrt_weights[..rows], zero, zero);
         for &weight in weights {
             (heaviest, mass) = (heaviest.max(weight), mass + weight);
         }
@@ -252,7 +252,7 @@ impl<S: Simd> Sums<S> {
         let (zero, one) = (S::f64s::splat(self.simd, 0.0), S::f64s::splat(self.simd, 1.0));
         let (mut count, mut mass) = (self.count.0[way], self.mass.0[way]);
         let (mut squares, mut pairs, mut least) = (self.squares.0[way], self.pairs.0[way], zero);
-        for entry in &mut self.roots[..rows] {
+        for entry in &mut self.sqrt_weights[..rows] {
             let (weight, live) = (*entry, entry.simd_gt(0.0));
             (squares, pairs) = (weight.mul_add(weight, squares), (weight + weight).mul_add(mass, pairs));
             (count, mass, least) = (count + live.select(one, zero), mass + weight, least.min(weight));
@@ -265,12 +265,12 @@ impl<S: Simd> Sums<S> {
     /// Takes the centre from the block and adds to the totals. If `UNEVEN`, it also multiplies rows by their roots.
     #[inline(always)]
     fn subtract<const UNEVEN: bool>(&mut self, way: usize, rows: usize) {
-        let (zero, stride, roots) = (S::f64s::splat(self.simd, 0.0), self.stride, &self.roots[..rows]);
+        let (zero, stride, sqrt_weights) = (S::f64s::splat(self.simd, 0.0), self.stride, &self.sqrt_weights[..rows]);
         for j in 0..self.center.len() {
             let (center, mut total, mut seen) = (self.center[j].0[way], zero, self.seen[j].0[way].to_bits());
             // Even and odd rows have a total each, so that neither waits for the other.
             let (cells, mut other) = (&mut self.cells[j..], zero);
-            for (i, &root) in roots.iter().enumerate() {
+            for (i, &root) in sqrt_weights.iter().enumerate() {
                 let cell = &mut cells[i * stride];
                 let difference = if UNEVEN { root.simd_gt(0.0).select(*cell - center, zero) } else { *cell - center };
                 seen |= difference.to_bits();

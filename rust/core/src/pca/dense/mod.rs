@@ -9,14 +9,14 @@ mod trial;
 mod wide_gram;
 
 pub use self::given::{COMPUTED_ERROR, Given, fit_given};
-use self::rows::Profiled;
+use self::rows::RowOperator;
 pub use self::rows::Rows;
 use self::solve::Request;
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::table::Table;
 use crate::linalg::eigen::choice::{self, Costs};
-use crate::model::{Model, Options, Profile, Solution, standardization};
+use crate::model::{Model, Options, Solution, Standardization, standardization};
 use crate::moments::{Extent, Moments, Precision, Weighting};
 use crate::runtime::error::require;
 
@@ -34,16 +34,25 @@ pub trait Data {
     fn table(&self) -> Option<Table<'_>> {
         None
     }
-    /// The rows as `profile` sees them. This does no work until they are used.
-    fn standardized<'a>(&'a self, profile: &'a Profile, weighting: Weighting<'a>, wide: bool) -> Box<dyn Rows + 'a>;
+    /// The rows as `scaling` sees them. This does no work until they are used.
+    fn standardized<'a>(
+        &'a self,
+        scaling: &'a Standardization,
+        weighting: Weighting<'a>,
+        wide: bool,
+    ) -> Box<dyn Rows + 'a>;
 }
 
 /// The principal components of `data`.
 pub fn fit(data: &dyn Data, weighting: Weighting, options: &Options) -> Result<Model> {
-    decompose(data, weighting, options).and_then(|(profile, solution)| Model::finish(profile, solution))
+    decompose(data, weighting, options).and_then(|(scaling, solution)| Model::finish(scaling, solution))
 }
 
-pub(super) fn decompose(data: &dyn Data, weighting: Weighting, options: &Options) -> Result<(Profile, Solution)> {
+pub(super) fn decompose(
+    data: &dyn Data,
+    weighting: Weighting,
+    options: &Options,
+) -> Result<(Standardization, Solution)> {
     let (rows, cols) = data.shape();
     require!(rows > 0, "X has no rows. Pass at least two.");
     require!(cols > 0, "X has no columns. Pass at least one.");
@@ -55,20 +64,20 @@ pub(super) fn decompose(data: &dyn Data, weighting: Weighting, options: &Options
     let plan = choice::plan(options.solver, size, cols, options.keep.count(), Some(data.costs(wide)))?;
     let plan = data.table().map_or(Ok(plan), |table| trial::revise(table, weighting, options, wide, plan))?;
     let precision = if options.solver.is_iterative() { Precision::Double } else { data.precision(size) };
-    let (profile, matrix) = survey(data, weighting, options, wide, plan.on_rows.is_some(), precision)?;
-    let standardized = data.standardized(&profile, weighting, wide);
-    let rows = Profiled { rows: &*standardized, profile: &profile, wide: wide.then_some((rows, weighting)) };
-    let request = Request { options, plan, profile: &profile, rows: Some(rows) };
+    let (scaling, matrix) = survey(data, weighting, options, wide, plan.on_rows.is_some(), precision)?;
+    let standardized = data.standardized(&scaling, weighting, wide);
+    let rows = RowOperator { rows: &*standardized, scaling: &scaling, wide: wide.then_some((rows, weighting)) };
+    let request = Request { options, plan, scaling: &scaling, rows: Some(rows) };
     let solution = match matrix {
         Some((matrix, precision)) => request.solve_matrix(&matrix, precision)?,
         None => request.solve_rows(precision)?,
     };
     let solution = if wide { gram::map_back(solution, &*standardized)? } else { solution };
     drop(standardized);
-    Ok((profile, solution))
+    Ok((scaling, solution))
 }
 
-/// The first pass: the profile, and the matrix with its precision if that comes with it and is sure to be needed.
+/// The first pass: the standardization, and the matrix with its precision if that comes with it and is sure to be needed.
 fn survey(
     data: &dyn Data,
     weighting: Weighting,
@@ -76,28 +85,28 @@ fn survey(
     wide: bool,
     iterates: bool,
     precision: Precision,
-) -> Result<(Profile, Option<(Matrix, Precision)>)> {
+) -> Result<(Standardization, Option<(Matrix, Precision)>)> {
     if !iterates && !wide {
         let moments = data.moments(weighting, Extent::Full, precision)?;
-        let (profile, precision) = (Profile::new(&moments, options)?, moments.precision);
-        let matrix = profile.matrix(moments);
-        return Ok((profile, Some((matrix, precision))));
+        let (scaling, precision) = (Standardization::new(&moments, options)?, moments.precision);
+        let matrix = scaling.matrix(moments);
+        return Ok((scaling, Some((matrix, precision))));
     }
     if !iterates
         && let Some(table) = data.table()
-        && let Some((profile, gram)) = wide_gram::profile_and_gram(table, weighting, options, precision)?
+        && let Some((scaling, gram)) = wide_gram::scaling_and_gram(table, weighting, options, precision)?
     {
-        return Ok((profile, Some((gram, Precision::Double))));
+        return Ok((scaling, Some((gram, Precision::Double))));
     }
-    Ok((Profile::new(&data.moments(weighting, Extent::Diagonal, Precision::Double)?, options)?, None))
+    Ok((Standardization::new(&data.moments(weighting, Extent::Diagonal, Precision::Double)?, options)?, None))
 }
 
 /// The principal components of rows that are known only by their moments.
 pub fn fit_moments(moments: Moments, options: &Options) -> Result<Model> {
     let cols = moments.columns.len();
     let plan = choice::plan(options.solver, cols, cols, options.keep.count(), None)?;
-    let (profile, precision) = (Profile::new(&moments, options)?, moments.precision);
+    let (scaling, precision) = (Standardization::new(&moments, options)?, moments.precision);
     let solution =
-        Request { options, plan, profile: &profile, rows: None }.solve_matrix(&profile.matrix(moments), precision)?;
-    Model::finish(profile, solution)
+        Request { options, plan, scaling: &scaling, rows: None }.solve_matrix(&scaling.matrix(moments), precision)?;
+    Model::finish(scaling, solution)
 }

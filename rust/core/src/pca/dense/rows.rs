@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::linalg::eigen::iterative::operator::Operator;
-use crate::model::Profile;
+use crate::model::Standardization;
 use crate::moments::{Precision, Weighting};
 
 /// Rows Z, weighted so that Zᵀ Z is their covariance. Their matrix is Zᵀ Z, or Z Zᵀ if they are wide.
@@ -22,16 +22,16 @@ pub trait Rows {
 
 /// Rows with what is known of them.
 #[derive(Clone, Copy)]
-pub struct Profiled<'a> {
+pub struct RowOperator<'a> {
     pub rows: &'a dyn Rows,
-    pub profile: &'a Profile,
+    pub scaling: &'a Standardization,
     /// If they are wide: their number, and their weighting.
     pub wide: Option<(usize, Weighting<'a>)>,
 }
 
-impl Operator for Profiled<'_> {
+impl Operator for RowOperator<'_> {
     fn size(&self) -> usize {
-        self.wide.map_or(self.profile.variances.len(), |(rows, _)| rows)
+        self.wide.map_or(self.scaling.variances.len(), |(rows, _)| rows)
     }
 
     fn apply(&self, vectors: View) -> Result<Matrix> {
@@ -39,15 +39,15 @@ impl Operator for Profiled<'_> {
     }
 
     fn is_empty(&self, i: usize) -> bool {
-        self.wide.map_or_else(|| self.profile.variances[i] == 0.0, |(_, weighting)| !weighting.includes(i))
+        self.wide.map_or_else(|| self.scaling.variances[i] == 0.0, |(_, weighting)| !weighting.includes(i))
     }
 
     fn noise(&self) -> f64 {
-        self.profile.noise()
+        self.scaling.noise()
     }
 
     fn noise_beside(&self, found: View) -> f64 {
-        if self.wide.is_some() { self.noise() } else { self.profile.noise_beside(found) }
+        if self.wide.is_some() { self.noise() } else { self.scaling.noise_beside(found) }
     }
 
     fn nanos(&self, count: usize) -> f64 {

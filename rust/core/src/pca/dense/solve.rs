@@ -1,6 +1,6 @@
 //! Follows a plan from rows or a matrix to eigenpairs that keep the promises of accuracy.
 
-use super::rows::Profiled;
+use super::rows::RowOperator;
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
 use crate::linalg::eigen::choice::{Plan, Solver};
@@ -10,7 +10,7 @@ use crate::linalg::eigen::iterative::operator::Operator;
 use crate::linalg::eigen::iterative::{self, Iteration, Method, Outcome};
 use crate::linalg::eigen::refine::{self, Bounded};
 use crate::linalg::eigen::{EXACT_TIE, Pairs};
-use crate::model::{Keep, Options, Profile, Solution};
+use crate::model::{Keep, Options, Solution, Standardization};
 use crate::moments::Precision;
 
 /// The residual at which iterations stop on `f32` data, whose promises it keeps a hundred times over.
@@ -21,34 +21,34 @@ const SINGLE_TIE: f64 = 1e-5;
 pub struct Request<'a> {
     pub options: &'a Options<'a>,
     pub plan: Plan,
-    pub profile: &'a Profile,
+    pub scaling: &'a Standardization,
     /// The rows, if they can be read again.
-    pub rows: Option<Profiled<'a>>,
+    pub rows: Option<RowOperator<'a>>,
 }
 
 impl Request<'_> {
     /// Iterates on the rows if the plan says so, and otherwise, or if that is too slow, forms their matrix.
     pub fn solve_rows(&self, precision: Precision) -> Result<Solution> {
-        let (profiled, mut plan) = (self.rows.expect("only a fit of rows comes here"), self.plan);
+        let (operator, mut plan) = (self.rows.expect("only a fit of rows comes here"), self.plan);
         if let Some(rival) = plan.on_rows {
-            match self.iterate(&profiled, rival)? {
+            match self.iterate(&operator, rival)? {
                 Ok(pairs) => return self.conclude_iteration(pairs, Precision::Double),
                 Err(stopped) => plan = plan.after(stopped),
             }
         }
-        Self { plan, ..*self }.solve_matrix(&profiled.rows.matrix(precision)?, precision)
+        Self { plan, ..*self }.solve_matrix(&operator.rows.matrix(precision)?, precision)
     }
 
     /// Solves a matrix that was summed in `precision`, and goes back to the rows for what it cannot resolve.
     pub fn solve_matrix(&self, matrix: &Matrix, precision: Precision) -> Result<Solution> {
-        let (size, promise) = (matrix.rows(), self.profile.precision.promise());
+        let (size, promise) = (matrix.rows(), self.scaling.precision.promise());
         let graded = refine::is_graded(&matrix.diagonal());
         if let Some(rival) = self.plan.on_matrix
             && let Ok(pairs) = self.iterate(matrix, rival)?
         {
             let top = pairs.values[0];
             let mut found = Bounded::new(pairs, matrix.diagonal(), direct::error(size, top), precision);
-            let count = found.errors.len().min(self.profile.rank_bound());
+            let count = found.errors.len().min(self.scaling.rank_bound());
             let too_small = graded && found.pairs.values[..count].iter().any(|&value| value < refine::LEVEL * top);
             if self.options.solver.is_iterative() || !(too_small || found.first_doubtful(count, promise).is_some()) {
                 // An iteration stops at the rounding of the largest columns. A whole basis can resolve the others.
@@ -66,18 +66,18 @@ impl Request<'_> {
             _ => self.solve_tridiagonal(matrix, graded, precision)?,
         };
         let kept = self.kept(&found.resolved());
-        if let Some(profiled) = self.rows
+        if let Some(operator) = self.rows
             && let Some(first) = self.first_doubtful(&found, kept)
         {
             // For many directions, summing the whole matrix again in `f64` is cheaper than measuring them.
             if precision == Precision::Single && 4 * (size - first) > size {
-                return self.solve_matrix(&profiled.rows.matrix(Precision::Double)?, Precision::Double);
+                return self.solve_matrix(&operator.rows.matrix(Precision::Double)?, Precision::Double);
             }
-            found.measure(first, kept, &profiled)?;
+            found.measure(first, kept, &operator)?;
         }
 
         let mut values = found.resolved();
-        let bound = self.profile.rank_bound().min(size);
+        let bound = self.scaling.rank_bound().min(size);
         let dropped = kept.min(bound)..bound;
         let is_known =
             found.errors[dropped.clone()].iter().sum::<f64>() <= promise * values[dropped].iter().sum::<f64>();
@@ -98,14 +98,14 @@ impl Request<'_> {
             Bounded::new(pairs, matrix.diagonal(), error, precision)
         };
         let fewest = match self.options.keep {
-            Keep::All => self.profile.sample.dimensions,
+            Keep::All => self.scaling.sample.dimensions,
             keep => keep.count().unwrap_or(1),
         };
         if direct::is_few(fewest, size) {
             let values = reduced.values()?;
             let kept = self.kept(&values);
             let spans_levels =
-                values[..self.profile.rank_bound().min(size)].iter().any(|&value| value < refine::LEVEL * values[0]);
+                values[..self.scaling.rank_bound().min(size)].iter().any(|&value| value < refine::LEVEL * values[0]);
             if direct::is_few(kept, size) && !(graded && spans_levels) {
                 let found = bounded(Pairs { vectors: reduced.leading(&values[..kept])?.vectors, values });
                 if self.rows.is_none() || self.first_doubtful(&found, kept).is_none() {
@@ -121,12 +121,12 @@ impl Request<'_> {
     }
 
     fn first_doubtful(&self, found: &Bounded, kept: usize) -> Option<usize> {
-        found.first_doubtful(kept.min(self.profile.rank_bound()), self.profile.precision.promise())
+        found.first_doubtful(kept.min(self.scaling.rank_bound()), self.scaling.precision.promise())
     }
 
     /// How many components to keep, given all eigenvalues.
     fn kept(&self, values: &[f64]) -> usize {
-        let dimensions = self.profile.sample.dimensions;
+        let dimensions = self.scaling.sample.dimensions;
         match self.options.keep {
             Keep::All => dimensions,
             Keep::Count(count) => count,
@@ -141,33 +141,33 @@ impl Request<'_> {
 
     pub fn iterate(&self, operator: &dyn Operator, rival: Rival) -> Result<Outcome> {
         let Options { keep, solver, seed, .. } = *self.options;
-        let count = keep.count().unwrap_or(self.profile.sample.dimensions).min(operator.size());
+        let count = keep.count().unwrap_or(self.scaling.sample.dimensions).min(operator.size());
         let method = if solver == Solver::Power { Method::Power } else { Method::Lanczos };
         let tolerance =
-            if self.profile.precision == Precision::Single { SINGLE_TOLERANCE } else { iterative::TOLERANCE };
+            if self.scaling.precision == Precision::Single { SINGLE_TOLERANCE } else { iterative::TOLERANCE };
         iterative::solve(operator, count, Iteration { method, tolerance, seed, rival })
     }
 
     fn conclude_iteration(&self, mut pairs: Pairs, precision: Precision) -> Result<Solution> {
-        pairs.values.iter_mut().skip(self.profile.rank_bound()).for_each(|value| *value = 0.0);
-        let (kept, trace) = (self.kept(&pairs.values), self.profile.trace());
+        pairs.values.iter_mut().skip(self.scaling.rank_bound()).for_each(|value| *value = 0.0);
+        let (kept, trace) = (self.kept(&pairs.values), self.scaling.trace());
         let left = trace - pairs.values.iter().take(kept).sum::<f64>();
-        let residual = if kept >= self.profile.rank_bound() {
+        let residual = if kept >= self.scaling.rank_bound() {
             Some(0.0)
-        } else if precision.matrix_error() * trace > self.profile.precision.promise() * left {
+        } else if precision.matrix_error() * trace > self.scaling.precision.promise() * left {
             self.residual(&pairs, kept)?
         } else {
             None
         };
         let solver = if self.options.solver == Solver::Power { Solver::Power } else { Solver::Krylov };
-        let tie = if self.profile.precision == Precision::Single { SINGLE_TIE } else { iterative::TIE };
+        let tie = if self.scaling.precision == Precision::Single { SINGLE_TIE } else { iterative::TIE };
         Ok(Solution { pairs, kept, dropped: None, residual, solver: solver.name(), tie })
     }
 
     /// Measures what the first `kept` pairs leave, if there are rows to measure it on.
     fn residual(&self, pairs: &Pairs, kept: usize) -> Result<Option<f64>> {
-        let Some(profiled) = self.rows else { return Ok(None) };
-        let residual = profiled.rows.residual(&Matrix::of(pairs.vectors.view().rows(0..kept))?)?;
-        Ok(Some(if residual > profiled.noise() { residual } else { 0.0 }))
+        let Some(operator) = self.rows else { return Ok(None) };
+        let residual = operator.rows.residual(&Matrix::of(pairs.vectors.view().rows(0..kept))?)?;
+        Ok(Some(if residual > operator.noise() { residual } else { 0.0 }))
     }
 }

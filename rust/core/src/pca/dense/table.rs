@@ -11,8 +11,8 @@ use crate::kernel::data::table::Table;
 use crate::kernel::passes::{combine, normal_operator, syrk};
 use crate::kernel::simd::Real;
 use crate::linalg::eigen::choice::Costs;
-use crate::model::Profile;
-use crate::moments::{Extent, Moments, Precision, Roots, Weighting};
+use crate::model::Standardization;
+use crate::moments::{Extent, Moments, Precision, SqrtWeights, Weighting};
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
 
 impl Data for Table<'_> {
@@ -41,37 +41,47 @@ impl Data for Table<'_> {
         Some(*self)
     }
 
-    fn standardized<'a>(&'a self, profile: &'a Profile, weighting: Weighting<'a>, wide: bool) -> Box<dyn Rows + 'a> {
-        Box::new(Standardized { table: *self, profile, weighting, wide, prepared: OnceCell::new() })
+    fn standardized<'a>(
+        &'a self,
+        scaling: &'a Standardization,
+        weighting: Weighting<'a>,
+        wide: bool,
+    ) -> Box<dyn Rows + 'a> {
+        Box::new(Standardized { table: *self, scaling, weighting, wide, prepared: OnceCell::new() })
     }
 }
 
 struct Standardized<'a> {
     table: Table<'a>,
-    profile: &'a Profile,
+    scaling: &'a Standardization,
     weighting: Weighting<'a>,
     wide: bool,
-    prepared: OnceCell<(Roots, Affine<f64>)>,
+    prepared: OnceCell<(SqrtWeights, Affine<f64>)>,
 }
 
 impl Standardized<'_> {
-    fn prepared(&self) -> Result<&(Roots, Affine<f64>)> {
+    fn prepared(&self) -> Result<&(SqrtWeights, Affine<f64>)> {
         if let Some(prepared) = self.prepared.get() {
             return Ok(prepared);
         }
-        let roots = self.weighting.roots(self.table.shape().0)?;
-        let affine = self.affine(&roots)?;
-        Ok(self.prepared.get_or_init(|| (roots, affine)))
+        let sqrt_weights = self.weighting.sqrt_weights(self.table.shape().0)?;
+        let affine = self.affine(&sqrt_weights)?;
+        Ok(self.prepared.get_or_init(|| (sqrt_weights, affine)))
     }
 
-    fn affine<T: Real>(&self, roots: &Roots) -> Result<Affine<T>> {
-        self.profile.affine(0..self.table.shape().1, roots.tally.mass)
+    fn affine<T: Real>(&self, sqrt_weights: &SqrtWeights) -> Result<Affine<T>> {
+        self.scaling.affine(0..self.table.shape().1, sqrt_weights.tally.mass)
     }
 
     /// Z, or Zᵀ if wide: the operator is always this source's transpose times itself.
     fn source(&self) -> Result<Source<'_, f64>> {
-        let (roots, affine) = self.prepared()?;
-        Ok(Source { table: self.table, affine: Some(affine), roots: roots.values.as_deref(), transposed: self.wide })
+        let (sqrt_weights, affine) = self.prepared()?;
+        Ok(Source {
+            table: self.table,
+            affine: Some(affine),
+            sqrt_weights: sqrt_weights.values.as_deref(),
+            transposed: self.wide,
+        })
     }
 }
 
@@ -85,14 +95,19 @@ impl Rows for Standardized<'_> {
     }
 
     fn matrix(&self, precision: Precision) -> Result<Matrix> {
-        let (source, roots) = (self.source()?, &self.prepared()?.0);
+        let (source, sqrt_weights) = (self.source()?, &self.prepared()?.0);
         let single = precision == Precision::Single
-            && roots.suit_single()
-            && self.profile.frame.suits_single(level1::largest(&self.profile.variances))
-            && (self.wide || self.profile.variances.iter().all(|&variance| variance == 0.0 || variance > 1e-20));
+            && sqrt_weights.suit_single()
+            && self.scaling.frame.suits_single(level1::largest(&self.scaling.variances))
+            && (self.wide || self.scaling.variances.iter().all(|&variance| variance == 0.0 || variance > 1e-20));
         let mut matrix = if single {
-            let Source { table, roots: values, transposed, .. } = source;
-            syrk::gram(&Source { table, affine: Some(&self.affine::<f32>(roots)?), roots: values, transposed })?
+            let Source { table, sqrt_weights: values, transposed, .. } = source;
+            syrk::gram(&Source {
+                table,
+                affine: Some(&self.affine::<f32>(sqrt_weights)?),
+                sqrt_weights: values,
+                transposed,
+            })?
         } else {
             syrk::gram(&source)?
         };
@@ -105,8 +120,8 @@ impl Rows for Standardized<'_> {
     }
 
     fn combine(&self, weights: View) -> Result<Matrix> {
-        let roots = self.weighting.roots(self.table.shape().0)?;
-        let source = Source { roots: roots.values.as_deref(), ..Source::plain(self.table) };
-        combine::rows(weights, source, |cols| self.profile.affine(cols, roots.tally.mass))
+        let sqrt_weights = self.weighting.sqrt_weights(self.table.shape().0)?;
+        let source = Source { sqrt_weights: sqrt_weights.values.as_deref(), ..Source::plain(self.table) };
+        combine::rows(weights, source, |cols| self.scaling.affine(cols, sqrt_weights.tally.mass))
     }
 }

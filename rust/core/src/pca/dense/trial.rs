@@ -3,12 +3,12 @@
 //! The outcome chooses the route, and no number of the result comes from it.
 
 use super::Data;
-use super::rows::Profiled;
+use super::rows::RowOperator;
 use super::solve::Request;
 use crate::kernel::data::table::Table;
 use crate::linalg::eigen::choice::{self, Plan};
 use crate::linalg::eigen::iterative::forecast::Stopped;
-use crate::model::{Options, Profile, Scale};
+use crate::model::{Options, Scale, Standardization};
 use crate::moments::{Extent, Precision, Weighting};
 use crate::{Error, Result};
 
@@ -28,10 +28,10 @@ pub(super) fn revise(table: Table, weighting: Weighting, options: &Options, wide
         if let Scale::By(scale) = options.scale { Scale::By(&scale[..size.min(scale.len())]) } else { options.scale };
     let (options, weighting) = (&Options { scale, ..*options }, weighting.rows(0..size));
     let attempt = || {
-        let profile = &Profile::new(&part.moments(weighting, Extent::Diagonal, Precision::Double)?, options)?;
-        let rows = part.standardized(profile, weighting, wide);
-        let rows = Profiled { rows: &*rows, profile, wide: wide.then_some((size, weighting)) };
-        Request { options, plan, profile, rows: None }.iterate(&rows, rival)
+        let scaling = &Standardization::new(&part.moments(weighting, Extent::Diagonal, Precision::Double)?, options)?;
+        let rows = part.standardized(scaling, weighting, wide);
+        let rows = RowOperator { rows: &*rows, scaling, wide: wide.then_some((size, weighting)) };
+        Request { options, plan, scaling, rows: None }.iterate(&rows, rival)
     };
     match attempt() {
         Ok(Err(stopped @ (Stopped::ForIteration | Stopped::ForDirect))) => Ok(plan.after(stopped)),

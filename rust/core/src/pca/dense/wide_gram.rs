@@ -1,4 +1,4 @@
-//! The profile and the Gram matrix of a short, wide table from one pass over it, a band of columns at a time.
+//! The standardization and the Gram matrix of a short, wide table from one pass over it, a band of columns at a time.
 //!
 //! It serves numbers of ordinary size. Anything else is left to the moments, which change units or name the bad cell.
 
@@ -14,7 +14,7 @@ use crate::kernel::passes::wide_gram::{Band, Masses};
 use crate::kernel::simd::dispatch;
 use crate::kernel::simd::double_double::two_sum;
 use crate::model::columns::{Blanks, Columns};
-use crate::model::{Options, Profile, Scale};
+use crate::model::{Options, Scale, Standardization};
 use crate::moments::{Precision, Weighting};
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
 use crate::runtime::{partition, pool};
@@ -29,20 +29,20 @@ const EXACT_MEAN: f64 = (1u64 << 51) as f64;
 const COLUMN_NANOS: f64 = 8.0;
 
 /// `None` if the table has too many rows, or numbers that need more care.
-pub(super) fn profile_and_gram(
+pub(super) fn scaling_and_gram(
     table: Table,
     weighting: Weighting,
     options: &Options,
     precision: Precision,
-) -> Result<Option<(Profile, Matrix)>> {
+) -> Result<Option<(Standardization, Matrix)>> {
     let (rows, cols) = table.shape();
     if rows > if precision == Precision::Single { MAX_SINGLE_ROWS } else { MAX_ROWS } {
         return Ok(None);
     }
-    let roots = weighting.roots(rows)?;
-    let Ok(mut profile) = Profile::blank(roots.tally, cols, options) else { return Ok(None) };
-    let (heavy, values) = (roots.heavy_row(), roots.values.unwrap_or_else(|| vec![1.0; rows]));
-    let masses = Masses { roots: &values, total: roots.tally.mass, heavy };
+    let sqrt_weights = weighting.sqrt_weights(rows)?;
+    let Ok(mut scaling) = Standardization::blank(sqrt_weights.tally, cols, options) else { return Ok(None) };
+    let (heavy, values) = (sqrt_weights.heavy_row(), sqrt_weights.values.unwrap_or_else(|| vec![1.0; rows]));
+    let masses = Masses { sqrt_weights: &values, total: sqrt_weights.tally.mass, heavy };
 
     let column_nanos = COLUMN_NANOS + rows as f64 * (CELL_NANOS + rows as f64 / 2.0 * FMA_NANOS);
     let width = block_sizes::band_width(rows).min(cols);
@@ -56,7 +56,7 @@ pub(super) fn profile_and_gram(
                 return Ok(None);
             }
             if !matches!(options.scale, Scale::One) {
-                band.scale(own.gains);
+                band.scale(own.inverse_scales);
             }
             band.add_gram(&mut gram, table.cols(end..part.end.min(end + width)));
         }
@@ -66,16 +66,16 @@ pub(super) fn profile_and_gram(
         *total = total.take().filter(|_| part.is_some());
         total.as_mut().zip(part).map_or(Ok(()), |(total, part)| syrk::add(total, part))
     };
-    let gram = profile.fill(cols, options, |mut all| {
+    let gram = scaling.fill(cols, options, |mut all| {
         let parts = partition::cut(cols, size).map(move |part| (part.clone(), all.split_off(part.len())));
         pool::reduce(parts, cols as f64 * column_nanos, part, merge)
     })?;
     let Some(mut gram) = gram else { return Ok(None) };
-    level1::scale(gram.padded_mut(), 1.0 / (masses.total * profile.divisor));
+    level1::scale(gram.padded_mut(), 1.0 / (masses.total * scaling.divisor));
     gram.mirror();
     let rounding = (0..if table.kind().is_some() { 1 } else { cols }).map(|j| table.rounding(j));
-    profile.conclude(rounding, 0, true);
-    Ok(profile.has_plain_size().then_some((profile, gram)))
+    scaling.conclude(rounding, 0, true);
+    Ok(scaling.has_plain_size().then_some((scaling, gram)))
 }
 
 /// Fills in the moments of `columns`, and tells whether the `cells` were read exactly enough.

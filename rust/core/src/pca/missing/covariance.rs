@@ -12,7 +12,7 @@ use crate::kernel::passes::fold::{fold_blocks, map_blocks};
 use crate::linalg::eigen::choice::{self, Costs, Solver};
 use crate::linalg::eigen::iterative::operator::Operator;
 use crate::linalg::eigen::iterative::{self, Iteration, Method};
-use crate::model::{Options, Profile, Solution};
+use crate::model::{Options, Solution, Standardization};
 use crate::runtime::partition;
 
 /// Columns of the matrix that are formed at once.
@@ -34,9 +34,9 @@ impl<'a> Covariance<'a> {
     }
 
     /// The rows of `vectors` times the matrix, once each of its rows and columns has been multiplied by its gain.
-    fn images(&self, vectors: View, gains: &[f64]) -> Result<Matrix> {
+    fn images(&self, vectors: View, inverse_scales: &[f64]) -> Result<Matrix> {
         let ((count, cols), units, mut gained) = (vectors.shape(), &self.predictor.units, Matrix::of(vectors)?);
-        scale_columns(&mut gained, gains);
+        scale_columns(&mut gained, inverse_scales);
         let vectors = Matrix::of(gained.view().t())?;
         let along = Vec::from_iter((0..count).map(|r| level1::dot(gained.row(r), self.mean)));
         scale_columns(&mut gained, units);
@@ -56,7 +56,7 @@ impl<'a> Covariance<'a> {
             level1::add_multiple(images.row_mut(r), 1.0, gained.row(r));
             level1::add_multiple(images.row_mut(r), -along, self.mean);
         }
-        scale_columns(&mut images, gains);
+        scale_columns(&mut images, inverse_scales);
         Ok(images)
     }
 
@@ -76,22 +76,23 @@ impl<'a> Covariance<'a> {
         Ok(matrix)
     }
 
-    /// The first `count` pairs in the frame of `profile`, to which the `gains` lead, unless the matrix is the better way.
+    /// The first `count` pairs in the frame of `scaling`, to which the `inverse_scales` lead, unless the matrix is the better way.
     pub fn leading(
         &self,
         count: usize,
-        gains: &[f64],
-        profile: &Profile,
+        inverse_scales: &[f64],
+        scaling: &Standardization,
         options: &Options,
     ) -> Result<Option<Solution>> {
-        let plan = choice::plan(options.solver, gains.len(), gains.len(), Some(count), Some(self.costs()))?;
+        let plan =
+            choice::plan(options.solver, inverse_scales.len(), inverse_scales.len(), Some(count), Some(self.costs()))?;
         let Some(rival) = plan.on_rows else { return Ok(None) };
         let (method, solver) = match options.solver {
             Solver::Power => (Method::Power, Solver::Power.name()),
             _ => (Method::Lanczos, Solver::Krylov.name()),
         };
         let iteration = Iteration { method, tolerance: iterative::TOLERANCE, seed: options.seed, rival };
-        let pairs = iterative::solve(&Framed { covariance: self, gains, profile }, count, iteration)?;
+        let pairs = iterative::solve(&Framed { covariance: self, inverse_scales, scaling }, count, iteration)?;
         Ok(pairs.ok().map(|pairs| Solution {
             pairs,
             kept: count,
@@ -105,21 +106,21 @@ impl<'a> Covariance<'a> {
 
 struct Framed<'a> {
     covariance: &'a Covariance<'a>,
-    gains: &'a [f64],
-    profile: &'a Profile,
+    inverse_scales: &'a [f64],
+    scaling: &'a Standardization,
 }
 
 impl Operator for Framed<'_> {
     fn size(&self) -> usize {
-        self.gains.len()
+        self.inverse_scales.len()
     }
 
     fn apply(&self, vectors: View) -> Result<Matrix> {
-        self.covariance.images(vectors, self.gains)
+        self.covariance.images(vectors, self.inverse_scales)
     }
 
     fn is_empty(&self, i: usize) -> bool {
-        self.gains[i] == 0.0
+        self.inverse_scales[i] == 0.0
     }
 
     fn noise(&self) -> f64 {
@@ -130,8 +131,8 @@ impl Operator for Framed<'_> {
     fn noise_beside(&self, found: View) -> f64 {
         let mut left = vec![0.0; self.size()];
         level1::add_squares(&mut left, found);
-        left.iter_mut().zip(&self.profile.variances).for_each(|(x, variance)| *x = (1.0 - *x).max(0.0) * variance);
-        self.profile.noise_beside(found).max(FLOOR_MARGIN * NOISE_FLOOR * level1::largest(&left))
+        left.iter_mut().zip(&self.scaling.variances).for_each(|(x, variance)| *x = (1.0 - *x).max(0.0) * variance);
+        self.scaling.noise_beside(found).max(FLOOR_MARGIN * NOISE_FLOOR * level1::largest(&left))
     }
 
     fn nanos(&self, count: usize) -> f64 {

@@ -27,7 +27,7 @@ use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::linalg::anderson::Steps;
 use crate::linalg::eigen::choice::Solver;
-use crate::model::{Keep, Model, Options, Profile, Scale};
+use crate::model::{Keep, Model, Options, Scale, Standardization};
 use crate::moments::{Extent, Moments};
 use crate::{Error, Progress, Result};
 
@@ -47,29 +47,32 @@ pub fn fit(data: &Incomplete, options: &Options, progress: Progress) -> Result<M
     if data.cell_weights.is_some() {
         return tensor::fit_weighted(data, count, options, progress);
     }
-    let Observed { blocks, mut moments, profile, masses } = data.observe(options)?;
-    let mut rows = Rows::new(blocks, &masses, data.counts, &profile)?;
+    let Observed { blocks, mut moments, scaling, masses } = data.observe(options)?;
+    let mut rows = Rows::new(blocks, &masses, data.counts, &scaling)?;
     // A model without a mean cannot estimate deviations, and keeps those of the observed cells.
-    let scale = if options.center { options.scale } else { Scale::By(&profile.frame.scale) };
-    let options = Options { scale, solver: solver(options.solver, &profile.variances), ..*options };
+    let scale = if options.center { options.scale } else { Scale::By(&scaling.frame.scale) };
+    let options = Options { scale, solver: solver(options.solver, &scaling.variances), ..*options };
     let steps = || Steps::new("The fit around the gaps", progress);
     let mut model = if let Some(Settled { predictor, expected, .. }) =
         settle_factors(&mut rows, count, options.seed, steps)?
     {
-        let gains = adopt(&mut moments, &expected, &rows, &profile);
+        let inverse_scales = adopt(&mut moments, &expected, &rows, &scaling);
         let (covariance, last) =
-            (Covariance::new(&rows, &predictor, &expected.mean)?, Profile::new(&moments, &options)?);
-        let framed = gains.iter().zip(&last.gains).map(|(gain, further)| gain * further / last.divisor.sqrt());
+            (Covariance::new(&rows, &predictor, &expected.mean)?, Standardization::new(&moments, &options)?);
+        let framed = inverse_scales
+            .iter()
+            .zip(&last.inverse_scales)
+            .map(|(inverse_scale, further)| inverse_scale * further / last.divisor.sqrt());
         match covariance.leading(count, &Vec::from_iter(framed), &last, &options)? {
             Some(solution) => Model::finish(last, solution)?,
-            None => fit_matrix(&covariance.matrix()?, &gains, moments, &options)?,
+            None => fit_matrix(&covariance.matrix()?, &inverse_scales, moments, &options)?,
         }
     } else {
         let (matrix, expected) = restrained(&mut rows, count, |rows, rank| Whole::new(rows, rank)?.settle(steps()))?;
-        let gains = adopt(&mut moments, &expected, &rows, &profile);
-        fit_matrix(&matrix, &gains, moments, &options)?
+        let inverse_scales = adopt(&mut moments, &expected, &rows, &scaling);
+        fit_matrix(&matrix, &inverse_scales, moments, &options)?
     };
-    model.sample.standardized = profile.sample.standardized;
+    model.sample.standardized = scaling.sample.standardized;
     clear_floor(&mut model);
     Ok(model)
 }
@@ -110,29 +113,31 @@ fn restrained<M>(rows: &mut Rows, count: usize, settle: impl Fn(&mut Rows, usize
     }
 }
 
-/// Turns the `moments` of the observed cells, which have this `profile`, into the `expected` ones.
+/// Turns the `moments` of the observed cells, which have this `scaling`, into the `expected` ones.
 ///
 /// Returns each column's factor from the units of the `rows` to those of the moments.
-fn adopt(moments: &mut Moments, expected: &Expected, rows: &Rows, profile: &Profile) -> Vec<f64> {
+fn adopt(moments: &mut Moments, expected: &Expected, rows: &Rows, scaling: &Standardization) -> Vec<f64> {
     // The gaps' own spread gives variance to more directions than as many complete rows would have.
     moments.tally.rows = moments.tally.rows.max(rows.cols() as u64 + 1);
-    let mut gains = vec![0.0; rows.cols()];
+    let mut inverse_scales = vec![0.0; rows.cols()];
     for (j, column) in moments.columns.iter_mut().enumerate() {
-        let unit = rows.units[j] * reciprocal(profile.gains[j]);
+        let unit = rows.units[j] * reciprocal(scaling.inverse_scales[j]);
         match rows.centered {
             true => column.shift(expected.mean[j] * unit),
             false => (column.reference, column.remainder) = (0.0, 0.0),
         }
         let deviation = expected.variances[j].sqrt() * unit;
         let power = if deviation > 0.0 { ilogb(deviation) } else { 0 };
-        (gains[j], column.exponent) = (scalbn(unit, -power), column.exponent + power);
-        moments.products[(0, j)] = expected.variances[j] * gains[j] * gains[j];
+        (inverse_scales[j], column.exponent) = (scalbn(unit, -power), column.exponent + power);
+        moments.products[(0, j)] = expected.variances[j] * inverse_scales[j] * inverse_scales[j];
     }
-    gains
+    inverse_scales
 }
 
-fn fit_matrix(matrix: &Matrix, gains: &[f64], moments: Moments, options: &Options) -> Result<Model> {
-    let products = Matrix::from_fn(gains.len(), gains.len(), |i, j| matrix[(i, j)] * gains[i] * gains[j])?;
+fn fit_matrix(matrix: &Matrix, inverse_scales: &[f64], moments: Moments, options: &Options) -> Result<Model> {
+    let products = Matrix::from_fn(inverse_scales.len(), inverse_scales.len(), |i, j| {
+        matrix[(i, j)] * inverse_scales[i] * inverse_scales[j]
+    })?;
     dense::fit_moments(Moments { products, extent: Extent::Full, ..moments }, options)
 }
 
@@ -181,8 +186,8 @@ pub mod tests {
     fn for_each_fit(cols: usize, visit: impl Fn(&mut Rows, usize)) {
         for_each_table(cols, |data| {
             for count in [1, 3, 5] {
-                let Observed { blocks, masses, profile, .. } = data.observe(&Options::default()).unwrap();
-                visit(&mut Rows::new(blocks, &masses, None, &profile).unwrap(), count);
+                let Observed { blocks, masses, scaling, .. } = data.observe(&Options::default()).unwrap();
+                visit(&mut Rows::new(blocks, &masses, None, &scaling).unwrap(), count);
             }
         });
     }

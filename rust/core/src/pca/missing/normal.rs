@@ -39,9 +39,9 @@ pub fn reciprocal(x: f64) -> f64 {
 }
 
 /// Multiplies the first columns of `matrix` by these gains.
-pub fn scale_columns(matrix: &mut Matrix, gains: &[f64]) {
+pub fn scale_columns(matrix: &mut Matrix, inverse_scales: &[f64]) {
     dispatch!(_ => for r in 0..matrix.rows() {
-        matrix.row_mut(r).iter_mut().zip(gains).for_each(|(x, gain)| *x *= gain);
+        matrix.row_mut(r).iter_mut().zip(inverse_scales).for_each(|(x, inverse_scale)| *x *= inverse_scale);
     });
 }
 

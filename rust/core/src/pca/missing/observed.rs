@@ -11,7 +11,7 @@ use crate::kernel::data::table::Table;
 use crate::kernel::gemm::pack::Panel;
 use crate::kernel::passes::fold::{add, map_blocks, sum_blocks};
 use crate::kernel::simd::dispatch;
-use crate::model::{Options, Profile};
+use crate::model::{Options, Standardization};
 use crate::moments::{ColumnMoments, Extent, Moments, Weighting, exponent_of};
 use crate::runtime::cost::CELL_NANOS;
 use crate::runtime::error::require;
@@ -45,11 +45,11 @@ pub struct Block {
     pub cells: Panel<f64>,
 }
 
-/// The cells in the frame of `profile`, which describes each column by the cells that count.
+/// The cells in the frame of `scaling`, which describes each column by the cells that count.
 pub struct Observed {
     pub blocks: Vec<Block>,
     pub moments: Moments,
-    pub profile: Profile,
+    pub scaling: Standardization,
     /// Each row's share of the weight. A row in which no cell counts has none.
     pub masses: Vec<f64>,
 }
@@ -124,7 +124,7 @@ impl<'a> Incomplete<'a> {
     fn references(&self) -> Result<Vec<ColumnMoments>> {
         let ((rows, cols), weighting) = (self.table.shape(), self.weighting()?);
         let (mut columns, mut open) = (vec![ColumnMoments::default(); cols], Vec::from_iter(0..cols));
-        // Roots of weights, whose products can neither overflow nor vanish.
+        // SqrtWeights of weights, whose products can neither overflow nor vanish.
         let top = |weights: Option<&[f64]>| weights.map_or(1.0, level1::largest).sqrt();
         let (most, mut needed) = (top(self.weights) * top(self.cell_weights), vec![0.0; cols]);
         for i in (0..rows).filter(|&i| weighting.includes(i)) {
@@ -158,26 +158,27 @@ impl<'a> Incomplete<'a> {
         require!(cols > 0, "X has no columns. Pass at least one.");
         let copies = if self.cell_weights.is_some() { 2.0 } else { 1.5 };
         memory::ensure(copies * 8.0 * rows as f64 * cols.next_multiple_of(8) as f64, || "Pass less data.".into())?;
-        self.weighting()?.roots(rows)?.tally.divisor(0.0)?;
+        self.weighting()?.sqrt_weights(rows)?.tally.divisor(0.0)?;
         let mut columns = self.references()?;
         let (mut blocks, present) = self.deviations(&mut columns)?;
 
         let counts: Vec<f64> =
             present.iter().enumerate().map(|(i, is)| is * self.counts.map_or(1.0, |c| c[i])).collect();
-        let roots = Weighting::new(self.weights, Some(&counts), rows)?.roots(rows)?;
-        let masses: Vec<f64> = roots.values.iter().flatten().map(|root| root * root / roots.tally.mass).collect();
+        let sqrt_weights = Weighting::new(self.weights, Some(&counts), rows)?.sqrt_weights(rows)?;
+        let masses: Vec<f64> =
+            sqrt_weights.values.iter().flatten().map(|root| root * root / sqrt_weights.tally.mass).collect();
         let means = self.column_means(&mut blocks, &masses, &vec![0.0; cols], |x| x)?;
         let variances = self.column_means(&mut blocks, &masses, &means, |x| x * x)?;
         columns.iter_mut().zip(&means).for_each(|(column, &mean)| column.shift(mean));
         let products = Matrix::of(View::new(&variances, 1, cols, cols))?;
-        let moments = Moments { tally: roots.tally, columns, products, ..Moments::empty(0, Extent::Diagonal)? };
+        let moments = Moments { tally: sqrt_weights.tally, columns, products, ..Moments::empty(0, Extent::Diagonal)? };
 
-        let profile = Profile::new(&moments, options)?;
+        let scaling = Standardization::new(&moments, options)?;
         let origin =
             |column: &ColumnMoments| if options.center { 0.0 } else { scalbn(column.reference, -column.exponent) };
         let shifts: Vec<f64> = moments.columns.iter().zip(&means).map(|(column, mean)| origin(column) - mean).collect();
-        self.map(&mut blocks, &shifts, &profile.gains)?;
-        Ok(Observed { blocks, moments, profile, masses })
+        self.map(&mut blocks, &shifts, &scaling.inverse_scales)?;
+        Ok(Observed { blocks, moments, scaling, masses })
     }
 
     /// The cells less the references, in units near the largest of each column; and 1 for each row that has any.
@@ -188,7 +189,7 @@ impl<'a> Incomplete<'a> {
             reference: columns[j].reference,
             remainder: columns[j].remainder,
             factor: 0.5,
-            gain: 1.0,
+            inverse_scale: 1.0,
         };
         let (affine, mut present) = (Affine::new(cols, halved)?, memory::zeros::<f64>(rows)?);
         let size = even_rows(rows, cols);
@@ -207,8 +208,8 @@ impl<'a> Incomplete<'a> {
         let mut items: Vec<_> = blocks.iter_mut().zip(present.chunks_mut(size)).collect();
         let largest = sum_blocks(&mut items, self.nanos(), (1, cols), read, larger)?;
         columns.iter_mut().zip(largest.row(0)).for_each(|(column, &top)| column.exponent = exponent_of(top));
-        let gains: Vec<f64> = columns.iter().map(|column| scalbn(2.0, -column.exponent)).collect();
-        self.map(&mut blocks, &vec![0.0; cols], &gains)?;
+        let inverse_scales: Vec<f64> = columns.iter().map(|column| scalbn(2.0, -column.exponent)).collect();
+        self.map(&mut blocks, &vec![0.0; cols], &inverse_scales)?;
         Ok((blocks, present))
     }
 
@@ -244,11 +245,11 @@ impl<'a> Incomplete<'a> {
     }
 
     /// Adds its shift to each cell of a column, and multiplies by its gain.
-    fn map(&self, blocks: &mut [Block], shifts: &[f64], gains: &[f64]) -> Result<()> {
+    fn map(&self, blocks: &mut [Block], shifts: &[f64], inverse_scales: &[f64]) -> Result<()> {
         pool::for_each(blocks.iter_mut(), self.nanos(), |block| {
             let mut cells = block.cells.view_mut(block.rows.len());
             dispatch!(_ => for i in 0..block.rows.len() {
-                cells.row(i).iter_mut().zip(shifts).zip(gains).for_each(|((x, shift), gain)| *x = (*x + shift) * gain);
+                cells.row(i).iter_mut().zip(shifts).zip(inverse_scales).for_each(|((x, shift), inverse_scale)| *x = (*x + shift) * inverse_scale);
             });
             Ok(())
         })

@@ -8,7 +8,7 @@ use crate::kernel::em::gappy::Gappy;
 use crate::kernel::passes::fold::{add, map_blocks, sum_blocks};
 use crate::kernel::simd::dispatch;
 use crate::linalg::eigen::choice;
-use crate::model::Profile;
+use crate::model::Standardization;
 use crate::runtime::cost::FMA_NANOS;
 use crate::{Error, Result};
 
@@ -56,11 +56,16 @@ pub struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(blocks: Vec<Block>, masses: &'a [f64], counts: Option<&[f64]>, profile: &Profile) -> Result<Self> {
-        let (cols, centered) = (profile.variances.len(), profile.sample.centered);
-        let variances = profile.variances.iter().map(|variance| variance * profile.divisor);
+    pub fn new(
+        blocks: Vec<Block>,
+        masses: &'a [f64],
+        counts: Option<&[f64]>,
+        scaling: &Standardization,
+    ) -> Result<Self> {
+        let (cols, centered) = (scaling.variances.len(), scaling.sample.centered);
+        let variances = scaling.variances.iter().map(|variance| variance * scaling.divisor);
         let units: Vec<f64> = variances.map(|variance| if is_live(variance) { variance.sqrt() } else { 0.0 }).collect();
-        let gains: Vec<f64> = units.iter().copied().map(reciprocal).collect();
+        let inverse_scales: Vec<f64> = units.iter().copied().map(reciprocal).collect();
         let nanos = masses.len() as f64 * cols as f64;
         let firsts = Vec::from_iter(blocks.iter().map(|block| block.rows.start));
         let list = |Block { rows, cells }| {
@@ -68,7 +73,7 @@ impl<'a> Rows<'a> {
             Ok((Gappy::new(cells, |i| masses[i] > 0.0)?, masses))
         };
         let mut blocks = map_blocks(blocks.into_iter(), nanos, list)?;
-        let size = profile.sample.effective_size;
+        let size = scaling.sample.effective_size;
         let visit = |sums: &mut Matrix, ((block, masses), first): &mut (&mut (Gappy, &[f64]), usize)| {
             for (i, &mass) in masses.iter().enumerate() {
                 block.gaps(i).iter().for_each(|&j| sums[(0, j as usize)] -= mass);
@@ -77,7 +82,7 @@ impl<'a> Rows<'a> {
             dispatch!(_ => for (i, mass) in masses.iter().enumerate() {
                 let count = counts.map_or(1.0, |all| all[*first + i]);
                 let (cells, root) = (cells.row(i), mass * (size * reciprocal(count)).sqrt());
-                cells.iter_mut().zip(&gains).for_each(|(x, gain)| *x *= gain);
+                cells.iter_mut().zip(&inverse_scales).for_each(|(x, inverse_scale)| *x *= inverse_scale);
                 sums.row_mut(1).iter_mut().zip(&*cells).for_each(|(sum, x)| *sum += mass * x);
                 sums.row_mut(2).iter_mut().zip(&*cells).for_each(|(sum, x)| *sum += mass * x * x);
                 sums.row_mut(3).iter_mut().zip(&*cells).for_each(|(sum, x)| *sum += (root * x * x).powi(2));

@@ -34,7 +34,7 @@ pub struct Whole<'r, 'a> {
     rank: usize,
     prior: Prior,
     /// For each live column, the factor from the units of the rows to those of the prior.
-    gains: Vec<f64>,
+    inverse_scales: Vec<f64>,
     /// The weighted products of the rows with 0 in each gap.
     products: Matrix,
     /// What the last step expects, for every column.
@@ -59,14 +59,14 @@ impl<'r, 'a> Whole<'r, 'a> {
         let nanos = count_of_rows as f64 * (cols * cols) as f64 * FMA_NANOS;
         let mut products = sum_blocks(&mut rows.blocks, nanos, (cols, cols), visit, add)?;
         products.mirror();
-        let gains: Vec<f64> = rows.observed.row(0).iter().map(|mass| 1.0 / mass.sqrt()).collect();
-        let covariance = Matrix::from_fn(cols, cols, |i, j| products[(i, j)] * gains[i] * gains[j])?;
+        let inverse_scales: Vec<f64> = rows.observed.row(0).iter().map(|mass| 1.0 / mass.sqrt()).collect();
+        let covariance = Matrix::from_fn(cols, cols, |i, j| products[(i, j)] * inverse_scales[i] * inverse_scales[j])?;
         let rank = count.min(live);
         let prior = Prior { weights: vec![live as f64 / rows.freedom(rank); live - rank] };
         let stretch = |j: usize| 1.0 + TAIL_ROWS * (rows.tails(j) - ORDINARY_TAILS).max(0.0) / live as f64;
-        let gain = |&j: &usize| stretch(j).min(MAX_STRETCH).sqrt().recip();
+        let inverse_scale = |&j: &usize| stretch(j).min(MAX_STRETCH).sqrt().recip();
         Ok(Self {
-            gains: rows.live.iter().map(gain).collect(),
+            inverse_scales: rows.live.iter().map(inverse_scale).collect(),
             rows,
             rank,
             prior,
@@ -93,10 +93,10 @@ impl<'r, 'a> Whole<'r, 'a> {
 
     /// Unlike the matrix itself, its factor stays definite in a leap, and shows how far its small eigenvalues have to go.
     pub fn entries(&self) -> Result<Vec<f64>> {
-        let (live, gains, mut shift) = (&self.rows.live, &self.gains, NOISE_FLOOR);
+        let (live, inverse_scales, mut shift) = (&self.rows.live, &self.inverse_scales, NOISE_FLOOR);
         loop {
             let mut upper = Matrix::from_fn(live.len(), live.len(), |i, j| {
-                self.covariance[(live[i], live[j])] * gains[i] * gains[j]
+                self.covariance[(live[i], live[j])] * inverse_scales[i] * inverse_scales[j]
             })?;
             if cholesky(&mut upper, shift)? || shift > 1.0 {
                 let mut entries: Vec<f64> = live.iter().map(|&j| self.mean[j]).collect();
@@ -118,7 +118,11 @@ impl<'r, 'a> Whole<'r, 'a> {
         self.prior.shrink(dropped);
         let logarithms = self.prior.penalty(dropped) + values.iter().map(|value| value.ln()).sum::<f64>();
         for (r, root) in values.iter().map(|value| value.sqrt().recip()).enumerate() {
-            vectors.row_mut(r).iter_mut().zip(&self.gains).for_each(|(x, gain)| *x *= gain * root);
+            vectors
+                .row_mut(r)
+                .iter_mut()
+                .zip(&self.inverse_scales)
+                .for_each(|(x, inverse_scale)| *x *= inverse_scale * root);
         }
         let (inverse, squares) = self.lay_out(mean, &product(vectors.view().t(), vectors.view())?)?;
 

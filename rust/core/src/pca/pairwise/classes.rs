@@ -45,7 +45,7 @@ pub(super) struct Classes<'a> {
     /// For each class: its rows, the first of them, and the root of the weight of its scatter.
     sizes: Vec<f64>,
     firsts: Vec<usize>,
-    roots: Vec<f64>,
+    sqrt_weights: Vec<f64>,
     /// The root of between n.
     apart: f64,
     mass: f64,
@@ -97,11 +97,11 @@ impl<'a> Classes<'a> {
             }
         );
         let (within, between) = (within / top, between / top);
-        let roots =
+        let sqrt_weights =
             sizes.iter().map(|&size| if size > 1.0 { (within * size + between * (n - size)).sqrt() } else { 0.0 });
         let pairs: Vec<f64> = sizes.iter().map(|size| size * (within * (size - 1.0) + between * (n - size))).collect();
-        let (roots, apart, mass) = (roots.collect(), (between * n).sqrt(), level1::sum(&pairs) / 2.0);
-        Ok(Self { table, labels, sizes, firsts, roots, apart, mass })
+        let (sqrt_weights, apart, mass) = (sqrt_weights.collect(), (between * n).sqrt(), level1::sum(&pairs) / 2.0);
+        Ok(Self { table, labels, sizes, firsts, sqrt_weights, apart, mass })
     }
 
     pub fn scatter(self, options: &Options) -> Result<Scatter<'a>> {
@@ -120,7 +120,7 @@ impl<'a> Classes<'a> {
             located.offset(class, classes.apart, &mut offset);
             let means = anchors.row(class).iter().zip(steps.row(class)).zip(&offset);
             for (cell, ((anchor, step), offset)) in rows.row_mut(i).iter_mut().zip(means) {
-                *cell = ((*cell - anchor) - step) * classes.roots[class] + offset;
+                *cell = ((*cell - anchor) - step) * classes.sqrt_weights[class] + offset;
             }
         }
         Ok((ordinary, rows, Some(classes.mass)))
@@ -181,19 +181,19 @@ impl<'a> Located<'a> {
     }
 
     fn sweep(&self, task: Task) -> Result<Sweep> {
-        let (Classes { table, labels, roots, .. }, (rows, cols)) = (&self.classes, self.classes.table.shape());
-        let (source, anchors) = (self.units.source(*table), Anchors { points: &self.anchors, roots });
+        let (Classes { table, labels, sqrt_weights, .. }, (rows, cols)) = (&self.classes, self.classes.table.shape());
+        let (source, anchors) = (self.units.source(*table), Anchors { points: &self.anchors, sqrt_weights });
         let (size, nanos) =
             if matches!(task, Task::Nothing) { Extent::Diagonal } else { Extent::Full }.parts(rows, cols);
         // Each part has sums for all classes, which should be few beside its rows.
-        let size = size.max((16 * roots.len()).min(rows.div_ceil(2)));
+        let size = size.max((16 * sqrt_weights.len()).min(rows.div_ceil(2)));
         let part = |part: Range<usize>| {
             let depth = task.depth(cols).min(part.len());
             let (mut panel, mut ahead) = (Panel::rows(depth, cols)?, Prefetch::default());
             let (mut total, mut sums, mut squares) =
-                (task.zeros(cols)?, Matrix::zeros(roots.len(), cols)?, Matrix::zeros(1, cols)?);
+                (task.zeros(cols)?, Matrix::zeros(sqrt_weights.len(), cols)?, Matrix::zeros(1, cols)?);
             for (index, start) in part.clone().step_by(depth).enumerate() {
-                if index % 16 == 15 || cols > block_sizes::BAND {
+                if index % 16 == 15 || cols > block_sizes::NC {
                     pool::checkpoint()?;
                 }
                 let end = part.end.min(start + depth);
@@ -224,7 +224,7 @@ impl<'a> Located<'a> {
 
     /// Adds the terms of the means to the `total` of a sweep.
     fn complete(&self, mut total: Matrix, task: Task) -> Result<[Matrix; 2]> {
-        let Classes { sizes, roots, apart, .. } = &self.classes;
+        let Classes { sizes, sqrt_weights, apart, .. } = &self.classes;
         if matches!(task, Task::Nothing) {
             return Ok([total, task.zeros(1)?]);
         }
@@ -237,7 +237,7 @@ impl<'a> Located<'a> {
         add(&mut total, &over(&|class, row| self.offset(class, apart * sizes[class].sqrt(), row))?);
         let minus = over(&|class, row| {
             row.copy_from_slice(line(&self.steps, class));
-            level1::scale(row, roots[class] * sizes[class].sqrt());
+            level1::scale(row, sqrt_weights[class] * sizes[class].sqrt());
         })?;
         Ok([total, minus])
     }

@@ -22,7 +22,7 @@ const NEAR: f64 = 1.0 / 256.0;
 const MAX_WEIGHT: f64 = 1e100;
 /// A sum of squares above this has lost nothing to underflow, and this factor lifts any other above it.
 const SAFE_SQUARE: f64 = 1e-280;
-const LIFT: f64 = 1e150;
+const OFFSET: f64 = 1e150;
 /// Rows closer than this, where the furthest are about 1 apart, count as identical: their weight has no float.
 const IDENTICAL: f64 = 1e-290;
 /// Rows of a task, and the shape of a block, which stays in the first-level cache. Its height divides its width.
@@ -33,7 +33,7 @@ const WIDTH: usize = 96;
 pub(super) struct Inverse {
     power: f64,
     /// From the points to units in which no distance exceeds 1, so that no weight underflows. Padded.
-    gains: Vec<f64>,
+    inverse_scales: Vec<f64>,
     far: Option<Far>,
     /// For each band of rows, which tiles hold near pairs.
     near: Vec<Vec<bool>>,
@@ -53,34 +53,35 @@ struct Far {
 
 impl Inverse {
     pub fn new(power: f64) -> Self {
-        Self { power, gains: Vec::new(), far: None, near: Vec::new(), unit: 1.0, rows: 0 }
+        Self { power, inverse_scales: Vec::new(), far: None, near: Vec::new(), unit: 1.0, rows: 0 }
     }
 
     /// Sets the gains, and returns the squared norms.
     fn measure(&mut self, points: &Points) -> Result<Vec<f64>> {
         self.rows = points.rows.rows();
-        self.gains = points.gains.clone();
-        self.gains.resize(self.gains.len().next_multiple_of(8), 0.0);
+        self.inverse_scales = points.inverse_scales.clone();
+        self.inverse_scales.resize(self.inverse_scales.len().next_multiple_of(8), 0.0);
         let mut norms = memory::zeros::<f64>(self.rows.next_multiple_of(WIDTH))?;
         for (i, norm) in norms[..self.rows].iter_mut().enumerate() {
-            *norm = squared_distance(line(&points.rows, i), line(&points.center, 0), &self.gains);
+            *norm = squared_distance(line(&points.rows, i), line(&points.center, 0), &self.inverse_scales);
         }
         let shrink = 0.25 / level1::largest(&norms).max(SAFE_SQUARE);
         level1::scale(&mut norms, shrink);
-        level1::scale(&mut self.gains, shrink.sqrt());
+        level1::scale(&mut self.inverse_scales, shrink.sqrt());
         Ok(norms)
     }
 
     /// Gives each edge from row `i` its length, and drops those to identical rows.
     fn lengths(&self, points: &Points, i: usize, edges: &mut Vec<Edge>) {
         let x = line(&points.rows, i);
-        squared_distances(x, &points.rows, &self.gains, edges);
+        squared_distances(x, &points.rows, &self.inverse_scales, edges);
         edges.retain_mut(|(j, length)| {
             *length = if *length > SAFE_SQUARE {
                 length.sqrt()
             } else {
-                let steps = x.iter().zip(line(&points.rows, *j)).zip(&self.gains);
-                steps.map(|((x, y), gain)| ((x - y) * LIFT * gain).powi(2)).sum::<f64>().sqrt() / LIFT
+                let steps = x.iter().zip(line(&points.rows, *j)).zip(&self.inverse_scales);
+                steps.map(|((x, y), inverse_scale)| ((x - y) * OFFSET * inverse_scale).powi(2)).sum::<f64>().sqrt()
+                    / OFFSET
             };
             *length > IDENTICAL
         });
@@ -115,7 +116,8 @@ impl Inverse {
     ) -> Result<()> {
         let (Far { centered, points, norms, falloff }, first) = (far, band.start / HEIGHT * HEIGHT);
         let (cols, span) = (centered.cols(), (band.end - first).next_multiple_of(HEIGHT));
-        let doubled = |j: usize, i: usize| -2.0 * self.gains[j] * self.gains[j] * centered[(first + i, j)];
+        let doubled =
+            |j: usize, i: usize| -2.0 * self.inverse_scales[j] * self.inverse_scales[j] * centered[(first + i, j)];
         let (left, mut weights) =
             (Panel::of(Matrix::from_fn(cols, span, doubled)?.view())?, Matrix::zeros(HEIGHT, WIDTH)?);
         for start in (0..band.end - 1).step_by(WIDTH).filter(|start| wanted(start / WIDTH)) {
@@ -196,7 +198,7 @@ impl Links for Inverse {
                     Ok(self.all_lengths(points, i)?.iter().fold(least, |least, edge| least.min(edge.1)))
                 })
             };
-            let nanos = self.count() * self.gains.len() as f64 * CELL_NANOS;
+            let nanos = self.count() * self.inverse_scales.len() as f64 * CELL_NANOS;
             self.unit = pool::reduce(late_first(self.rows, 16), nanos, closest, |least, part| {
                 *least = least.min(part);
                 Ok(())

@@ -51,7 +51,7 @@ pub(super) struct Points {
     /// make the other rows close by comparison. The medians would leave the plane of dependent columns.
     pub center: Matrix,
     /// See [`Ordinary::gains`].
-    pub gains: Vec<f64>,
+    pub inverse_scales: Vec<f64>,
 }
 
 impl Points {
@@ -72,7 +72,7 @@ impl Points {
             level1::add_multiple(&mut shift, 1.0, &step);
         }
         level1::add_multiple(center.row_mut(0), 1.0, &shift);
-        Ok(Self { rows, center, gains: ordinary.gains.clone() })
+        Ok(Self { rows, center, inverse_scales: ordinary.inverse_scales.clone() })
     }
 
     /// Z: the rows less the centre, and then zeros up to `count` rows.

@@ -7,7 +7,7 @@ use crate::kernel::data::copy::copy_rows;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::{Affine, ColumnMap, Source};
 use crate::kernel::data::table::Table;
-use crate::model::{Options, Profile};
+use crate::model::{Options, Standardization};
 use crate::moments::{ColumnMoments, Extent, Moments, Precision, Weighting};
 
 /// A map of the cells that rounds none of them, so that the difference of two close rows stays exact.
@@ -26,7 +26,7 @@ impl Units {
             reference: origins[j],
             remainder: 0.0,
             factor: scalbn(1.0, -exponents[j]),
-            gain: 1.0,
+            inverse_scale: 1.0,
         })?;
         Ok(Self { exponents, origins, affine })
     }
@@ -44,11 +44,11 @@ impl Units {
 }
 
 pub struct Ordinary {
-    pub profile: Profile,
+    pub scaling: Standardization,
     pub(super) moments: Moments,
     pub(super) units: Units,
     /// From the units to the scaled columns, but for a common factor.
-    pub(super) gains: Vec<f64>,
+    pub(super) inverse_scales: Vec<f64>,
 }
 
 impl Ordinary {
@@ -64,13 +64,13 @@ impl Ordinary {
     }
 
     pub(super) fn new(moments: Moments, units: Units, options: &Options) -> Result<Self> {
-        let profile = Profile::new(&moments, &Options { center: true, ddof: 1.0, ..*options })?;
-        let gain = |(j, exponent): (usize, &i32)| {
-            let map = profile.column(j, 1.0);
-            scalbn(map.gain, ilogb(map.factor) + exponent)
+        let scaling = Standardization::new(&moments, &Options { center: true, ddof: 1.0, ..*options })?;
+        let inverse_scale = |(j, exponent): (usize, &i32)| {
+            let map = scaling.column(j, 1.0);
+            scalbn(map.inverse_scale, ilogb(map.factor) + exponent)
         };
-        let gains = units.exponents.iter().enumerate().map(gain).collect();
-        Ok(Self { profile, moments, units, gains })
+        let inverse_scales = units.exponents.iter().enumerate().map(inverse_scale).collect();
+        Ok(Self { scaling, moments, units, inverse_scales })
     }
 
     /// The means, with the exponents of the units.
@@ -81,12 +81,16 @@ impl Ordinary {
 
     /// Whether each column counts. One that is too near constant to be standardised does not.
     pub(super) fn live(&self) -> impl Iterator<Item = bool> {
-        self.profile.variances.iter().map(|&variance| variance > 0.0 || !self.profile.sample.standardized)
+        self.scaling.variances.iter().map(|&variance| variance > 0.0 || !self.scaling.sample.standardized)
     }
 
     /// The trace, once scaled, of a matrix with this diagonal.
     pub(super) fn trace(&self, diagonal: &[f64]) -> f64 {
-        diagonal.iter().zip(&self.gains).map(|(square, gain)| square * gain * gain).sum()
+        diagonal
+            .iter()
+            .zip(&self.inverse_scales)
+            .map(|(square, inverse_scale)| square * inverse_scale * inverse_scale)
+            .sum()
     }
 
     /// What a sum over pairs with this diagonal is multiplied by, for its `mass` or else to get the ordinary trace.
@@ -95,7 +99,7 @@ impl Ordinary {
         match mass {
             Some(mass) => 0.5 / mass,
             // The gains include the root of n / (n - 1).
-            None if trace > 0.0 => self.profile.trace() / trace * rows / (rows - 1.0),
+            None if trace > 0.0 => self.scaling.trace() / trace * rows / (rows - 1.0),
             None => 0.0,
         }
     }

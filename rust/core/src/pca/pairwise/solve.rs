@@ -9,9 +9,9 @@ use crate::kernel::data::standardized::{Affine, ColumnMap};
 use crate::kernel::data::table::Table;
 use crate::linalg::eigen::choice;
 use crate::linalg::eigen::iterative::operator::matrix_nanos;
-use crate::model::{Frame, Model, Options, Profile, Sample, Scale};
+use crate::model::{Frame, Model, Options, Sample, Scale, Standardization};
 use crate::moments::{Precision, Weighting};
-use crate::pca::dense::rows::Profiled;
+use crate::pca::dense::rows::RowOperator;
 use crate::pca::dense::solve::Request;
 use crate::pca::dense::{ALWAYS_TALL, Rows, decompose};
 use crate::pca::pairwise;
@@ -26,49 +26,55 @@ pub fn fit_pairwise(table: Table, weights: PairWeights, options: &Options) -> Re
     let (rows, cols) = table.shape();
     let options = &Options { center: true, ddof: 0.0, ..*options };
     let solve = if cols > rows.max(ALWAYS_TALL) { fit_wide } else { fit_tall };
-    let (model, Profile { frame, sample, .. }) = solve(table, weights, options)?;
+    let (model, Standardization { frame, sample, .. }) = solve(table, weights, options)?;
     let frame = Frame { exponent: model.frame.exponent, ..frame };
     Ok(Model { frame, sample: Sample { effective_size: f64::NAN, ..sample }, ..model })
 }
 
-/// Returns the model, and the ordinary profile.
-fn fit_tall(table: Table, weights: PairWeights, options: &Options) -> Result<(Model, Profile)> {
+/// Returns the model, and the ordinary standardization.
+fn fit_tall(table: Table, weights: PairWeights, options: &Options) -> Result<(Model, Standardization)> {
     let cols = table.shape().1;
     let plan = choice::plan(options.solver, cols, cols, options.keep.count(), None)?;
     let scatter = Scatter::new(table, weights, options)?;
-    let (moments, ordinary) = (scatter.moments()?, &scatter.ordinary.profile);
-    let mut profile = Profile::new(&moments, &Options { scale: Scale::By(&ordinary.frame.scale), ..*options })?;
-    let gain = |j: usize| {
-        if profile.variances[j] > 0.0 { profile.variances[j].sqrt() / moments.variance(j).sqrt() } else { 0.0 }
+    let (moments, ordinary) = (scatter.moments()?, &scatter.ordinary.scaling);
+    let mut scaling = Standardization::new(&moments, &Options { scale: Scale::By(&ordinary.frame.scale), ..*options })?;
+    let inverse_scale = |j: usize| {
+        if scaling.variances[j] > 0.0 { scaling.variances[j].sqrt() / moments.variance(j).sqrt() } else { 0.0 }
     };
-    let gains: Vec<f64> = (0..cols).map(gain).collect();
-    for ((rounding, cancelled), gain) in profile.rounding.iter_mut().zip(scatter.cancelled()).zip(&gains) {
-        *rounding += SCORE_ROUNDING * cancelled * gain;
+    let inverse_scales: Vec<f64> = (0..cols).map(inverse_scale).collect();
+    for ((rounding, cancelled), inverse_scale) in
+        scaling.rounding.iter_mut().zip(scatter.cancelled()).zip(&inverse_scales)
+    {
+        *rounding += SCORE_ROUNDING * cancelled * inverse_scale;
     }
     let root = scatter.share().sqrt();
-    let affine =
-        Affine::new(cols, |j| ColumnMap { reference: 0.0, remainder: 0.0, factor: 1.0, gain: gains[j] * root })?;
-    let matrix = profile.matrix(moments);
+    let affine = Affine::new(cols, |j| ColumnMap {
+        reference: 0.0,
+        remainder: 0.0,
+        factor: 1.0,
+        inverse_scale: inverse_scales[j] * root,
+    })?;
+    let matrix = scaling.matrix(moments);
     let rows = Summed { terms: &*scatter.terms, affine, size: cols };
-    let rows = Some(Profiled { rows: &rows, profile: &profile, wide: None });
-    let solution = Request { options, plan, profile: &profile, rows }.solve_matrix(&matrix, Precision::Double)?;
-    Ok((Model::finish(profile, solution)?, scatter.ordinary.profile))
+    let rows = Some(RowOperator { rows: &rows, scaling: &scaling, wide: None });
+    let solution = Request { options, plan, scaling: &scaling, rows }.solve_matrix(&matrix, Precision::Double)?;
+    Ok((Model::finish(scaling, solution)?, scatter.ordinary.scaling))
 }
 
-fn fit_wide(table: Table, weights: PairWeights, options: &Options) -> Result<(Model, Profile)> {
+fn fit_wide(table: Table, weights: PairWeights, options: &Options) -> Result<(Model, Standardization)> {
     let (ordinary, rows) = pairwise::equivalent_rows(table, weights, options)?;
-    let (columns, Profile { frame, precision, .. }) = (ordinary.columns(), &ordinary.profile);
+    let (columns, Standardization { frame, precision, .. }) = (ordinary.columns(), &ordinary.scaling);
     let scale: Vec<f64> =
         frame.scale.iter().zip(&columns).map(|(&scale, column)| scalbn(scale, -column.exponent)).collect();
     let options = Options { scale: Scale::By(&scale), ..*options };
-    let (mut profile, solution) = decompose(&Table::of(rows.view()), Weighting::default(), &options)?;
+    let (mut scaling, solution) = decompose(&Table::of(rows.view()), Weighting::default(), &options)?;
     // The rounding that counts is that of the user's cells, not of the rows that stand for them.
-    for (j, column) in columns.iter().enumerate().filter(|&(j, _)| profile.variances[j] > 0.0) {
-        let mean = scalbn(column.reference.abs() / frame.scale[j], -profile.frame.exponent);
-        profile.rounding[j] = column.rounding * mean + (column.rounding + SCORE_ROUNDING) * profile.variances[j].sqrt();
+    for (j, column) in columns.iter().enumerate().filter(|&(j, _)| scaling.variances[j] > 0.0) {
+        let mean = scalbn(column.reference.abs() / frame.scale[j], -scaling.frame.exponent);
+        scaling.rounding[j] = column.rounding * mean + (column.rounding + SCORE_ROUNDING) * scaling.variances[j].sqrt();
     }
-    profile.precision = *precision;
-    Ok((Model::finish(profile, solution)?, ordinary.profile))
+    scaling.precision = *precision;
+    Ok((Model::finish(scaling, solution)?, ordinary.scaling))
 }
 
 /// The terms of the sum, on which eigenvalues that are too small for the matrix are measured.

@@ -8,7 +8,7 @@ use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::data::standardized::{Affine, Source};
 use crate::kernel::data::table::Table;
 use crate::kernel::distance::pairs::{Edge, differences};
-use crate::kernel::gemm::block_sizes::{self, DEPTH};
+use crate::kernel::gemm::block_sizes::{self, KC};
 use crate::kernel::gemm::driver::multiply_packed;
 use crate::kernel::gemm::macrokernel::{Operand, Target, Update};
 use crate::kernel::gemm::pack::Panel;
@@ -59,8 +59,8 @@ impl Task<'_> {
     pub(super) fn depth(self, cols: usize) -> usize {
         match self {
             Self::Nothing => block_sizes::near_depth(8 * cols),
-            Self::Products => block_sizes::panel_depth(8 * cols).max(if cols > UNPACKED_COLS { DEPTH } else { 0 }),
-            _ => 4 * DEPTH,
+            Self::Products => block_sizes::panel_depth(8 * cols).max(if cols > UNPACKED_COLS { KC } else { 0 }),
+            _ => 4 * KC,
         }
     }
 

@@ -50,36 +50,37 @@ impl Reading {
 /// Maps of columns, split into a reading and what is left for after a product: `cell * gain - mean`.
 pub struct Columns {
     pub reading: Reading,
-    pub gains: Vec<f64>,
+    pub inverse_scales: Vec<f64>,
     pub means: Vec<f64>,
 }
 
 impl Columns {
     /// `column(j)` is the map of column j, and the variance of what that makes.
     pub fn new(cols: usize, column: impl Fn(usize) -> (ColumnMap, f64)) -> Self {
-        let (mut reading, mut gains, mut means) = (Reading::default(), vec![0.0; cols], vec![0.0; cols]);
+        let (mut reading, mut inverse_scales, mut means) = (Reading::default(), vec![0.0; cols], vec![0.0; cols]);
         for j in 0..cols {
-            let (ColumnMap { reference, remainder, mut factor, mut gain }, variance) = column(j);
-            if gain == 0.0 {
+            let (ColumnMap { reference, remainder, mut factor, mut inverse_scale }, variance) = column(j);
+            if inverse_scale == 0.0 {
                 factor = if is_moderate(reference.abs()) { 1.0 } else { 0.0 };
-            } else if !is_moderate(gain) {
-                let whole = (libm::ilogb(gain) + libm::ilogb(factor)).clamp(-1000, ColumnMap::headroom(reference));
+            } else if !is_moderate(inverse_scale) {
+                let whole =
+                    (libm::ilogb(inverse_scale) + libm::ilogb(factor)).clamp(-1000, ColumnMap::headroom(reference));
                 let power = whole - libm::ilogb(factor);
-                (factor, gain) = (libm::scalbn(factor, power), libm::scalbn(gain, -power));
+                (factor, inverse_scale) = (libm::scalbn(factor, power), libm::scalbn(inverse_scale, -power));
             }
             if factor != 1.0 {
                 reading.factors.get_or_insert_with(|| vec![1.0; cols])[j] = factor;
             }
             let (reference, remainder) = (reference * factor, remainder * factor);
-            let mean = (reference + remainder) * gain;
-            gains[j] = gain;
+            let mean = (reference + remainder) * inverse_scale;
+            inverse_scales[j] = inverse_scale;
             if cancels(mean * mean, variance) {
                 reading.explicit.push(Explicit { column: j, reference, remainder });
             } else {
                 means[j] = mean;
             }
         }
-        Self { reading, gains, means }
+        Self { reading, inverse_scales, means }
     }
 }
 
@@ -97,8 +98,8 @@ pub struct Cells<'a> {
 }
 
 impl<'a> Cells<'a> {
-    pub fn new(matrix: Compressed<'a>, reading: &'a Reading, roots: Option<&'a [f64]>) -> Self {
-        Self { matrix, reading, mask: roots.filter(|roots| roots.contains(&0.0)) }
+    pub fn new(matrix: Compressed<'a>, reading: &'a Reading, sqrt_weights: Option<&'a [f64]>) -> Self {
+        Self { matrix, reading, mask: sqrt_weights.filter(|sqrt_weights| sqrt_weights.contains(&0.0)) }
     }
 
     /// The mapped entries of `line` at the positions in `window`, of which those in `span` are stored.
@@ -128,7 +129,7 @@ impl<'a> Cells<'a> {
     }
 
     fn includes(&self, row: usize) -> bool {
-        self.mask.is_none_or(|roots| roots[row] > 0.0)
+        self.mask.is_none_or(|sqrt_weights| sqrt_weights[row] > 0.0)
     }
 
     /// The centred value of a cell of an explicit column. `stored` is the number of its entry and its rounded value.

@@ -28,12 +28,12 @@ pub struct Axis<'a> {
 
 impl<'a> Axis<'a> {
     /// The axis of rows, whose weights have these roots.
-    pub fn of_rows(roots: Option<&'a [f64]>) -> Self {
-        Self { scales: roots, means: roots }
+    pub fn of_rows(sqrt_weights: Option<&'a [f64]>) -> Self {
+        Self { scales: sqrt_weights, means: sqrt_weights }
     }
 
-    pub fn of_columns(gains: &'a [f64], means: &'a [f64]) -> Self {
-        Self { scales: Some(gains), means: Some(means) }
+    pub fn of_columns(inverse_scales: &'a [f64], means: &'a [f64]) -> Self {
+        Self { scales: Some(inverse_scales), means: Some(means) }
     }
 
     #[inline(always)]

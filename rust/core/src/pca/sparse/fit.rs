@@ -10,8 +10,8 @@ use super::tiles::{Cuts, Tiles};
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::linalg::eigen::choice::Costs;
-use crate::model::Profile;
-use crate::moments::{Extent, Moments, Precision, Roots, Weighting};
+use crate::model::Standardization;
+use crate::moments::{Extent, Moments, Precision, SqrtWeights, Weighting};
 use crate::pca::dense::{Data, Rows};
 
 impl Data for Compressed<'_> {
@@ -33,39 +33,44 @@ impl Data for Compressed<'_> {
         Moments::of_sparse(*self, weighting, extent)
     }
 
-    fn standardized<'a>(&'a self, profile: &'a Profile, weighting: Weighting<'a>, wide: bool) -> Box<dyn Rows + 'a> {
-        Box::new(Standardized { matrix: *self, profile, weighting, wide, prepared: OnceCell::new() })
+    fn standardized<'a>(
+        &'a self,
+        scaling: &'a Standardization,
+        weighting: Weighting<'a>,
+        wide: bool,
+    ) -> Box<dyn Rows + 'a> {
+        Box::new(Standardized { matrix: *self, scaling, weighting, wide, prepared: OnceCell::new() })
     }
 }
 
 struct Standardized<'a> {
     matrix: Compressed<'a>,
-    profile: &'a Profile,
+    scaling: &'a Standardization,
     weighting: Weighting<'a>,
     wide: bool,
-    prepared: OnceCell<(Roots, Columns, Cuts)>,
+    prepared: OnceCell<(SqrtWeights, Columns, Cuts)>,
 }
 
 impl Standardized<'_> {
-    fn prepared(&self) -> Result<&(Roots, Columns, Cuts)> {
+    fn prepared(&self) -> Result<&(SqrtWeights, Columns, Cuts)> {
         if let Some(prepared) = self.prepared.get() {
             return Ok(prepared);
         }
         let (rows, cols) = self.matrix.shape();
-        let roots = self.weighting.roots(rows)?;
-        let mass = roots.tally.mass;
-        let columns = Columns::new(cols, |j| (self.profile.column(j, mass), self.profile.variances[j] / mass));
+        let sqrt_weights = self.weighting.sqrt_weights(rows)?;
+        let mass = sqrt_weights.tally.mass;
+        let columns = Columns::new(cols, |j| (self.scaling.column(j, mass), self.scaling.variances[j] / mass));
         let cuts = Cuts::new(&self.matrix, !self.wide)?;
-        Ok(self.prepared.get_or_init(|| (roots, columns, cuts)))
+        Ok(self.prepared.get_or_init(|| (sqrt_weights, columns, cuts)))
     }
 
     /// Z, or Zᵀ if wide: the operator is always its transpose times itself.
     fn centered(&self) -> Result<Centered<'_>> {
-        let (roots, columns, cuts) = self.prepared()?;
-        let roots = roots.values.as_deref();
-        let (rows, cols) = (Axis::of_rows(roots), Axis::of_columns(&columns.gains, &columns.means));
+        let (sqrt_weights, columns, cuts) = self.prepared()?;
+        let sqrt_weights = sqrt_weights.values.as_deref();
+        let (rows, cols) = (Axis::of_rows(sqrt_weights), Axis::of_columns(&columns.inverse_scales, &columns.means));
         let (inner, outer) = if self.wide { (cols, rows) } else { (rows, cols) };
-        Ok(Centered { tiles: Tiles::new(Cells::new(self.matrix, &columns.reading, roots), cuts), inner, outer })
+        Ok(Centered { tiles: Tiles::new(Cells::new(self.matrix, &columns.reading, sqrt_weights), cuts), inner, outer })
     }
 }
 

@@ -15,7 +15,7 @@ use crate::kernel::data::table::Table;
 use crate::kernel::gemm::block_sizes;
 use crate::kernel::passes::syrk;
 use crate::kernel::simd::dispatch;
-use crate::kernel::simd::double_double::{self, Twofold};
+use crate::kernel::simd::double_double::{self, DoubleDouble};
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
 use crate::runtime::{memory, partition, pool};
 
@@ -64,8 +64,8 @@ struct Slab {
 
 /// The sums of one part: the lower triangle of Sᵀ D² S row by row, and Sᵀ D a.
 struct Sums {
-    triangle: Vec<Twofold>,
-    along_mean: Vec<Twofold>,
+    triangle: Vec<DoubleDouble>,
+    along_mean: Vec<DoubleDouble>,
 }
 
 /// How many sums the first `rows` rows of a triangle have.
@@ -139,7 +139,7 @@ impl Centered<'_> {
     }
 
     /// Appends the rows of `tile` to `slab`, and adds them to `along_mean`.
-    fn copy(&self, tile: usize, slab: &mut Slab, along_mean: &mut [Twofold], buffers: &mut Buffers) {
+    fn copy(&self, tile: usize, slab: &mut Slab, along_mean: &mut [DoubleDouble], buffers: &mut Buffers) {
         let (rows, whole) = (self.tiles.range(tile..tile + 1), self.tiles.has_whole_lines());
         let mut weigh = |row: usize, column: usize, value: f64| {
             let (scale, mean) = self.inner.at(row);
@@ -183,7 +183,7 @@ impl Slab {
         (&self.columns[span.clone()], &self.values[span])
     }
 
-    fn add_products(&self, triangle: &mut [Twofold], size: usize) -> Result<()> {
+    fn add_products(&self, triangle: &mut [DoubleDouble], size: usize) -> Result<()> {
         let rows = self.ends.len();
         let products = (0..rows).map(|i| triangular(self.row(i).0.len()) as f64).sum();
         let (nanos, dense) = summing_nanos(products, rows, size);
@@ -218,8 +218,8 @@ impl Slab {
     }
 
     /// Where most products exist, the dense kernel is faster for all the zeros that it multiplies.
-    fn add_dense(&self, triangle: &mut [Twofold], size: usize) -> Result<()> {
-        for rows in partition::cut(self.ends.len(), 4 * block_sizes::DEPTH) {
+    fn add_dense(&self, triangle: &mut [DoubleDouble], size: usize) -> Result<()> {
+        for rows in partition::cut(self.ends.len(), 4 * block_sizes::KC) {
             let mut block = Matrix::zeros(rows.len(), size)?;
             for (to, (columns, values)) in rows.map(|i| self.row(i)).enumerate() {
                 columns.iter().zip(values).for_each(|(&column, &value)| block[(to, column as usize)] = value);

@@ -12,7 +12,7 @@ use super::gram;
 use super::tiles::{Cuts, Tiles};
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::simd::dispatch;
-use crate::kernel::simd::double_double::{self, Twofold};
+use crate::kernel::simd::double_double::{self, DoubleDouble};
 use crate::moments::{ColumnMoments, Extent, Moments, Precision, Weighting, exponent_of};
 use crate::runtime::{memory, pool};
 use crate::{Error, Result};
@@ -30,8 +30,8 @@ const COLUMN_BYTES: f64 = 200.0;
 /// The weighted sums of a column's cells and of their squares, and its largest magnitude.
 #[derive(Clone, Copy, Default)]
 struct Sums {
-    cells: Twofold,
-    squares: Twofold,
+    cells: DoubleDouble,
+    squares: DoubleDouble,
     largest: f64,
 }
 
@@ -56,21 +56,21 @@ impl Moments {
         let (rows, cols) = matrix.shape();
         let bytes = cols as f64 * (COLUMN_BYTES + 16.0 * extent.rows(cols) as f64);
         memory::ensure(bytes, || format!("Pass fewer than {cols} columns, such as only those that are not empty."))?;
-        let weights = weighting.roots(rows)?;
-        let (tally, roots) = (weights.tally, weights.values.as_deref());
+        let weights = weighting.sqrt_weights(rows)?;
+        let (tally, sqrt_weights) = (weights.tally, weights.values.as_deref());
         if tally.rows == 0 {
             return Self::empty(cols, extent);
         }
         let mut columns = vec![ColumnMoments { rounding: matrix.kind().rounding(), ..Default::default() }; cols];
-        let (reading, sums) = settle(matrix, roots, tally.mass, &mut columns)?;
+        let (reading, sums) = settle(matrix, sqrt_weights, tally.mass, &mut columns)?;
         let (means, variances): (Vec<f64>, Vec<f64>) = sums.iter().map(|sums| sums.moments(tally.mass)).unzip();
         columns.iter_mut().zip(&means).for_each(|(column, &mean)| column.shift(mean));
         let products = if extent == Extent::Full {
-            let gains = vec![1.0 / tally.mass.sqrt(); cols];
-            let means: Vec<f64> = means.iter().map(|mean| mean * gains[0]).collect();
+            let inverse_scales = vec![1.0 / tally.mass.sqrt(); cols];
+            let means: Vec<f64> = means.iter().map(|mean| mean * inverse_scales[0]).collect();
             let cuts = Cuts::new(&matrix, true)?;
-            let tiles = Tiles::new(Cells::new(matrix, &reading, roots), &cuts);
-            let (inner, outer) = (Axis::of_rows(roots), Axis::of_columns(&gains, &means));
+            let tiles = Tiles::new(Cells::new(matrix, &reading, sqrt_weights), &cuts);
+            let (inner, outer) = (Axis::of_rows(sqrt_weights), Axis::of_columns(&inverse_scales, &means));
             Centered { tiles, inner, outer }.gram(gram::nanos(&matrix, false))?
         } else {
             Matrix::from_fn(extent.rows(cols), cols, |_, j| variances[j])?
@@ -82,17 +82,18 @@ impl Moments {
 /// Moves `columns` to units and points about which their sums are sound. Returns that reading, and the sums.
 fn settle(
     matrix: Compressed,
-    roots: Option<&[f64]>,
+    sqrt_weights: Option<&[f64]>,
     mass: f64,
     columns: &mut [ColumnMoments],
 ) -> Result<(Reading, Vec<Sums>)> {
-    let heaviest =
-        roots.map_or(0, |roots| (0..roots.len()).max_by(|&a, &b| roots[a].total_cmp(&roots[b])).unwrap_or(0));
+    let heaviest = sqrt_weights.map_or(0, |sqrt_weights| {
+        (0..sqrt_weights.len()).max_by(|&a, &b| sqrt_weights[a].total_cmp(&sqrt_weights[b])).unwrap_or(0)
+    });
     let mut reading = Reading::default();
     for pass in 0..MAX_PASSES {
-        let sums = sum(Cells::new(matrix, &reading, roots), roots)?;
+        let sums = sum(Cells::new(matrix, &reading, sqrt_weights), sqrt_weights)?;
         if pass == 0 && !sums.iter().all(|sums| is_moderate(sums.largest) && sums.cells[0].is_finite()) {
-            matrix.check_finite(|row| roots.is_none_or(|roots| roots[row] > 0.0))?;
+            matrix.check_finite(|row| sqrt_weights.is_none_or(|sqrt_weights| sqrt_weights[row] > 0.0))?;
             for (column, sums) in columns.iter_mut().zip(&sums).filter(|(_, sums)| !is_moderate(sums.largest)) {
                 column.exponent = exponent_of(sums.largest);
             }
@@ -126,9 +127,10 @@ fn settle(
     Err(Error::Convergence("The mean of X could not be found. Check X and its weights for extreme values.".into()))
 }
 
-fn sum(cells: Cells, roots: Option<&[f64]>) -> Result<Vec<Sums>> {
+fn sum(cells: Cells, sqrt_weights: Option<&[f64]>) -> Result<Vec<Sums>> {
     let (matrix, cuts) = (cells.matrix, Cuts::of_lines(&cells.matrix));
-    let (tiles, root) = (Tiles::new(cells, &cuts), |row: usize| roots.map_or(1.0, |roots| roots[row]));
+    let (tiles, root) =
+        (Tiles::new(cells, &cuts), |row: usize| sqrt_weights.map_or(1.0, |sqrt_weights| sqrt_weights[row]));
     let (cols, nanos) = (matrix.shape().1, matrix.entries() as f64 * ENTRY_NANOS);
     let part = |part: std::ops::Range<usize>| {
         let (mut sums, mut buffers) =

@@ -22,10 +22,11 @@ impl Projector {
         let (kept, cols) = model.components.view().shape();
         let (columns, groups) = cached(&self.0, || {
             let columns = Columns::new(cols, |j| (model.frame.column(j), model.variances[j]));
-            let groups = Group::all(model.components.view(), Axis::of_columns(&columns.gains, &columns.means))?;
+            let groups =
+                Group::all(model.components.view(), Axis::of_columns(&columns.inverse_scales, &columns.means))?;
             Ok((columns, groups))
         })?;
-        let (cuts, outer) = (Cuts::new(&matrix, true)?, Axis::of_columns(&columns.gains, &columns.means));
+        let (cuts, outer) = (Cuts::new(&matrix, true)?, Axis::of_columns(&columns.inverse_scales, &columns.means));
         let tiles = Tiles::new(Cells::new(matrix, &columns.reading, None), &cuts);
         let units: Vec<f64> = (0..kept).map(|i| model.score_unit(i, whiten)).collect();
         let finite = Centered { tiles, inner: Axis::of_rows(None), outer }.project(groups, &units, out)?;

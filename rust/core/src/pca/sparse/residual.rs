@@ -8,7 +8,7 @@ use super::centered::{Centered, product_nanos};
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::simd::dispatch;
-use crate::kernel::simd::double_double::{self, Twofold};
+use crate::kernel::simd::double_double::{self, DoubleDouble};
 use crate::runtime::{partition, pool};
 
 /// Below this share of ‖L Rᵀ‖², the other cells' part is the rounding of those sums.
@@ -36,9 +36,9 @@ impl Centered<'_> {
     }
 
     /// Over the entries, the sums of the squares of D S E - L Rᵀ and of L Rᵀ.
-    fn at_entries(&self, left: &Matrix, right: &Matrix) -> Result<(f64, Twofold)> {
+    fn at_entries(&self, left: &Matrix, right: &Matrix) -> Result<(f64, DoubleDouble)> {
         let (whole, nanos) = (self.tiles.has_whole_lines(), 8.0 * product_nanos(&self.tiles.cells.matrix, left.cols()));
-        let merge = |total: &mut (f64, Twofold), part: (f64, Twofold)| {
+        let merge = |total: &mut (f64, DoubleDouble), part: (f64, DoubleDouble)| {
             *total = (total.0 + part.0, double_double::add(total.1, part.1));
             Ok(())
         };
@@ -71,7 +71,7 @@ fn padded_row(matrix: &Matrix, i: usize) -> &[f64] {
 }
 
 /// The products of all pairs of columns.
-fn gram(matrix: &Matrix) -> Result<Vec<Twofold>> {
+fn gram(matrix: &Matrix) -> Result<Vec<DoubleDouble>> {
     const RUN: usize = 2048;
     let (rows, cols) = matrix.view().shape();
     let part = |run| {

@@ -3,7 +3,7 @@
 use super::factors::{CYCLES, Factors};
 use crate::Result;
 use crate::kernel::blas::level1;
-use crate::linalg::anderson::Leaps;
+use crate::linalg::anderson::Anderson;
 
 /// The loss is flat at its minimum: factors within this many tolerances of it leave the magnitude right to rounding.
 pub const SLACK: f64 = 100.0;
@@ -11,7 +11,7 @@ pub const SLACK: f64 = 100.0;
 const LEAST_LAG: f64 = 0.01;
 /// Where plain steps leave less than this share, leaps gain nothing on them.
 const LEAP_LAG: f64 = 0.1;
-/// Leaps mix fast directions into the steps, which then understate that share by up to this factor.
+/// Anderson mix fast directions into the steps, which then understate that share by up to this factor.
 const LEAP_DOUBT: f64 = 5.0;
 
 /// Some factors, and the products of their pattern with the observations.
@@ -32,18 +32,18 @@ pub struct Lane {
     pub error: f64,
     /// Whether the last leap made it smaller.
     has_fallen: bool,
-    leaps: Leaps,
+    anderson: Anderson,
 }
 
 impl Lane {
     pub fn new(factors: Factors) -> Self {
-        let (point, leaps) = (Point { factors, products: Vec::new() }, Leaps::default());
-        Self { point, origin: None, scores: Vec::new(), size: 0.0, error: f64::INFINITY, has_fallen: false, leaps }
+        let (point, anderson) = (Point { factors, products: Vec::new() }, Anderson::default());
+        Self { point, origin: None, scores: Vec::new(), size: 0.0, error: f64::INFINITY, has_fallen: false, anderson }
     }
 
     /// Forgets its steps, for other terms have come before it.
     pub fn restart(&mut self) {
-        (self.origin, self.error, self.has_fallen, self.leaps) = (None, f64::INFINITY, false, Leaps::default());
+        (self.origin, self.error, self.has_fallen, self.anderson) = (None, f64::INFINITY, false, Anderson::default());
     }
 
     /// Marks the last leap as one to take back.
@@ -54,14 +54,14 @@ impl Lane {
     /// Moves the factors toward the best for the `face` of the scores, less these multiples of earlier patterns.
     pub fn improve(&mut self, face: &[f64], less: &[(f64, &Factors)]) -> Result<()> {
         if std::mem::take(&mut self.has_fallen) {
-            self.point.factors.set_entries(&self.leaps.retreat());
+            self.point.factors.set_entries(&self.anderson.retreat());
             return Ok(());
         }
         let mut next = self.point.factors.clone();
         next.refit(face, less, None, CYCLES);
-        let step = level1::largest(self.leaps.record(&self.point.factors.entries(), next.entries())?);
-        let lag = self.leaps.lag();
-        let leap = if lag > LEAP_LAG { self.leaps.leap()? } else { None };
+        let step = level1::largest(self.anderson.record(&self.point.factors.entries(), next.entries())?);
+        let lag = self.anderson.lag();
+        let leap = if lag > LEAP_LAG { self.anderson.leap()? } else { None };
         self.origin = leap.is_some().then(|| self.point.clone());
         let lag = if leap.is_some() { LEAP_DOUBT * lag } else { lag }.clamp(LEAST_LAG, SLACK);
         leap.inspect(|entries| next.set_entries(entries));

@@ -73,7 +73,7 @@ pub fn fit_tensor(
     let (frame, mut terms) = match data.unless_gaps(complete)? {
         Some(found) => found,
         None => {
-            let Observed { blocks, profile, masses, .. } = data.observe(&options)?;
+            let Observed { blocks, scaling, masses, .. } = data.observe(&options)?;
             let mut residuals = Residuals::new(data, blocks, &masses)?;
             let most = RUNAWAY.powi(2) * rows as f64 * residuals.row_squares;
             let term = |r| {
@@ -81,7 +81,7 @@ pub fn fit_tensor(
                 let term = residuals.subtract(factors, LEAST_COVERAGE)?;
                 if level1::dot(&term.scores, &term.scores) > most { Err(runaway(r)) } else { Ok(term) }
             };
-            (profile.frame, (0..count).map(term).collect::<Result<_>>()?)
+            (scaling.frame, (0..count).map(term).collect::<Result<_>>()?)
         }
     };
     for term in &mut terms {
@@ -148,8 +148,8 @@ fn score_complete(data: &Incomplete, frame: &Frame, patterns: &Matrix, mut out: 
 /// row. Otherwise a row that has next to no weight on the component would swamp the rest. A column's variance is what the
 /// components give it, plus the weighted variance of its residuals.
 pub fn fit_weighted(data: &Incomplete, count: usize, options: &Options, progress: Progress) -> Result<Model> {
-    let Observed { blocks, mut profile, masses, .. } = data.observe(options)?;
-    let (cols, mut residuals) = (profile.variances.len(), Residuals::new(data, blocks, &masses)?);
+    let Observed { blocks, mut scaling, masses, .. } = data.observe(options)?;
+    let (cols, mut residuals) = (scaling.variances.len(), Residuals::new(data, blocks, &masses)?);
     let (mut values, mut vectors) = (Vec::new(), Matrix::zeros(count, cols)?);
     let draw = &mut random_rows(options.seed, |_| false);
     let axes = Axes { sizes: &[cols], reversed: false };
@@ -159,14 +159,14 @@ pub fn fit_weighted(data: &Incomplete, count: usize, options: &Options, progress
         orthonormalize(vectors.view_mut().rows(0..r + 1), r, draw)?;
         let term = residuals.subtract(Factors::new(axes, vectors.row(r)), 0.0)?;
         let weight = level1::dot(&squares(vectors.row(r)), &residuals.weights);
-        values.push(factors::ratio(term.share * residuals.total, weight) / profile.divisor);
+        values.push(factors::ratio(term.share * residuals.total, weight) / scaling.divisor);
     }
     let (losses, mut residual) = (residuals.losses()?, 0.0);
-    for (j, variance) in profile.variances.iter_mut().enumerate() {
-        let left = factors::ratio(losses[(0, j)], residuals.weights[j]) / profile.divisor;
+    for (j, variance) in scaling.variances.iter_mut().enumerate() {
+        let left = factors::ratio(losses[(0, j)], residuals.weights[j]) / scaling.divisor;
         *variance = left + (0..count).map(|r| values[r] * vectors[(r, j)].powi(2)).sum::<f64>();
         residual += left;
     }
     let (pairs, residual) = (Pairs { values, vectors }.sorted()?, Some(residual));
-    Model::finish(profile, Solution { pairs, kept: count, dropped: None, residual, solver: "als", tie: iterative::TIE })
+    Model::finish(scaling, Solution { pairs, kept: count, dropped: None, residual, solver: "als", tie: iterative::TIE })
 }

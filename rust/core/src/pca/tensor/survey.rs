@@ -9,7 +9,7 @@ use crate::kernel::data::table::Table;
 use crate::kernel::simd::double_double::two_sum;
 use crate::kernel::skinny::bands::{COUNT, Stream};
 use crate::linalg::orthonormalize::{Draw, orthonormalize};
-use crate::model::{Frame, Options, Profile};
+use crate::model::{Frame, Options, Standardization};
 use crate::moments::{Extent, Moments, Precision, Weighting};
 use crate::runtime::memory;
 
@@ -31,9 +31,11 @@ impl Survey {
         if let Some(survey) = Self::in_place(table, options.center, draw)? {
             return Ok(survey);
         }
-        let profile =
-            Profile::new(&Moments::of(table, Weighting::default(), Extent::Diagonal, Precision::Double)?, options)?;
-        Ok(Self { total: profile.trace() * table.shape().0 as f64, frame: profile.frame, images: None })
+        let scaling = Standardization::new(
+            &Moments::of(table, Weighting::default(), Extent::Diagonal, Precision::Double)?,
+            options,
+        )?;
+        Ok(Self { total: scaling.trace() * table.shape().0 as f64, frame: scaling.frame, images: None })
     }
 
     /// It works about the first row. Scores that sum to 0 have the same faces about any row, as they have about the mean.

@@ -90,21 +90,24 @@ pub fn squares(pattern: &[f64]) -> Vec<f64> {
 struct Metric<'a> {
     axes: Axes<'a>,
     /// For each entry of the factors, the root of the weight of its cells.
-    roots: Vec<f64>,
+    sqrt_weights: Vec<f64>,
 }
 
 impl<'a> Metric<'a> {
     fn new(axes: Axes<'a>, weights: &[f64]) -> Self {
-        Self { axes, roots: axes.margins(weights).into_iter().map(f64::sqrt).collect() }
+        Self { axes, sqrt_weights: axes.margins(weights).into_iter().map(f64::sqrt).collect() }
     }
 
     fn entries(&self, factors: &Factors) -> Vec<f64> {
-        let weighted = Vec::from_iter(factors.entries().iter().zip(&self.roots).map(|(x, root)| x * root));
+        let weighted = Vec::from_iter(factors.entries().iter().zip(&self.sqrt_weights).map(|(x, root)| x * root));
         Factors::new(self.axes, &weighted).entries()
     }
 
     fn factors(&self, entries: &[f64]) -> Factors {
-        Factors::new(self.axes, &Vec::from_iter(entries.iter().zip(&self.roots).map(|(&x, &root)| ratio(x, root))))
+        Factors::new(
+            self.axes,
+            &Vec::from_iter(entries.iter().zip(&self.sqrt_weights).map(|(&x, &root)| ratio(x, root))),
+        )
     }
 }
 

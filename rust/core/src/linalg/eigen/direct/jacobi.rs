@@ -107,11 +107,11 @@ impl<L: Lanes> Rotation<L> {
         let (zero, square) = (first.splat(0.0), coupling * coupling);
         // The angle has the tangent `rise / run`.
         let half = (second - first) * zero.splat(0.5);
-        let run = half.abs() + half.times_plus(half, square).root();
-        let rise = (zero - coupling).when(zero.above(half), coupling);
-        let inverse = run.times_plus(run, square).inverse_root();
-        let (c, s) = ((run * inverse).when(needed, zero.splat(1.0)), (rise * inverse).when(needed, zero));
-        Self { c, s, step: (rise / run * coupling).when(needed, zero), rest: zero.when(needed, coupling) }
+        let run = half.abs() + half.mul_add(half, square).root();
+        let rise = (zero - coupling).select(zero.above(half), coupling);
+        let inverse = run.mul_add(run, square).inverse_root();
+        let (c, s) = ((run * inverse).select(needed, zero.splat(1.0)), (rise * inverse).select(needed, zero));
+        Self { c, s, step: (rise / run * coupling).select(needed, zero), rest: zero.select(needed, coupling) }
     }
 }
 
@@ -148,5 +148,5 @@ fn rotate<L: Lanes>(a: &mut [L], vectors: &mut [L], size: usize, i: usize, j: us
 /// (c x - s y, s x + c y).
 #[inline(always)]
 pub(crate) fn turn<L: Lanes>(x: L, y: L, c: L, s: L) -> (L, L) {
-    (s.times_from(y, c * x), s.times_plus(x, c * y))
+    (s.neg_mul_add(y, c * x), s.mul_add(x, c * y))
 }

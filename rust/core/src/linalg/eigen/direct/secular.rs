@@ -15,7 +15,7 @@ use crate::{Error, Result};
 /// Three or four steps are usual. After `MODEL_STEPS`, every other one bisects.
 const MODEL_STEPS: usize = 12;
 const MAX_STEPS: usize = 400;
-/// Roots or rows in one task.
+/// SqrtWeights or rows in one task.
 const TASK: usize = 32;
 /// Beyond all poles of a matrix of unit size. Padding has this pole and no weight.
 const FAR: f64 = 1e10;

@@ -18,7 +18,7 @@ use crate::kernel::simd::ahead::Ahead;
 use crate::kernel::simd::double_double::two_sum;
 use crate::kernel::simd::lanes::{Flags, Lanes, Pack, triangle, vectorized};
 use crate::linalg::eigen::choice::Solver;
-use crate::model::{Options, PLAIN_EXPONENT, Profile, Scale};
+use crate::model::{Options, PLAIN_EXPONENT, Scale, Standardization};
 use crate::moments::Tally;
 
 /// A sample's mean, the mean, and its last digits.
@@ -29,7 +29,7 @@ const MAX_LOSS: f64 = 16.0;
 const PLAIN_MASS: f64 = 1e60;
 
 /// The workspace of one thread.
-pub struct Crew<'a, S: Simd> {
+pub struct BatchWorkspace<'a, S: Simd> {
     simd: S,
     options: &'a Options<'a>,
     kept: usize,
@@ -42,10 +42,10 @@ pub struct Crew<'a, S: Simd> {
     /// One over the total weight, and over the [`Tally::divisor`].
     per_mass: Pack<S>,
     share: Pack<S>,
-    /// For each column. Its mean is `sums.center + remainder`, and `gains` is 0 or one over `scale`.
+    /// For each column. Its mean is `sums.center + remainder`, and `inverse_scales` is 0 or one over `scale`.
     remainder: Vec<Pack<S>>,
     scale: Vec<Pack<S>>,
-    gains: Vec<Pack<S>>,
+    inverse_scales: Vec<Pack<S>>,
     variances: Vec<Pack<S>>,
     /// The deviation plus the size of the mean, in the frame: times the type's ε, the rounding of a cell.
     magnitudes: Vec<Pack<S>>,
@@ -55,7 +55,7 @@ pub struct Crew<'a, S: Simd> {
     spare: Vec<Pack<S>>,
 }
 
-impl<'a, S: Simd> Crew<'a, S> {
+impl<'a, S: Simd> BatchWorkspace<'a, S> {
     pub fn new(simd: S, cols: usize, kept: usize, options: &'a Options<'a>) -> Self {
         let zero = Pack::new(simd, 0.0);
         let zeros = || vec![zero; cols];
@@ -71,7 +71,7 @@ impl<'a, S: Simd> Crew<'a, S> {
             share: zero,
             remainder: zeros(),
             scale: zeros(),
-            gains: zeros(),
+            inverse_scales: zeros(),
             variances: zeros(),
             magnitudes: zeros(),
             errors: zeros(),
@@ -111,7 +111,7 @@ impl<'a, S: Simd> Crew<'a, S> {
                 break;
             }
             for j in 0..cols {
-                sums.center[j] = (sums.center[j] + remainder[j]).when(cancels, sums.center[j]);
+                sums.center[j] = (sums.center[j] + remainder[j]).select(cancels, sums.center[j]);
             }
         }
         sums.ahead.fetch(8);
@@ -126,7 +126,7 @@ impl<'a, S: Simd> Crew<'a, S> {
                     tally =
                         Tally { concentration: concentration.lane(lane), spread: spread.lane(lane), massive, ..tally };
                 }
-                let divisor = Profile::admit(&tally, cols, self.options).unwrap_or(0.0);
+                let divisor = Standardization::admit(&tally, cols, self.options).unwrap_or(0.0);
                 last = (if massive { usize::MAX } else { rows }, divisor);
             }
             *divisors.lane_mut(lane) = last.1;
@@ -134,13 +134,13 @@ impl<'a, S: Simd> Crew<'a, S> {
         (self.sound, self.share) = (self.sound & divisors.is_within(PLAIN_MASS), divisors.splat(1.0) / divisors);
     }
 
-    /// Turns the sums of products into the matrix that is decomposed, as [`Profile`] does.
+    /// Turns the sums of products into the matrix that is decomposed, as [`Standardization`] does.
     #[inline(always)]
     fn standardize(&mut self) {
-        let Self { sums, remainder, gains, options, share, plain, .. } = self;
+        let Self { sums, remainder, inverse_scales, options, share, plain, .. } = self;
         let (zero, one, share) = (share.splat(0.0), share.splat(1.0), *share);
         about_means(&mut sums.products, remainder, self.per_mass);
-        for j in 0..gains.len() {
+        for j in 0..inverse_scales.len() {
             sums.ahead.fetch(4);
             let [mean, lost] = two_sum(sums.center[j], remainder[j]);
             (sums.center[j], remainder[j]) = (mean, lost);
@@ -153,16 +153,17 @@ impl<'a, S: Simd> Crew<'a, S> {
                 Scale::By(given) => one.splat(given[j]),
                 Scale::Deviation => {
                     sound = sound & (constant | deviation.above(mean.abs().scaled(f64::EPSILON)));
-                    one.when(constant, deviation.when(variance.exceeds(0.0), one))
+                    one.select(constant, deviation.select(variance.exceeds(0.0), one))
                 }
             };
             let empty = if options.center { constant } else { constant & mean.is_zero() };
-            gains[j] = if let Scale::One = options.scale { one } else { one / self.scale[j] }.only(!empty);
-            self.magnitudes[j] = (deviation + mean.abs()) * gains[j];
-            let (row, factor) = (&mut sums.products[triangle(j)..][..=j], gains[j] * share);
+            inverse_scales[j] = if let Scale::One = options.scale { one } else { one / self.scale[j] }.only(!empty);
+            self.magnitudes[j] = (deviation + mean.abs()) * inverse_scales[j];
+            let (row, factor) = (&mut sums.products[triangle(j)..][..=j], inverse_scales[j] * share);
             for i in 0..=j {
-                row[i] =
-                    if options.center { row[i] } else { mean.times_plus(sums.center[i], row[i]) } * factor * gains[i];
+                row[i] = if options.center { row[i] } else { mean.mul_add(sums.center[i], row[i]) }
+                    * factor
+                    * inverse_scales[i];
             }
             if options.center && matches!(options.scale, Scale::Deviation) {
                 row[j] = one.only(!empty);
@@ -201,7 +202,7 @@ impl<'a, S: Simd> Crew<'a, S> {
             (Field::EffectiveSize, &[effective]),
             (Field::Exponent, &[zero]),
             (Field::ResidualVariance, &[residual]),
-            (Field::Solver, &[zero.splat(jacobi).when(self.pairs.rotated, zero.splat(eigh))]),
+            (Field::Solver, &[zero.splat(jacobi).select(self.pairs.rotated, zero.splat(eigh))]),
         ] {
             store(values, fits.part(field), &members.slots);
         }
@@ -214,7 +215,7 @@ impl<'a, S: Simd> Crew<'a, S> {
 fn about_means<S: Simd>(products: &mut [Pack<S>], means: &[Pack<S>], per_mass: Pack<S>) {
     for (i, mean) in means.iter().enumerate() {
         for (entry, &other) in products[triangle(i)..][..=i].iter_mut().zip(means) {
-            *entry = mean.times_from(other, *entry * per_mass);
+            *entry = mean.neg_mul_add(other, *entry * per_mass);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! From the matrix in each lane to eigenpairs that keep the promises of accuracy. See [`refine`] for the bounds.
 
-use super::{Crew, about_means};
+use super::{BatchWorkspace, about_means};
 use crate::Result;
 use crate::kernel::data::table::Kind;
 use crate::kernel::simd::Simd;
@@ -16,7 +16,7 @@ const JACOBI_SIZE: usize = 3;
 /// Above this size, Jacobi in lanes takes longer on a graded matrix than a fit of its own.
 const GRADED_SIZE: usize = 40;
 
-impl<S: Simd> Crew<'_, S> {
+impl<S: Simd> BatchWorkspace<'_, S> {
     /// Finds all eigenvalues, with 0 for those that are noise, and the first `wanted` vectors.
     #[inline(always)]
     pub(super) fn solve(&mut self, members: &Members, wanted: usize) -> Result<()> {
@@ -24,7 +24,7 @@ impl<S: Simd> Crew<'_, S> {
         let (mut top, mut least, mut live) = (one.splat(1.0 / self.plain), one.splat(self.plain), zero);
         for &variance in &self.variances {
             let varies = variance.exceeds(0.0);
-            (top, least) = (top.max(variance), least.min(variance).when(varies, least));
+            (top, least) = (top.max(variance), least.min(variance).select(varies, least));
             live = live + one.only(varies);
         }
         let mut rotated = top.above(least.scaled(refine::GRADED)) | Flags::new(self.simd, cols <= JACOBI_SIZE);
@@ -37,7 +37,7 @@ impl<S: Simd> Crew<'_, S> {
             // Distinct negative values keep the vectors of empty columns apart, and last.
             for j in 0..cols {
                 let apart = top.scaled(-0.5 - 0.5 * j as f64 / cols as f64);
-                matrix[triangle(j) + j] = apart.when(self.variances[j].is_zero(), self.variances[j]);
+                matrix[triangle(j) + j] = apart.select(self.variances[j].is_zero(), self.variances[j]);
             }
         }
         if (!self.sound).any() {
@@ -58,8 +58,8 @@ impl<S: Simd> Crew<'_, S> {
             }
         }
         let (single, largest) = (single.exceeds(0.0), self.pairs.values[0]);
-        let promise = one.splat(Precision::Single.promise()).when(single, one.splat(Precision::Double.promise()));
-        let limit = largest * one.splat(ALWAYS_KEPT[0]).when(single, one.splat(ALWAYS_KEPT[1]));
+        let promise = one.splat(Precision::Single.promise()).select(single, one.splat(Precision::Double.promise()));
+        let limit = largest * one.splat(ALWAYS_KEPT[0]).select(single, one.splat(ALWAYS_KEPT[1]));
         let solver_error = largest.scaled(direct::error(cols, 1.0)).only(!rotated);
         let error = solver_error + top.scaled(Precision::Double.matrix_error());
         let mut unclear = Flags::new(self.simd, false);
@@ -73,7 +73,7 @@ impl<S: Simd> Crew<'_, S> {
         if has_empty {
             for (i, vector) in self.pairs.vectors.chunks_exact_mut(cols).take(found).enumerate() {
                 for (x, variance) in vector.iter_mut().zip(&self.variances) {
-                    *x = x.only(!variance.is_zero()).when(live.exceeds(i as f64), one.only(x.abs().exceeds(0.5)));
+                    *x = x.only(!variance.is_zero()).select(live.exceeds(i as f64), one.only(x.abs().exceeds(0.5)));
                 }
             }
         }
@@ -119,7 +119,7 @@ impl<S: Simd> Crew<'_, S> {
         for ((value, vector), &error) in values.iter_mut().zip(vectors.chunks_exact(cols)).zip(&self.errors) {
             let mut blur = zero;
             for (x, &rounding) in vector.iter().zip(&self.magnitudes) {
-                blur = x.abs().times_plus(rounding, blur);
+                blur = x.abs().mul_add(rounding, blur);
             }
             let is_real = value.above(error) & (value.above(blur * blur) | !limit.above(*value));
             *value = value.only(is_real | !unclear);
@@ -133,7 +133,7 @@ impl<S: Simd> Crew<'_, S> {
     fn size(&self, i: usize) -> Pack<S> {
         let mut size = self.share.splat(0.0);
         for (&x, &variance) in self.pairs.vectors[i * self.scale.len()..].iter().zip(&self.variances) {
-            size = (x * x).times_plus(variance, size);
+            size = (x * x).mul_add(variance, size);
         }
         size
     }
@@ -155,20 +155,20 @@ impl<S: Simd> Crew<'_, S> {
         before.copy_from_slice(&vectors[..cols * cols]);
         for (weights, vector) in weights.chunks_exact_mut(cols).zip(vectors.chunks_exact(cols)) {
             for j in 0..cols {
-                weights[j] = vector[j] * self.gains[j];
+                weights[j] = vector[j] * self.inverse_scales[j];
             }
         }
         sums.sum(members, Pass::Scores(weights));
         for (mean, weights) in means.iter_mut().zip(weights.chunks_exact(cols)) {
             *mean = zero;
             for (weight, &remainder) in weights.iter().zip(&self.remainder) {
-                *mean = weight.times_plus(remainder, *mean);
+                *mean = weight.mul_add(remainder, *mean);
             }
         }
         about_means(&mut sums.products, means, self.per_mass);
         for i in 0..cols {
             for (j, entry) in sums.products[triangle(i)..][..=i].iter_mut().enumerate() {
-                *entry = (*entry * self.share).when(doubtful, if i == j { values[i] } else { zero });
+                *entry = (*entry * self.share).select(doubtful, if i == j { values[i] } else { zero });
             }
             sources[i][1] = sums.products[triangle(i) + i].abs();
         }
@@ -179,13 +179,12 @@ impl<S: Simd> Crew<'_, S> {
             for (old, [size, quotient]) in before.chunks_exact(cols).zip(&*sources) {
                 let mut along = zero;
                 for j in 0..cols {
-                    along = vector[j].times_plus(old[j], along);
+                    along = vector[j].mul_add(old[j], along);
                 }
-                source =
-                    [(along * along).times_plus(*size, source[0]), (along * along).times_plus(*quotient, source[1])];
+                source = [(along * along).mul_add(*size, source[0]), (along * along).mul_add(*quotient, source[1])];
             }
             let own = refine::measured_error(cols, self.size(i), value);
-            self.errors[i] = own.when(doubtful, self.errors[i]);
+            self.errors[i] = own.select(doubtful, self.errors[i]);
             // A fit of its own measures such a lane again.
             let blurred = refine::is_blurred(value.abs(), own, refine::measured_error(cols, source[0], source[1]));
             self.sound = self.sound & !(doubtful & blurred);
