@@ -100,6 +100,24 @@ fn a_panel_holds_the_cells_of_any_type() {
 }
 
 #[test]
+fn any_byte_but_zero_is_a_true_cell() {
+    on_each_instruction_set(|_| {
+        for shape in shapes() {
+            let mut bytes = Vec::new();
+            for_each_layout(Kind::U8, shape, |table| bytes.push(copy(table)));
+            let mut bytes = bytes.into_iter();
+            for_each_layout(Kind::Bool, shape, |table| {
+                let (bytes, mut panel) = (bytes.next().unwrap(), Panel::<f64>::rows(shape.0, shape.1).unwrap());
+                let truths = Matrix::from_fn(shape.0, shape.1, |i, j| f64::from(bytes[(i, j)] != 0.0)).unwrap();
+                panel.pack(&Source::plain(table), 0..shape.0, 0..shape.1, None).unwrap();
+                assert_close(panel.view(), truths.view(), 0.0);
+                assert_close(copy(table).view(), truths.view(), 0.0);
+            });
+        }
+    });
+}
+
+#[test]
 fn a_few_sums_of_rows_or_of_columns_take_the_cells_of_any_type() {
     on_each_instruction_set(|_| {
         for (shape, count) in shapes().zip((1..=MAX_VECTORS).cycle()) {

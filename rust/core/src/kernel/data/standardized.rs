@@ -9,6 +9,16 @@ use crate::Result;
 use crate::kernel::simd::{Real, Simd, Vector, dispatch};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
 
+/// A product of six numbers between this and its inverse neither overflows nor underflows.
+const MODERATE: f64 = 1e50;
+
+/// Whether a `size`, which is not negative, is 0 or so ordinary that it may be applied after a product instead of before.
+#[inline(always)]
+pub fn is_moderate(size: f64) -> bool {
+    // Without a branch, a loop of these tests vectorises.
+    (size == 0.0) | ((size >= 1.0 / MODERATE) & (size < MODERATE))
+}
+
 /// The map of a column's cells: `((x - reference) - remainder) * factor * gain`.
 ///
 /// `factor` is a power of two. It is applied first, so that the subtraction cannot overflow.

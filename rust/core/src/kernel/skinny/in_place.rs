@@ -10,7 +10,7 @@ use super::lines::{LONG, Lines};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
-use crate::kernel::data::standardized::{FACTOR, INVERSE_SCALE, OFFSET, SHIFT, Source};
+use crate::kernel::data::standardized::{FACTOR, INVERSE_SCALE, OFFSET, SHIFT, Source, is_moderate};
 use crate::kernel::data::table::Table;
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::kernel::passes::syrk;
@@ -18,8 +18,6 @@ use crate::kernel::simd::dispatch;
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
 use crate::runtime::{partition, pool};
 
-/// With gains, roots and shifts within this and its inverse, nothing overflows or underflows that mapped cells would not.
-const MODERATE: f64 = 1e60;
 /// The lines in a block of whole ones. It stays in the cache, and repays loading the vectors and the sums.
 const BLOCK_LINES: usize = 24;
 
@@ -77,14 +75,13 @@ impl<'a> Linear<'a> {
         let terms =
             source.affine.map(|affine| [FACTOR, SHIFT, INVERSE_SCALE, OFFSET].map(|term| &affine.0.row(term)[..cols]));
         let lines = Lines::new(source.table, terms.map(|terms| terms[SHIFT])).filter(|_| Self::suits(source.table))?;
-        let is_moderate = |x: f64| (x > 1.0 / MODERATE) & (x < MODERATE);
         let is_ordinary = dispatch!(_ => {
             let sqrt_weights = source.sqrt_weights.map_or(&[][..], |sqrt_weights| &sqrt_weights[..rows]);
             let [factors, shifts, inverse_scales, _] = terms.unwrap_or_default();
             let columns = factors.iter().zip(shifts).zip(inverse_scales).fold(true, |all, ((&factor, shift), &inverse_scale)| {
-                all & (factor == 1.0) & (shift.abs() < MODERATE) & (is_moderate(inverse_scale) | (inverse_scale == 0.0))
+                all & (factor == 1.0) & is_moderate(shift.abs().max(1.0)) & is_moderate(inverse_scale)
             });
-            sqrt_weights.iter().fold(columns, |all, &root| all & (is_moderate(root) | (root == 0.0)))
+            sqrt_weights.iter().fold(columns, |all, &root| all & is_moderate(root))
         });
         let (rows, cols) = source.orient(
             Side { terms: source.sqrt_weights.map(|sqrt_weights| [&sqrt_weights[..rows]; 2]), offset: 1.0 },

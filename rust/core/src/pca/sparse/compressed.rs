@@ -237,6 +237,7 @@ impl<'a> Compressed<'a> {
             Kind::U32 => widened!(u32),
             Kind::U16 => widened!(u16),
             Kind::U8 => widened!(u8),
+            Kind::Bool => converted(&self.values[span.clone()], &mut buffer.values, |x| f64::from(x.min(1))),
         };
         match self.indices {
             Indices::Narrow(all) => (cast_slice(&all[span]), values),

@@ -17,12 +17,14 @@ pub enum Kind {
     U16,
     U32,
     U64,
+    /// One byte, which reads as 1 unless it is 0. NumPy takes any such byte for `True`.
+    Bool,
 }
 
 impl Kind {
     pub fn size(self) -> usize {
         match self {
-            Self::I8 | Self::U8 => 1,
+            Self::I8 | Self::U8 | Self::Bool => 1,
             Self::I16 | Self::U16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F64 | Self::I64 | Self::U64 => 8,
@@ -44,6 +46,11 @@ pub(super) trait Cell: Copy {
     fn parts(self) -> (f64, f64);
 }
 
+/// The byte of a [`Kind::Bool`]. Rust's `bool` may hold only 0 or 1.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Truth(u8);
+
 macro_rules! cells {
     ($($type:ty),+ => |$value:ident| $parts:expr) => {$(
         impl Cell for $type {
@@ -57,6 +64,7 @@ macro_rules! cells {
 }
 cells!(f64 => |value| (value, 0.0));
 cells!(f32, i8, i16, i32, u8, u16, u32 => |value| (f64::from(value), 0.0));
+cells!(Truth => |value| (f64::from(value.0.min(1)), 0.0));
 cells!(i64, u64 => |value| {
     let low = if (value as f64).abs() < (1u64 << 53) as f64 { 0 } else { value & 0x7ff };
     ((value - low) as f64, low as i32 as f64)
@@ -74,7 +82,8 @@ pub struct Column {
 macro_rules! with_cell {
     ($kind:expr, $type:ident => $body:expr) => {
         with_cell!(@arms $kind, $type, $body,
-            F32 f32, F64 f64, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64)
+            F32 f32, F64 f64, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64,
+            Bool $crate::kernel::data::table::cells::Truth)
     };
     (@arms $kind:expr, $type:ident, $body:expr, $($variant:ident $cell:ty),+) => {
         match $kind {
