@@ -47,9 +47,9 @@ def outputs(result):
 
 
 if __name__ == "__main__":
-    from karhunen._saving.schema import VERSIONS
+    from karhunen._saving.files import version_of
 
     for name, result in examples().items():
-        if not (path := FOLDER / f"{name}-{VERSIONS[name]}.npz").exists():
+        if not (path := FOLDER / f"{name}-{version_of(type(result))}.npz").exists():
             result.save(path)
             path.with_suffix(".json").write_text(json.dumps(outputs(result)) + "\n")

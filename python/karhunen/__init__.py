@@ -23,12 +23,12 @@ if TYPE_CHECKING:
     from karhunen._analysis._regression import Regression, regress
     from karhunen._analysis._rotation import Rotation, rotate
     from karhunen._data._display import Table
+    from karhunen._load import load
     from karhunen._pca._batch import PCABatch
     from karhunen._pca._moments import Moments
     from karhunen._pca._pairs import ClassWeights, InverseDistance, fit_pairwise
     from karhunen._pca._repeated import fit_groups, fit_many, fit_neighborhoods, fit_rolling
     from karhunen._pca._tensor import TensorResult, fit_tensor
-    from karhunen._saving import load
 
 #: Names that load on first use, each with its module. A submodule is its own. Each is also imported above, for types.
 _LAZY = {
@@ -48,7 +48,7 @@ _LAZY = {
     "fit_pairwise": "_pca._pairs",
     "fit_rolling": "_pca._repeated",
     "fit_tensor": "_pca._tensor",
-    "load": "_saving",
+    "load": "_load",
     "plot": "plot",
     "regress": "_analysis._regression",
     "rotate": "_analysis._rotation",

@@ -216,7 +216,7 @@ def test_a_compressed_big_endian_copy_loads():
 @pytest.mark.parametrize(
     ("kind", "changes", "message"),
     [
-        ("PCAResult", {"format_version": 3, "components": None}, "newer format version 3.*Upgrade"),
+        ("PCAResult", {"format_version": 99, "components": None}, "newer format version 99.*Upgrade"),
         ("PCAResult", {"format_version": None}, "not a file that karhunen saved"),
         ("PCAResult", {"kind": "Forest"}, "unknown kind 'Forest'"),
         ("PCAResult", {"feature_names": None}, "lacks the array 'feature_names'"),
@@ -277,3 +277,12 @@ def test_a_flipped_bit_is_refused_or_harmless(kind):
         except ValueError:
             continue
         assert to_bytes(loaded) == whole
+
+
+def test_loading_checks_the_kind_that_is_expected(tmp_path):
+    kl.fit(saved.ROWS, 2).save(path := tmp_path / "model.npz")
+    assert kl.load(path, kl.PCAResult).n_components == 2
+    with pytest.raises(ValueError, match="holds a PCAResult, but kind is Moments"):
+        kl.load(path, kl.Moments)
+    with pytest.raises(TypeError, match="kind must be"):
+        kl.load(path, "PCAResult")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -11,12 +11,14 @@ from karhunen import _core
 from karhunen._analysis import _linear
 from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
-from karhunen._base._immutable import Record, Saveable, checked_fields, derived
+from karhunen._base._immutable import Record, checked_fields, derived
 from karhunen._base._units import times_power
 from karhunen._data import _frames, _input
 from karhunen._data._display import Table, component_names, feature_labels
 from karhunen._pca import _scoring
 from karhunen._pca._result import PCAResult
+from karhunen._saving import Saveable
+from karhunen._saving import fields as saved
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -162,6 +164,26 @@ class Regression(Record, Saveable):
             "term",
             notes,
         )
+
+    _SAVED: ClassVar = {
+        "pca": saved.Nested(PCAResult),
+        "coefficients": saved.Field("f", 1, -np.inf, np.inf),
+        "standard_errors": saved.Field("f", 1, 0, np.inf),
+        "betas": saved.VECTOR,
+        "slopes": saved.Field("f", 1, -np.inf, np.inf),
+        "r2": saved.SHARE,
+        "f": saved.Field("f", 0, 0, np.inf),
+        "residual_error": saved.Field("f", 0, 0, np.inf),
+        "n_samples": saved.Field("i", 0, 3),
+        "rotation": saved.TEXT._replace(optional=True),
+    }
+
+    def _to_saved(self) -> dict[str, Any]:
+        return {name.lstrip("_"): getattr(self, name) for name in self._fields}
+
+    @classmethod
+    def _from_saved(cls, fields: dict[str, Any]) -> Regression:
+        return cls(fields | {"_slopes": fields["slopes"]})
 
     def __repr__(self) -> str:
         return self._describe("coefficients", "n_samples", "r2", "residual_error")

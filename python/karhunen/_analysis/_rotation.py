@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
 from karhunen import _core
 from karhunen._analysis import _linear
 from karhunen._base import _arguments
-from karhunen._base._immutable import Record, Saveable, checked_fields, derived
+from karhunen._base._immutable import Record, checked_fields, derived
 from karhunen._base._units import times_power
 from karhunen._data import _frames, _input
 from karhunen._data._display import Table, component_names, feature_labels
 from karhunen._pca._result import PCAResult
+from karhunen._saving import Saveable
+from karhunen._saving import fields as saved
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -155,6 +157,25 @@ class Rotation(Record, Saveable):
         notes = [f"{name}: {', '.join(texts if shown else [*texts[:10], '...'])}" for name, texts in lines.items()]
         title = table.title + " with Kaiser normalisation" * self.normalize
         return Table(table.values, table.index, table.columns, title, table.index_name, notes)
+
+    _SAVED: ClassVar = {
+        "pca": saved.Nested(PCAResult, optional=True),
+        "matrix": saved.Field("f", 2, -1e100, 1e100),
+        "unrotated": saved.Field("f", 2, optional=True),
+        "method": saved.TEXT,
+        "normalize": saved.FLAG,
+        "feature_names": saved.NAMES,
+    }
+
+    def _to_saved(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._fields}
+
+    @classmethod
+    def _from_saved(cls, fields: dict[str, Any]) -> Rotation:
+        rotation = cls(fields)
+        lengths = np.linalg.norm(np.linalg.inv(rotation.matrix), axis=1)
+        saved.require(np.abs(lengths - 1) <= saved.SLACK, "matrix does not give factors of unit variance.")
+        return rotation
 
     def __repr__(self) -> str:
         return self._describe("method", "normalize", "n_components", "loadings")

@@ -9,8 +9,6 @@ import numpy as np
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
-    from karhunen._base._types import File
-
 Value = TypeVar("Value")
 
 
@@ -26,21 +24,6 @@ def freeze_all(fields: Mapping[str, Any]) -> None:
     for value in fields.values():
         if isinstance(value, np.ndarray):
             value.setflags(write=False)
-
-
-class Saveable:
-    """A base for the kinds that `_saving.schema` lists."""
-
-    __slots__ = ()
-
-    def save(self, path: File) -> None:
-        """Write this to an .npz file without pickles, which `karhunen.load` reads in this and every later release.
-
-        `path` is an open binary file, or a name, which is used as given. A failed save leaves an old file whole.
-        """
-        from karhunen._saving import save
-
-        save(self, path)
 
 
 class Immutable:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, ClassVar, SupportsIndex
 
 import numpy as np
 
 from karhunen import _core
 from karhunen._base import _arguments
-from karhunen._base._immutable import Immutable, Saveable, derived, freeze_all, frozen
+from karhunen._base._immutable import Immutable, derived, freeze_all, frozen
 from karhunen._base._units import times_power
 from karhunen._data import _input, _labels, _stacks
 from karhunen._data._display import Table, component_names, feature_labels
 from karhunen._data._input import Rows
 from karhunen._pca._result import PCAResult
+from karhunen._saving import Saveable
+from karhunen._saving import fields as saved
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -277,6 +279,46 @@ class PCABatch(Immutable, Saveable):
         values = [self.n_samples, self.total_variance, self.eigenvalues, self.cumulative_variance_ratio[:, -1]]
         headings = ["rows", "total variance", *component_names(self.n_components), "kept share"]
         return Table(np.column_stack(values), self.keys, headings, f"Eigenvalues of {len(self):,} fits", "key")
+
+    _SAVED: ClassVar = {
+        "reference": saved.Field("f", 2, nan=True),
+        "remainder": saved.Field("f", 2, nan=True),
+        "scale": saved.Field("f", (1, 2), saved.TINY, nan=True),
+        "exponent": saved.Field("f", 1, -1000, 1000, nan=True),
+        "components": saved.UNIT_VECTORS._replace(ndim=3, nan=True),
+        "spectrum": saved.VARIANCES._replace(ndim=2, nan=True),
+        "variances": saved.VARIANCES._replace(ndim=2, nan=True),
+        "residual_variance": saved.VARIANCES._replace(nan=True),
+        "count": saved.Field("f", 1, 0, 2**62),
+        "effective_size": saved.VARIANCES._replace(nan=True),
+        "solver": saved.Field("f", 1, 0, 4, since=2),
+        "ddof": saved.DDOF,
+        "centered": saved.FLAG,
+        "standardized": saved.FLAG,
+        "keys": saved.Labels(keys=True),
+        "feature_names": saved.NAMES,
+    }
+
+    def _to_saved(self) -> dict[str, Any]:
+        return {**self._state, "feature_names": self.feature_names}
+
+    @classmethod
+    def _from_saved(cls, fields: dict[str, Any]) -> PCABatch:
+        if "solver" not in fields:
+            # What release 0.1.0, which did not record the solvers, reported: "krylov", "jacobi" or "eigh".
+            direct = 1.0 if fields["components"].shape[2] <= 3 else 2.0
+            fields["solver"] = np.where(np.isnan(fields["spectrum"][:, -1]), 4.0, direct)
+        batch = cls(fields, fields["feature_names"])
+        fields = fields | {"scale": np.broadcast_to(fields["scale"], batch.mean.shape)}
+        fields["spectrum"] = fields["spectrum"][:, : batch.n_components]
+        ok = slice(None) if batch.ok.all() else batch.ok
+        fitted = {name: x[ok] for name, x in fields.items() if isinstance(x, np.ndarray) and name != "keys"}
+        for name, values in fitted.items():
+            saved.require(~np.isnan(values), f"{name} has NaN for a problem that was fitted.")
+        saved.require(fitted["count"] >= 1 + fields["centered"], "count is too small.")
+        saved.require(~np.isnan(fields["exponent"]), "exponent has NaN.")
+        saved.check_model(fitted, fitted["spectrum"])
+        return batch
 
     def __repr__(self) -> str:
         failed = len(self) - int(np.count_nonzero(self.ok))

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from threading import RLock
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from karhunen import _core
 from karhunen._base import _arguments
-from karhunen._base._immutable import Saveable, frozen
+from karhunen._base._immutable import frozen
 from karhunen._data import _frames
 from karhunen._data._input import Rows, is_sparse, read_rows, read_rowwise
 from karhunen._data._sparse import read_sparse_rows
 from karhunen._pca._result import PCAResult
+from karhunen._saving import Saveable
+from karhunen._saving import fields as saved
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -160,6 +162,50 @@ class Moments(Saveable):
         """The principal components of the rows so far. The options are those of `karhunen.fit`."""
         settings = _arguments.options(n_components, center, scale, ddof, solver, seed, self._names)
         return PCAResult(self._filled().fit(settings), self._names)
+
+    # Before the first chunk all of them are None.
+    _SAVED: ClassVar = {
+        name: field._replace(optional=True)
+        for name, field in {
+            "reference": saved.VECTOR,
+            "remainder": saved.VECTOR,
+            "rounding": saved.SHARE._replace(ndim=1),
+            "exponents": saved.EXPONENT._replace(ndim=1),
+            "products": saved.Field("f", 2, -saved.LARGE, saved.LARGE),
+            "rows": saved.Field("i", 0, 0),
+            "count": saved.VARIANCE,
+            "mass": saved.VARIANCE,
+            "mass_exponent": saved.EXPONENT,
+            "concentration": saved.VARIANCE,
+            "spread": saved.Field("f", 0, -saved.LARGE, saved.LARGE),
+            "weighted": saved.FLAG,
+        }.items()
+    } | {"feature_names": saved.NAMES}
+
+    def _to_saved(self) -> dict[str, Any]:
+        state, names = self.__reduce__()[1]
+        return {**(state or {}), "feature_names": names}
+
+    @classmethod
+    def _from_saved(cls, fields: dict[str, Any]) -> Moments:
+        absent = [value is None for name, value in fields.items() if name != "feature_names"]
+        if all(absent):
+            return cls()
+        saved.require(not any(absent), "Some of its arrays are empty.")
+        moments, products = _rebuild(fields, fields["feature_names"]), fields["products"]
+        saved.require(
+            [(fields[name] > 0) == (fields["rows"] > 0) for name in ("count", "mass")], "Its totals do not agree."
+        )
+        # A variance may have underflowed where a product with a larger column has not.
+        deviations = np.sqrt(np.maximum(products.diagonal(), np.finfo(float).tiny))
+        bounded = np.abs(products) <= (1 + saved.SLACK) * np.outer(deviations, deviations)
+        saved.require(bounded & (products == products.T), "products is not a covariance matrix.")
+        saved.require(
+            np.isfinite(np.ldexp(fields["reference"], -fields["exponents"])), "exponents does not suit the mean."
+        )
+        saved.check_mean(fields)
+        saved.check_names(moments.feature_names, moments.n_features)
+        return moments
 
     def __repr__(self) -> str:
         return f"Moments(n_samples={self.n_samples}, n_features={self.n_features})"

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from karhunen import _core
 from karhunen._base import _arguments
 from karhunen._base._arguments import RAISE
-from karhunen._base._immutable import Immutable, Saveable, derived, freeze_all
+from karhunen._base._immutable import Immutable, derived, freeze_all
 from karhunen._base._units import times_power
 from karhunen._data import _input
 from karhunen._data._display import Table, component_names, feature_labels
 from karhunen._pca import _gaps, _scoring
+from karhunen._saving import Saveable
+from karhunen._saving import fields as saved
 
 if TYPE_CHECKING:
     from karhunen._base._types import Array, ByFeature, Data, FloatArray, Keep, Missing, Names, State
@@ -302,6 +304,44 @@ class PCAResult(Immutable, Saveable):
         headings = [name] if values.ndim == 1 else component_names(self.n_components)
         labels = feature_labels(self.feature_names, self.n_features)
         return Table(values.T if name == "components" else values, labels, headings, name.capitalize(), "feature")
+
+    _SAVED: ClassVar = {
+        "reference": saved.VECTOR._replace(nan=True),
+        "remainder": saved.VECTOR,
+        "scale": saved.Field("f", 1, saved.TINY, nan=True),
+        "exponent": saved.EXPONENT,
+        "eigenvalues": saved.VARIANCES,
+        "components": saved.UNIT_VECTORS,
+        "spectrum": saved.VARIANCES._replace(optional=True),
+        "variances": saved.VARIANCES,
+        "total_variance": saved.VARIANCE,
+        "residual_variance": saved.VARIANCE,
+        "count": saved.Field("f", 0, saved.TINY, saved.LARGE, nan=True),
+        "effective_size": saved.Field("f", 0, 0, saved.LARGE, nan=True),
+        "dimensions": saved.Field("i", 0, 1),
+        "ddof": saved.DDOF,
+        "centered": saved.FLAG,
+        "standardized": saved.FLAG,
+        "solver": saved.TEXT,
+        "feature_names": saved.NAMES,
+    }
+
+    def _to_saved(self) -> dict[str, Any]:
+        return {**self._state, "feature_names": self.feature_names}
+
+    @classmethod
+    def _from_saved(cls, fields: dict[str, Any]) -> PCAResult:
+        pca, values, spectrum = _rebuild(fields, fields["feature_names"]), fields["eigenvalues"], fields["spectrum"]
+        saved.check_model(fields, values if spectrum is None else spectrum)
+        saved.check_names(pca.feature_names, pca.n_features)
+        begins = spectrum is None or spectrum[: len(values)] == values
+        saved.require(begins, "spectrum does not begin with the eigenvalues.")
+        largest = max(values[0], fields["residual_variance"])
+        saved.require(largest <= 2 * fields["total_variance"], "total_variance is too small.")
+        for name in ("reference", "scale"):
+            unknown = np.isnan(fields[name])
+            saved.require(unknown == unknown[0], f"{name} is partly NaN.")
+        return pca
 
     def __repr__(self) -> str:
         return (

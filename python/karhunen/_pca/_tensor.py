@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from karhunen import _core
 from karhunen._base import _arguments
-from karhunen._base._immutable import Immutable, Saveable, derived, frozen
+from karhunen._base._immutable import Immutable, derived, frozen
 from karhunen._base._progress import progress_bar
 from karhunen._base._units import times_power
 from karhunen._data import _frames, _input
 from karhunen._data._display import Table, component_names
 from karhunen._data._input import Rows
 from karhunen._pca import _gaps, _scoring
+from karhunen._saving import Saveable
+from karhunen._saving import fields as saved
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -240,6 +242,31 @@ class TensorResult(Immutable, Saveable):
         columns = np.column_stack([self.magnitudes, self.explained_variance_ratio, self.cumulative_variance_ratio])
         title = f"Tensor PCA of {' × '.join(f'{size:,}' for size in self.shape)} cells"
         return Table(columns, component_names(self.n_components), ["magnitude", "share", "cumulative"], title)
+
+    _SAVED: ClassVar = {
+        "reference": saved.VECTOR,
+        "remainder": saved.VECTOR,
+        "exponent": saved.EXPONENT,
+        "magnitudes": saved.VARIANCES,
+        "shares": saved.VARIANCES,
+        "factor": saved.Numbered(saved.UNIT_VECTORS),
+        "feature_names": saved.NAMES,
+    }
+
+    def _to_saved(self) -> dict[str, Any]:
+        fields = {name: value for name, value in self._state.items() if not name.startswith("factor")}
+        return fields | {"factor": self.factors, "feature_names": self.feature_names}
+
+    @classmethod
+    def _from_saved(cls, fields: dict[str, Any]) -> TensorResult:
+        factors = {f"factor{axis}": factor for axis, factor in enumerate(fields.pop("factor"))}
+        for name, factor in factors.items():
+            saved.require(
+                np.abs(np.linalg.norm(factor, axis=0) - 1) <= saved.SLACK, f"{name} does not have unit columns."
+            )
+        tensor = cls(fields | factors, fields["feature_names"])
+        saved.check_mean(fields)
+        return tensor
 
     def __repr__(self) -> str:
         explained = self.cumulative_variance_ratio[-1]

@@ -1,73 +1,61 @@
 """Results as .npz files, in the format that docs/saving.md promises to every later release.
 
-`archive` reads and writes arrays, `labels` turns names and keys into JSON, and `schema` lists each kind's arrays.
+A result class derives from `Saveable` and declares its arrays with the types of `fields`. `files` writes and reads
+whatever is declared, `archive` handles the .npz file, and `labels` turns names and keys into JSON. The last three are
+imported on first use. This folder imports only `_base`.
 """
 
 from __future__ import annotations
 
-import os
-from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-
-from karhunen import _core
-from karhunen._saving import archive, schema
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from karhunen._base._types import File
-
-VERSION = max(schema.VERSIONS.values())
-
-
-def save(result: object, path: File) -> None:
-    kind = next(base.__name__ for base in type(result).__mro__ if base.__name__ in schema.KINDS)
-    version = np.array(schema.VERSIONS[kind], np.int64)
-    arrays = {"format_version": version, "kind": np.array(kind), **schema.store(kind, result)}
-    archive.write(path if hasattr(path, "write") else _name(path), arrays)
+    from karhunen._saving.fields import Declaration
 
 
-def load(path: File) -> Any:
-    """Read a `PCAResult`, `PCABatch`, `TensorResult`, `Rotation`, `Regression` or `Moments` that `save` wrote.
+class Saveable:
+    """A result that `save` writes and `karhunen.load` reads. The file names its kind by the name of the class."""
 
-    `path` is a file's name or an open binary file. Nothing in the file is run. One that is damaged, foreign,
-    inconsistent or from a newer format is a `ValueError`.
+    __slots__ = ()
 
-    >>> import io, karhunen as kl
-    >>> kl.fit([[0, 0], [2, 2], [4, 4]], 1).save(file := io.BytesIO())
-    >>> load(file).eigenvalues.round(9).tolist()
-    [8.0]
-    """
-    name = None if hasattr(path, "read") else _name(path)
-    with nullcontext(path) if name is None else open(name, "rb") as file:
-        try:
-            return _read(archive.Reader(file))
-        except ValueError as error:
-            raise ValueError(f"{'The file' if name is None else repr(name)} cannot be loaded. {error}") from None
+    #: The arrays of the file. A new one takes a new format version, as its `since`.
+    _SAVED: ClassVar[Mapping[str, Declaration]]
 
+    def _to_saved(self) -> Mapping[str, Any]:
+        """A value for each name in `_SAVED`. One that is left out is None."""
+        raise NotImplementedError
 
-def _name(path: Any) -> str:
-    if not isinstance(path, (str, bytes, os.PathLike)):
-        raise TypeError(f"path must be a file's name or an open binary file, but is a {type(path).__name__}.")
-    return os.fsdecode(path)
+    @classmethod
+    def _from_saved(cls, fields: dict[str, Any]) -> Self:
+        """The inverse of `_to_saved`. It raises `ValueError` for values that no fit could have made.
 
+        `fields` lacks those that are newer than the file.
+        """
+        raise NotImplementedError
 
-def _read(arrays: archive.Reader) -> Any:
-    if not {"format_version", "kind"} <= arrays.unread.keys():
-        raise ValueError("It is not a file that karhunen saved: it lacks format_version or kind.")
-    version = schema.Field("i", 0, 1).read(arrays, "format_version")
-    if version > VERSION:
-        raise ValueError(
-            f"It has the newer format version {version}, but karhunen {_core.VERSION} reads only up to {VERSION}. "
-            "Upgrade karhunen."
-        )
-    kind = schema.TEXT.read(arrays, "kind")
-    if kind not in schema.KINDS:
-        raise ValueError(f"It holds the unknown kind {kind[:40]!r}. A newer karhunen may read it.")
-    try:
-        result = schema.restore(kind, arrays, version=version)
-        if arrays.unread:
-            raise ValueError(f"It has the unknown array {next(iter(arrays.unread))!r}.")
-    except ValueError as error:
-        raise ValueError(f"Its {kind} is damaged or inconsistent. {error} Save it again from its source.") from None
-    return result
+    def save(self, path: File) -> None:
+        """Write this to an .npz file without pickles, which `karhunen.load` reads in this and every later release.
+
+        Parameters
+        ----------
+        path : str, path-like or binary file
+            A name is used as given. A failed save leaves an old file whole.
+
+        Raises
+        ------
+        TypeError
+            If a column's name or a key has a type that the format lacks.
+
+        Examples
+        --------
+        >>> import io, karhunen as kl
+        >>> kl.fit([[0, 0], [2, 2], [4, 4]], 1).save(file := io.BytesIO())
+        >>> kl.load(file).n_components
+        1
+        """
+        from karhunen._saving.files import save
+
+        save(self, path)
