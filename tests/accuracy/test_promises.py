@@ -135,7 +135,7 @@ def test_steep_spectra_are_right_on_every_route(shape, kept, dtype, least, toler
 @pytest.mark.parametrize("shape", [(300, 40), (40, 300)])
 def test_a_tiny_residual_variance_is_measured(solver, shape):
     X = with_spectrum([3, 2, 1] + [1e-18] * 20, *shape)
-    assert kl.fit(X, 3, solver=solver).residual_variance == pytest.approx(2e-17, rel=1e-2)
+    assert kl.fit(X, 3, solver=solver).residual_variance == pytest.approx(2e-17, rel=1e-2, abs=0)
     assert kl.fit(with_spectrum([3, 2, 1], *shape), 3, solver=solver).relative_error < 1e-10
 
 

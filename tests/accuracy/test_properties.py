@@ -18,8 +18,8 @@ def test_components_are_orthonormal_and_eigenvalues_descend_to_the_trace(solver,
     assert (np.diff(pca.eigenvalues) <= 0).all()
     assert pca.eigenvalues[-1] >= 0
     trace = np.var((X - X[0]) / pca.scale, axis=0, ddof=1).sum()
-    assert pca.total_variance == pytest.approx(trace, rel=1e-12)
-    assert pca.eigenvalues.sum() == pytest.approx(trace, rel=eigenvalue_tolerance(pca))
+    assert pca.total_variance == pytest.approx(trace, rel=1e-12, abs=0)
+    assert pca.eigenvalues.sum() == pytest.approx(trace, rel=eigenvalue_tolerance(pca), abs=0)
 
 
 @given(tables(), st.booleans())
