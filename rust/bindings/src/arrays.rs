@@ -38,7 +38,8 @@ fn column(array: &Bound<PyUntypedArray>, axis: usize) -> Option<Column> {
         (b'u', 8) => Kind::U64,
         (b'u', 4) => Kind::U32,
         (b'u', 2) => Kind::U16,
-        (b'u' | b'b', 1) => Kind::U8,
+        (b'u', 1) => Kind::U8,
+        (b'b', 1) => Kind::Bool,
         _ => return None,
     };
     // SAFETY: the pointer is to a live array object.

@@ -22,7 +22,8 @@ mod tensor;
 
 use pyo3::prelude::*;
 
-#[pymodule]
+// The arrays that a call reads and the sums of a `Moments` rely on the GIL, so a free-threaded Python turns it on.
+#[pymodule(gil_used = true)]
 fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     analysis::register(module)?;
     batch::register(module)?;
