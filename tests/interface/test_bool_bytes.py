@@ -28,4 +28,4 @@ def test_any_byte_but_zero_counts_as_one(X):
 
 
 def test_a_stack_of_odd_bytes_counts_them_as_one():
-    assert_allclose(kl.fit_batch(ODD.view(bool).reshape(4, 50, 3)).mean, TRUTHS.reshape(4, 50, 3).mean(axis=1))
+    assert_allclose(kl.fit_many(ODD.view(bool).reshape(4, 50, 3)).mean, TRUTHS.reshape(4, 50, 3).mean(axis=1))
