@@ -23,6 +23,7 @@ Solver: TypeAlias = Literal["auto", "jacobi", "eigh", "power", "krylov"]
 ByFeature: TypeAlias = Literal[
     "loadings", "correlations", "contributions", "components", "communalities", "mean", "scale"
 ]
+Kind: TypeAlias = Literal["ordinary", "pairwise", "gaps", "cell_weights"]
 Missing: TypeAlias = Literal["raise", "fit"]
 #: Cells, whether NaN is a gap, and the weights of the cells, and the masses and counts of the rows.
 Incomplete: TypeAlias = tuple[Cells, bool, FloatArray | None, FloatArray | None, FloatArray | None]
@@ -36,6 +37,7 @@ Outcome: TypeAlias = tuple[dict[str, Any], tuple[int, Exception] | None]
 class State(TypedDict):
     """The fields of a model. Variances are those of (X - reference - remainder) / scale / 2**exponent."""
 
+    kind: Kind
     reference: FloatArray
     remainder: FloatArray
     scale: FloatArray
@@ -43,13 +45,22 @@ class State(TypedDict):
     eigenvalues: FloatArray
     components: FloatArray
     spectrum: FloatArray | None
+    #: After Lanczos iteration: the spectrum, of which only the first `known` are computed. None of the others is
+    #: above `ceiling`.
+    estimate: FloatArray | None
+    known: int | None
+    ceiling: float | None
     variances: FloatArray
     total_variance: float
     residual_variance: float
+    #: An eigenvalue up to this whitens to 0.
+    whitening_floor: float
     count: float
     effective_size: float
     dimensions: int
     ddof: float
     centered: bool
     standardized: bool
+    #: Whether the rows had masses or counts.
+    weighted: bool
     solver: str

@@ -15,7 +15,7 @@ from karhunen._base._units import times_power
 from karhunen._data import _input, _labels, _stacks
 from karhunen._data._display import Table, component_names, feature_labels
 from karhunen._data._input import Rows
-from karhunen._pca._result import PCAResult
+from karhunen._pca._result import PCAResult, _rebuild
 from karhunen._saving import Saveable
 from karhunen._saving import fields as saved
 
@@ -191,7 +191,7 @@ class PCABatch(Immutable, Saveable):
             total_variance=self._total[i],
             solver=_core.SOLVERS[int(item["solver"])],
         )
-        return PCAResult(_core.Model(item), self.feature_names)
+        return _rebuild(item, self.feature_names)
 
     def at(self, key: Any) -> PCAResult:
         """The model of the problem with this key."""

@@ -45,7 +45,9 @@ class PCAResult(Immutable, Saveable):
         return state
 
     def _replace(self, **changes: Any) -> PCAResult:
-        return _rebuild({**self._state, **changes}, self.feature_names)
+        """A model with these fields changed. What was known of the old eigenvalues does not pass to new ones."""
+        outdated = {"estimate": None, "whitening_floor": 0.0} if "eigenvalues" in changes else {}
+        return _rebuild({**self._state, **outdated, **changes}, self.feature_names)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, ({**self._state, "components": np.ascontiguousarray(self.components)}, self.feature_names)
@@ -60,14 +62,14 @@ class PCAResult(Immutable, Saveable):
         """Every eigenvalue that can be above 0, in the model's own units."""
         state = self._state
         spectrum = state["spectrum"]
-        if spectrum is None and self.n_components >= state["dimensions"] and self.solver != "als":
+        if spectrum is None and self.n_components >= state["dimensions"] and state["kind"] != "cell_weights":
             spectrum = state["eigenvalues"]
         if spectrum is None:
-            option = 'missing="fit"' if self.solver == "als" else 'solver="eigh"'
+            option = 'missing="fit"' if (by_cells := state["kind"] == "cell_weights") else 'solver="eigh"'
             raise ValueError(
                 f"{purpose} needs every eigenvalue, but the solver {self.solver!r} found only the first "
                 f"{self.n_components}. Fit with kl.fit(X, {self.n_components}, {option})"
-                f"{', without cell_weights' * (self.solver == 'als')}."
+                f"{', without cell_weights' * by_cells}."
             )
         return spectrum[: state["dimensions"]]
 
@@ -161,8 +163,8 @@ class PCAResult(Immutable, Saveable):
 
     @derived
     def rank(self) -> int:
-        """How many kept components have an eigenvalue above 0."""
-        return int(np.count_nonzero(self._state["eigenvalues"]))
+        """How many kept components have variance, and so whitened scores that are not 0."""
+        return int(np.count_nonzero(self._state["eigenvalues"] > self._state["whitening_floor"]))
 
     @property
     def n_samples(self) -> int | float | None:
@@ -266,6 +268,8 @@ class PCAResult(Immutable, Saveable):
             components=self.components[:count],
             spectrum=spectrum,
             residual_variance=residual,
+            estimate=state["estimate"],
+            whitening_floor=state["whitening_floor"],
         )
 
     def _count_by_rule(self, rule: str | float) -> int:
@@ -324,13 +328,24 @@ class PCAResult(Immutable, Saveable):
         "standardized": saved.FLAG,
         "solver": saved.TEXT,
         "feature_names": saved.NAMES,
+        # In a file, "kind" names the class.
+        "fit_kind": saved.TEXT._replace(since=3),
+        "weighted": saved.FLAG._replace(since=3),
+        "whitening_floor": saved.VARIANCE._replace(since=3),
+        "estimate": saved.VARIANCES._replace(optional=True, since=3),
+        "known": saved.Field("i", 0, 1, optional=True, since=3),
+        "ceiling": saved.VARIANCE._replace(optional=True, since=3),
     }
 
     def _to_saved(self) -> dict[str, Any]:
-        return {**self._state, "feature_names": self.feature_names}
+        fields: dict[str, Any] = {**self._state, "feature_names": self.feature_names}
+        fields["fit_kind"] = fields.pop("kind")
+        return fields
 
     @classmethod
     def _from_saved(cls, fields: dict[str, Any]) -> PCAResult:
+        if "fit_kind" in fields:
+            fields["kind"] = fields.pop("fit_kind")
         pca, values, spectrum = _rebuild(fields, fields["feature_names"]), fields["eigenvalues"], fields["spectrum"]
         saved.check_model(fields, values if spectrum is None else spectrum)
         saved.check_names(pca.feature_names, pca.n_features)
@@ -351,4 +366,17 @@ class PCAResult(Immutable, Saveable):
 
 
 def _rebuild(state: dict[str, Any], feature_names: Names | None) -> PCAResult:
-    return PCAResult(_core.Model(state), feature_names)
+    """The result that has this state, which may be of a batch, or from a file or a pickle of an earlier release."""
+    return PCAResult(_core.Model(state if "kind" in state else {**_inferred(state), **state}), feature_names)
+
+
+def _inferred(state: dict[str, Any]) -> dict[str, Any]:
+    """The fields that format version 3 added, as far as the others tell them. A fit with gaps reads as ordinary."""
+    count, size = state["count"], state["effective_size"]
+    pairwise = math.isnan(size) and not math.isnan(count)
+    return {
+        "kind": "pairwise" if pairwise else "cell_weights" if state["solver"] == "als" else "ordinary",
+        "weighted": not math.isnan(size) and bool(size != count),
+        "whitening_floor": _core.whitening_floors(state["variances"], False)[0],
+        "estimate": None,
+    }

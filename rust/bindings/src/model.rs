@@ -5,8 +5,9 @@ use karhunen_core::kernel::data::matrix::ViewMut;
 use karhunen_core::kernel::data::table::Kind;
 use karhunen_core::kernel::simd::Real;
 use karhunen_core::linalg::eigen::choice::Solver;
+use karhunen_core::linalg::tolerances::Precision;
 use karhunen_core::model::project::{Projectors, Restore};
-use karhunen_core::model::{self, Frame, Sample};
+use karhunen_core::model::{self, Estimate, Frame, Sample, whitening};
 use numpy::Element;
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
@@ -43,7 +44,16 @@ impl Model {
     fn new(state: &Bound<PyDict>) -> PyResult<Self> {
         let (py, field) = (state.py(), |name| state.as_any().get_item(name));
         let vector = |name| Ok::<_, PyErr>(field(name)?.extract::<Values>()?.slice().to_vec());
+        let optional = |name| if field(name)?.is_none() { Ok(None) } else { vector(name).map(Some) };
+        let kind = field(intern!(py, "kind"))?;
+        let kind =
+            model::Kind::ALL.into_iter().find(|known| kind.extract().is_ok_and(|name: &str| name == known.name()));
+        let estimate = |spectrum| -> PyResult<_> {
+            let (known, ceiling) = (field(intern!(py, "known"))?, field(intern!(py, "ceiling"))?);
+            Ok(Estimate { spectrum, known: known.extract()?, ceiling: ceiling.extract()? })
+        };
         let model = model::Model {
+            kind: kind.ok_or_else(|| PyValueError::new_err("The model's kind is not known."))?,
             frame: Frame {
                 reference: vector(intern!(py, "reference"))?,
                 remainder: vector(intern!(py, "remainder"))?,
@@ -57,17 +67,16 @@ impl Model {
                 ddof: field(intern!(py, "ddof"))?.extract()?,
                 centered: field(intern!(py, "centered"))?.extract()?,
                 standardized: field(intern!(py, "standardized"))?.extract()?,
+                weighted: field(intern!(py, "weighted"))?.extract()?,
             },
             eigenvalues: vector(intern!(py, "eigenvalues"))?,
             components: field(intern!(py, "components"))?.extract::<Values>()?.matrix()?,
-            spectrum: if field(intern!(py, "spectrum"))?.is_none() {
-                None
-            } else {
-                Some(vector(intern!(py, "spectrum"))?)
-            },
+            spectrum: optional(intern!(py, "spectrum"))?,
+            estimate: optional(intern!(py, "estimate"))?.map(estimate).transpose()?,
             variances: vector(intern!(py, "variances"))?,
             total_variance: field(intern!(py, "total_variance"))?.extract()?,
             residual_variance: field(intern!(py, "residual_variance"))?.extract()?,
+            whitening_floor: field(intern!(py, "whitening_floor"))?.extract()?,
             solver: field(intern!(py, "solver"))?.extract::<String>()?.into(),
         };
         model.check().map_err(crate::call::translate)?;
@@ -94,6 +103,13 @@ impl Model {
         state.set_item(intern!(py, "standardized"), model.sample.standardized)?;
         state.set_item(intern!(py, "total_variance"), model.total_variance)?;
         state.set_item(intern!(py, "residual_variance"), model.residual_variance)?;
+        state.set_item(intern!(py, "kind"), model.kind.name())?;
+        state.set_item(intern!(py, "weighted"), model.sample.weighted)?;
+        state.set_item(intern!(py, "whitening_floor"), model.whitening_floor)?;
+        let estimate = model.estimate.as_ref();
+        state.set_item(intern!(py, "estimate"), estimate.map(|estimate| arrays::vector(py, &estimate.spectrum)))?;
+        state.set_item(intern!(py, "known"), estimate.map(|estimate| estimate.known))?;
+        state.set_item(intern!(py, "ceiling"), estimate.map(|estimate| estimate.ceiling))?;
         state.set_item(intern!(py, "solver"), &*model.solver)?;
         Ok(state)
     }
@@ -228,7 +244,16 @@ impl<'py> Job<'py> {
     }
 }
 
+/// For each row of `variances`, those of one model's columns, the eigenvalue up to which a direction whitens to 0.
+#[pyfunction]
+fn whitening_floors<'py>(py: Python<'py>, variances: Values, single: bool) -> Bound<'py, PyAny> {
+    let precision = if single { Precision::Single } else { Precision::Double };
+    let models = variances.slice().chunks(variances.shape().last().map_or(1, |&cols| cols.max(1)));
+    arrays::vector(py, &Vec::from_iter(models.map(|variances| whitening::floor(variances, precision))))
+}
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(whitening_floors, module)?)?;
     module.add("SOLVERS", pyo3::types::PyTuple::new(module.py(), Solver::ALL.map(Solver::name))?)?;
     module.add_class::<Model>()
 }

@@ -2,28 +2,20 @@
 
 use crate::Result;
 use crate::kernel::blas::level1;
-use crate::kernel::data::matrix::{Matrix, View, ViewMut};
+use crate::kernel::data::matrix::{View, ViewMut};
 use crate::model::Model;
 use crate::moments::shifted;
 
 /// `model`, with each component's sign chosen to follow the same row of `reference`, if that has so many.
 pub fn aligned(model: &Model, reference: View) -> Result<Model> {
-    let mut components = Matrix::of(model.components.view())?;
-    for i in 0..components.rows().min(reference.shape().0) {
-        let row = components.row_mut(i);
+    let mut model = model.try_clone()?;
+    for i in 0..model.components.rows().min(reference.shape().0) {
+        let row = model.components.row_mut(i);
         if row.iter().enumerate().map(|(j, x)| x * reference.at(i, j)).sum::<f64>() < 0.0 {
             level1::scale(row, -1.0);
         }
     }
-    Ok(Model {
-        components,
-        frame: model.frame.clone(),
-        eigenvalues: model.eigenvalues.clone(),
-        spectrum: model.spectrum.clone(),
-        variances: model.variances.clone(),
-        solver: model.solver.clone(),
-        ..*model
-    })
+    Ok(model)
 }
 
 /// Writes the p-by-k `weights` and the k `offsets` for which the scores are X weights + offsets.

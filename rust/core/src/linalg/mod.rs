@@ -4,3 +4,4 @@ pub mod anderson;
 pub mod cholesky;
 pub mod eigen;
 pub mod orthonormalize;
+pub mod tolerances;

@@ -1,6 +1,6 @@
 //! The one place where eigenpairs become a model.
 
-use super::{ALWAYS_KEPT, Model, Standardization};
+use super::{ALWAYS_KEPT, Kind, Model, Standardization, whitening};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
@@ -64,8 +64,12 @@ impl Model {
             (None, Some(all)) => all[kept..].iter().fold(0.0, |sum, value| sum + value),
             (None, None) => (total_variance - eigenvalues.iter().sum::<f64>()).max(0.0),
         };
-        let Standardization { frame, sample, variances, .. } = scaling;
+        let Standardization { frame, sample, variances, precision, .. } = scaling;
+        let may_be_dead = whitening::may_be_dead(&eigenvalues, total_variance, precision);
         Ok(Self {
+            kind: Kind::Ordinary,
+            estimate: None,
+            whitening_floor: if may_be_dead { whitening::floor(&variances, precision) } else { 0.0 },
             frame,
             sample,
             eigenvalues,

@@ -6,6 +6,7 @@ mod options;
 pub mod project;
 pub mod select;
 pub mod standardization;
+pub mod whitening;
 
 use std::borrow::Cow;
 
@@ -74,11 +75,49 @@ pub struct Sample {
     pub centered: bool,
     /// Whether the columns were divided by their standard deviations.
     pub standardized: bool,
+    /// Whether the rows had masses or counts.
+    pub weighted: bool,
+}
+
+/// What a model estimates, and with that which statistics hold for it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// The eigenpairs of the covariance of complete rows, or of a matrix that was given.
+    Ordinary,
+    /// Those of a weighted sum over pairs of rows. Its terms are dependent, so it has no effective size.
+    Pairwise,
+    /// Those of the expected covariance of rows with gaps.
+    Gaps,
+    /// Weighted least-squares components, which are the eigenvectors of no matrix.
+    CellWeights,
+}
+
+impl Kind {
+    pub const ALL: [Self; 4] = [Self::Ordinary, Self::Pairwise, Self::Gaps, Self::CellWeights];
+
+    pub fn name(self) -> &'static str {
+        ["ordinary", "pairwise", "gaps", "cell_weights"][self as usize]
+    }
+}
+
+/// The whole spectrum as far as an iteration for its first few values has revealed it.
+#[derive(Debug, Clone)]
+pub struct Estimate {
+    /// Every eigenvalue that can be above 0, descending. They sum to the trace.
+    pub spectrum: Vec<f64>,
+    /// How many leading values are computed. The others are estimated.
+    pub known: usize,
+    /// An upper bound on those others.
+    pub ceiling: f64,
 }
 
 /// Principal components. All variances are those of the frame's Z.
+///
+/// A new field is set in [`Model::finish`], copied in [`Model::try_clone`], and passed to and from Python in the
+/// bindings' `model.rs`. Everything else builds on a finished model.
 #[derive(Debug)]
 pub struct Model {
+    pub kind: Kind,
     pub frame: Frame,
     pub sample: Sample,
     pub eigenvalues: Vec<f64>,
@@ -86,14 +125,32 @@ pub struct Model {
     pub components: Matrix,
     /// Every eigenvalue, if the solver found them.
     pub spectrum: Option<Vec<f64>>,
+    /// What stands in for `spectrum` after Lanczos iteration.
+    pub estimate: Option<Estimate>,
     /// The diagonal of the matrix that was decomposed.
     pub variances: Vec<f64>,
     pub total_variance: f64,
     pub residual_variance: f64,
+    /// An eigenvalue up to this whitens to 0. See [`whitening::floor`].
+    pub whitening_floor: f64,
     pub solver: Cow<'static, str>,
 }
 
 impl Model {
+    /// A copy, unless there is no memory for the components.
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(Self {
+            frame: self.frame.clone(),
+            eigenvalues: self.eigenvalues.clone(),
+            components: Matrix::of(self.components.view())?,
+            spectrum: self.spectrum.clone(),
+            estimate: self.estimate.clone(),
+            variances: self.variances.clone(),
+            solver: self.solver.clone(),
+            ..*self
+        })
+    }
+
     /// Checks that the parts of a model from elsewhere fit together.
     pub fn check(&self) -> Result<()> {
         let ((kept, cols), frame) = (self.components.view().shape(), &self.frame);
@@ -103,7 +160,10 @@ impl Model {
         let sizes = (1..=cols).contains(&kept)
             && (1..=cols).contains(&self.sample.dimensions)
             && self.eigenvalues.len() == kept;
-        require!(columns && spectrum && sizes, "The shapes of the model's arrays do not agree.");
+        let estimate = self.estimate.as_ref().is_none_or(|Estimate { spectrum, known, .. }| {
+            spectrum.len() == self.sample.dimensions && (kept..=spectrum.len()).contains(known)
+        });
+        require!(columns && spectrum && estimate && sizes, "The shapes of the model's arrays do not agree.");
         require!(
             frame.exponent.abs() <= 1000 && !frame.scale.iter().any(|&scale| scale <= 0.0),
             "The model's scale is not valid."

@@ -114,7 +114,12 @@ pub fn score_unit(eigenvalue: f64, exponent: i32, whiten: bool) -> f64 {
 
 impl Model {
     pub(crate) fn score_unit(&self, i: usize, whiten: bool) -> f64 {
-        score_unit(self.eigenvalues[i], self.frame.exponent, whiten)
+        score_unit(self.live_variance(i), self.frame.exponent, whiten)
+    }
+
+    /// Eigenvalue `i`, or 0 if its direction is dead.
+    fn live_variance(&self, i: usize) -> f64 {
+        if self.eigenvalues[i] > self.whitening_floor { self.eigenvalues[i] } else { 0.0 }
     }
 }
 
@@ -131,7 +136,7 @@ impl Restorer {
         let (affine, weights) = match what {
             Restore::FromScores { whitened } => {
                 let inverse_scale =
-                    |i: usize| if whitened { model.eigenvalues[i].sqrt() } else { scalbn(1.0, -frame.exponent) };
+                    |i: usize| if whitened { model.live_variance(i).sqrt() } else { scalbn(1.0, -frame.exponent) };
                 (
                     Affine::new(kept, |i| ColumnMap {
                         reference: 0.0,

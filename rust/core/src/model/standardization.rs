@@ -74,6 +74,7 @@ impl Standardization {
             ddof: options.ddof,
             centered,
             standardized: matches!(options.scale, Scale::Deviation),
+            weighted: tally.massive || tally.count != tally.rows as f64,
         };
         let frame = Frame { reference: Vec::new(), remainder: Vec::new(), scale: Vec::new(), exponent: 0 };
         let ([variances, rounding, inverse_scales], precision, trace, plain) =

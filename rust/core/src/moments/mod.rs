@@ -10,16 +10,10 @@ use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View};
 pub use crate::kernel::passes::syrk::Extent;
 use crate::kernel::simd::double_double::two_sum;
+pub use crate::linalg::tolerances::Precision;
 
 /// Between this and its inverse, a deviation can be squared and summed with no fear of overflow or underflow.
 pub const SAFE_DEVIATION: f64 = 1e100;
-
-/// The type in which short runs of products are summed. Totals are always `f64`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Precision {
-    Single,
-    Double,
-}
 
 /// What is known of one column.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

@@ -13,7 +13,7 @@ use crate::kernel::gemm::driver::{multiply, product};
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::kernel::simd::lanes::Lanes;
 use crate::linalg::orthonormalize::{orthonormalize, random_rows};
-use crate::moments::Precision;
+use crate::linalg::tolerances::Precision;
 
 /// One solve gives eigenvalues down to this share of its largest to a relative 1e-10.
 pub const LEVEL: f64 = 1e-5;

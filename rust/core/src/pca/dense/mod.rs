@@ -64,7 +64,8 @@ pub(super) fn decompose(
     let plan = choice::plan(options.solver, size, cols, options.keep.count(), Some(data.costs(wide)))?;
     let plan = data.table().map_or(Ok(plan), |table| trial::revise(table, weighting, options, wide, plan))?;
     let precision = if options.solver.is_iterative() { Precision::Double } else { data.precision(size) };
-    let (scaling, matrix) = survey(data, weighting, options, wide, plan.on_rows.is_some(), precision)?;
+    let (mut scaling, matrix) = survey(data, weighting, options, wide, plan.on_rows.is_some(), precision)?;
+    scaling.sample.weighted = !weighting.is_uniform();
     let standardized = data.standardized(&scaling, weighting, wide);
     let rows = RowOperator { rows: &*standardized, scaling: &scaling, wide: wide.then_some((rows, weighting)) };
     let request = Request { options, plan, scaling: &scaling, rows: Some(rows) };

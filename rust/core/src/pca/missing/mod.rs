@@ -27,7 +27,7 @@ use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::linalg::anderson::Steps;
 use crate::linalg::eigen::choice::Solver;
-use crate::model::{Keep, Model, Options, Scale, Standardization};
+use crate::model::{Keep, Kind, Model, Options, Scale, Standardization};
 use crate::moments::{Extent, Moments};
 use crate::{Error, Progress, Result};
 
@@ -73,6 +73,7 @@ pub fn fit(data: &Incomplete, options: &Options, progress: Progress) -> Result<M
         fit_matrix(&matrix, &inverse_scales, moments, &options)?
     };
     model.sample.standardized = scaling.sample.standardized;
+    (model.kind, model.sample.weighted) = (Kind::Gaps, scaling.sample.weighted);
     clear_floor(&mut model);
     Ok(model)
 }

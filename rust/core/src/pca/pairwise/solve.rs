@@ -9,7 +9,7 @@ use crate::kernel::data::standardized::{Affine, ColumnMap};
 use crate::kernel::data::table::Table;
 use crate::linalg::eigen::choice;
 use crate::linalg::eigen::iterative::operator::matrix_nanos;
-use crate::model::{Frame, Model, Options, Sample, Scale, Standardization};
+use crate::model::{Frame, Kind, Model, Options, Sample, Scale, Standardization};
 use crate::moments::{Precision, Weighting};
 use crate::pca::dense::rows::RowOperator;
 use crate::pca::dense::solve::Request;
@@ -21,14 +21,14 @@ const SCORE_ROUNDING: f64 = 16.0 * f64::EPSILON;
 
 /// The components that keep the weighted pairs of rows furthest apart. `center` and `ddof` do not apply.
 ///
-/// The mean and the scale are the ordinary ones. The effective size is NaN, which marks the model as pairwise.
+/// The mean and the scale are the ordinary ones.
 pub fn fit_pairwise(table: Table, weights: PairWeights, options: &Options) -> Result<Model> {
     let (rows, cols) = table.shape();
     let options = &Options { center: true, ddof: 0.0, ..*options };
     let solve = if cols > rows.max(ALWAYS_TALL) { fit_wide } else { fit_tall };
     let (model, Standardization { frame, sample, .. }) = solve(table, weights, options)?;
     let frame = Frame { exponent: model.frame.exponent, ..frame };
-    Ok(Model { frame, sample: Sample { effective_size: f64::NAN, ..sample }, ..model })
+    Ok(Model { kind: Kind::Pairwise, frame, sample: Sample { effective_size: f64::NAN, ..sample }, ..model })
 }
 
 /// Returns the model, and the ordinary standardization.

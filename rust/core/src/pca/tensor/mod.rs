@@ -168,5 +168,6 @@ pub fn fit_weighted(data: &Incomplete, count: usize, options: &Options, progress
         residual += left;
     }
     let (pairs, residual) = (Pairs { values, vectors }.sorted()?, Some(residual));
-    Model::finish(scaling, Solution { pairs, kept: count, dropped: None, residual, solver: "als", tie: iterative::TIE })
+    let solution = Solution { pairs, kept: count, dropped: None, residual, solver: "als", tie: iterative::TIE };
+    Ok(Model { kind: crate::model::Kind::CellWeights, ..Model::finish(scaling, solution)? })
 }
