@@ -119,7 +119,7 @@ def _beside(X: Data, values: Data, name: str) -> Data:
     if _is_frame(X):
         if not _is_frame(values, "Series"):
             raise TypeError(f"{name} must be a Dask series for a Dask frame, but is a {type(values).__name__}.")
-        return values
+        return _in_partitions_of(X, values, name)
     values = values if isinstance(values, da.Array) else da.from_array(_input.floats(values, name), chunks=-1)
     if values.ndim == 1 and values.shape[0] == X.shape[0]:
         return values.rechunk(X.chunks[:1])[:, None]
@@ -129,6 +129,22 @@ def _beside(X: Data, values: Data, name: str) -> Data:
         f"{name} has the shape {values.shape}, but X has {X.shape[0]} rows. Pass one number for each, "
         "after compute_chunk_sizes() if either size is unknown."
     )
+
+
+def _in_partitions_of(X: Data, series: Data, name: str) -> Data:
+    """`series` with a partition for each of those of `X`. Each task then checks that their indexes are equal.
+
+    Left to itself, Dask hands a series of one partition to every partition of `X`.
+    """
+    if X.known_divisions and series.known_divisions:
+        if (X.divisions[0], X.divisions[-1]) == (series.divisions[0], series.divisions[-1]):
+            return series if series.divisions == X.divisions else series.repartition(divisions=X.divisions)
+        problem = "The index of {} covers another range than that of X"
+    elif series.npartitions == X.npartitions:
+        return series
+    else:
+        problem = f"{{}} has {series.npartitions} partitions, but X has {X.npartitions}"
+    raise ValueError(f"{problem.format(name)}. Pass one number for each row, such as a column of the same frame.")
 
 
 def _sum(rows: Data, weights: Data, counts: Data, place: str) -> Array:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 import numpy as np
 
 from karhunen import _core
+from karhunen._base._messages import brief
 from karhunen._data import _input
 
 if TYPE_CHECKING:
@@ -28,14 +29,14 @@ _MAX_SEED = 2**64 - 1
 def flag(value: object, name: str) -> bool:
     if value is True or value is False or isinstance(value, np.bool_):
         return bool(value)
-    raise TypeError(f"{name} must be True or False, but is {_brief(value)}.")
+    raise TypeError(f"{name} must be True or False, but is {brief(value)}.")
 
 
 def integer(value: object, name: str, least: int, most: int = sys.maxsize) -> int:
     if type(value) is int and least <= value <= most:
         return value
     if isinstance(value, bool) or not isinstance(value, (int, Integral)):
-        raise TypeError(f"{name} must be an int, but is {_brief(value)}.")
+        raise TypeError(f"{name} must be an int, but is {brief(value)}.")
     if not least <= int(value) <= most:
         limits = f"at least {least}" if most == sys.maxsize and int(value) < least else f"from {least} to {most}"
         raise ValueError(f"{name} must be {limits}, but is {value}.")
@@ -45,7 +46,7 @@ def integer(value: object, name: str, least: int, most: int = sys.maxsize) -> in
 def number(value: object, name: str, *, positive: bool = False) -> float:
     """A finite number that is not negative."""
     if isinstance(value, bool) or not isinstance(value, (int, float, Real)):
-        raise TypeError(f"{name} must be a number, but is {_brief(value)}.")
+        raise TypeError(f"{name} must be a number, but is {brief(value)}.")
     if not (0 <= float(value) < math.inf) or (positive and value == 0):
         raise ValueError(f"{name} must be finite and {'above' if positive else 'at least'} 0, but is {value}.")
     return float(value)
@@ -65,7 +66,7 @@ def choice(value: Choice, name: str, choices: Collection[str]) -> Choice:
     if isinstance(value, str) and value in choices:
         return value
     error = ValueError if isinstance(value, str) else TypeError
-    raise error(f"{name} must be one of {', '.join(map(repr, choices))}, but is {_brief(value)}.")
+    raise error(f"{name} must be one of {', '.join(map(repr, choices))}, but is {brief(value)}.")
 
 
 def seed(value: object) -> int:
@@ -87,7 +88,7 @@ def n_components(value: Any) -> Keep:
             )
         return float(value)
     if isinstance(value, bool) or not isinstance(value, (int, Integral)):
-        raise TypeError(f"n_components must be None, an int, a share or one of {RULES}, but is {_brief(value)}.")
+        raise TypeError(f"n_components must be None, an int, a share or one of {RULES}, but is {brief(value)}.")
     return integer(value, "n_components", 1)
 
 
@@ -96,7 +97,7 @@ def scale(value: object, names: Names | None = None) -> bool | FloatArray:
     if isinstance(value, (bool, np.bool_)):
         return bool(value)
     if value is None or np.isscalar(value):
-        raise TypeError(f"scale must be True, False or a positive number for each column, but is {_brief(value)}.")
+        raise TypeError(f"scale must be True, False or a positive number for each column, but is {brief(value)}.")
     return positive_columns(value, "scale", names)
 
 
@@ -120,8 +121,3 @@ def options(
         solver if type(solver) is str and solver == "auto" else choice(solver, "solver", _core.SOLVERS),
         start if type(start) is int and start == 0 else seed(start),
     )
-
-
-def _brief(value: object) -> str:
-    text = repr(value)
-    return text if len(text) <= 40 else f"a {type(value).__name__}"

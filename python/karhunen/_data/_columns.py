@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen._data._frames import data_names, loaded_library, positions
+from karhunen._base._messages import cut, show
+from karhunen._data._containers import too_narrow
+from karhunen._data._frames import data_names, loaded_library, positions, row_note
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
@@ -23,8 +25,6 @@ _SEARCHED_CELLS = 100_000
 _SHORT_ROWS = 1600
 #: A table is copied for that only if it has no more cells than this, or a quarter of those rows.
 _COPIED_CELLS = 1 << 24
-#: Rounding to float64 changes a column by over a millionth of its range if that is below this share of its size.
-_NARROW = 1e-10
 
 
 class _NotNumbers(Exception):
@@ -32,7 +32,12 @@ class _NotNumbers(Exception):
 
 
 def _read(
-    convert: Callable[[Any], Array], source: Sequence[Any], present: list[Any], places: Sequence[int], name: str
+    convert: Callable[[Any], Array],
+    source: Sequence[Any],
+    present: list[Any],
+    places: Sequence[int],
+    name: str,
+    frame: Data = None,
 ) -> tuple[Cells, Names]:
     """Converts the columns of `source` at `places`."""
     arrays = []
@@ -42,17 +47,10 @@ def _read(
         except _NotNumbers as error:
             dtype, cells = error.args
             raise TypeError(
-                f"{name} has the type {dtype} in column {present[j]!r}{_culprit(cells)}, but PCA needs real numbers. "
-                "Convert or drop it."
+                f"{name} has the type {cut(str(dtype))} in column {show(present[j])}{_culprit(cells, frame)}, "
+                "but PCA needs real numbers. Convert or drop it."
             ) from None
     return arrays, tuple(present if type(places) is range else [present[j] for j in places])
-
-
-def too_narrow(rounded: Array) -> Array:
-    """Whether each column, or the only one, varies by so little that rounding it to float64 may have mattered."""
-    low, high = np.fmin.reduce(rounded, initial=np.nan), np.fmax.reduce(rounded, initial=np.nan)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return np.asarray(high - low < _NARROW * np.abs(high))
 
 
 def _unless_narrow(rounded: Array, exact: Callable[[], Iterable[Any]]) -> Array:
@@ -65,14 +63,14 @@ def _is_short(frame: Data, places: Sequence[int]) -> bool:
     return type(places) is range and 0 < rows <= most
 
 
-def _culprit(cells: Iterable[object]) -> str:
+def _culprit(cells: Iterable[object], frame: Data) -> str:
     """The first text that is no number, such as the "n/a" that made a CSV reader take a column for text."""
     texts = [(row, cell) for row, cell in enumerate(cells) if isinstance(cell, str)]
     for row, cell in texts:
         try:
             float(cell)
         except ValueError:
-            return f" (row {row} is {cell[:40]!r})"
+            return f" (row {row} is {cell[:40]!r}){row_note(frame, row)}"
     return f" (its numbers are text, such as {texts[0][1][:40]!r})" if texts else ""
 
 
@@ -82,7 +80,7 @@ def _pandas(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
     # The public way to a column makes a Series, which costs more than a whole small fit. It remains as the fallback.
     blocks = getattr(getattr(frame, "_mgr", None), "blocks", None)
     if blocks is None:
-        return _read(_from_pandas, [column.array for _, column in frame.items()], present, places, name)
+        return _read(_from_pandas, [column.array for _, column in frame.items()], present, places, name, frame)
     if len(blocks) == 1 and type(values := blocks[0].values) is np.ndarray and values.dtype.kind in "fiub" and places:
         within = blocks[0].mgr_locs
         if type(places) is range and within.is_slice_like and within.as_slice.step == 1:
@@ -96,7 +94,7 @@ def _pandas(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
         stores[block][i] if stores[block].ndim == 2 else stores[block]
         for block, i in zip(manager.blknos.tolist(), manager.blklocs.tolist(), strict=True)
     ]
-    return _read(_from_pandas, source, present, places, name)
+    return _read(_from_pandas, source, present, places, name, frame)
 
 
 def _from_pandas(column: Data) -> Array:

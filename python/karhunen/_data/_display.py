@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from karhunen._base._immutable import Immutable, frozen
-from karhunen._data import _frames
+from karhunen._base._messages import brief
 
 if TYPE_CHECKING:
-    from collections.abc import Hashable, Iterator, Sequence
+    from collections.abc import Hashable, Iterator, Mapping, Sequence
 
     from numpy.typing import ArrayLike, DTypeLike
 
@@ -62,6 +62,7 @@ class Table(Immutable):
     title: str
     index_name: str | tuple[str, ...]
     notes: tuple[str, ...]
+    types: Mapping[Hashable, type]
 
     def __init__(
         self,
@@ -71,6 +72,7 @@ class Table(Immutable):
         title: str,
         index_name: str | tuple[str, ...] = "label",
         notes: Sequence[str] = (),
+        types: Mapping[Hashable, type] | None = None,
     ) -> None:
         array = frozen(np.array(values, np.float64).reshape(len(index), len(columns)))
         # There may be millions of labels, so they stay in the form in which they came.
@@ -80,9 +82,10 @@ class Table(Immutable):
         self.__dict__.update(
             values=array, index=labels, columns=tuple(columns), title=title, index_name=index_name, notes=tuple(notes)
         )
+        self.__dict__["types"] = dict(types or {})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Table, (self.values, self.index, self.columns, self.title, self.index_name, self.notes)
+        return Table, (self.values, self.index, self.columns, self.title, self.index_name, self.notes, self.types)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -103,23 +106,25 @@ class Table(Immutable):
             return self.values[:, self.columns.index(key)]
         if isinstance(key, tuple) and len(key) == 2 and key[1] in self.columns and key[0] in (labels := [*self.index]):
             return float(self[key[1]][labels.index(key[0])])
-        raise KeyError(f"The table has no column, nor pair of a row and a column, {key!r}.")
+        raise KeyError(f"The table has no column, nor pair of a row and a column, {brief(key)}.")
 
-    @property
-    def _levels(self) -> tuple[str, ...]:
-        return (self.index_name,) if isinstance(self.index_name, str) else self.index_name
+    def _export(self, target: str) -> Data:
+        from karhunen._data._export import labelled
+
+        levels = (self.index_name,) if isinstance(self.index_name, str) else self.index_name
+        return labelled(target, self.values, self.index, self.columns, levels, self.types)
 
     def to_pandas(self) -> Data:
         """A pandas DataFrame, with the labels of the rows as its index."""
-        return _frames.labelled("pandas", self.values, self.index, self.columns, self._levels)
+        return self._export("pandas")
 
     def to_polars(self) -> Data:
         """A polars DataFrame, with the labels of the rows as its first column."""
-        return _frames.labelled("polars", self.values, self.index, self.columns, self._levels)
+        return self._export("polars")
 
     def to_arrow(self) -> Data:
         """A pyarrow Table, with the labels of the rows as its first column."""
-        return _frames.labelled("pyarrow", self.values, self.index, self.columns, self._levels)
+        return self._export("pyarrow")
 
     def _columns(self, most: int) -> list[list[str]]:
         """The text of the labels and of up to `most` columns, each under its heading."""

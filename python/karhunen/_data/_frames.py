@@ -1,4 +1,7 @@
-"""pandas, polars and pyarrow tables, in and out. None of those libraries is imported unless the user has."""
+"""The kinds of tables, the labels of their rows and columns, and results in the kind of table that came in.
+
+pandas, polars and pyarrow are never imported unless the user has.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +9,14 @@ import sys
 from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
-from importlib import import_module
 from itertools import accumulate, pairwise
+from keyword import iskeyword
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from karhunen._base._messages import show
+from karhunen._data._containers import is_instance, loaded
 
 if TYPE_CHECKING:
     from collections.abc import Hashable, Sequence
@@ -27,10 +33,6 @@ _LAZY_TYPES = {
 }
 #: Chunks with fewer rows on average are quicker to join than to hand over one by one.
 _LONG_CHUNK = 4096
-
-
-def _is(data: object, library: str, kind: str) -> bool:
-    return isinstance(data, getattr(sys.modules.get(library), kind, ()))
 
 
 @lru_cache(maxsize=64)
@@ -52,7 +54,7 @@ def is_frame(data: object) -> bool:
 
 
 def is_series(data: object) -> bool:
-    return _is(data, "pandas", "Series") or _is(data, "polars", "Series")
+    return is_instance(data, "pandas", "Series") or is_instance(data, "polars", "Series")
 
 
 def positions(present: Sequence[Any], wanted: Names | None, name: str) -> Sequence[int]:
@@ -71,9 +73,9 @@ def positions(present: Sequence[Any], wanted: Names | None, name: str) -> Sequen
     for label in present if wanted is None else wanted:
         place = places.get(label, places.get(str(label)))
         if place is None or (place in found and counts[label] <= 1):
-            raise ValueError(f"{name} has no column {label!r}, which the model was fitted on. Add or rename it.")
+            raise ValueError(f"{name} has no column {show(label)}, which the model was fitted on. Add or rename it.")
         if (count := counts[present[place]]) > 1:
-            raise ValueError(f"{name} has {count} columns named {label!r}. Give each its own name.")
+            raise ValueError(f"{name} has {count} columns named {show(label)}. Give each its own name.")
         found[place] = label
     return list(found)
 
@@ -118,10 +120,12 @@ def long_chunks(frame: Data) -> list[Data]:
 def like(frame: Data, values: Array, names: Sequence[Any] | None, index: Data = None) -> Data:
     """`values` as a table of the same kind as `frame`. A pandas one gets `index`, or else that of `frame`."""
     source = library(frame)
+    if source is None:
+        return values
     if source == "pandas":
-        labels = None if names is None else _pandas_labels(names)
+        labels = None if names is None else pandas_labels(names)
         return sys.modules["pandas"].DataFrame(values, frame.index if index is None else index, labels, copy=False)
-    texts = [f"column_{j}" for j in range(values.shape[1])] if names is None else _texts(names)
+    texts = [f"column_{j}" for j in range(values.shape[1])] if names is None else as_texts(names)
     if source == "polars":
         return sys.modules["polars"].from_numpy(values, texts, orient="row")
     return type(frame).from_arrays(list(np.ascontiguousarray(values.T)), names=texts)
@@ -142,51 +146,18 @@ def row_labels(frame: Data, count: int) -> Sequence[Any]:
     return frame.index if frame is not None and library(frame) == "pandas" else range(count)
 
 
-def labelled(target: str, values: Array, index: Sequence[Any], names: Names, levels: tuple[str, ...]) -> Data:
-    """A new table of the library `target`. Where it has no index, the labels of the rows come first.
-
-    `levels` names the labels. If there are several, each label is a tuple with a part for each.
-    """
-    module = import_module(target)
-    if target == "pandas":
-        rows = index.copy() if isinstance(index, module.Index) else _pandas_labels(index)
-        if rows.names == [None] * len(levels):
-            rows.names = levels
-        return module.DataFrame(values, rows, _pandas_labels(names), copy=True)
-    texts, table = _texts(names), {}
-    for level, labels in zip(levels, zip(*index, strict=True) if len(levels) > 1 else [index], strict=True):
-        while level in texts:
-            level += "_"
-        table[level] = _plain(labels)
-    table.update(zip(texts, np.array(values.T, order="C"), strict=True))
-    return module.DataFrame(table) if target == "polars" else module.table(table)
-
-
-def _plain(labels: Sequence[Any]) -> Sequence[Any] | Array:
-    """The labels in one type that polars and pyarrow have, which is text unless they share another."""
-    from datetime import date, timedelta
-
-    kinds = set(map(type, labels))
-    kind = kinds.pop() if len(kinds) == 1 else object
-    if issubclass(kind, (np.datetime64, np.timedelta64)):
-        times = np.array(labels)
-        return times if np.datetime_data(times.dtype)[0] == "ns" else times.astype(f"{times.dtype.kind}8[us]")
-    if issubclass(kind, (np.number, np.bool_)):
-        return np.array(labels)
-    return list(labels) if issubclass(kind, (int, float, date, timedelta)) else [str(label) for label in labels]
-
-
-def _texts(names: Sequence[Any]) -> list[str]:
+def as_texts(names: Sequence[Any]) -> list[str]:
     texts = [str(label) for label in names]
     positions(texts, None, "As text, the result")
     return texts
 
 
-def _pandas_labels(labels: Sequence[Any]) -> Data:
+def pandas_labels(labels: Sequence[Any]) -> Data:
+    """A new index. pandas lets users write to the values of one, so it shares them with nothing."""
     if isinstance(labels, (range, np.ndarray)) and getattr(labels, "dtype", None) != np.dtype(object):
-        return sys.modules["pandas"].Index(labels)
+        return sys.modules["pandas"].Index(labels, copy=True)
     if set(map(type, labels)) == {str}:
-        return _text_index(tuple(labels)).view()
+        return _text_index(tuple(labels)).copy(deep=True)
     return sys.modules["pandas"].Index(list(labels))
 
 
@@ -196,28 +167,111 @@ def _text_index(labels: tuple[str, ...]) -> Data:
     return sys.modules["pandas"].Index(list(labels))
 
 
-def by_label(data: Data, name: str, names: Names | None) -> Data:
-    """A pandas series or a dict with a value for each column, in the order of `names`. Anything else is unchanged."""
-    if names is None:
-        return data
-    if isinstance(data, Mapping):
-        values = list(data.values())
-        return [values[j] for j in positions(list(data), names, name)]
-    if not _is(data, "pandas", "Series"):
-        return data
-    labels = data.index.tolist()
-    # The default index labels nothing, unless the columns are named by those very numbers.
-    if _is(data.index, "pandas", "RangeIndex") and labels == [*range(len(labels))] and not set(names) <= set(labels):
-        return data
-    return data.to_numpy()[positions(labels, names, name)]
+def _axis_labels(data: Data, axis: int) -> Data:
+    """The pandas index that labels an axis of a `DataArray`, if it has coordinates there."""
+    return data.indexes.get(data.dims[axis]) if data.ndim else None
+
+
+def row_index(data: Data) -> Data:
+    """The pandas index that labels the first axis of `data`, or None."""
+    if is_instance(data, "pandas", "DataFrame") or is_instance(data, "pandas", "Series"):
+        return data.index
+    return _axis_labels(data, 0) if is_instance(data, "xarray", "DataArray") else None
+
+
+def is_default(index: Data) -> bool:
+    """Whether an index is absent, or the 0, 1, 2, ... that pandas gives to rows without labels."""
+    return index is None or (is_instance(index, "pandas", "RangeIndex") and (index.start, index.step) == (0, 1))
+
+
+def row_note(frame: Data, row: int) -> str:
+    """What a message adds to the position of a row, if that has another label in `frame`."""
+    index = row_index(frame)
+    return "" if is_default(index) or row >= len(index) else f" (the row labelled {show(index[row])})"
 
 
 def check_index(data: Data, name: str, frame: Data) -> None:
     """Refuses a labelled `data` whose rows are not those of `frame`."""
-    if frame is None or library(frame) != "pandas":
+    if frame is None or type(data) is np.ndarray or (theirs := row_index(frame)) is None:
         return
-    if (_is(data, "pandas", "Series") or _is(data, "pandas", "DataFrame")) and not data.index.equals(frame.index):
+    if (own := row_index(loaded(data))) is not None and not own.equals(theirs):
+        rows = "X.index" if is_frame(frame) else f"X.indexes[{frame.dims[0]!r}]"
         raise ValueError(
             f"The index of {name} differs from that of X. "
-            f"Pass {name}.loc[X.index], or {name}.to_numpy() to match by position."
+            f"Pass {name}.loc[{rows}], or {name}.to_numpy() to match by position."
         )
+
+
+def column_labels(data: Data) -> list[Any] | None:
+    """The labels along the last axis of anything but a table of `_FRAME_TYPES`, if it has them.
+
+    That covers a single row, a `DataArray`, and the tables of other libraries, which convert to arrays.
+    """
+    if isinstance(data, tuple):
+        # Spark's rows keep their names in `__fields__`.
+        fields = getattr(data, "_fields", None) or getattr(data, "__fields__", None)
+        return None if fields is None else list(fields)
+    if is_instance(data, "xarray", "DataArray"):
+        return None if (labels := _axis_labels(data, -1)) is None else list(labels.tolist())
+    if is_instance(data, "pandas", "Series"):
+        return list(data.index.tolist())
+    if isinstance(data, (np.ndarray, np.generic)):
+        return None if data.dtype.names is None else list(data.dtype.names)
+    if isinstance(data, Mapping) or is_instance(data, "sqlite3", "Row"):
+        return list(data.keys())
+    labels = getattr(data, "columns" if hasattr(data, "__array__") else "_fields", None)
+    return None if labels is None else list(labels)
+
+
+def label_places(data: Data, name: str, names: Names | None) -> tuple[Sequence[int] | None, Names | None]:
+    """Where `names`, or else all its labels, are along the last axis of `data`, and those names.
+
+    There are no places if `data` must be taken by position.
+    """
+    labels = column_labels(data)
+    if labels is None:
+        if names and is_instance(data, "xarray", "DataArray") and data.ndim > 1:
+            across = row_index(data)
+            if across is not None and set(names) <= set(across) and across.dtype.kind not in "iu":
+                raise ValueError(f"{name} has the model's columns along its first dimension. Pass {name}.T.")
+        return None, names
+    # The default index labels nothing, unless the columns are named by those very numbers.
+    if is_instance(data, "pandas", "Series") and is_default(data.index) and not (names and set(names) <= set(labels)):
+        return None, names
+    # A namedtuple has "_3" in place of a name that is no identifier. Only the other names can then be checked.
+    if isinstance(data, tuple) and any(label == f"_{j}" for j, label in enumerate(labels)):
+        if names is None:
+            return None, None
+        if len(names) == len(labels) and all(_is_field(labels[j], wanted, j) for j, wanted in enumerate(names)):
+            return None, names
+    return positions(labels, names, name), tuple(labels) if names is None else names
+
+
+def _is_field(field: str, name: Hashable, place: int) -> bool:
+    """Whether `field` is what a namedtuple makes of the column `name` at `place`."""
+    text = str(name)
+    return field == (text if text.isidentifier() and not iskeyword(text) and text[0] != "_" else f"_{place}")
+
+
+def by_label(data: Data, name: str, names: Names | None) -> Data:
+    """A labelled row, or array of rows, with its values in the order of `names`. Anything else is unchanged."""
+    if names is None:
+        return data
+    places, _ = label_places(data := loaded(data), name, names)
+    return data if places is None else picked(data, places)
+
+
+def picked(data: Data, places: Sequence[int]) -> Data:
+    """The values at these places along the last axis of something that has `column_labels`, without those."""
+    if is_instance(data, "xarray", "DataArray"):
+        return data.data if type(places) is range else data.data[..., places]
+    if is_instance(data, "pandas", "Series"):
+        return data.array if type(places) is range else data.array[places]
+    if isinstance(data, (np.ndarray, np.generic)):
+        fields: Any = data.dtype.names
+        return [data[fields[j]] for j in places]
+    if hasattr(data, "__array__"):
+        return np.asanyarray(data)[..., places]
+    values = list(data.values() if isinstance(data, Mapping) else data)
+    # A row of an Arrow column of structs holds Arrow's scalars.
+    return [value.as_py() if hasattr(value := values[j], "as_py") else value for j in places]

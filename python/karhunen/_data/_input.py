@@ -1,31 +1,50 @@
-"""Users' data, in a form that the extension reads in place."""
+"""Users' data, in a form that the extension reads in place.
+
+`read_rows` is the one reader of tables, and `read_rowwise` and `_labels.read` are those of a value for each row.
+"""
 
 from __future__ import annotations
 
-import sys
-from decimal import Decimal
-from numbers import Real
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from karhunen import _core
-from karhunen._data import _columns, _frames
+from karhunen._base._messages import show
+from karhunen._data import _columns, _containers, _frames
+from karhunen._data._numbers import DENSE_TYPES, READABLE, finite, floats, is_sparse, numbers, place_of, without_offset
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from karhunen._base._types import Array, Cells, Chunks, Data, FloatArray, Names
 
-#: The types that need no conversion.
-_READABLE = frozenset(np.dtype(code) for code in "df?bhilqBHILQ")
-#: The usual inputs, which need not be asked whether they are sparse or a table.
-_DENSE_TYPES = (np.ndarray, list)
+__all__ = [
+    "FIT_GAPS",
+    "Rows",
+    "aligned",
+    "check_weights",
+    "column_label",
+    "finite",
+    "floats",
+    "is_records",
+    "is_sparse",
+    "numbers",
+    "read_columnwise",
+    "read_rows",
+    "read_rowwise",
+    "read_symmetric",
+    "read_variables",
+    "read_weights",
+    "without_offset",
+]
+
 FIT_GAPS = 'Pass missing="fit" to fit around gaps.'
 
 
 class Rows:
-    """A table of numbers, with the names of its columns and the frame that it came from, if it had them."""
+    """A table of numbers, with the names of its columns and the labelled table that it came from, if it had them."""
 
     __slots__ = ("cells", "frame", "name", "names")
 
@@ -63,7 +82,7 @@ class Rows:
     def not_finite(self, error: Exception, remedy: str = FIT_GAPS) -> ValueError:
         """Words the extension's `NotFiniteError`. `remedy` is that for a missing value."""
         row, column, missing = error.args
-        place = f"row {row}, {column_label(column, self.names)}"
+        place = f"row {row}, {column_label(column, self.names)}{_frames.row_note(self.frame, row)}"
         if missing:
             return ValueError(f"{self.name} is missing a value at {place}. {remedy}")
         return ValueError(f"{self.name} has an infinite value at {place}. Replace it, or leave the row out.")
@@ -97,189 +116,105 @@ def _read_chunks(frame: Data, name: str, names: Names | None) -> Rows | None:
     parts = [_columns.columns(part, name, names) for part in _frames.long_chunks(frame)]
     chunks = tuple(cells if isinstance(cells, list) else list(cells.T) for cells, _ in parts)
     forms = {tuple((x.dtype, x.strides[0]) for x in columns) for columns in chunks}
-    if len(forms) != 1 or not all(dtype in _READABLE and step == dtype.itemsize for dtype, step in forms.pop()):
+    if len(forms) != 1 or not all(dtype in READABLE and step == dtype.itemsize for dtype, step in forms.pop()):
         return None
     return _ChunkedRows(chunks, name, parts[0][1], frame)
 
 
 def column_label(column: int, names: Names | None) -> str:
-    return f"column {column}" if names is None or column >= len(names) else f"column {names[column]!r}"
-
-
-def is_sparse(data: object) -> bool:
-    sparse = None if type(data) in _DENSE_TYPES else sys.modules.get("scipy.sparse")
-    return sparse is not None and bool(sparse.issparse(data))
+    return f"column {column}" if names is None or column >= len(names) else f"column {show(names[column])}"
 
 
 def read_rows(data: Data, name: str = "X", names: Names | None = None, *, flat: bool = False) -> Rows:
     """Reads a table. Missing values become NaN.
 
-    A frame's columns are picked by `names`, if given. `flat` allows a single row as a 1-D array.
+    Labelled columns are picked by `names`, if given. `flat` allows a single row, as a 1-D array or with labels.
     """
-    if type(data) is np.ndarray and (data.ndim == 2 or (flat and data.ndim == 1)) and data.dtype in _READABLE:
+    if type(data) is np.ndarray and (data.ndim == 2 or (flat and data.ndim == 1)) and data.dtype in READABLE:
         return Rows(data, name, names)
     if isinstance(data, Rows):
         return data
-    if type(data) not in _DENSE_TYPES and _frames.is_frame(data):
-        if _frames.may_have_long_chunks(data) and (chunked := _read_chunks(data, name, names)):
-            return chunked
-        columns, names = _columns.columns(data, name, names)
-        if isinstance(columns, list):
-            arrays = [
-                x if x.dtype in _READABLE else numbers(x, name, column_label(j, names)) for j, x in enumerate(columns)
-            ]
-            return Rows(arrays, name, names, data)
-        return Rows(columns if columns.dtype in _READABLE else numbers(columns, name), name, names, data)
-    cells = numbers(_frames.by_label(data, name, names) if flat and names else data, name)
+    if type(data) not in DENSE_TYPES and _frames.is_frame(data):
+        return _read_frame(data, name, names)
+    data = _containers.loaded(data)
+    if isinstance(data, np.ndarray) and data.dtype.names and data.ndim == 1:
+        places, names = _frames.label_places(data, name, names)
+        columns = _frames.picked(data, places or ())
+        if all(column.ndim == 1 for column in columns):
+            return Rows(_readable(columns, name, names), name, names)
+    if is_records(data):
+        data, names = _read_records(data, name, names)
+    values, names = _unlabelled(data, name, names) if flat or not _frames.is_series(data) else (data, names)
+    cells = numbers(values, name)
     if cells.ndim != 2 and not (flat and cells.ndim == 1):
-        remedy = f"For a single column, pass {name}.reshape(-1, 1)." if cells.ndim == 1 else "Reshape it."
+        column = f"{name}.reshape(-1, 1)" if isinstance(data, np.ndarray) else f"np.asarray({name}).reshape(-1, 1)"
+        remedy = f"For a single column, pass {column}." if cells.ndim == 1 else "Reshape it."
         raise ValueError(f"{name} must have 2 dimensions, rows by columns, but has the shape {cells.shape}. {remedy}")
-    return Rows(cells, name, names)
+    return Rows(cells, name, names, data if cells.ndim == 2 and _frames.row_index(data) is not None else None)
+
+
+def _read_frame(frame: Data, name: str, names: Names | None) -> Rows:
+    if _frames.may_have_long_chunks(frame) and (chunked := _read_chunks(frame, name, names)):
+        return chunked
+    columns, names = _columns.columns(frame, name, names)
+    if not isinstance(columns, list):
+        return Rows(columns if columns.dtype in READABLE else numbers(columns, name), name, names, frame)
+    return Rows(_readable(columns, name, names, frame) or np.empty((len(frame), 0)), name, names, frame)
+
+
+def _readable(columns: list[Array], name: str, names: Names | None, frame: Data = None) -> list[Array]:
+    return [
+        x if type(x) is np.ndarray and x.dtype in READABLE else numbers(x, name, column_label(j, names), frame)
+        for j, x in enumerate(columns)
+    ]
+
+
+def _unlabelled(data: Data, name: str, names: Names | None) -> tuple[Data, Names | None]:
+    """The values of a row or an array in the order of `names`, and those names or else its own."""
+    if type(data) is list:
+        return data, names
+    if names is None and isinstance(data, Mapping):
+        raise TypeError(
+            f"{name} is a {type(data).__name__}, but there are no names of columns to match its keys with. "
+            "Pass a table, such as a pandas DataFrame, or a list of the values."
+        )
+    places, names = _frames.label_places(data, name, names)
+    return data if places is None else _frames.picked(data, places), names
+
+
+def is_records(data: Data) -> bool:
+    """Whether `data` is a list of rows that have labels, such as dicts or namedtuples."""
+    if not isinstance(data, (list, tuple)) or not data or type(data[0]) in (float, int, list, tuple):
+        return False
+    return _frames.column_labels(data[0]) is not None
+
+
+def _read_records(records: Sequence[Any], name: str, names: Names | None) -> tuple[list[Any], Names | None]:
+    """The values of each record, in the order of `names` or else of the first record's labels."""
+    rows = []
+    for i, record in enumerate(records):
+        values, names = _unlabelled(record, f"{name}[{i}]", names)
+        rows.append(values)
+    return rows, names
 
 
 def read_variables(data: Data, name: str) -> Rows:
     """As `read_rows`, but a 1-D array or a series is a single column."""
+    data = _containers.loaded(data)
     if _frames.is_series(data):
         data = data.to_frame()
-    if _frames.is_frame(data):
+    if _frames.is_frame(data) or is_records(data) or getattr(data, "ndim", None) == 2:
         return read_rows(data, name)
     cells = numbers(data, name)
     return read_rows(cells[:, None] if cells.ndim == 1 else cells, name)
-
-
-def numbers(data: Data, name: str, place: str | None = None) -> Array:
-    """An array-like of any shape as an array that the extension can read. Missing values become NaN."""
-    if type(data) is np.ndarray and data.dtype in _READABLE:
-        return data
-    if type(data) is list and (plain := _core.read_floats(data)) is not None:
-        return plain
-    if is_sparse(data):
-        raise TypeError(f"{name} cannot be a sparse matrix here. Pass {name}.toarray().")
-    try:
-        array = np.asarray(data)
-    except ValueError as error:
-        raise ValueError(f"{name} is not rectangular. Give all its rows the same length. ({error})") from None
-    if isinstance(data, (list, tuple)) and (array.dtype.kind in "US" or _may_have_rounded(array)):
-        array = np.array(data, dtype=object)
-    masked = _mask(data, array.shape)
-    if array.dtype.kind == "O":
-        return _from_objects(array if masked is None else np.where(masked, np.nan, array), name, place)
-    if array.dtype.kind not in "fiub":
-        where = place or ("its columns" if array.ndim > 1 else "its values")
-        raise TypeError(
-            f"{name} has the type {array.dtype} in {where}, but PCA needs real numbers. Convert or drop it."
-        )
-    given = array
-    if array.dtype not in _READABLE:
-        native = array.dtype.newbyteorder("=")
-        with np.errstate(over="ignore"):
-            array = array.astype(native if native in _READABLE else np.float64)
-    if masked is not None:
-        array = np.where(masked, np.float32(np.nan), array if array.dtype.kind == "f" else array * 1.0)
-    if array.dtype.kind == "f" and given.itemsize > (8 if given.dtype.kind == "f" else 4):
-        _require_digits(given, array, name, place)
-    return array
-
-
-def _mask(data: Data, shape: tuple[int, ...]) -> Array | None:
-    """The masked cells of a masked array, or of those within nested lists of this `shape`, if there are any."""
-    masking = sys.modules.get("numpy.ma")
-    if masking is None:
-        return None
-    if isinstance(data, masking.MaskedArray):
-        return data.mask if masking.is_masked(data) else None
-    if not isinstance(data, (list, tuple)) or (len(shape) < 3 and masking.MaskedArray not in set(map(type, data))):
-        return None
-    parts = [_mask(part, shape[1:]) for part in data]
-    if all(part is None for part in parts):
-        return None
-    return np.array([np.zeros(shape[1:], bool) if part is None else part for part in parts])
-
-
-def _may_have_rounded(array: Array) -> bool:
-    """Whether NumPy, which makes floats of a list's integers if they stand beside floats, may have lost digits."""
-    if array.dtype != np.float64 or not np.count_nonzero(np.abs(array) >= 2**53):
-        return False
-    return bool(_columns.too_narrow(_by_column(array)).any())
-
-
-def _by_column(array: Array) -> Array:
-    return array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1)
-
-
-def _require_digits(exact: Array, rounded: Array, name: str, place: str | None) -> None:
-    """Refuses a column whose values differ mostly in the digits that rounding them to float64 lost."""
-    if not exact.size:
-        return
-    exact, rounded = _by_column(exact), _by_column(rounded)
-    for column in np.flatnonzero(_columns.too_narrow(rounded)):
-        observed = ~np.isnan(rounded[:, column])
-        values = exact[observed, column].tolist()
-        if len(set(values)) > 1 and values != rounded[observed, column].tolist():
-            raise ValueError(
-                f"{name} has values near {float(values[0]):.6g} in {place or f'column {column}'} that differ in digits "
-                "which float64 lacks. Subtract the smallest from them first. Only 64-bit integers in an array or a "
-                "table, without gaps, are read exactly."
-            )
-
-
-def _from_objects(array: Array, name: str, place: str | None) -> Array:
-    flat = array.ravel().tolist()
-    kinds = set(map(type, flat))
-    gaps = {kind for kind in kinds if kind.__name__ in ("NoneType", "NAType", "MaskedConstant")}
-    if foreign := {kind for kind in kinds - gaps if not issubclass(kind, (Real, Decimal, np.bool_))}:
-        first = next(i for i, value in enumerate(flat) if type(value) in foreign)
-        if array.ndim == 0:
-            raise TypeError(f"{name} must be an array or a table of numbers, but is a {type(flat[0]).__name__}.")
-        row, *rest = np.unravel_index(first, array.shape)
-        where = ", ".join([f"row {row}", *([place] if place else [f"column {j}" for j in rest[-1:]])])
-        raise TypeError(f"{name} has {flat[first]!r} at {where}, but PCA needs real numbers. Convert or drop it.")
-    if kinds == {int} and -(2**63) <= min(flat) <= max(flat) < 2**63:
-        return array.astype(np.int64)
-    try:
-        values = np.array([np.nan if type(x) in gaps else x for x in flat], np.float64).reshape(array.shape)
-    except OverflowError:
-        raise ValueError(f"{name} has an integer too large for float64. Divide it by a constant.") from None
-    _require_digits(array, values, name, place)
-    return values
-
-
-def floats(data: Data, name: str) -> FloatArray:
-    """An array-like as aligned float64 in C order, which may be the user's own array."""
-    array = np.asarray(numbers(data, name), np.float64, "C")
-    return array if array.flags.aligned else array.copy()
-
-
-def without_offset(column: Array) -> tuple[FloatArray, float]:
-    """A column as float64 less an offset, and that offset. It is 0 unless the column is constant, or of long integers.
-
-    Such integers may differ only in digits that float64 lacks.
-    """
-    low = column.min()
-    if column.dtype.kind in "iu" and column.dtype.itemsize == 8:
-        return (column - low).astype(np.uint64).astype(np.float64), float(low)
-    return (np.zeros(len(column)), float(low)) if low == column.max() else (np.asarray(column, np.float64), 0.0)
-
-
-def finite(array: FloatArray, name: str) -> FloatArray:
-    """`array`, unless it holds NaN or infinity."""
-    if (index := _core.first_not_finite(array)) is not None:
-        place = _place(index, array)
-        raise ValueError(
-            f"{name} has {array[place]} at index {place[0] if len(place) == 1 else place}, but must be finite."
-        )
-    return array
-
-
-def _place(index: int, array: Array) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(index, array.shape)))
 
 
 def read_rowwise(data: Data, name: str, rows: Rows) -> FloatArray | None:
     """A number for each of `rows`, such as its weight, or None. The values are not checked."""
     if data is None:
         return None
-    _frames.check_index(data, name, rows.frame)
+    if type(data) is not np.ndarray:
+        _frames.check_index(data := _containers.loaded(data), name, rows.frame)
     values = floats(data, name)
     if values.shape != rows.shape[:1]:
         raise ValueError(
@@ -288,17 +223,53 @@ def read_rowwise(data: Data, name: str, rows: Rows) -> FloatArray | None:
     return values
 
 
+def read_weights(data: Data, name: str, rows: Rows) -> FloatArray | None:
+    """A weight for each of `rows` that is finite and not negative, or None."""
+    masses = read_rowwise(data, name, rows)
+    return None if masses is None else check_weights(masses, name, rows.frame)
+
+
+def check_weights(masses: FloatArray, name: str, frame: Data = None) -> FloatArray:
+    """`masses`, unless one is negative or not finite. `frame` has the labels of their rows."""
+    if masses.size and not (masses.min() >= 0 and masses.max() < np.inf):
+        place = place_of(int(np.argmin((masses >= 0) & (masses < np.inf))), masses)
+        raise ValueError(
+            f"{name} has {masses[place]} at index {place[0] if len(place) == 1 else place}"
+            f"{_frames.row_note(frame, place[0])}, but must be finite and not negative. Use 0 to leave a row out."
+        )
+    return masses
+
+
 def read_columnwise(data: Data, name: str, names: Names | None) -> FloatArray:
     """A finite number for each column. If they are labelled, they are matched with `names`."""
-    values = floats(_frames.by_label(data, name, names), name)
+    if _frames.is_frame(data):
+        # polars returns a statistic of the columns as a table of one row.
+        row = read_rows(data, name, names).array()
+        data = row[0] if len(row) == 1 else row
+    values = floats(data if type(data) is np.ndarray else _frames.by_label(data, name, names), name)
     if values.ndim != 1:
         raise ValueError(f"{name} has the shape {values.shape}. Pass one number for each column.")
     return finite(values, name)
 
 
+def aligned(matrix: Data, name: str, *, by_rows: bool = False) -> Data:
+    """A square table that has the same labels on both axes, with both in the order of its columns, or of its rows."""
+    index = _frames.row_index(matrix)
+    if index is None or matrix.ndim != 2:
+        return matrix
+    labels, values = (
+        (matrix.columns, matrix) if _frames.is_frame(matrix) else (_frames.row_index(matrix.T), matrix.data)
+    )
+    if labels is None or index.equals(labels) or len(index) != len(labels) or set(index) != set(labels):
+        return values
+    if by_rows:
+        return numbers(values, name)[:, _frames.positions(labels.tolist(), tuple(index.tolist()), name)]
+    return numbers(values, name)[_frames.positions(index.tolist(), tuple(labels.tolist()), name)]
+
+
 def read_symmetric(data: Data, name: str, *, stack: bool = False) -> FloatArray:
     """A finite symmetric matrix, or with `stack` any array of them. Rounding may have made the halves differ."""
-    given = numbers(data, name)
+    given = numbers(data if type(data) is np.ndarray else aligned(data, name), name)
     matrix = finite(floats(given, name), name)
     if (
         matrix.ndim < 2
@@ -309,7 +280,7 @@ def read_symmetric(data: Data, name: str, *, stack: bool = False) -> FloatArray:
         raise ValueError(f"{name} must be a square matrix, but has the shape {matrix.shape}.")
     outcome = _core.symmetrize(matrix, 1e-5 if given.itemsize == 4 and given.dtype.kind == "f" else 1e-10)
     if isinstance(outcome, int):
-        place, mirrored = _place(outcome, matrix), matrix.swapaxes(-1, -2)
+        place, mirrored = place_of(outcome, matrix), matrix.swapaxes(-1, -2)
         raise ValueError(
             f"{name} is not symmetric: it has {matrix[place]} at {place} but {mirrored[place]} across the diagonal. "
             "Fill in both triangles alike."

@@ -1,18 +1,15 @@
-"""Labels of any sortable type: which rows have each, and where each is among a batch's keys."""
+"""Labels of any sortable type: their reading, and which rows have each."""
 
 from __future__ import annotations
 
-import copy
 import sys
-from contextlib import suppress
-from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from karhunen import _core
-from karhunen._base._immutable import derived
-from karhunen._data import _frames
+from karhunen._base._messages import cut
+from karhunen._data import _containers, _frames
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -21,48 +18,74 @@ if TYPE_CHECKING:
     from karhunen._data._input import Rows
 
 _SIGN = np.int64(-(2**63))
-#: The method by which each library's columns pick rows.
-_PICKERS = {"pandas": "take", "polars": "gather", "pyarrow": "take"}
+#: Labels that are Python's objects are ranked this many at a time, so that Ctrl-C is heard in between.
+_BLOCK = 1 << 16
+
+
+def read(labels: Data, name: str, count: int, frame: Data = None) -> Data:
+    """A label for each of the `count` rows of `frame`: a 1-D array with NaN, NaT or None for a missing one.
+
+    A column of one of pandas' own types stays as it is, for categories have an order that an array would lose.
+    """
+    labels = _containers.loaded(labels)
+    _frames.check_index(labels, name, frame)
+    values = labels if _has_pandas_type(labels) else as_array(labels, name)
+    if values.shape != (count,):
+        raise ValueError(f"{name} has the shape {values.shape}, but X has {count} rows. Pass one label for each.")
+    return values
 
 
 def group(labels: Data, name: str, rows: Rows) -> tuple[Array, Array, Array]:
     """The distinct labels in order, the row numbers sorted by label, and the bounds of each label's numbers."""
-    _frames.check_index(labels, name, rows.frame)
-    shape = getattr(labels, "shape", None) or ((len(labels),) if _is_sequence(labels) else ())
-    if shape != rows.shape[:1]:
-        raise ValueError(
-            f"{name} has the shape {shape}, but {rows.name} has {rows.shape[0]} rows. Pass one label for each."
-        )
-    codes, missing, pick = _encode(labels, name)
+    codes, missing, pick = encode(read(labels, name, rows.shape[0], rows.frame), name)
     if missing is not None and missing.any():
-        raise ValueError(f"{name} is missing a value at row {missing.argmax()}. Fill it in, or drop that row.")
+        place = f"row {missing.argmax()}{_frames.row_note(rows.frame, int(missing.argmax()))}"
+        raise ValueError(f"{name} is missing a value at {place}. Fill it in, or drop that row.")
     order, bounds = _core.group_rows(np.require(codes, np.int64, ["C", "A"]))
     return pick(order[bounds[:-1]].view(np.intp)), order, bounds
 
 
 def detached(labels: Data) -> Data:
-    """A copy that shares no memory.
-
-    The table libraries take an array under a column for constant, so their copies can share it. Picked rows do not.
-    """
-    library = type(labels).__module__.partition(".")[0]
-    if library in _PICKERS and not _frames.is_frame(labels):
-        # pandas takes rows in their own order by a shortcut.
+    """A copy that shares no memory, and keeps any index."""
+    labels = _containers.loaded(labels)
+    if _has_pandas_type(labels) or _containers.is_instance(labels, "pandas", "Series"):
+        # pandas' copies can share the array under a column, and it takes rows in their own order by a shortcut.
         backward = np.arange(len(labels) - 1, -1, -1)
-        pick = methodcaller(_PICKERS[library], backward)
-        return pick(pick(labels))
-    return labels.copy() if hasattr(labels, "copy") else copy.deepcopy(labels)
+        return labels.take(backward).take(backward)
+    if _containers.is_instance(labels, "xarray", "DataArray"):
+        return labels.compute().copy(deep=True)
+    return as_array(labels).copy()
 
 
-def _is_sequence(labels: object) -> bool:
-    return hasattr(labels, "__len__") and not isinstance(labels, (str, bytes, dict, set, np.ndarray))
+def _has_pandas_type(labels: Data) -> bool:
+    pandas, dtype = sys.modules.get("pandas"), getattr(labels, "dtype", None)
+    if pandas is None or not isinstance(dtype, pandas.api.extensions.ExtensionDtype):
+        return False
+    if isinstance(dtype, pandas.ArrowDtype):
+        # pandas cannot sort structs, and overlooks a null in a dictionary.
+        types = sys.modules["pyarrow"].types
+        return not (types.is_nested(dtype.pyarrow_dtype) or types.is_dictionary(dtype.pyarrow_dtype))
+    return hasattr(labels, "take")
 
 
-def as_array(labels: Data) -> Array:
-    """A sequence of labels as a 1-D array. Unless they are all numbers of one kind, each keeps its own type."""
+def as_array(labels: Data, name: str = "labels") -> Array:
+    """Labels as an array, with NaN, NaT or None for a missing one. Those of a list keep their types, if they differ."""
+    if _frames.is_frame(labels):
+        raise TypeError(f"{name} is a table, but must have one label for each row. Pass one of its columns.")
     if not isinstance(labels, (list, tuple)):
-        return np.asarray(labels)
+        values = _containers.with_gaps(*_containers.unpack(labels, name))
+        # NumPy takes any byte but 0 for True, yet sorts and searches by the byte.
+        return np.asarray(values.view(np.uint8) != 0) if values.dtype.kind == "b" else values
     kinds = set(map(type, labels))
+    if any(hasattr(kind, "__array__") and _containers.is_container(kind) for kind in kinds):
+        # Iterating over a masked array or a tensor gives arrays without dimensions.
+        labels = [
+            as_array(label, name)[()]
+            if _containers.is_container(type(label)) and hasattr(label, "__array__")
+            else label
+            for label in labels
+        ]
+        kinds = set(map(type, labels))
     if len(kinds) == 1 and isinstance(labels[0], (int, float, np.generic)):
         array = np.asarray(labels)
         if array.dtype.kind != "f" or kinds != {int}:
@@ -70,14 +93,14 @@ def as_array(labels: Data) -> Array:
     return np.fromiter(labels, object, len(labels))
 
 
-def _encode(labels: Data, name: str) -> tuple[Array, Array | None, Callable[[Array], Array]]:
-    """Integers that sort as the labels do, which labels are missing, and a way to get the labels of some rows."""
-    pandas, dtype = sys.modules.get("pandas"), getattr(labels, "dtype", None)
-    if pandas is not None and isinstance(dtype, pandas.api.extensions.ExtensionDtype):
+def encode(values: Data, name: str) -> tuple[Array, Array | None, Callable[[Array], Array]]:
+    """Integers that sort as the labels from `read` do, which are missing, and a way to get the labels of some rows."""
+    if not isinstance(values, np.ndarray):
         # Categories sort in their own order, and pandas numbers its own types far quicker than they convert.
-        codes, distinct = pandas.factorize(labels, sort=True)
-        return codes, codes < 0, lambda rows: np.asarray(distinct)[codes[rows]]
-    values = as_array(labels)
+        codes, distinct = sys.modules["pandas"].factorize(values, sort=True)
+        # Its nullable floats can hold NaN beside their own nulls.
+        gaps = np.append([is_missing(x) for x in distinct] if values.dtype.kind == "f" else np.zeros(len(distinct)), 1)
+        return codes, gaps.astype(bool)[codes], lambda rows: np.asarray(distinct)[codes[rows]]
     kind, missing = values.dtype.kind, None
     if kind == "u":
         codes = values.astype(np.int64) ^ _SIGN
@@ -89,71 +112,27 @@ def _encode(labels: Data, name: str) -> tuple[Array, Array | None, Callable[[Arr
         bits = np.add(values, 0.0, dtype=np.float64).view(np.int64)
         codes, missing = np.where(bits < 0, bits ^ ~_SIGN, bits), np.isnan(values)
     else:
-        codes = _ranks(values.tolist(), name)
+        codes = _ranks(values, name)
         missing = codes < 0
-    masking = sys.modules.get("numpy.ma")
-    if masking is not None and masking.is_masked(labels):
-        missing = labels.mask
     return codes, missing, values.take
 
 
-def _ranks(labels: list[Any], name: str) -> Array:
+def _ranks(labels: Array, name: str) -> Array:
     """The rank of each label among the distinct ones, or -1 if it is missing."""
+    blocks = [labels[start : start + _BLOCK].tolist() for start in range(0, len(labels) or 1, _BLOCK)]
+    ranks: dict[Any, int] = {}
     try:
-        ranks = dict.fromkeys(labels, -1)
-        ranks.update((label, rank) for rank, label in enumerate(sorted(x for x in ranks if not _is_missing(x))))
+        for block in blocks:
+            ranks.update(dict.fromkeys(block, -1))
+        ranks.update((label, rank) for rank, label in enumerate(sorted(x for x in ranks if not is_missing(x))))
     except TypeError as error:
-        raise TypeError(f"{name} must be hashable and sortable, but {error}. Convert them to one type.") from None
-    return np.fromiter(map(ranks.__getitem__, labels), np.int64, len(labels))
+        raise TypeError(
+            f"{name} must be hashable and sortable, but {cut(str(error))}. Convert them to one type."
+        ) from None
+    return np.concatenate([np.fromiter(map(ranks.__getitem__, block), np.int64, len(block)) for block in blocks])
 
 
-def _is_missing(label: Any) -> bool:
+def is_missing(label: Any) -> bool:
     if isinstance(label, tuple):
-        return any(map(_is_missing, label))
+        return any(map(is_missing, label))
     return label is None or type(label).__name__ == "NAType" or bool(label != label)
-
-
-class Directory:
-    """Finds keys among those of a batch."""
-
-    def __init__(self, keys: Array) -> None:
-        self._keys = keys
-
-    @derived
-    def _sorted(self) -> tuple[Array, Array]:
-        order = np.argsort(self._keys, kind="stable")
-        return order, self._keys[order]
-
-    @derived
-    def _places(self) -> dict[Any, list[int]]:
-        places: dict[Any, list[int]] = {}
-        for place, key in enumerate(self._keys.tolist()):
-            places.setdefault(key, []).append(place)
-        return places
-
-    def find(self, wanted: Array) -> Array:
-        """The position of each key. One that is absent, or there twice, is an error."""
-        kind = self._keys.dtype.kind
-        if kind in "mM" and wanted.dtype.kind in "OU":
-            # A time may come as text, or as an object of Python's or of pandas'.
-            with suppress(TypeError, ValueError):
-                wanted = np.array([getattr(key, "asm8", key) for key in wanted], f"{kind}8")
-        if kind == wanted.dtype.kind != "O":
-            order, keys = self._sorted
-            first = keys.searchsorted(wanted)
-            places, counts = order[np.minimum(first, len(keys) - 1)], keys.searchsorted(wanted, "right") - first
-        else:
-            matches = [self._places.get(key, []) for key in wanted.tolist()]
-            places, counts = np.array([min(match, default=0) for match in matches]), np.array(list(map(len, matches)))
-        if (counts != 1).any():
-            bad = int(np.argmax(counts != 1))
-            problem = f"{counts[bad]} problems have" if counts[bad] else "no problem has"
-            raise ValueError(f"keys has {show(wanted[bad])}, but {problem} that key. See the batch's keys.")
-        return np.asarray(places, np.uintp)
-
-
-def show(key: object) -> str:
-    """A key as a message names it."""
-    if isinstance(key, (np.datetime64, np.timedelta64)):
-        return str(key)
-    return repr(key.item() if isinstance(key, np.generic) else key)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from karhunen._data import _frames, _input
+from karhunen._base._messages import show
+from karhunen._data import _containers, _frames, _input
 from karhunen._data._input import Rows
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
     from karhunen._base._types import Array, Data, Names
 
 
@@ -19,16 +20,31 @@ def is_list(data: object) -> bool:
     """Whether `data` is a list of tables, as opposed to an array or a list of rows."""
     if not isinstance(data, (list, tuple)) or not data:
         return False
-    first = data[0]
-    if isinstance(first, (list, tuple)):
-        return len(first) > 0 and np.ndim(first[0]) == 1
-    return _frames.is_frame(first) or np.ndim(first) == 2
+    return _frames.is_frame(data[0]) or depth(data[0]) == 2
+
+
+def depth(data: Data) -> int:
+    """The dimensions of `data`, as far as its first items show them. Nothing is converted to find out.
+
+    A container that does not tell its shape counts as a table.
+    """
+    if not _containers.is_container(type(data)):
+        return 0
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return data.ndim + 1
+    if len(shape := getattr(data, "shape", ())) > 1 or getattr(data, "ndim", None) == 0:
+        return len(shape)
+    if isinstance(data, Mapping):
+        return 1
+    if isinstance(data, (np.ndarray, Sequence)) or _frames.is_series(data):
+        return 1 + max(map(depth, islice(data, 1)), default=0)
+    return 1 if shape or _containers.is_instance(getattr(data, "type", None), "pyarrow", "DataType") else 2
 
 
 def by_key(data: Mapping[Any, Data], keys: list[Any], name: str) -> list[Data]:
     """The values of a dict that has one for each problem, in the order of `keys`."""
     if absent := [key for key in keys if key not in data]:
-        raise ValueError(f"{name} lacks the key {absent[0]!r}. Pass an entry for each problem.")
+        raise ValueError(f"{name} lacks the key {show(absent[0])}. Pass an entry for each problem.")
     return [data[key] for key in keys]
 
 
@@ -47,12 +63,15 @@ def read_list(data: Data, name: str, names: Names | None = None) -> list[Rows]:
     return tables
 
 
-def read_array(data: Data, name: str) -> Array:
-    """An array of the shape (m, n, p)."""
+def read_array(data: Data, name: str, names: Names | None = None) -> tuple[Array, Names | None]:
+    """An array of the shape (m, n, p), and the names of its columns. If it has labels for those, `names` picks them."""
+    if _containers.is_instance(data, "xarray", "DataArray"):
+        places, names = _frames.label_places(data, name, names)
+        data = data.data if places is None else _frames.picked(data, places)
     stack = _input.numbers(data, name)
     if stack.ndim != 3:
         raise ValueError(
             f"{name} must have 3 dimensions, problems by rows by columns, or be a list of tables, but has the shape "
             f"{stack.shape}. For one table use kl.fit, and for labelled rows kl.fit_groups."
         )
-    return stack
+    return stack, names

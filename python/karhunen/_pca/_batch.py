@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar, SupportsIndex
 
 import numpy as np
@@ -11,8 +12,9 @@ import numpy as np
 from karhunen import _core
 from karhunen._base import _arguments
 from karhunen._base._immutable import Immutable, derived, freeze_all, frozen
+from karhunen._base._messages import show
 from karhunen._base._units import times_power
-from karhunen._data import _input, _labels, _stacks
+from karhunen._data import _containers, _frames, _input, _keys, _labels, _stacks
 from karhunen._data._display import Table, component_names, feature_labels
 from karhunen._data._input import Rows
 from karhunen._pca._result import PCAResult, _rebuild
@@ -40,6 +42,7 @@ _AXES = {
     "solver": "",
 }
 _BY_COMPONENT = ("eigenvalues", "explained_variance_ratio", "cumulative_variance_ratio")
+_PASS_KEYS = "Pass keys= with the key of each row, or keys=batch.keys if the rows are in the order of those."
 _SCORE_GAPS = "Fill it in, or leave the row out."
 
 
@@ -50,8 +53,8 @@ class PCABatch(Immutable, Saveable):
     NaN in all of them, and False in `ok`.
     """
 
-    #: The arrays of `_AXES` in each model's own units, and `ddof`, `centered`, `standardized` and perhaps `keys`.
-    #: A `scale` that all problems share has the shape (p,).
+    #: The arrays of `_AXES` in each model's own units, and `ddof`, `centered`, `standardized`, `key_names` and
+    #: perhaps `keys`. A `scale` that all problems share has the shape (p,).
     _state: dict[str, Any]
     #: The names of the columns, if they came in a table.
     feature_names: Names | None
@@ -145,9 +148,15 @@ class PCABatch(Immutable, Saveable):
         keys: Array | None = self._state.get("keys")
         return np.arange(len(self)) if keys is None else keys
 
+    @property
+    def key_names(self) -> Names | None:
+        """The name of the column that held the keys, in a tuple, or None if `fit_groups` was not given a name."""
+        names: Names | None = self._state["key_names"]
+        return names
+
     @derived
-    def _directory(self) -> _labels.Directory:
-        return _labels.Directory(self.keys)
+    def _directory(self) -> _keys.Directory:
+        return _keys.Directory(self.keys)
 
     @derived
     def _headings(self) -> Sequence[str]:
@@ -168,6 +177,11 @@ class PCABatch(Immutable, Saveable):
 
     def __iter__(self) -> Iterator[PCAResult]:
         return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, key: Any) -> bool:
+        """Whether a problem has this key, even one that failed."""
+        hash(key)
+        return bool(self._directory.search(_labels.as_array([key]))[1][0])
 
     def __getitem__(self, index: SupportsIndex) -> PCAResult:
         """The model at this position. For that of a key, see `at`."""
@@ -210,27 +224,92 @@ class PCABatch(Immutable, Saveable):
             The same form as `X`, with k columns. Scores are float32 for float32 rows.
         """
         whiten = whiten is not False and _arguments.flag(whiten, "whiten")
-        if keys is None and len(getattr(X, "shape", ())) == 3:
-            stack = _input.numbers(X, "X")
-            count, size, _ = stack.shape
-            return self._score(stack, stack, count, whiten).reshape(count, size, self.n_components)
-        labels = self._headings
         if keys is None and isinstance(X, Mapping):
-            own = list(self.keys) if self.keys.dtype.kind in "mM" else self.keys.tolist()
-            return dict(zip(own, self.transform(_stacks.by_key(X, own, "X"), whiten=whiten), strict=True))
+            own = _containers.items(self.keys)
+            return dict(zip(own, self._transform_tables(_stacks.by_key(X, own, "X"), whiten), strict=True))
         if keys is None and _stacks.is_list(X):
-            tables = _stacks.read_list(X, "X", self.feature_names)
-            scores = self._score([rows.cells for rows in tables], tables, len(tables), whiten)
-            parts = np.split(scores, np.cumsum([rows.shape[0] for rows in tables[:-1]], dtype=np.intp))
-            return [rows.wrap(part, labels) for rows, part in zip(tables, parts, strict=True)]
-        rows = _input.read_rows(X, "X", self.feature_names)
+            if any(self._key_column(table) is not None for table in X):
+                return [self.transform(table, whiten=whiten) for table in X]
+            return self._transform_tables(X, whiten)
+        if keys is None and len(getattr(X, "shape", ())) == 3:
+            return self._transform_stack(X, whiten)
+        rows, name = _input.read_rows(X, "X", self.feature_names), "keys"
         if keys is None:
-            return rows.wrap(self._score((rows.cells, None), [rows], rows.shape[0], whiten), labels)
+            keys, name = self._keys_of(X, rows)
+        elif _keys.is_name(keys, X):
+            keys = _keys.require_column(X, keys, name)[1]
+        places, count = (None, rows.shape[0]) if keys is None else (self._places(keys, name, rows), len(self))
+        return rows.wrap(self._score((rows.cells, places), [rows], count, whiten), self._headings)
+
+    def _transform_tables(self, X: Sequence[Data], whiten: bool) -> list[Data]:
+        tables = _stacks.read_list(X, "X", self.feature_names)
+        scores = self._score([rows.cells for rows in tables], tables, len(tables), whiten)
+        parts = np.split(scores, np.cumsum([rows.shape[0] for rows in tables[:-1]], dtype=np.intp))
+        return [rows.wrap(part, self._headings) for rows, part in zip(tables, parts, strict=True)]
+
+    def _transform_stack(self, X: Data, whiten: bool) -> Array:
+        stack, _ = _stacks.read_array(X, "X", self.feature_names)
+        count, size, _ = stack.shape
+        if type(X) is not np.ndarray and (keys := self._index_keys(_frames.row_index(X), count)) is not None:
+            rows = Rows(stack.reshape(count * size, -1), "X", self.feature_names)
+            places = self._directory.find(_labels.as_array(keys), "X").repeat(size)
+            return self._score((rows.cells, places), [rows], len(self), whiten).reshape(count, size, self.n_components)
+        return self._score(stack, stack, count, whiten).reshape(count, size, self.n_components)
+
+    def _key_column(self, X: Data) -> Data:
+        """The column of `X` that has the name of the one that held the keys, or None."""
+        found = self.key_names and _keys.column(X, self.key_names[0])
+        return found[1] if found else None
+
+    def _keys_of(self, X: Data, rows: Rows) -> tuple[Data, str]:
+        """The keys that a table has for its rows, or None if they go by position, and what messages call them."""
+        if type(X) is np.ndarray and not X.dtype.names:
+            return None, ""
+        if self.key_names and (keys := self._key_column(X)) is not None:
+            return keys, f"The column {show(self.key_names[0])} of X"
+        if (keys := self._index_keys(_frames.row_index(X), rows.shape[0])) is not None:
+            return keys, "The index of X"
+        if self.key_names and _frames.is_default(_frames.row_index(X)) and _keys.column_names(X):
+            raise ValueError(f"X has no column {show(self.key_names[0])}, which held the batch's keys. {_PASS_KEYS}")
+        if "keys" in self._state and rows.shape[0] == len(self):
+            self._require_no_other_keys(X, rows)
+        return None, ""
+
+    def _index_keys(self, index: Data, count: int) -> Data:
+        """The labels of `count` rows or tables if they are keys, or None if those go by position.
+
+        Integers may as well be the numbers that the rows had in a larger table, so they are never taken for keys.
+        """
+        if _frames.is_default(index):
+            return None
+        labels = _labels.as_array(index)
+        places, counts = self._directory.search(labels)
+        if count == len(self) and counts.all() and (self.keys[places] == self.keys).all():
+            return None
+        own = "keys" in self._state
+        if own and counts.all() and labels.dtype.kind not in "iu":
+            return index
+        if count == len(self) and (own or counts.all()):
+            raise ValueError(f"The index of X is not the batch's keys in their order. {_PASS_KEYS}")
+        return None
+
+    def _require_no_other_keys(self, X: Data, rows: Rows) -> None:
+        """Refuses to go by position if a column that is not scored may hold the keys, in another order."""
+        for name in set(_keys.column_names(X)).difference(rows.names or ()):
+            with suppress(TypeError):
+                places, counts = self._directory.search(_labels.as_array(_keys.require_column(X, name, "X")[1]))
+                if (self.keys[places] != self.keys)[counts > 0].any():
+                    raise ValueError(
+                        f"The column {show(name)} of X holds keys, but not in the batch's order. {_PASS_KEYS}"
+                    )
+
+    def _places(self, keys: Data, name: str, rows: Rows) -> Array:
+        """The position of each row's problem."""
         places = np.empty(rows.shape[0], np.uintp)
         if len(places):
-            distinct, order, bounds = _labels.group(keys, "keys", rows)
-            places[order.view(np.intp)] = self._directory.find(distinct).repeat(np.diff(bounds).astype(np.intp))
-        return rows.wrap(self._score((rows.cells, places), [rows], len(self), whiten), labels)
+            distinct, order, bounds = _labels.group(keys, name, rows)
+            places[order.view(np.intp)] = self._directory.find(distinct, name).repeat(np.diff(bounds).astype(np.intp))
+        return places
 
     def _score(self, given: Any, tables: Array | list[Rows], count: int, whiten: bool) -> Array:
         """The scores of all rows of `tables`, end to end. They are for `count` problems."""
@@ -278,7 +357,14 @@ class PCABatch(Immutable, Saveable):
         """Each problem's rows, total variance, eigenvalues and kept share of the variance, as a table."""
         values = [self.n_samples, self.total_variance, self.eigenvalues, self.cumulative_variance_ratio[:, -1]]
         headings = ["rows", "total variance", *component_names(self.n_components), "kept share"]
-        return Table(np.column_stack(values), self.keys, headings, f"Eigenvalues of {len(self):,} fits", "key")
+        return Table(
+            np.column_stack(values),
+            self.keys,
+            headings,
+            f"Eigenvalues of {len(self):,} fits",
+            "key",
+            types={"rows": int},
+        )
 
     _SAVED: ClassVar = {
         "reference": saved.Field("f", 2, nan=True),
@@ -296,6 +382,7 @@ class PCABatch(Immutable, Saveable):
         "centered": saved.FLAG,
         "standardized": saved.FLAG,
         "keys": saved.Labels(keys=True),
+        "key_names": saved.Labels(since=3),
         "feature_names": saved.NAMES,
     }
 
@@ -308,6 +395,7 @@ class PCABatch(Immutable, Saveable):
             # What release 0.1.0, which did not record the solvers, reported: "krylov", "jacobi" or "eigh".
             direct = 1.0 if fields["components"].shape[2] <= 3 else 2.0
             fields["solver"] = np.where(np.isnan(fields["spectrum"][:, -1]), 4.0, direct)
+        saved.require(len(fields.get("key_names") or [None]) == 1, "key_names does not have one name.")
         batch = cls(fields, fields["feature_names"])
         fields = fields | {"scale": np.broadcast_to(fields["scale"], batch.mean.shape)}
         fields["spectrum"] = fields["spectrum"][:, : batch.n_components]
@@ -341,4 +429,5 @@ def _checked(state: Mapping[str, Any], names: Names | None) -> dict[str, Any]:
         agree = agree and (not wrong or (wrong == ["scale"] and arrays["scale"].shape == (p,)))
     if not agree:
         raise ValueError("The shapes of the batch's arrays do not agree.")
-    return arrays | {"ddof": float(state["ddof"])} | {name: bool(state[name]) for name in ("centered", "standardized")}
+    others = {"ddof": float(state["ddof"]), "key_names": state.get("key_names")}
+    return arrays | others | {name: bool(state[name]) for name in ("centered", "standardized")}

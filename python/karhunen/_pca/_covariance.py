@@ -46,7 +46,7 @@ def fit_covariance(
     [1.6, 0.4]
     """
     rows = _input.read_rows(C, "C")
-    matrix, names = _input.read_symmetric(rows.array(), "C"), rows.names
+    matrix, names = _input.read_symmetric(rows.array() if rows.frame is None else C, "C"), rows.names
     settings = _arguments.options(n_components, True, scale, 1, solver, 0, names)
     count = None if n_samples is None else _arguments.integer(n_samples, "n_samples", 2)
     require_semidefinite(matrix, "C", names)

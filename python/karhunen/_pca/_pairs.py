@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sized
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from karhunen import _core
 from karhunen._base import _arguments
 from karhunen._base._immutable import Immutable, frozen
-from karhunen._data import _frames, _input, _labels
+from karhunen._base._messages import brief
+from karhunen._data import _containers, _frames, _input, _labels
 from karhunen._data._sparse import read_sparse
 from karhunen._pca._result import PCAResult
 
@@ -44,7 +44,7 @@ class ClassWeights(Immutable):
     between: float
 
     def __init__(self, labels: Data, within: float = 0.0, between: float = 1.0) -> None:
-        if isinstance(labels, (str, bytes)) or not isinstance(labels, Sized) or getattr(labels, "ndim", 1) == 0:
+        if not _containers.is_container(type(labels)) or getattr(labels, "ndim", 1) == 0:
             raise TypeError(f"labels must be a sequence with a label for each row, but is a {type(labels).__name__}.")
         self.__dict__.update(
             labels=frozen(_labels.detached(labels)),
@@ -127,10 +127,14 @@ def read_pairs(pairs: Data, rows: _input.Rows) -> object:
         return order, bounds, pairs.within, pairs.between
     if _input.is_sparse(pairs):
         return read_sparse(pairs, "pairs")
-    _frames.check_index(pairs, "pairs", rows.frame)
-    matrix = None if isinstance(pairs, (type, str)) or pairs is None else _input.numbers(pairs, "pairs")
+    matrix, pairs = None, _containers.loaded(pairs)
+    if not (isinstance(pairs, (type, str)) or pairs is None):
+        _frames.check_index(pairs, "pairs", rows.frame)
+        matrix = _input.numbers(_input.aligned(pairs, "pairs", by_rows=True), "pairs")
     if matrix is None or matrix.ndim != 2:
-        error, found = (TypeError, f"is {pairs!r}") if matrix is None else (ValueError, f"has the shape {matrix.shape}")
+        error, found = (
+            (TypeError, f"is {brief(pairs)}") if matrix is None else (ValueError, f"has the shape {matrix.shape}")
+        )
         raise error(
             f"pairs {found}, but must be a matrix with a weight for each pair of rows, kl.ClassWeights(labels) or "
             "kl.InverseDistance(). For a weight on each row, use kl.fit(X, weights=...)."

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from karhunen import _core
 from karhunen._base import _arguments
-from karhunen._data import _frames, _input, _labels, _stacks
+from karhunen._data import _containers, _frames, _input, _keys, _labels, _stacks
 from karhunen._data._input import Rows
-from karhunen._pca._request import Request, check_weights, read_weights
+from karhunen._pca._request import Request, shaped_weights
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from karhunen._base._types import Array, Data, Errors, FloatArray, Scale
     from karhunen._pca._batch import PCABatch
 
@@ -45,19 +47,22 @@ def fit_many(
     >>> fit_many([[[0, 0], [2, 0]], [[0, 1], [0, 5]]]).components.tolist()
     [[[1.0, 0.0]], [[0.0, 1.0]]]
     """
-    keys = None
+    keys, weights = None, _containers.loaded(weights)
     if isinstance(stack, Mapping):
         weights = _stacks.by_key(weights, list(stack), "weights") if isinstance(weights, Mapping) else weights
         keys, stack = _labels.as_array(list(stack)), list(stack.values())
     if not _stacks.is_list(stack):
-        array = _stacks.read_array(stack, "stack")
+        array, names = _stacks.read_array(stack, "stack")
         if not array.size:
             raise ValueError(f"stack is empty: it has the shape {array.shape}.")
-        request = Request(array.shape[2], None, n_components, center, scale, ddof, errors)
-        masses = read_weights(weights, [array.shape[:2], array.shape[1:2]])
+        request = Request(array.shape[2], names, n_components, center, scale, ddof, errors)
+        if _containers.is_instance(stack, "xarray", "DataArray"):
+            keys = None if (index := _frames.row_index(stack)) is None else np.array(index)
+            _frames.check_index(weights, "weights", stack[0] if _stacks.depth(weights) == 1 else stack)
+        masses = shaped_weights(weights, [array.shape[:2], array.shape[1:2]])
         shared = masses is not None and masses.ndim == 1
         outcome = _core.fit_batch(array, masses, shared, request.options, request.mark)
-        return request.batch(outcome, None, "Problem", lambda i: Rows(array[i], f"stack[{i}]"))
+        return request.batch(outcome, keys, "Problem", lambda i: Rows(array[i], f"stack[{i}]", names))
 
     tables = _stacks.read_list(stack, "stack")
     request = Request(tables[0].shape[1], tables[-1].names, n_components, center, scale, ddof, errors)
@@ -68,26 +73,26 @@ def fit_many(
 
 def _list_weights(weights: Data, tables: list[Rows]) -> FloatArray:
     """The weights of all tables' rows, end to end."""
-    count = len(weights) if hasattr(weights, "__len__") else 0
-    if count and _is_flat(weights):
-        weights, count = [weights] * len(tables), len(tables)
-    if count != len(tables):
-        raise ValueError(f"weights has {count} vectors, but stack has {len(tables)} tables. Pass one for each.")
+    given = _vectors(weights)
+    flat, vectors = given is None, [weights] * len(tables) if given is None else given
+    if len(vectors) != len(tables):
+        raise ValueError(f"weights has {len(vectors)} vectors, but stack has {len(tables)} tables. Pass one for each.")
     parts = []
-    for i, (given, rows) in enumerate(zip(weights, tables, strict=True)):
-        part = _input.read_rowwise(given, f"weights[{i}]", rows)
-        parts.append(np.ones(rows.shape[0]) if part is None else check_weights(part, f"weights[{i}]"))
+    for i, (vector, rows) in enumerate(zip(vectors, tables, strict=True)):
+        part = _input.read_weights(vector, "weights" if flat else f"weights[{i}]", rows)
+        parts.append(np.ones(rows.shape[0]) if part is None else part)
     return np.concatenate(parts)
 
 
-def _is_flat(weights: Data) -> bool:
-    """Whether the first weight is a single value, such as a number, a null or a pyarrow scalar."""
-    return not hasattr(next(iter(weights)), "__len__")
-
-
-def _row_weights(weights: Data, rows: Rows) -> FloatArray | None:
-    masses = _input.read_rowwise(weights, "weights", rows)
-    return None if masses is None else check_weights(masses, "weights")
+def _vectors(data: Data, name: str = "weights") -> Sequence[Any] | Array | None:
+    """The vectors that `data` holds, which may differ in length, or None if it holds single values."""
+    if isinstance(data, (list, tuple)):
+        # None stands for a vector of equal weights, so it says nothing of the other items.
+        return data if _stacks.depth(next((item for item in data if item is not None), None)) else None
+    values = _containers.with_gaps(*_containers.unpack(data, name))
+    if values.dtype == object and values.ndim == 1:
+        return _vectors(values.tolist(), name)
+    return _input.numbers(data, name) if values.ndim > 1 else None
 
 
 def fit_groups(
@@ -113,19 +118,18 @@ def fit_groups(
     >>> batch.keys.tolist(), batch.eigenvalues.tolist()
     (['a', 'b'], [[2.0], [8.0]])
     """
-    names = None
-    if _frames.is_frame(X) and isinstance(labels, (str, int)):
-        present = _frames.data_names(X, "X")
-        if labels not in (X.column_names if _frames.library(X) == "pyarrow" else present):
-            raise ValueError(f"labels is {labels!r}, but X has no such column. Pass a label for each row, or a name.")
-        names, labels = tuple(name for name in present if name != labels), X[labels]
+    names = key_names = None
+    if _keys.is_name(labels, X):
+        key, labels = _keys.require_column(X, labels, "labels")
+        present = _frames.data_names(X, "X") if _frames.is_frame(X) else _keys.column_names(X)
+        names, key_names = tuple(name for name in present if name != key) if present else None, (key,)
     rows = _input.read_rows(X, "X", names)
     rows.require_cells()
     request = Request(rows.shape[1], rows.names, n_components, center, scale, ddof, errors)
-    masses = _row_weights(weights, rows)
+    masses = _input.read_weights(weights, "weights", rows)
     keys, order, bounds = _labels.group(labels, "labels", rows)
     outcome = _core.fit_batch((rows.cells, order, bounds), masses, True, request.options, request.mark)
-    return request.batch(outcome, keys, "Group", lambda _: rows)
+    return request.batch(outcome, keys, "Group", lambda _: rows, key_names)
 
 
 def fit_neighborhoods(
@@ -154,16 +158,19 @@ def fit_neighborhoods(
     rows = _input.read_rows(X)
     rows.require_cells()
     request = Request(rows.shape[1], rows.names, n_components, center, scale, ddof, errors)
-    picks, bounds = _read_indices(indices)
-    shared = weights is None or not hasattr(weights, "__len__") or not len(weights) or _is_flat(weights)
-    if shared:
-        masses = _row_weights(weights, rows)
+    picks, bounds = _read_indices(_containers.loaded(indices))
+    weights = _containers.loaded(weights)
+    vectors = None if weights is None else _vectors(weights)
+    shared = vectors is None
+    if vectors is None:
+        masses = _input.read_weights(weights, "weights", rows)
     elif bounds is None:
-        masses = read_weights(weights, [picks.shape])
+        masses = shaped_weights(vectors, [picks.shape])
     else:
-        if list(map(len, weights)) != np.diff(bounds).tolist():
+        parts = [_input.floats(vector, "weights") for vector in vectors]
+        if [part.shape for part in parts] != [(size,) for size in np.diff(bounds).tolist()]:
             raise ValueError("The lists of weights differ in length from those of indices. Pass one for each number.")
-        masses = read_weights(np.concatenate(list(weights)), [picks.shape])
+        masses = shaped_weights(np.concatenate(parts), [picks.shape])
     if masses is not None and not shared and not masses.all():
         picks = np.where(masses > 0, picks, 0)
     outcome = _core.fit_batch((rows.cells, picks.view(np.uintp), bounds), masses, shared, request.options, request.mark)
@@ -174,10 +181,14 @@ def fit_neighborhoods(
 
 def _read_indices(indices: Data) -> tuple[Array, Array | None]:
     """Row numbers of the shape (m, size), or else those of all lists end to end, with the bounds of each."""
-    picks, bounds = indices, None
-    if isinstance(indices, (list, tuple)) or (getattr(indices, "ndim", 0) == 1 and indices.dtype == object):
-        lists = [part if type(part) is np.ndarray else _input.numbers(part, "indices") for part in indices]
+    picks, bounds = _vectors(indices, "indices"), None
+    if picks is None:
+        picks = indices
+    elif not isinstance(picks, np.ndarray):
+        lists = [part if type(part) is np.ndarray else _input.numbers(part, "indices") for part in picks]
         if all(part.ndim == 1 for part in lists) and len({len(part) for part in lists}) > 1:
+            if any(part.dtype.kind == "b" for part in lists):
+                raise TypeError("indices must be integers, but has the type bool. Pass row numbers.")
             picks = np.concatenate([part for part in lists if len(part)])
             bounds = np.cumsum([0, *map(len, lists)], dtype=np.uintp)
         else:
@@ -185,6 +196,8 @@ def _read_indices(indices: Data) -> tuple[Array, Array | None]:
     picks = _input.numbers(picks, "indices")
     if (bounds is None and picks.ndim != 2) or not picks.size:
         raise ValueError(f"indices must have a row of numbers for each neighborhood, but has the shape {picks.shape}.")
+    if picks.dtype.kind == "f" and np.isnan(picks).any():
+        raise ValueError("indices has a missing value. Leave it out of its list, for the lists may differ in length.")
     if picks.dtype.kind not in "iu":
         raise TypeError(f"indices must be integers, but has the type {picks.dtype}. Pass row numbers.")
     return np.require(picks, np.intp, ["C", "A"]), bounds
@@ -249,7 +262,7 @@ def fit_rolling(
     if least > count:
         raise ValueError(f"X has {count} rows, but the first window needs {least}. Pass a smaller min_periods.")
     step = min(_arguments.integer(step, "step", 1), count)
-    masses = _row_weights(weights, rows)
+    masses = _input.read_weights(weights, "weights", rows)
     outcome = _core.fit_windows(rows.cells, masses, (window, halflife, least - 1, step), request.options, request.mark)
     ends = _frames.row_labels(rows.frame, count)[least - 1 :: step]
     keys = np.arange(least - 1, count, step) if isinstance(ends, range) else np.array(ends)

@@ -8,7 +8,8 @@ import numpy as np
 
 from karhunen import _core
 from karhunen._base import _arguments
-from karhunen._data import _input, _labels
+from karhunen._base._messages import show
+from karhunen._data import _input
 from karhunen._pca._batch import PCABatch
 
 if TYPE_CHECKING:
@@ -39,12 +40,19 @@ class Request:
         if not isinstance(scale, bool) and len(scale) != cols:
             raise ValueError(f"scale has {len(scale)} values, but there are {cols} columns. Pass one for each.")
 
-    def batch(self, outcome: Outcome, keys: Array | None, noun: str, table: Callable[[int], Rows]) -> PCABatch:
+    def batch(
+        self,
+        outcome: Outcome,
+        keys: Array | None,
+        noun: str,
+        table: Callable[[int], Rows],
+        key_names: Names | None = None,
+    ) -> PCABatch:
         """The batch, or else the first failure, named by `noun` and its key. `table` gives the rows it lies in."""
         (state, failure), (keep, center, scale, ddof, *_) = outcome, self.options
         if failure is not None and not self.mark:
             index, error = failure
-            name = f"{noun} {index if keys is None else _labels.show(keys[index])} cannot be fitted"
+            name = f"{noun} {index if keys is None else show(keys[index])} cannot be fitted"
             if isinstance(error, _core.NotFiniteError):
                 error = table(index).not_finite(error, "Fill it in, or give the row a weight of 0.")
             elif isinstance(error, ValueError):
@@ -60,26 +68,15 @@ class Request:
         state.setdefault("residual_variance", np.zeros(len(state["count"])))
         if keys is not None:
             state["keys"] = keys
-        state.update(ddof=float(ddof), centered=center, standardized=scale is True)
+        state.update(ddof=float(ddof), centered=center, standardized=scale is True, key_names=key_names)
         return PCABatch._unchecked(state, self.names)
 
 
-def read_weights(weights: Data, shapes: list[tuple[int, ...]]) -> FloatArray | None:
+def shaped_weights(weights: Data, shapes: list[tuple[int, ...]]) -> FloatArray | None:
     """Valid weights of one of these shapes, or None."""
     if weights is None:
         return None
     masses = _input.floats(weights, "weights")
     if masses.shape not in shapes:
         raise ValueError(f"weights has the shape {masses.shape}, but must have {' or '.join(map(str, shapes))}.")
-    return check_weights(masses, "weights")
-
-
-def check_weights(masses: FloatArray, name: str) -> FloatArray:
-    """`masses`, unless one is not valid. That is a wrong argument, not a problem to mark."""
-    if masses.size and not (masses.min() >= 0 and masses.max() < np.inf):
-        place = tuple(np.argwhere(~((masses >= 0) & (masses < np.inf)))[0].tolist())
-        raise ValueError(
-            f"{name} has {masses[place]} at index {place[0] if len(place) == 1 else place}, but must be finite and "
-            "not negative. Use 0 to leave a row out."
-        )
-    return masses
+    return _input.check_weights(masses, "weights")

@@ -37,8 +37,7 @@ class Cloud:
         self.title: str | None = None
         if groups is None:
             return
-        source = _groups.read(groups, "groups", len(points), X)[1]
-        title = groups if isinstance(groups, str) else getattr(source, "name", None)
+        source, title = _groups.read(groups, "groups", len(points), X)
         self.title = str(title) if title not in (None, "") else None
         labels, codes = _groups.distinct(source)
         numeric = len(labels) > _MAX_GROUPS and all(issubclass(kind, Real) for kind in set(map(type, labels)))

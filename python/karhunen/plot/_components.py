@@ -8,6 +8,7 @@ import numpy as np
 
 from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
+from karhunen._base._messages import brief
 from karhunen._data._display import component_names
 from karhunen.plot import _canvas
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 def chosen(kept: int, components: Any, least: int, most: int) -> list[int]:
     """From `least` to `most` different numbers of components out of the `kept`."""
     if isinstance(components, str) or not np.iterable(components):
-        raise TypeError(f"components must list components' numbers, such as (0, 1), but is {components!r}.")
+        raise TypeError(f"components must list components' numbers, such as (0, 1), but is {brief(components)}.")
     numbers = [_arguments.integer(number, "Each of components", 0) for number in components]
     if (last := max(numbers, default=0)) >= kept:
         alone = ", or pass components=(0,)" if kept == least == 1 else ""
@@ -30,7 +31,7 @@ def chosen(kept: int, components: Any, least: int, most: int) -> list[int]:
         )
     if not least <= len(numbers) <= most or len(set(numbers)) < len(numbers):
         count = least if least == most else f"{least} to {most}"
-        raise ValueError(f"components must list {count} different components, but is {tuple(numbers)}.")
+        raise ValueError(f"components must list {count} different components, but is {brief(tuple(numbers))}.")
     return numbers
 
 

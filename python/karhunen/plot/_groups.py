@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from karhunen._data import _frames, _labels
+from karhunen._data import _containers, _keys, _labels
 from karhunen.plot import _canvas
 
 if TYPE_CHECKING:
@@ -25,19 +25,22 @@ class Group(NamedTuple):
     real: bool = True
 
 
-def read(data: Data, name: str, count: int, X: Data = None) -> tuple[Array, Data]:
-    """A label for each of `count` rows, and where they came from: `data`, or the column of `X` that it names."""
-    if isinstance(data, str):
-        if not _frames.is_frame(X) or data not in list(getattr(X, "column_names", X.columns)):
-            raise ValueError(f"{name} is {data!r}, which names no column of X. Pass a label for each row.")
-        data = X[data]
-    _frames.check_index(data, name, X)
-    values = _labels.as_array(data)
-    if isinstance(data, np.ma.MaskedArray):
-        values = np.where(data.mask, np.array(None), values)
-    if values.shape != (count,):
-        raise ValueError(f"{name} has the shape {values.shape}, but there are {count} rows. Pass one label for each.")
-    return values, data
+def read(data: Data, name: str, count: int, X: Data = None) -> tuple[Data, Any]:
+    """A label for each of `count` rows, as `_labels.read` gives them, and their name. `data` may name a column of X."""
+    title = getattr(data := _containers.loaded(data), "name", None)
+    if _keys.is_name(data, X):
+        title, data = data, _keys.require_column(X, data, name)[1]
+    return _labels.read(data, name, count, X), title
+
+
+def names(data: Data, name: str, count: int, X: Data = None) -> Array:
+    """The labels that `read` finds, as an array."""
+    return _labels.as_array(read(data, name, count, X)[0], name)
+
+
+def indexed(index: Data) -> Data:
+    """A stand-in for the table whose rows a result has labelled with `index`, to check other labels against."""
+    return index.to_series() if _containers.is_instance(index, "pandas", "Index") else None
 
 
 def text(label: Any) -> str:
@@ -49,7 +52,7 @@ def text(label: Any) -> str:
 
 def distinct(source: Data) -> tuple[Array, Array]:
     """The labels in order, and each row's place among them, which is -1 where it has none."""
-    codes, missing, pick = _labels._encode(source, "groups")
+    codes, missing, pick = _labels.encode(source, "groups")
     rows = np.arange(len(codes)) if missing is None else np.flatnonzero(~missing)
     places = np.full(len(codes), -1)
     _, firsts, places[rows] = np.unique(codes[rows], return_index=True, return_inverse=True)

@@ -151,12 +151,12 @@ def _named_rows(points: FloatArray, labels: Data, X: Data, most: int) -> dict[in
         return {}
     if labels is True:
         labels = _frames.row_labels(X, len(points))
-    values = _groups.read(labels, "labels", len(points), X)[0]
+    values = _groups.names(labels, "labels", len(points), X)
     named: dict[int, str] = {}
     for row in np.argsort(-np.square(points - points.mean(axis=0)).sum(axis=1)).tolist():
         if len(named) == most:
             break
-        if not _labels._is_missing(values[row]) and (name := _groups.text(values[row])):
+        if not _labels.is_missing(values[row]) and (name := _groups.text(values[row])):
             named[row] = name
     return named
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from karhunen._base import _arguments
-from karhunen._data import _frames
+from karhunen._data import _containers, _frames
 from karhunen._data._display import component_names
 from karhunen._pca._batch import PCABatch
 from karhunen.plot import _canvas, _components, _groups
@@ -53,6 +53,7 @@ def monitor(
         statistic = "t2"
     if statistic != "t2" and not 0 < monitoring.q_limit < math.inf:
         raise ValueError('Q is beyond the range of float64. Fit with scale=True, or pass statistic="t2".')
+    _frames.check_index(x := _containers.loaded(x), "x", _groups.indexed(monitoring.index))
     source = monitoring.index if x is None else x
     times = _times(source, len(monitoring.t2))
 
@@ -77,7 +78,7 @@ def rolling(
     _canvas.require(batch, "batch", PCABatch)
     count = batch.n_components
     numbers = _components.chosen(count, range(min(count, len(_DASHES))) if components is None else components, 1, count)
-    source = batch.keys if x is None else x
+    source = batch.keys if x is None else _containers.loaded(x)
     times = _times(source, len(batch))
 
     ax = _canvas.axes(ax, (7.6, 3.6))
@@ -148,13 +149,13 @@ def _times(source: Data, count: int) -> Array:
     boxed = isinstance(source, np.ndarray) and type(source.item(0) if source.size else 0).__module__.startswith(
         "pandas"
     )
-    if boxed or _frames._is(source, "pandas", "Series"):
+    if boxed or _containers.is_instance(source, "pandas", "Series"):
         source = sys.modules["pandas"].Index(source)
     if hasattr(source, "to_timestamp"):
         source = source.to_timestamp()
     if getattr(source, "tz", None) is not None:
         source = source.tz_localize(None)
-    return _groups.read(source, "x", count)[0]
+    return _groups.names(source, "x", count)
 
 
 def _time_axis(ax: Axes, times: Array, source: Data, usual: str) -> Array:

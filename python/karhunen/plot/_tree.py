@@ -29,7 +29,9 @@ def dendrogram(clustering: Clustering, labels: Data = None, *, max_leaves: int =
     _canvas.require(clustering, "clustering", Clustering)
     size, count = len(clustering.labels), clustering.n_clusters
     shown = min(size, max(count, _arguments.integer(max_leaves, "max_leaves", 2)))
-    names = clustering.index if labels is None else _groups.read(labels, "labels", size)[0]
+    names = (
+        clustering.index if labels is None else _groups.names(labels, "labels", size, _groups.indexed(clustering.index))
+    )
     power = _canvas.power_of_ten(clustering.heights.max())
     # Nodes are numbered as in SciPy: the points, then the merges. `first` is the lowest merge that is drawn.
     children, heights = clustering.linkage[:, :2].astype(np.intp), clustering.heights / 10.0**power

@@ -1,0 +1,197 @@
+"""Decides what holds a user's values, and takes them out with their gaps.
+
+`np.asarray` drops masks, misreads nulls in Arrow dictionaries, and walks through an unknown container item by item. So
+every array-like comes through `unpack`, which is the place to add a kind of array or column. The kinds of tables are
+in `_frames`. No library is imported here: an object of one exists only if the user has imported it.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from numbers import Number
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from karhunen._base._messages import cut
+
+if TYPE_CHECKING:
+    from karhunen._base._types import Array, Data
+
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
+_SCALARS = (str, bytes, np.generic)
+#: Rounding to float64 changes a column by over a millionth of its range if that is below this share of its size.
+_NARROW = 1e-10
+
+
+def is_instance(data: object, library: str, kind: str) -> bool:
+    return isinstance(data, getattr(sys.modules.get(library), kind, ()))
+
+
+def is_container(kind: type) -> bool:
+    """Whether objects of this type hold values, as opposed to being one, such as a number, a text or a date."""
+    return not issubclass(kind, _SCALARS) and (hasattr(kind, "__len__") or hasattr(kind, "__array__"))
+
+
+def loaded(data: Data) -> Data:
+    """A Dask array or series as what it computes, with its mask or its index. Anything else is unchanged."""
+    lazy = is_instance(data, "dask.array", "Array") or is_instance(data, "dask.dataframe", "Series")
+    return data.compute() if lazy else data
+
+
+def unpack(data: Data, name: str) -> tuple[Array, Array | None]:
+    """The values in a plain array of any type and shape, and a mask if some are missing without being NaN or None."""
+    if isinstance(data, np.ndarray):
+        return _from_numpy(data)
+    if type(data) in (list, tuple):
+        return _from_sequence(data, name), None
+    data = loaded(data)
+    if is_instance(data, "xarray", "DataArray") or is_instance(data, "xarray", "Variable"):
+        return unpack(data.data, name)
+    if is_instance(data, "pyarrow", "Array") or is_instance(data, "pyarrow", "ChunkedArray"):
+        return _from_arrow(data, name)
+    if is_instance(data, "polars", "Series"):
+        return _from_polars(data, name)
+    if is_instance(getattr(data, "dtype", None), "pandas", "ArrowDtype"):
+        return _from_arrow(getattr(data, "array", data).__arrow_array__(), name)
+    if not isinstance(data, Mapping):
+        if any(hasattr(data, protocol) for protocol in _ARRAY_PROTOCOLS):
+            # Unlike `asarray`, this keeps a mask that the conversion reveals, as that of a netCDF variable does.
+            return _from_numpy(np.asanyarray(data))
+        if isinstance(data, Sequence) and not isinstance(data, _SCALARS):
+            return _from_sequence(data, name), None
+        if isinstance(data, (Number, str, bytes)) or data is None:
+            return np.array(data, object), None
+    raise TypeError(
+        f"{name} must be an array, a table or a list, but is a {type(data).__name__}. Pass its values as one of those."
+    )
+
+
+def with_gaps(values: Array, mask: Array | None) -> Array:
+    """What `unpack` returns as one array, with NaN or None in the masked cells."""
+    if mask is None:
+        return values
+    if values.dtype.kind == "f":
+        return np.where(mask, values.dtype.type("nan"), values)
+    if values.dtype.kind in "mM":
+        return np.where(mask, np.array("NaT", values.dtype), values)
+    return np.where(mask, np.array(None), values.astype(object))
+
+
+def fields_of(data: Data) -> list[Data] | None:
+    """The fields of a column of structs, each as a column, or None for anything else."""
+    if is_instance(getattr(data, "dtype", None), "polars", "Struct"):
+        return list(data.struct.unnest())
+    return list(data.flatten()) if is_instance(getattr(data, "type", None), "pyarrow", "StructType") else None
+
+
+def _from_numpy(array: Array) -> tuple[Array, Array | None]:
+    if type(array) is np.ndarray:
+        return array, None
+    # Astropy's masked arrays have a `mask` too, though they do not derive from NumPy's.
+    mask = None if isinstance(array, np.recarray) else getattr(array, "mask", None)
+    if not isinstance(mask, np.ndarray):
+        return np.asarray(array), None
+    if mask.dtype.names:
+        mask = np.any([mask[field] for field in mask.dtype.names], axis=0)
+    return np.asarray(array), mask if mask.any() else None
+
+
+def _from_arrow(column: Data, name: str) -> tuple[Array, Array | None]:
+    arrow = sys.modules["pyarrow"]
+    if arrow.types.is_dictionary(column.type):
+        return _from_arrow(_decoded(column), name)
+    if arrow.types.is_run_end_encoded(column.type):
+        from pyarrow import compute
+
+        return _from_arrow(compute.run_end_decode(column), name)
+    if fields := fields_of(column):
+        return _tuples(fields, name), None
+    if isinstance(column.type, arrow.BaseExtensionType):
+        return _from_sequence(column.to_pylist(), name), None
+    if column.null_count and (arrow.types.is_integer(column.type) or arrow.types.is_boolean(column.type)):
+        # NaN in place of the nulls would round long integers.
+        filled = column.fill_null(arrow.scalar(0).cast(column.type))
+        return filled.to_numpy(zero_copy_only=False), column.is_null().to_numpy(zero_copy_only=False)
+    return column.to_numpy(zero_copy_only=False), None
+
+
+def _decoded(column: Data) -> Data:
+    """The values that a dictionary's indices stand for. A null can be among either."""
+    arrow, dtype = sys.modules["pyarrow"], column.type.value_type
+    # Arrow cannot pick from string views, in which polars exports its categories.
+    dtype = arrow.large_string() if arrow.types.is_string_view(dtype) else dtype
+    chunks = getattr(column, "chunks", [column])
+    return arrow.chunked_array([chunk.dictionary.cast(dtype).take(chunk.indices) for chunk in chunks], dtype)
+
+
+def _from_polars(column: Data, name: str) -> tuple[Array, Array | None]:
+    if fields := fields_of(column):
+        return _tuples(fields, name), None
+    if type(column.dtype).__name__.endswith("Int128"):
+        return np.fromiter(column.to_list(), object, len(column)), None
+    if column.dtype.is_integer() and column.null_count():
+        return column.fill_null(0).to_numpy(), column.is_null().to_numpy()
+    return column.to_numpy(), None
+
+
+def _tuples(fields: list[Data], name: str) -> Array:
+    parts = [items(with_gaps(*unpack(field, name))) for field in fields]
+    return np.fromiter(zip(*parts, strict=True), object, len(parts[0]))
+
+
+def items(values: Array) -> list[Any]:
+    """The values as Python's objects, but for times: `tolist` would turn nanoseconds into integers."""
+    return list(values) if values.dtype.kind in "mM" else values.tolist()
+
+
+def _from_sequence(data: Sequence[Any], name: str) -> Array:
+    # A range and a buffer, such as an `array.array`, hold nothing but numbers.
+    if not (isinstance(data, range) or hasattr(data, "itemsize")):
+        data = opened(data, name)
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"{name} is not rectangular. Give all its rows the same length. ({cut(str(error))})") from None
+    # NumPy makes text of numbers that stand beside text, and floats of integers that stand beside floats.
+    if isinstance(data, (list, tuple)) and (array.dtype.kind in "US" or _may_have_rounded(array)):
+        return np.array(data, object)
+    return array
+
+
+def opened(data: Sequence[Any], name: str) -> Sequence[Any]:
+    """Nested lists, in which every other kind of container has become a plain array or a single value."""
+    data = data if isinstance(data, (list, tuple)) else list(data)
+    return data if _is_plain(data) else [_opened_item(item, f"{name}[{i}]") for i, item in enumerate(data)]
+
+
+def _opened_item(item: Any, name: str) -> Any:
+    if isinstance(item, (list, tuple)):
+        return opened(item, name)
+    return with_gaps(*unpack(item, name))[()] if is_container(type(item)) else item
+
+
+def _is_plain(data: Sequence[Any]) -> bool:
+    containers = set(filter(is_container, set(map(type, data)))) - {np.ndarray}
+    if not containers or not containers <= {list, tuple}:
+        return not containers
+    return _is_plain(list(chain.from_iterable(item for item in data if type(item) in containers)))
+
+
+def _may_have_rounded(array: Array) -> bool:
+    if array.dtype != np.float64 or not np.count_nonzero(np.abs(array) >= 2**53):
+        return False
+    return bool(too_narrow(by_column(array)).any())
+
+
+def by_column(array: Array) -> Array:
+    return array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1)
+
+
+def too_narrow(rounded: Array) -> Array:
+    """Whether each column, or the only one, varies by so little that rounding it to float64 may have mattered."""
+    low, high = np.fmin.reduce(rounded, initial=np.nan), np.fmax.reduce(rounded, initial=np.nan)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.asarray(high - low < _NARROW * np.abs(high))
