@@ -55,7 +55,7 @@ def unpack(data: Data, name: str) -> tuple[Array, Array | None]:
     if is_instance(data, "polars", "Series"):
         return _from_polars(data, name)
     if is_instance(getattr(data, "dtype", None), "pandas", "ArrowDtype"):
-        return _from_arrow(getattr(data, "array", data).__arrow_array__(), name)
+        return _from_arrow(sys.modules["pandas"].array(data, copy=False).__arrow_array__(), name)
     if not isinstance(data, Mapping):
         if any(hasattr(data, protocol) for protocol in _ARRAY_PROTOCOLS):
             # Unlike `asarray`, this keeps a mask that the conversion reveals, as that of a netCDF variable does.

@@ -108,11 +108,14 @@ class Table(Immutable):
             return float(self[key[1]][labels.index(key[0])])
         raise KeyError(f"The table has no column, nor pair of a row and a column, {brief(key)}.")
 
+    @property
+    def _levels(self) -> tuple[str, ...]:
+        return (self.index_name,) if isinstance(self.index_name, str) else self.index_name
+
     def _export(self, target: str) -> Data:
         from karhunen._data._export import labelled
 
-        levels = (self.index_name,) if isinstance(self.index_name, str) else self.index_name
-        return labelled(target, self.values, self.index, self.columns, levels, self.types)
+        return labelled(target, self.values, self.index, self.columns, self._levels, self.types)
 
     def to_pandas(self) -> Data:
         """A pandas DataFrame, with the labels of the rows as its index."""

@@ -268,8 +268,8 @@ def picked(data: Data, places: Sequence[int]) -> Data:
     if is_instance(data, "pandas", "Series"):
         return data.array if type(places) is range else data.array[places]
     if isinstance(data, (np.ndarray, np.generic)):
-        fields: Any = data.dtype.names
-        return [data[fields[j]] for j in places]
+        record: Data = data
+        return [record[record.dtype.names[j]] for j in places]
     if hasattr(data, "__array__"):
         return np.asanyarray(data)[..., places]
     values = list(data.values() if isinstance(data, Mapping) else data)

@@ -11,11 +11,13 @@ import numpy as np
 
 from karhunen._base._immutable import derived
 from karhunen._base._messages import show
-from karhunen._data import _containers, _frames, _input
-from karhunen._data._labels import is_missing
+from karhunen._data import _containers, _frames, _input, _labels
 
 if TYPE_CHECKING:
-    from karhunen._base._types import Array, Data
+    from karhunen._base._types import Array, Data, Names
+    from karhunen._data._input import Rows
+
+_PASS_KEYS = "Pass keys= with the key of each row, or keys=batch.keys if the rows are in the order of those."
 
 
 def is_name(labels: Data, table: Data) -> bool:
@@ -66,10 +68,13 @@ def require_column(table: Data, wanted: Any, name: str) -> tuple[Any, Data]:
 
 
 class Directory:
-    """Finds keys among those of a batch."""
+    """Finds keys among those of a batch, and in the tables that it scores.
 
-    def __init__(self, keys: Array) -> None:
-        self._keys = keys
+    `own` is false if the keys are only the problems' numbers. `names` are those of the columns that held them.
+    """
+
+    def __init__(self, keys: Array, own: bool, names: Names | None) -> None:
+        self._keys, self._own, self._names = keys, own, names
 
     @derived
     def _sorted(self) -> tuple[Array, Array]:
@@ -77,7 +82,7 @@ class Directory:
         return order, self._keys[order]
 
     @derived
-    def _places(self) -> dict[Any, list[int]]:
+    def _by_key(self) -> dict[Any, list[int]]:
         places: dict[Any, list[int]] = {}
         for place, key in enumerate(_containers.items(self._keys)):
             places.setdefault(_comparable(key), []).append(place)
@@ -94,8 +99,8 @@ class Directory:
             order, keys = self._sorted
             first = keys.searchsorted(wanted)
             return order[np.minimum(first, len(keys) - 1)], keys.searchsorted(wanted, "right") - first
-        matches = [self._places.get(_comparable(key), []) for key in _containers.items(wanted)]
-        return np.array([min(match, default=0) for match in matches]), np.array(list(map(len, matches)))
+        matches = [self._by_key.get(_comparable(key), []) for key in _containers.items(wanted)]
+        return np.array([min(match, default=0) for match in matches], np.intp), np.array(list(map(len, matches)))
 
     def find(self, wanted: Array, name: str = "keys") -> Array:
         """The position of each key. One that is absent, or there twice, is an error."""
@@ -106,10 +111,73 @@ class Directory:
             raise ValueError(f"{name} has {show(wanted[bad])}, but {problem} that key. See the batch's keys.")
         return np.asarray(places, np.uintp)
 
+    def places(self, keys: Data, name: str, rows: Rows) -> Array:
+        """The position of each row's problem, given a key for each row."""
+        places = np.empty(rows.shape[0], np.uintp)
+        if len(places):
+            distinct, order, bounds = _labels.group(keys, name, rows)
+            places[order.view(np.intp)] = self.find(distinct, name).repeat(np.diff(bounds).astype(np.intp))
+        return places
+
+    def key_column(self, X: Data) -> Data:
+        """The column of `X` that has the name of the one that held the keys, or None."""
+        found = self._names and column(X, self._names[0])
+        return found[1] if found else None
+
+    def keys_of(self, X: Data, rows: Rows) -> tuple[Data, str]:
+        """The keys that a table has for its rows, or None if they go by position, and what messages call them."""
+        if type(X) is np.ndarray and not X.dtype.names:
+            return None, ""
+        if self._names and (keys := self.key_column(X)) is not None:
+            return keys, f"The column {show(self._names[0])} of X"
+        index, count = _frames.row_index(X), rows.shape[0]
+        if (keys := self.index_keys(index, count)) is not None:
+            return keys, "The index of X"
+        if self._names and column_names(X) and (_frames.is_default(index) or count != len(self._keys)):
+            raise ValueError(f"X has no column {show(self._names[0])}, which held the batch's keys. {_PASS_KEYS}")
+        if self._own and count == len(self._keys):
+            self._require_no_other_keys(X, rows)
+        return None, ""
+
+    def index_keys(self, index: Data, count: int) -> Data:
+        """The labels of `count` rows or tables if they are keys, or None if those go by position.
+
+        Integers may as well be the numbers that the rows had in a larger table, so they are never taken for keys.
+        """
+        if _frames.is_default(index):
+            return None
+        labels = _labels.as_array(index)
+        places, counts = self.search(labels)
+        if count == len(self._keys) and counts.all() and self._in_order(places).all():
+            return None
+        if self._own and counts.all() and labels.dtype.kind not in "iu":
+            return index
+        if count == len(self._keys) and (self._own or counts.all()):
+            raise ValueError(f"The index of X does not list the batch's keys in their order. {_PASS_KEYS}")
+        return None
+
+    def _in_order(self, places: Array) -> Array:
+        """Whether the key at each of `places`, which has one for each problem, is that problem's own."""
+        return np.asarray(self._keys[places] == self._keys)
+
+    def _require_no_other_keys(self, X: Data, rows: Rows) -> None:
+        """Refuses to go by position if a column that is not scored may hold the keys, in another order."""
+        names = column_names(X)
+        scored = set(rows.names or names)
+        for name in (name for name in names if name not in scored):
+            # A column of lists or dicts cannot be searched, and holds no keys.
+            with suppress(TypeError):
+                labels = _labels.as_array(require_column(X, name, "X")[1])
+                if labels.ndim > 1:
+                    continue
+                places, counts = self.search(labels)
+                if not self._in_order(places)[counts > 0].all():
+                    raise ValueError(f"The column {show(name)} of X holds keys, but in another order. {_PASS_KEYS}")
+
 
 def _comparable(key: Any) -> Any:
     """A key in a form that is equal, with an equal hash, for the same time from NumPy, pandas or Python."""
-    if type(key) in (str, int) or is_missing(key):
+    if type(key) in (str, int) or _labels.is_missing(key):
         return key
     if isinstance(key, tuple):
         return tuple(map(_comparable, key))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar, SupportsIndex
 
 import numpy as np
@@ -12,7 +11,6 @@ import numpy as np
 from karhunen import _core
 from karhunen._base import _arguments
 from karhunen._base._immutable import Immutable, derived, freeze_all, frozen
-from karhunen._base._messages import show
 from karhunen._base._units import times_power
 from karhunen._data import _containers, _frames, _input, _keys, _labels, _stacks
 from karhunen._data._display import Table, component_names, feature_labels
@@ -42,7 +40,6 @@ _AXES = {
     "solver": "",
 }
 _BY_COMPONENT = ("eigenvalues", "explained_variance_ratio", "cumulative_variance_ratio")
-_PASS_KEYS = "Pass keys= with the key of each row, or keys=batch.keys if the rows are in the order of those."
 _SCORE_GAPS = "Fill it in, or leave the row out."
 
 
@@ -156,7 +153,7 @@ class PCABatch(Immutable, Saveable):
 
     @derived
     def _directory(self) -> _keys.Directory:
-        return _keys.Directory(self.keys)
+        return _keys.Directory(self.keys, "keys" in self._state, self.key_names)
 
     @derived
     def _headings(self) -> Sequence[str]:
@@ -228,17 +225,17 @@ class PCABatch(Immutable, Saveable):
             own = _containers.items(self.keys)
             return dict(zip(own, self._transform_tables(_stacks.by_key(X, own, "X"), whiten), strict=True))
         if keys is None and _stacks.is_list(X):
-            if any(self._key_column(table) is not None for table in X):
+            if any(self._directory.key_column(table) is not None for table in X):
                 return [self.transform(table, whiten=whiten) for table in X]
             return self._transform_tables(X, whiten)
         if keys is None and len(getattr(X, "shape", ())) == 3:
             return self._transform_stack(X, whiten)
         rows, name = _input.read_rows(X, "X", self.feature_names), "keys"
         if keys is None:
-            keys, name = self._keys_of(X, rows)
+            keys, name = self._directory.keys_of(X, rows)
         elif _keys.is_name(keys, X):
             keys = _keys.require_column(X, keys, name)[1]
-        places, count = (None, rows.shape[0]) if keys is None else (self._places(keys, name, rows), len(self))
+        places, count = (None, rows.shape[0]) if keys is None else (self._directory.places(keys, name, rows), len(self))
         return rows.wrap(self._score((rows.cells, places), [rows], count, whiten), self._headings)
 
     def _transform_tables(self, X: Sequence[Data], whiten: bool) -> list[Data]:
@@ -250,66 +247,11 @@ class PCABatch(Immutable, Saveable):
     def _transform_stack(self, X: Data, whiten: bool) -> Array:
         stack, _ = _stacks.read_array(X, "X", self.feature_names)
         count, size, _ = stack.shape
-        if type(X) is not np.ndarray and (keys := self._index_keys(_frames.row_index(X), count)) is not None:
+        if type(X) is not np.ndarray and (keys := self._directory.index_keys(_frames.row_index(X), count)) is not None:
             rows = Rows(stack.reshape(count * size, -1), "X", self.feature_names)
             places = self._directory.find(_labels.as_array(keys), "X").repeat(size)
             return self._score((rows.cells, places), [rows], len(self), whiten).reshape(count, size, self.n_components)
         return self._score(stack, stack, count, whiten).reshape(count, size, self.n_components)
-
-    def _key_column(self, X: Data) -> Data:
-        """The column of `X` that has the name of the one that held the keys, or None."""
-        found = self.key_names and _keys.column(X, self.key_names[0])
-        return found[1] if found else None
-
-    def _keys_of(self, X: Data, rows: Rows) -> tuple[Data, str]:
-        """The keys that a table has for its rows, or None if they go by position, and what messages call them."""
-        if type(X) is np.ndarray and not X.dtype.names:
-            return None, ""
-        if self.key_names and (keys := self._key_column(X)) is not None:
-            return keys, f"The column {show(self.key_names[0])} of X"
-        if (keys := self._index_keys(_frames.row_index(X), rows.shape[0])) is not None:
-            return keys, "The index of X"
-        if self.key_names and _frames.is_default(_frames.row_index(X)) and _keys.column_names(X):
-            raise ValueError(f"X has no column {show(self.key_names[0])}, which held the batch's keys. {_PASS_KEYS}")
-        if "keys" in self._state and rows.shape[0] == len(self):
-            self._require_no_other_keys(X, rows)
-        return None, ""
-
-    def _index_keys(self, index: Data, count: int) -> Data:
-        """The labels of `count` rows or tables if they are keys, or None if those go by position.
-
-        Integers may as well be the numbers that the rows had in a larger table, so they are never taken for keys.
-        """
-        if _frames.is_default(index):
-            return None
-        labels = _labels.as_array(index)
-        places, counts = self._directory.search(labels)
-        if count == len(self) and counts.all() and (self.keys[places] == self.keys).all():
-            return None
-        own = "keys" in self._state
-        if own and counts.all() and labels.dtype.kind not in "iu":
-            return index
-        if count == len(self) and (own or counts.all()):
-            raise ValueError(f"The index of X is not the batch's keys in their order. {_PASS_KEYS}")
-        return None
-
-    def _require_no_other_keys(self, X: Data, rows: Rows) -> None:
-        """Refuses to go by position if a column that is not scored may hold the keys, in another order."""
-        for name in set(_keys.column_names(X)).difference(rows.names or ()):
-            with suppress(TypeError):
-                places, counts = self._directory.search(_labels.as_array(_keys.require_column(X, name, "X")[1]))
-                if (self.keys[places] != self.keys)[counts > 0].any():
-                    raise ValueError(
-                        f"The column {show(name)} of X holds keys, but not in the batch's order. {_PASS_KEYS}"
-                    )
-
-    def _places(self, keys: Data, name: str, rows: Rows) -> Array:
-        """The position of each row's problem."""
-        places = np.empty(rows.shape[0], np.uintp)
-        if len(places):
-            distinct, order, bounds = _labels.group(keys, name, rows)
-            places[order.view(np.intp)] = self._directory.find(distinct, name).repeat(np.diff(bounds).astype(np.intp))
-        return places
 
     def _score(self, given: Any, tables: Array | list[Rows], count: int, whiten: bool) -> Array:
         """The scores of all rows of `tables`, end to end. They are for `count` problems."""
