@@ -197,7 +197,7 @@ def _read_indices(indices: Data) -> tuple[Array, Array | None]:
     if (bounds is None and picks.ndim != 2) or not picks.size:
         raise ValueError(f"indices must have a row of numbers for each neighborhood, but has the shape {picks.shape}.")
     if picks.dtype.kind == "f" and np.isnan(picks).any():
-        raise ValueError("indices has a missing value. Leave it out of its list, for the lists may differ in length.")
+        raise TypeError("indices must be integers, but one is missing. Leave it out: the lists may differ in length.")
     if picks.dtype.kind not in "iu":
         raise TypeError(f"indices must be integers, but has the type {picks.dtype}. Pass row numbers.")
     return np.require(picks, np.intp, ["C", "A"]), bounds

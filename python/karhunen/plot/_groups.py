@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from karhunen._base._messages import show
 from karhunen._data import _containers, _keys, _labels
 from karhunen.plot import _canvas
 
@@ -29,7 +30,9 @@ def read(data: Data, name: str, count: int, X: Data = None) -> tuple[Data, Any]:
     """A label for each of `count` rows, as `_labels.read` gives them, and their name. `data` may name a column of X."""
     title = getattr(data := _containers.loaded(data), "name", None)
     if _keys.is_name(data, X):
-        title, data = data, _keys.require_column(X, data, name)[1]
+        if (found := _keys.column(X, data)) is None:
+            raise ValueError(f"{name} is {show(data)}, which names no column of X. Pass a label for each row.")
+        title, data = found
     return _labels.read(data, name, count, X), title
 
 
