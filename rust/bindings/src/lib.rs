@@ -2,7 +2,6 @@
 //!
 //! The Python package checks arguments first, and words the errors that need the names of columns.
 
-mod allocator;
 mod analysis;
 mod arrays;
 mod batch;
