@@ -10,6 +10,7 @@ use karhunen_core::kernel::data::matrix::{Matrix, View, ViewMut};
 use karhunen_core::kernel::data::stack::Stack;
 use karhunen_core::kernel::data::table::{Chunk, Column, Kind, Table};
 use karhunen_core::kernel::simd::Real;
+use karhunen_core::runtime::memory;
 use numpy::ndarray::{ArrayView2, ShapeBuilder};
 use numpy::npyffi::{_PyArray_GET_ITEM_DATA as fields, NPY_ARRAY_WRITEABLE, PY_ARRAY_API, npy_intp};
 use numpy::prelude::*;
@@ -19,6 +20,13 @@ use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
 use crate::call::translate;
+
+/// Loads NumPy's table of C functions. The `numpy` crate would do so on first use, under a lock that a fork can catch.
+pub fn load_numpy(py: Python) -> PyResult<()> {
+    py.import("numpy")?;
+    numpy::dtype::<f64>(py).itemsize();
+    Ok(())
+}
 
 fn unreadable() -> PyErr {
     PyTypeError::new_err("karhunen._core was given an array of a shape, type or layout that it cannot use.")
@@ -168,13 +176,31 @@ impl Values<'_> {
 pub struct Output<'py, T = f64>(Bound<'py, PyUntypedArray>, PhantomData<T>);
 
 impl<'py, T: Element + Copy> Output<'py, T> {
-    /// A new array, all of which must be written. Unlike the `numpy` crate's, it fails with `MemoryError`.
+    /// A new array of zeros. Unlike the `numpy` crate's, it fails with `MemoryError`.
     pub fn new(py: Python<'py>, shape: &[usize]) -> PyResult<Self> {
+        /// NumPy's `zeros` gets a large array from fresh pages, which need no clearing. But it releases the GIL, which
+        /// a small call must not, so an array below this size is cleared here.
+        const FRESH_BYTES: f64 = 1e6;
+        let bytes = shape.iter().fold(size_of::<T>() as f64, |bytes, &size| bytes * size as f64);
         let (axes, sizes) = (shape.len() as _, shape.as_ptr().cast::<npy_intp>().cast_mut());
-        // SAFETY: NumPy reads `axes` sizes, takes over the reference to the type, and returns a new array or null.
+        let is_small = bytes < FRESH_BYTES;
+        if !is_small {
+            memory::ensure(bytes, || "That is the size of the result. Pass fewer rows at a time.".into())
+                .map_err(translate)?;
+        }
+        // SAFETY: NumPy reads `axes` sizes, takes over the reference to the type, and returns a new array or null. The
+        // array has `bytes` bytes, and all zeros are a valid value of the plain number `T`.
         unsafe {
-            let array = PY_ARRAY_API.PyArray_Empty(py, axes, sizes, T::get_dtype(py).into_dtype_ptr(), 0);
-            Ok(Self(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked(), PhantomData))
+            let dtype = T::get_dtype(py).into_dtype_ptr();
+            let array = match is_small {
+                true => PY_ARRAY_API.PyArray_Empty(py, axes, sizes, dtype, 0),
+                false => PY_ARRAY_API.PyArray_Zeros(py, axes, sizes, dtype, 0),
+            };
+            let array: Bound<PyUntypedArray> = Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked();
+            if is_small {
+                (*fields(array.as_array_ptr())).data.write_bytes(0, bytes as usize);
+            }
+            Ok(Self(array, PhantomData))
         }
     }
 
@@ -194,7 +220,7 @@ impl<'py, T: Element + Copy> Output<'py, T> {
         if self.0.is_empty() {
             return &mut [];
         }
-        // SAFETY: the array is an aligned, contiguous and writeable one of the plain number `T`, and `self` holds it.
+        // SAFETY: the array is an initialised, aligned, contiguous and writeable one of `T`, and `self` holds it.
         unsafe { std::slice::from_raw_parts_mut((*fields(self.0.as_array_ptr())).data.cast(), self.0.len()) }
     }
 

@@ -1,14 +1,19 @@
 //! Allocation that fails with an error instead of ending the process.
+//!
+//! `vec!`, `collect` and `push` abort when the system refuses them. So a vector whose length grows with the input is
+//! made here, or else is counted in a call of [`ensure`] at the start of its job.
 
 use std::mem::MaybeUninit;
 
 use bytemuck::Zeroable;
 
-use super::pool;
+use super::{capacity, pool};
 use crate::{Error, Result};
 
-/// Smaller requests are not worth comparing with the machine's memory.
-const CHECKED_BYTES: f64 = 256e6;
+/// Any process that has loaded Python and NumPy is allowed this much, so smaller requests skip reading the limits.
+const CHECKED_BYTES: f64 = 64e6;
+/// From this size on, the system calls of a trial allocation are nothing beside the job that will use the memory.
+const TRIED_BYTES: f64 = 1e6;
 
 /// The smallest page, and the size from which a buffer asks for huge ones.
 const PAGE: usize = 4096;
@@ -20,19 +25,19 @@ const ADVICE: &str = "Ask for fewer components, or pass less data.";
 /// A vector of `len` zeros.
 pub fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     let bytes = len as f64 * size_of::<T>() as f64;
-    ensure(bytes, || ADVICE.into())?;
-    let mut values = bytemuck::try_zeroed_vec(len).map_err(|()| too_large(bytes, ADVICE))?;
+    within_capacity(bytes)?;
+    let mut values = bytemuck::try_zeroed_vec(len).map_err(|()| unavailable(bytes, ADVICE))?;
     prefer_huge_pages(&mut values);
     Ok(values)
 }
 
 /// An empty vector with room for `len` values, all of which will be written.
 ///
-/// The threads share out the faulting of its pages, which writers that cut across them would each wait for.
+/// The threads first touch a share of its pages each. Otherwise several writers would wait on the same page fault.
 pub fn room<T: Send>(len: usize) -> Result<Vec<T>> {
     let (bytes, mut values) = (len as f64 * size_of::<T>() as f64, Vec::new());
-    ensure(bytes, || ADVICE.into())?;
-    values.try_reserve_exact(len).map_err(|_| too_large(bytes, ADVICE))?;
+    within_capacity(bytes)?;
+    values.try_reserve_exact(len).map_err(|_| unavailable(bytes, ADVICE))?;
     prefer_huge_pages(values.spare_capacity_mut());
     if bytes > FRESH_BYTES {
         pool::for_each(
@@ -47,35 +52,80 @@ pub fn room<T: Send>(len: usize) -> Result<Vec<T>> {
     Ok(values)
 }
 
-/// Refuses a job of `bytes` that the machine cannot hold.
+/// The vector of `items`.
+pub fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    reserve(&mut values, items.len())?;
+    values.extend(items);
+    Ok(values)
+}
+
+/// A vector of `len` copies of `value`.
+pub fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
+    collect(std::iter::repeat_n(value, len))
+}
+
+/// Makes room for `more` values, so that pushing them allocates nothing.
+pub fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
+    let bytes = (values.len() as f64 + more as f64) * size_of::<T>() as f64;
+    if more <= values.capacity() - values.len() {
+        return Ok(());
+    }
+    within_capacity(bytes)?;
+    values.try_reserve(more).map_err(|_| unavailable(bytes, ADVICE))
+}
+
+/// Refuses, before it starts, a job that will hold `bytes` at once and cannot have them.
 ///
-/// A system that overcommits grants such a request, and kills the process once it uses the pages.
+/// A system that overcommits would grant the memory, and kill the process once it uses the pages. One that does not
+/// would refuse some allocation halfway. So this also asks for the whole amount, and gives it back untouched.
 pub fn ensure(bytes: f64, advice: impl FnOnce() -> String) -> Result<()> {
-    if fits(bytes) { Ok(()) } else { Err(too_large(bytes, &advice())) }
+    if !fits(bytes) {
+        Err(beyond_capacity(bytes, &advice()))
+    } else if !is_available(bytes) {
+        Err(unavailable(bytes, &advice()))
+    } else {
+        Ok(())
+    }
 }
 
-/// Whether the machine can hold `bytes`.
+/// Whether `bytes` are within the process's limit. What is in use at the moment does not change the answer.
 pub fn fits(bytes: f64) -> bool {
-    bytes < CHECKED_BYTES || bytes < capacity()
+    bytes < CHECKED_BYTES || bytes < capacity::bytes()
 }
 
-fn too_large(bytes: f64, advice: &str) -> Error {
-    Error::Memory(format!("This needs {:.1} GB of memory, which the machine does not have. {advice}", bytes / 1e9))
+/// Whether the allocator would grant `bytes` now.
+pub(super) fn is_available(bytes: f64) -> bool {
+    if bytes < TRIED_BYTES {
+        return true;
+    }
+    let mut trial = Vec::<u8>::new();
+    let granted = trial.try_reserve_exact(bytes as usize).is_ok();
+    // The optimiser may remove an allocation that nothing looks at.
+    std::hint::black_box(&mut trial);
+    granted
 }
 
-/// Physical memory, or the container's limit if that is lower.
-#[cfg(unix)]
-fn capacity() -> f64 {
-    // SAFETY: `sysconf` only reads settings.
-    let physical = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as f64 * libc::sysconf(libc::_SC_PAGESIZE) as f64 };
-    let limit = std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|text| text.trim().parse().ok());
-    physical.min(limit.unwrap_or(f64::INFINITY))
+fn within_capacity(bytes: f64) -> Result<()> {
+    if fits(bytes) { Ok(()) } else { Err(beyond_capacity(bytes, ADVICE)) }
 }
 
-/// Windows does not overcommit, so the allocation itself fails.
-#[cfg(not(unix))]
-fn capacity() -> f64 {
-    isize::MAX as f64
+#[cold]
+fn beyond_capacity(bytes: f64, advice: &str) -> Error {
+    let (needed, limit) = (in_words(bytes), in_words(capacity::bytes()));
+    Error::Memory(format!("This needs {needed} of memory, but the process can have at most {limit}. {advice}"))
+}
+
+#[cold]
+fn unavailable(bytes: f64, advice: &str) -> Error {
+    Error::Memory(format!("This needs another {} of memory, which the system refused. {advice}", in_words(bytes)))
+}
+
+/// A size in the largest unit up to GB of which it has at least one, such as "3.2 MB".
+fn in_words(bytes: f64) -> String {
+    const UNITS: [&str; 4] = ["bytes", "kB", "MB", "GB"];
+    let power = ((bytes.log10() / 3.0) as usize).min(UNITS.len() - 1);
+    format!("{:.*} {}", power.min(1), bytes / 1e3f64.powi(power as i32), UNITS[power])
 }
 
 /// Faulting in small pages costs more than a pass over them, so large buffers ask for large ones, as NumPy's do.

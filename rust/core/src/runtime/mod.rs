@@ -1,6 +1,12 @@
-//! Errors, threads, memory, and the costs by which work is cut up.
+//! What every other layer runs on. It imports no other folder, and may use unsafe code.
+//!
+//! - [`error`]: the failures that a call can end with.
+//! - [`pool`]: the threads, and stopping on Ctrl-C.
+//! - [`memory`]: allocation that fails with an error, within the limit that `capacity` finds.
+//! - [`cost`] and [`partition`]: the estimated times by which work is cut into tasks, and the cuts.
 #![allow(unsafe_code)]
 
+mod capacity;
 pub mod cost;
 pub mod error;
 pub mod memory;

@@ -1,7 +1,10 @@
-//! Threads, and stopping on request.
+//! Parallel loops, and stopping them on Ctrl-C.
 //!
-//! The calling thread works too, and never waits for a worker that has not begun. So a worker that is slow to wake,
-//! or whose core a BLAS thread still spins on, costs nothing. Tasks that a task starts run on its own thread.
+//! A *job* is one parallel loop, and a *task* is one of its items. The calling thread takes tasks too, and never waits
+//! for a worker that has not begun. So a worker that is slow to wake, or whose core a BLAS thread still spins on, costs
+//! nothing. A loop inside a task runs on that task's thread.
+//!
+//! Every lock here belongs to one job, so the child of a fork never meets a lock that another thread was holding.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -11,14 +14,20 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::cost::TASK_NANOS;
+use super::memory;
 use crate::{Error, Result};
 
 /// The most threads that may be asked for.
 pub const MAX_THREADS: usize = 1024;
 /// How often the calling thread asks whether to stop.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// Shorter jobs end before anyone could notice that they did not ask.
+/// A shorter job does not look for Ctrl-C between its tasks, for it ends before anyone could notice.
 const POLLED_NANOS: f64 = 200e3;
+/// The caller waits for its last workers by spinning, from the first of these rounds on by yielding, and from the
+/// second by sleeping. Most tasks end within microseconds, which is less than a sleep takes.
+const WAITING_ROUNDS: (u64, u64) = (200, 2000);
+/// What must be free for each worker to start: its stack of 2 MB, and its thread-local data, without which it aborts.
+const WORKER_BYTES: f64 = 4e6;
 
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 static INTERRUPT: OnceLock<fn() -> bool> = OnceLock::new();
@@ -73,10 +82,10 @@ pub fn share(nanos: f64) -> usize {
     if useful < 2 || CURRENT.with_borrow(Option::is_some) { 1 } else { useful.min(threads()) }
 }
 
-/// What [`for_each`] should be told of the `nanos` of a few large `parts`, whose own work can be shared too.
+/// The `nanos` to pass to [`for_each`] for a few large `parts`, each of which has parallel loops of its own.
 ///
-/// A part that stays with one thread stays in its cache. If the parts would leave threads idle, they come one after
-/// another instead, and all threads share each.
+/// If the parts divide evenly among the threads, each stays with one thread and in its cache. If not, some threads
+/// would be idle. The result is then 0, so that the parts run one after another and all threads share each.
 pub fn if_even(parts: usize, nanos: f64) -> f64 {
     if parts.is_multiple_of(threads()) { nanos } else { 0.0 }
 }
@@ -223,8 +232,8 @@ fn run(threads: usize, work: &(dyn Fn() + Sync)) -> Result<()> {
             break;
         }
         match round {
-            0..200 => std::hint::spin_loop(),
-            200..2000 => std::thread::yield_now(),
+            _ if round < WAITING_ROUNDS.0 => std::hint::spin_loop(),
+            _ if round < WAITING_ROUNDS.1 => std::thread::yield_now(),
             _ => {
                 // As part of the job, so that a hook that panics cannot unwind while workers still hold `work`.
                 job.perform(&|| drop(checkpoint()), false);
@@ -251,6 +260,9 @@ fn workers() -> Option<&'static rayon_core::ThreadPool> {
         && pool.current_num_threads() >= size
     {
         return Some(pool);
+    }
+    if !memory::is_available(size as f64 * WORKER_BYTES) {
+        return None;
     }
     let builder = rayon_core::ThreadPoolBuilder::new().num_threads(size).thread_name(|i| format!("karhunen-{i}"));
     let entry = Box::into_raw(Box::new((process, builder.build().ok()?)));

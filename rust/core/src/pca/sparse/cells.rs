@@ -7,25 +7,25 @@
 use std::ops::Range;
 
 use super::compressed::{Buffer, Compressed};
+use crate::Result;
 use crate::kernel::blas::spmm::Entries;
-use crate::kernel::data::standardized::ColumnMap;
+use crate::kernel::data::standardized::{ColumnMap, is_moderate};
+use crate::runtime::memory;
 
-/// A column is centred explicitly if its mean square is this many variances, by which factor its rounding would grow.
+/// Centring after a product multiplies a column's rounding error by its mean square over its variance. Above this ratio
+/// the column is centred explicitly.
 const MAX_LOSS: f64 = 4.0;
-/// Within this and its inverse, cells and gains can be multiplied and summed with no fear of overflow or underflow.
-const MODERATE: f64 = 1e50;
+/// A column's unit is at least 2 to this power, so that the factor which it becomes is a normal `f64`.
+const MIN_EXPONENT: i32 = -1000;
 
+/// Whether subtracting this mean after a product would lose more than [`MAX_LOSS`] allows.
 pub fn cancels(squared_mean: f64, variance: f64) -> bool {
     squared_mean > (MAX_LOSS - 1.0) * variance
 }
 
-pub fn is_moderate(size: f64) -> bool {
-    size == 0.0 || (1.0 / MODERATE..MODERATE).contains(&size)
-}
-
 /// A column that is centred as it is read, and its mean in two parts, both times its factor.
 #[derive(Debug, Clone, Copy)]
-pub struct Explicit {
+pub struct CenteredColumn {
     pub column: usize,
     pub reference: f64,
     pub remainder: f64,
@@ -37,7 +37,7 @@ pub struct Reading {
     /// A power of two, or 0, for each column. `None` if all are 1.
     pub factors: Option<Vec<f64>>,
     /// By ascending column.
-    pub explicit: Vec<Explicit>,
+    pub explicit: Vec<CenteredColumn>,
 }
 
 impl Reading {
@@ -47,7 +47,7 @@ impl Reading {
     }
 }
 
-/// Maps of columns, split into a reading and what is left for after a product: `cell * gain - mean`.
+/// The standardisation of the columns in two steps: the `reading`, and after a product `cell * inverse_scale - mean`.
 pub struct Columns {
     pub reading: Reading,
     pub inverse_scales: Vec<f64>,
@@ -55,37 +55,41 @@ pub struct Columns {
 }
 
 impl Columns {
-    /// `column(j)` is the map of column j, and the variance of what that makes.
-    pub fn new(cols: usize, column: impl Fn(usize) -> (ColumnMap, f64)) -> Self {
-        let (mut reading, mut inverse_scales, mut means) = (Reading::default(), vec![0.0; cols], vec![0.0; cols]);
+    /// `column(j)` is the map of column j, and the variance of the mapped column.
+    pub fn new(cols: usize, column: impl Fn(usize) -> (ColumnMap, f64)) -> Result<Self> {
+        let (mut inverse_scales, mut means) = (memory::zeros(cols)?, memory::zeros(cols)?);
+        let mut reading = Reading::default();
         for j in 0..cols {
             let (ColumnMap { reference, remainder, mut factor, mut inverse_scale }, variance) = column(j);
             if inverse_scale == 0.0 {
                 factor = if is_moderate(reference.abs()) { 1.0 } else { 0.0 };
             } else if !is_moderate(inverse_scale) {
-                let whole =
-                    (libm::ilogb(inverse_scale) + libm::ilogb(factor)).clamp(-1000, ColumnMap::headroom(reference));
+                let whole = (libm::ilogb(inverse_scale) + libm::ilogb(factor))
+                    .clamp(MIN_EXPONENT, ColumnMap::headroom(reference));
                 let power = whole - libm::ilogb(factor);
                 (factor, inverse_scale) = (libm::scalbn(factor, power), libm::scalbn(inverse_scale, -power));
             }
-            if factor != 1.0 {
-                reading.factors.get_or_insert_with(|| vec![1.0; cols])[j] = factor;
+            if factor != 1.0 && reading.factors.is_none() {
+                reading.factors = Some(memory::filled(cols, 1.0)?);
+            }
+            if let Some(factors) = &mut reading.factors {
+                factors[j] = factor;
             }
             let (reference, remainder) = (reference * factor, remainder * factor);
             let mean = (reference + remainder) * inverse_scale;
             inverse_scales[j] = inverse_scale;
             if cancels(mean * mean, variance) {
-                reading.explicit.push(Explicit { column: j, reference, remainder });
+                memory::reserve(&mut reading.explicit, 1)?;
+                reading.explicit.push(CenteredColumn { column: j, reference, remainder });
             } else {
                 means[j] = mean;
             }
         }
-        Self { reading, inverse_scales, means }
+        Ok(Self { reading, inverse_scales, means })
     }
 }
 
 /// Room for a line as it is stored, and as it is mapped.
-#[derive(Default)]
 pub struct Buffers(Buffer, Buffer);
 
 /// A matrix and the way to read it.
@@ -100,6 +104,29 @@ pub struct Cells<'a> {
 impl<'a> Cells<'a> {
     pub fn new(matrix: Compressed<'a>, reading: &'a Reading, sqrt_weights: Option<&'a [f64]>) -> Self {
         Self { matrix, reading, mask: sqrt_weights.filter(|sqrt_weights| sqrt_weights.contains(&0.0)) }
+    }
+
+    /// The most entries that reading these whole `lines` can give: the stored ones, and the zeros of explicit columns.
+    pub fn most_entries(&self, lines: Range<usize>) -> usize {
+        let (stored, explicit) =
+            (self.matrix.start(lines.end) - self.matrix.start(lines.start), &self.reading.explicit);
+        if self.matrix.by_rows() {
+            return stored + lines.len() * explicit.len();
+        }
+        let before = |limit: usize| explicit.partition_point(|explicit| explicit.column < limit);
+        stored + (before(lines.end) - before(lines.start)) * self.matrix.width()
+    }
+
+    /// Room to read lines of up to `stored` entries, in windows of up to `window` positions.
+    pub fn buffers(&self, stored: usize, window: usize) -> Result<Buffers> {
+        let explicit = self.reading.explicit.len();
+        let mapped = match (self.is_plain(), self.matrix.by_rows()) {
+            (true, _) => 0,
+            (false, true) => stored + explicit,
+            (false, false) if explicit > 0 => window,
+            (false, false) => stored,
+        };
+        Ok(Buffers(self.matrix.buffer(stored)?, Buffer::with_capacity(mapped)?))
     }
 
     /// The mapped entries of `line` at the positions in `window`, of which those in `span` are stored.
@@ -134,7 +161,7 @@ impl<'a> Cells<'a> {
 
     /// The centred value of a cell of an explicit column. `stored` is the number of its entry and its rounded value.
     #[inline(always)]
-    fn center(&self, explicit: &Explicit, stored: Option<(usize, f64)>) -> f64 {
+    fn center(&self, explicit: &CenteredColumn, stored: Option<(usize, f64)>) -> f64 {
         let factor = self.reading.factor(explicit.column);
         let (high, low) = stored.map_or((0.0, 0.0), |(entry, value)| (value, self.matrix.rounded_away(entry)));
         (high * factor - explicit.reference) + (low * factor - explicit.remainder)

@@ -27,7 +27,7 @@ pub struct Axis<'a> {
 }
 
 impl<'a> Axis<'a> {
-    /// The axis of rows, whose weights have these roots.
+    /// The axis of rows. `sqrt_weights` are the square roots of their weights.
     pub fn of_rows(sqrt_weights: Option<&'a [f64]>) -> Self {
         Self { scales: sqrt_weights, means: sqrt_weights }
     }
@@ -62,9 +62,9 @@ macro_rules! with_width {
 }
 
 /// Rows without padding, which start on a cache line.
-struct Narrow(Matrix);
+struct PackedRows(Matrix);
 
-impl Narrow {
+impl PackedRows {
     fn zeros(rows: usize, width: usize) -> Result<Self> {
         Matrix::zeros(1, rows * width).map(Self)
     }
@@ -80,7 +80,7 @@ impl Narrow {
 
 /// Up to [`GROUP`] vectors V on the outer axis, ready for a product: the rows of E V, and bᵀ V.
 pub struct Group {
-    scaled: Narrow,
+    scaled: PackedRows,
     shift: [f64; GROUP],
 }
 
@@ -93,9 +93,10 @@ impl Group {
     }
 
     fn new<const W: usize>(vectors: View, outer: Axis) -> Result<Self> {
+        /// The places that one task copies.
         const RUN: usize = 2048;
         let (count, size) = vectors.shape();
-        let mut scaled = Narrow::zeros(size, W)?;
+        let mut scaled = PackedRows::zeros(size, W)?;
         let part = |(index, rows): (usize, &mut [[f64; W]])| {
             let mut shift = [0.0; GROUP];
             for (j, row) in (index * RUN..).zip(rows) {
@@ -128,6 +129,7 @@ pub fn product_nanos(matrix: &Compressed, count: usize) -> f64 {
     groups * (entries + matrix.lines() as f64 * LINE_NANOS + (rows + cols) as f64 * width * CELL_NANOS)
 }
 
+/// The matrix A of this module's header.
 pub struct Centered<'a> {
     pub tiles: Tiles<'a>,
     pub inner: Axis<'a>,
@@ -135,12 +137,12 @@ pub struct Centered<'a> {
 }
 
 impl Centered<'_> {
-    /// The rows of A V that `tile` makes, in `room`.
+    /// The rows of A V that `tile` makes, written to `room`.
     fn tile_scores<'r, const W: usize>(
         &self,
         tile: usize,
         group: &Group,
-        room: &'r mut Narrow,
+        room: &'r mut PackedRows,
         buffers: &mut Buffers,
     ) -> Result<&'r mut [[f64; W]]> {
         pool::checkpoint()?;
@@ -165,7 +167,7 @@ impl Centered<'_> {
             parts.push((tiles, part));
             rest = after;
         }
-        let workspace = || Ok((Narrow::zeros(self.tiles.longest(), width(units.len()))?, Buffers::default()));
+        let workspace = || Ok((PackedRows::zeros(self.tiles.longest(), width(units.len()))?, self.tiles.buffers()?));
         pool::for_each_with(parts.into_iter(), nanos, workspace, |space, (tiles, mut out)| {
             for (group, columns) in groups.iter().zip(partition::cut(units.len(), GROUP)) {
                 let (units, out) = (&units[columns.clone()], out.reborrow().cols(columns));
@@ -184,7 +186,7 @@ impl Centered<'_> {
         group: &Group,
         units: &[f64],
         mut out: ViewMut<T>,
-        (room, buffers): &mut (Narrow, Buffers),
+        (room, buffers): &mut (PackedRows, Buffers),
     ) -> Result<bool> {
         let (mut row, mut finite) = (0, true);
         for tile in tiles {
@@ -214,14 +216,14 @@ impl Centered<'_> {
         Ok(images)
     }
 
-    /// Sums Sᵀ D T and aᵀ T over the scores T. Each tile is multiplied forth and back while it is in the cache.
+    /// Sums Sᵀ D T and aᵀ T over the scores T. Each tile and then its transpose are multiplied while it is in the cache.
     fn apply_group<const W: usize>(&self, vectors: View, out: ViewMut) -> Result<()> {
         let (group, size) = (Group::new::<W>(vectors, self.outer)?, self.tiles.size());
         let (nanos, part_nanos) =
             (2.0 * product_nanos(&self.tiles.cells.matrix, W), (size * W) as f64 * 3.0 * CELL_NANOS);
         let part = |tiles: Range<usize>| {
-            let (mut total, mut shift) = (Narrow::zeros(size, W)?, [0.0; W]);
-            let (mut room, mut buffers) = (Narrow::zeros(self.tiles.longest(), W)?, Buffers::default());
+            let (mut total, mut shift) = (PackedRows::zeros(size, W)?, [0.0; W]);
+            let (mut room, mut buffers) = (PackedRows::zeros(self.tiles.longest(), W)?, self.tiles.buffers()?);
             for tile in tiles {
                 let scores = self.tile_scores::<W>(tile, &group, &mut room, &mut buffers)?;
                 let run = dispatch!(_ => {

@@ -10,7 +10,7 @@ use crate::kernel::blas::spmm::{Entries, prefetch};
 use crate::kernel::data::table::Kind;
 use crate::kernel::simd::dispatch;
 use crate::runtime::error::require;
-use crate::runtime::{partition, pool};
+use crate::runtime::{memory, partition, pool};
 use crate::{Error, Result};
 
 /// Lines that one task checks, and the time for each of their entries.
@@ -95,6 +95,14 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    /// One that needs to allocate nothing more for `len` entries.
+    pub(super) fn with_capacity(len: usize) -> Result<Self> {
+        let mut buffer = Self::default();
+        memory::reserve(&mut buffer.positions, len)?;
+        memory::reserve(&mut buffer.values, len)?;
+        Ok(buffer)
+    }
+
     #[inline(always)]
     pub(super) fn room(&mut self, len: usize) -> (&mut [u32], &mut [f64]) {
         (room(&mut self.positions, len), room(&mut self.values, len))
@@ -153,6 +161,16 @@ impl<'a> Compressed<'a> {
         self.starts.at(self.lines())
     }
 
+    /// The most entries that a line has.
+    pub fn longest_line(&self) -> usize {
+        with_slice!(self.starts, starts => starts.windows(2).map(|ends| (ends[1] - ends[0]) as usize).max().unwrap_or(0))
+    }
+
+    /// Room to read up to `len` entries at a time.
+    pub fn buffer(&self, len: usize) -> Result<Buffer> {
+        Buffer::with_capacity(if self.in_place().is_some() { 0 } else { len })
+    }
+
     /// A line and a position within it as a row and a column, or the other way round.
     #[inline(always)]
     pub fn orient<P>(&self, line: P, position: P) -> (P, P) {
@@ -192,9 +210,9 @@ impl<'a> Compressed<'a> {
         (self.read(entry..entry + 1, &mut Buffer::default()).1[0], self.rounded_away(entry))
     }
 
-    /// The first cell, row by row, that is not finite, among the rows that `counts`.
+    /// Fails at the first cell, row by row, that is not finite. Only the rows for which `counts` holds are looked at.
     pub fn check_finite(&self, counts: impl Fn(usize) -> bool) -> Result<()> {
-        let (mut buffer, mut first) = (Buffer::default(), None);
+        let (mut buffer, mut first) = (self.buffer(self.longest_line())?, None);
         for line in 0..self.lines() {
             if line % CHECKED_LINES == 0 {
                 pool::checkpoint()?;

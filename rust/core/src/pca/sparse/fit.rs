@@ -59,7 +59,7 @@ impl Standardized<'_> {
         let (rows, cols) = self.matrix.shape();
         let sqrt_weights = self.weighting.sqrt_weights(rows)?;
         let mass = sqrt_weights.tally.mass;
-        let columns = Columns::new(cols, |j| (self.scaling.column(j, mass), self.scaling.variances[j] / mass));
+        let columns = Columns::new(cols, |j| (self.scaling.column(j, mass), self.scaling.variances[j] / mass))?;
         let cuts = Cuts::new(&self.matrix, !self.wide)?;
         Ok(self.prepared.get_or_init(|| (sqrt_weights, columns, cuts)))
     }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::cells::Buffers;
 use super::centered::Centered;
-use super::compressed::{Buffer, Compressed};
+use super::compressed::Compressed;
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::Source;
@@ -31,7 +31,7 @@ fn product_nanos(size: usize) -> f64 {
     if size <= 400 { 1.3 } else { 3.0 }
 }
 
-/// The times of summing the triangle of `rows` rows: by their `products`, and as dense rows.
+/// The times of adding `rows` rows to the triangle: entry by entry, which takes `products`, and as a dense block.
 fn summing_nanos(products: f64, rows: usize, size: usize) -> (f64, f64) {
     (products * product_nanos(size), (rows * size) as f64 * (3.0 * CELL_NANOS + size as f64 / 2.0 * FMA_NANOS))
 }
@@ -44,8 +44,10 @@ pub fn nanos(matrix: &Compressed, wide: bool) -> f64 {
     let products = if matrix.by_rows() != wide {
         (0..inner).map(|line| pairs(matrix.start(line + 1) - matrix.start(line))).sum()
     } else {
-        let Ok(mut counts) = memory::zeros::<u32>(inner) else { return f64::INFINITY };
-        let mut buffer = Buffer::default();
+        let (Ok(mut counts), Ok(mut buffer)) = (memory::zeros::<u32>(inner), matrix.buffer(matrix.longest_line()))
+        else {
+            return f64::INFINITY;
+        };
         (0..size).for_each(|line| matrix.line(line, &mut buffer).0.iter().for_each(|&at| counts[at as usize] += 1));
         counts.into_iter().map(|count| pairs(count as usize)).sum()
     };
@@ -53,7 +55,7 @@ pub fn nanos(matrix: &Compressed, wide: bool) -> f64 {
     sparse.min(dense) + matrix.entries() as f64 * ENTRY_NANOS + pairs(size) * SUM_NANOS
 }
 
-/// A copy of some rows of D S.
+/// A copy of some rows of D S, in compressed form.
 #[derive(Default)]
 struct Slab {
     /// Where each row ends.
@@ -63,7 +65,7 @@ struct Slab {
 }
 
 /// The sums of one part: the lower triangle of Sᵀ D² S row by row, and Sᵀ D a.
-struct Sums {
+struct GramSums {
     triangle: Vec<DoubleDouble>,
     along_mean: Vec<DoubleDouble>,
 }
@@ -119,15 +121,15 @@ impl Centered<'_> {
         Ok(matrix)
     }
 
-    fn sum(&self, tiles: Range<usize>) -> Result<Sums> {
-        let mut sums = Sums {
+    fn sum(&self, tiles: Range<usize>) -> Result<GramSums> {
+        let mut sums = GramSums {
             triangle: memory::zeros(triangular(self.tiles.size()))?,
             along_mean: memory::zeros(self.tiles.size())?,
         };
-        let (mut slab, mut buffers) = (Slab::default(), Buffers::default());
+        let (mut slab, mut buffers) = (Slab::default(), self.tiles.buffers()?);
         for tile in tiles.clone() {
             pool::checkpoint()?;
-            self.copy(tile, &mut slab, &mut sums.along_mean, &mut buffers);
+            self.copy(tile, &mut slab, &mut sums.along_mean, &mut buffers)?;
             if slab.values.len() >= SLAB_ENTRIES.0.max(SLAB_ENTRIES.1 * self.tiles.size()) || tile + 1 == tiles.end {
                 slab.add_products(&mut sums.triangle, self.tiles.size())?;
                 slab.ends.clear();
@@ -139,20 +141,23 @@ impl Centered<'_> {
     }
 
     /// Appends the rows of `tile` to `slab`, and adds them to `along_mean`.
-    fn copy(&self, tile: usize, slab: &mut Slab, along_mean: &mut [DoubleDouble], buffers: &mut Buffers) {
+    fn copy(&self, tile: usize, slab: &mut Slab, along_mean: &mut [DoubleDouble], buffers: &mut Buffers) -> Result<()> {
         let (rows, whole) = (self.tiles.range(tile..tile + 1), self.tiles.has_whole_lines());
         let mut weigh = |row: usize, column: usize, value: f64| {
             let (scale, mean) = self.inner.at(row);
             double_double::accumulate(&mut along_mean[column], mean * (scale * value));
             scale * value
         };
+        memory::reserve(&mut slab.ends, rows.len())?;
         if whole {
-            return self.tiles.for_each_line(tile, buffers, |row, (columns, values)| {
+            slab.reserve(self.tiles.cells.most_entries(rows))?;
+            self.tiles.for_each_line(tile, buffers, |row, (columns, values)| {
                 slab.columns.extend(columns);
                 slab.values
                     .extend(columns.iter().zip(values).map(|(&column, &value)| weigh(row, column as usize, value)));
                 slab.ends.push(slab.values.len());
             });
+            return Ok(());
         }
         // A counting sort: each row's end moves up from its start as the row fills.
         let (first, mut total) = (slab.ends.len(), slab.values.len());
@@ -164,6 +169,8 @@ impl Centered<'_> {
         for end in ends.iter_mut() {
             total += std::mem::replace(end, total);
         }
+        slab.reserve(total - slab.values.len())?;
+        let ends = &mut slab.ends[first..];
         slab.columns.resize(total, 0);
         slab.values.resize(total, 0.0);
         self.tiles.for_each_line(tile, buffers, |column, (places, values)| {
@@ -173,16 +180,23 @@ impl Centered<'_> {
                 *end += 1;
             }
         });
+        Ok(())
     }
 }
 
 impl Slab {
+    fn reserve(&mut self, entries: usize) -> Result<()> {
+        memory::reserve(&mut self.columns, entries)?;
+        memory::reserve(&mut self.values, entries)
+    }
+
     #[inline(always)]
     fn row(&self, i: usize) -> (&[u32], &[f64]) {
         let span = (if i == 0 { 0 } else { self.ends[i - 1] })..self.ends[i];
         (&self.columns[span.clone()], &self.values[span])
     }
 
+    /// Adds the products of the entries within each row to the packed lower `triangle`.
     fn add_products(&self, triangle: &mut [DoubleDouble], size: usize) -> Result<()> {
         let rows = self.ends.len();
         let products = (0..rows).map(|i| triangular(self.row(i).0.len()) as f64).sum();

@@ -5,19 +5,20 @@
 
 use libm::scalbn;
 
-use super::cells::{Buffers, Cells, Explicit, Reading, cancels, is_moderate};
+use super::cells::{Cells, CenteredColumn, Reading, cancels};
 use super::centered::{Axis, Centered};
 use super::compressed::Compressed;
 use super::gram;
 use super::tiles::{Cuts, Tiles};
 use crate::kernel::data::matrix::Matrix;
+use crate::kernel::data::standardized::is_moderate;
 use crate::kernel::simd::dispatch;
 use crate::kernel::simd::double_double::{self, DoubleDouble};
 use crate::moments::{ColumnMoments, Extent, Moments, Precision, Weighting, exponent_of};
 use crate::runtime::{memory, pool};
 use crate::{Error, Result};
 
-/// A change of units, and moves to the mean, each of which gains about 16 digits.
+/// One pass may change the units. Each other moves closer to the mean by about 16 digits, so these span all of `f64`.
 const MAX_PASSES: usize = 24;
 /// A mean this close to a cell, as a share of it, may be that of a constant column.
 const NEARLY_EQUAL: f64 = 1e-9;
@@ -29,17 +30,17 @@ const COLUMN_BYTES: f64 = 200.0;
 
 /// The weighted sums of a column's cells and of their squares, and its largest magnitude.
 #[derive(Clone, Copy, Default)]
-struct Sums {
+struct ColumnSums {
     cells: DoubleDouble,
     squares: DoubleDouble,
     largest: f64,
 }
 
-impl Sums {
+impl ColumnSums {
     #[inline(always)]
-    fn add(&mut self, root: f64, cell: f64) {
-        double_double::accumulate(&mut self.cells, root * (root * cell));
-        double_double::accumulate(&mut self.squares, (root * cell) * (root * cell));
+    fn add(&mut self, sqrt_weight: f64, cell: f64) {
+        double_double::accumulate(&mut self.cells, sqrt_weight * (sqrt_weight * cell));
+        double_double::accumulate(&mut self.squares, (sqrt_weight * cell) * (sqrt_weight * cell));
         self.largest = if cell.abs() > self.largest { cell.abs() } else { self.largest };
     }
 
@@ -61,31 +62,34 @@ impl Moments {
         if tally.rows == 0 {
             return Self::empty(cols, extent);
         }
-        let mut columns = vec![ColumnMoments { rounding: matrix.kind().rounding(), ..Default::default() }; cols];
-        let (reading, sums) = settle(matrix, sqrt_weights, tally.mass, &mut columns)?;
-        let (means, variances): (Vec<f64>, Vec<f64>) = sums.iter().map(|sums| sums.moments(tally.mass)).unzip();
+        let mut columns =
+            memory::filled(cols, ColumnMoments { rounding: matrix.kind().rounding(), ..Default::default() })?;
+        let (reading, sums) = find_sound_reading(matrix, sqrt_weights, tally.mass, &mut columns)?;
+        let means = memory::collect(sums.iter().map(|sums| sums.moments(tally.mass).0))?;
         columns.iter_mut().zip(&means).for_each(|(column, &mean)| column.shift(mean));
         let products = if extent == Extent::Full {
-            let inverse_scales = vec![1.0 / tally.mass.sqrt(); cols];
-            let means: Vec<f64> = means.iter().map(|mean| mean * inverse_scales[0]).collect();
+            let inverse_scales = memory::filled(cols, 1.0 / tally.mass.sqrt())?;
+            let means = memory::collect(means.iter().map(|mean| mean * inverse_scales[0]))?;
             let cuts = Cuts::new(&matrix, true)?;
             let tiles = Tiles::new(Cells::new(matrix, &reading, sqrt_weights), &cuts);
             let (inner, outer) = (Axis::of_rows(sqrt_weights), Axis::of_columns(&inverse_scales, &means));
             Centered { tiles, inner, outer }.gram(gram::nanos(&matrix, false))?
         } else {
-            Matrix::from_fn(extent.rows(cols), cols, |_, j| variances[j])?
+            Matrix::from_fn(extent.rows(cols), cols, |_, j| sums[j].moments(tally.mass).1)?
         };
         Ok(Self { tally, columns, products, extent, precision: Precision::Double })
     }
 }
 
-/// Moves `columns` to units and points about which their sums are sound. Returns that reading, and the sums.
-fn settle(
+/// Chooses for each of the `columns` a unit and a reference point with which its sums neither overflow nor cancel.
+///
+/// Returns the reading that applies them, and the sums that it gave.
+fn find_sound_reading(
     matrix: Compressed,
     sqrt_weights: Option<&[f64]>,
     mass: f64,
     columns: &mut [ColumnMoments],
-) -> Result<(Reading, Vec<Sums>)> {
+) -> Result<(Reading, Vec<ColumnSums>)> {
     let heaviest = sqrt_weights.map_or(0, |sqrt_weights| {
         (0..sqrt_weights.len()).max_by(|&a, &b| sqrt_weights[a].total_cmp(&sqrt_weights[b])).unwrap_or(0)
     });
@@ -97,7 +101,7 @@ fn settle(
             for (column, sums) in columns.iter_mut().zip(&sums).filter(|(_, sums)| !is_moderate(sums.largest)) {
                 column.exponent = exponent_of(sums.largest);
             }
-            reading.factors = Some(columns.iter().map(|column| scalbn(1.0, -column.exponent)).collect());
+            reading.factors = Some(memory::collect(columns.iter().map(|column| scalbn(1.0, -column.exponent)))?);
             continue;
         }
         let mut settled = true;
@@ -117,35 +121,37 @@ fn settle(
         if settled {
             return Ok((reading, sums));
         }
-        let explicit = |(j, column): (usize, &ColumnMoments)| {
+        reading.explicit.clear();
+        for (j, column) in columns.iter().enumerate().filter(|(_, column)| column.reference != 0.0) {
             let [reference, remainder] = [column.reference, column.remainder].map(|part| part * reading.factor(j));
-            Explicit { column: j, reference, remainder }
-        };
-        reading.explicit =
-            columns.iter().enumerate().filter(|(_, column)| column.reference != 0.0).map(explicit).collect();
+            memory::reserve(&mut reading.explicit, 1)?;
+            reading.explicit.push(CenteredColumn { column: j, reference, remainder });
+        }
     }
     Err(Error::Convergence("The mean of X could not be found. Check X and its weights for extreme values.".into()))
 }
 
-fn sum(cells: Cells, sqrt_weights: Option<&[f64]>) -> Result<Vec<Sums>> {
-    let (matrix, cuts) = (cells.matrix, Cuts::of_lines(&cells.matrix));
-    let (tiles, root) =
+/// One pass over the entries.
+fn sum(cells: Cells, sqrt_weights: Option<&[f64]>) -> Result<Vec<ColumnSums>> {
+    let (matrix, cuts) = (cells.matrix, Cuts::of_lines(&cells.matrix)?);
+    let (tiles, sqrt_weight) =
         (Tiles::new(cells, &cuts), |row: usize| sqrt_weights.map_or(1.0, |sqrt_weights| sqrt_weights[row]));
     let (cols, nanos) = (matrix.shape().1, matrix.entries() as f64 * ENTRY_NANOS);
     let part = |part: std::ops::Range<usize>| {
-        let (mut sums, mut buffers) =
-            (vec![Sums::default(); if matrix.by_rows() { cols } else { 0 }], Buffers::default());
+        // A part of a CSR matrix meets every column, and one of a CSC matrix only its own.
+        let owned = if matrix.by_rows() { 0..cols } else { tiles.range(part.clone()) };
+        let (mut sums, mut buffers) = (memory::filled(owned.len(), ColumnSums::default())?, tiles.buffers()?);
         for tile in part {
             pool::checkpoint()?;
             dispatch!(_ => tiles.for_each_line(tile, &mut buffers, #[inline(always)] |line, (positions, values)| {
                 let entries = positions.iter().zip(values);
                 if matrix.by_rows() {
-                    let root = root(line);
-                    entries.for_each(|(&column, &cell)| sums[column as usize].add(root, cell));
+                    let sqrt_weight = sqrt_weight(line);
+                    entries.for_each(|(&column, &cell)| sums[column as usize].add(sqrt_weight, cell));
                 } else {
-                    let mut column = Sums::default();
-                    entries.for_each(|(&row, &cell)| column.add(root(row as usize), cell));
-                    sums.push(column);
+                    let mut column = ColumnSums::default();
+                    entries.for_each(|(&row, &cell)| column.add(sqrt_weight(row as usize), cell));
+                    sums[line - owned.start] = column;
                 }
             }));
         }
@@ -154,13 +160,14 @@ fn sum(cells: Cells, sqrt_weights: Option<&[f64]>) -> Result<Vec<Sums>> {
     let parts = tiles.parts(nanos, if matrix.by_rows() { cols as f64 * COLUMN_NANOS } else { 0.0 });
     pool::reduce(parts, nanos, part, |total, part| {
         if !matrix.by_rows() {
+            memory::reserve(total, part.len())?;
             total.extend(part);
             return Ok(());
         }
         for (total, part) in total.iter_mut().zip(part) {
             let (cells, squares) =
                 (double_double::add(total.cells, part.cells), double_double::add(total.squares, part.squares));
-            *total = Sums { cells, squares, largest: total.largest.max(part.largest) };
+            *total = ColumnSums { cells, squares, largest: total.largest.max(part.largest) };
         }
         Ok(())
     })

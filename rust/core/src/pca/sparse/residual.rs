@@ -1,20 +1,19 @@
 //! The sum of the squares of A - T V, for the scores T = A Vᵀ, in time that grows with the entries and not with the cells.
 //!
 //! With L = [T, a] and R = [Vᵀ, b], that difference is D S E - L Rᵀ. At the entries it is summed directly. At all other
-//! cells it is ‖L Rᵀ‖² less the entries' part of that. This cancels, so both are summed with twice the digits.
+//! cells it is ‖L Rᵀ‖² less the entries' part of that. This cancels, so both are summed in double-double arithmetic.
 
-use super::cells::Buffers;
 use super::centered::{Centered, product_nanos};
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::simd::dispatch;
 use crate::kernel::simd::double_double::{self, DoubleDouble};
-use crate::runtime::{partition, pool};
+use crate::runtime::{memory, partition, pool};
 
 /// Below this share of ‖L Rᵀ‖², the other cells' part is the rounding of those sums.
 const UNRESOLVED: f64 = 256.0 * f64::EPSILON * f64::EPSILON;
-/// Nanoseconds that one core takes for a multiply-add with twice the digits.
-const TWOFOLD_NANOS: f64 = 0.5;
+/// Nanoseconds that one core takes for a multiply-add in double-double arithmetic.
+const DOUBLE_DOUBLE_NANOS: f64 = 0.5;
 
 impl Centered<'_> {
     /// The trace of Aᵀ A outside the span of the orthonormal `vectors`.
@@ -43,7 +42,7 @@ impl Centered<'_> {
             Ok(())
         };
         let part = |tiles: std::ops::Range<usize>| {
-            let (mut total, mut buffers) = ((0.0, [0.0; 2]), Buffers::default());
+            let (mut total, mut buffers) = ((0.0, [0.0; 2]), self.tiles.buffers()?);
             for tile in tiles {
                 pool::checkpoint()?;
                 let (mut misfit, mut of_tile) = (0.0, [0.0; 2]);
@@ -72,10 +71,11 @@ fn padded_row(matrix: &Matrix, i: usize) -> &[f64] {
 
 /// The products of all pairs of columns.
 fn gram(matrix: &Matrix) -> Result<Vec<DoubleDouble>> {
+    /// The rows that one task sums.
     const RUN: usize = 2048;
     let (rows, cols) = matrix.view().shape();
     let part = |run| {
-        let (columns, mut sums) = (Matrix::of(matrix.view().rows(run).t())?, vec![[0.0; 2]; cols * cols]);
+        let (columns, mut sums) = (Matrix::of(matrix.view().rows(run).t())?, memory::zeros(cols * cols)?);
         for i in 0..cols {
             pool::checkpoint()?;
             dispatch!(_ => for j in 0..=i {
@@ -85,7 +85,7 @@ fn gram(matrix: &Matrix) -> Result<Vec<DoubleDouble>> {
         }
         Ok(sums)
     };
-    pool::reduce(partition::cut(rows, RUN), (rows * cols * cols) as f64 * TWOFOLD_NANOS, part, |total, part| {
+    pool::reduce(partition::cut(rows, RUN), (rows * cols * cols) as f64 * DOUBLE_DOUBLE_NANOS, part, |total, part| {
         total.iter_mut().zip(part).for_each(|(total, part)| *total = double_double::add(*total, part));
         Ok(())
     })

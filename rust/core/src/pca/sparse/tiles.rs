@@ -30,28 +30,29 @@ pub struct Cuts {
     bounds: Vec<usize>,
     /// If the tiles run across the lines: for each line, the entry at each bound.
     entries: Option<Vec<usize>>,
+    /// No line has more entries than this in one tile.
+    longest_line: usize,
 }
 
 impl Cuts {
     /// Into tiles of whole lines.
-    pub fn of_lines(matrix: &Compressed) -> Self {
-        let (mut bounds, mut first) = (vec![0], 0);
+    pub fn of_lines(matrix: &Compressed) -> Result<Self> {
+        let (mut bounds, mut first, mut longest_line) = (vec![0], 0, 0);
         for end in 1..=matrix.lines() {
-            if end - first == TILE_LINES
-                || matrix.start(end) - matrix.start(first) >= TILE_ENTRIES
-                || end == matrix.lines()
-            {
+            let entries = matrix.start(end) - matrix.start(first);
+            if end - first == TILE_LINES || entries >= TILE_ENTRIES || end == matrix.lines() {
+                memory::reserve(&mut bounds, 1)?;
                 bounds.push(end);
-                first = end;
+                (first, longest_line) = (end, longest_line.max(entries));
             }
         }
-        Self { bounds, entries: None }
+        Ok(Self { bounds, entries: None, longest_line })
     }
 
     /// Into tiles of whole rows, or else of whole columns.
     pub fn new(matrix: &Compressed, of_rows: bool) -> Result<Self> {
         if of_rows == matrix.by_rows() {
-            return Ok(Self::of_lines(matrix));
+            return Self::of_lines(matrix);
         }
         let (lines, width) = (matrix.lines(), matrix.width());
         let count = width.div_ceil(TILE_POSITIONS).min(matrix.entries() / (SEGMENT_ENTRIES * lines).max(1)).max(2);
@@ -69,19 +70,27 @@ impl Cuts {
             }
             Ok(())
         })?;
-        Ok(Self { bounds, entries: Some(cuts) })
+        let longest_line = matrix.longest_line().min(bounds.get(1).copied().unwrap_or(0));
+        Ok(Self { bounds, entries: Some(cuts), longest_line })
     }
 }
 
+/// A matrix, the way to read it, and its cuts.
 pub struct Tiles<'a> {
     pub cells: Cells<'a>,
     bounds: &'a [usize],
     cuts: Option<&'a [usize]>,
+    longest_line: usize,
 }
 
 impl<'a> Tiles<'a> {
     pub fn new(cells: Cells<'a>, cuts: &'a Cuts) -> Self {
-        Self { cells, bounds: &cuts.bounds, cuts: cuts.entries.as_deref() }
+        Self { cells, bounds: &cuts.bounds, cuts: cuts.entries.as_deref(), longest_line: cuts.longest_line }
+    }
+
+    /// Room for one thread to read any line of any tile.
+    pub fn buffers(&self) -> Result<Buffers> {
+        self.cells.buffers(self.longest_line, if self.has_whole_lines() { self.size() } else { self.longest() })
     }
 
     /// The length of the axis that is not cut.
@@ -107,7 +116,8 @@ impl<'a> Tiles<'a> {
         self.bounds.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0)
     }
 
-    /// The tiles in parts, for a pass of `nanos` in which each part has sums of its own that take `part_nanos`.
+    /// Groups the tiles into the tasks of a pass that takes `nanos`. Each task spends `part_nanos` on clearing and merging
+    /// sums of its own, so there are only as many as keep that small beside the pass.
     pub fn parts(&self, nanos: f64, part_nanos: f64) -> impl ExactSizeIterator<Item = Range<usize>> + Send + use<> {
         const MAX_PARTS: usize = 64;
         let least = if nanos > 3.0 * part_nanos + 4.0 * cost::TASK_NANOS { 2 } else { 1 };
