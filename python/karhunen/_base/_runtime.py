@@ -9,12 +9,44 @@ from karhunen._base import _arguments, _threadpoolctl
 
 
 def set_threads(n: int) -> None:
-    """Use `n` threads in this process, the calling one included. Results do not depend on it."""
+    """Set the number of threads that this process uses. Results do not depend on it.
+
+    Parameters
+    ----------
+    n : int
+        From 1 to 1024, the calling thread included.
+
+    Raises
+    ------
+    TypeError
+        If `n` is not an integer.
+    ValueError
+        If `n` is out of range.
+
+    Examples
+    --------
+    >>> before = build_info()["threads"]
+    >>> set_threads(1)
+    >>> build_info()["threads"]
+    1
+    >>> set_threads(before)
+    """
     _core.set_threads(_arguments.integer(n, "n", 1, _core.MAX_THREADS))
 
 
 def build_info() -> dict[str, str | int]:
-    """The `version`, the instruction set in use (`simd`) and the number of `threads`."""
+    """Describe how karhunen runs in this process.
+
+    Returns
+    -------
+    dict
+        The `version`, the instruction set in use (`simd`) and the number of `threads`.
+
+    Examples
+    --------
+    >>> sorted(build_info())
+    ['simd', 'threads', 'version']
+    """
     return {"version": _core.VERSION, "simd": _core.simd(), "threads": _core.threads()}
 
 

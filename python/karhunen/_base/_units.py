@@ -13,5 +13,6 @@ if TYPE_CHECKING:
 def times_power(values: Any, exponent: Any) -> FloatArray:
     """`values` times 2 to the `exponent`. What float64 cannot hold becomes 0 or infinity, without a warning."""
     with np.errstate(over="ignore", under="ignore"):
-        result: FloatArray = np.ldexp(values, exponent)
+        # On Windows, NumPy 1.26 takes no exponent wider than a C int.
+        result: FloatArray = np.ldexp(values, np.asarray(exponent, np.intc))
     return result

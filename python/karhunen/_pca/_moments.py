@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from threading import RLock
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -10,6 +11,7 @@ import numpy as np
 from karhunen import _core
 from karhunen._base import _arguments
 from karhunen._base._immutable import frozen
+from karhunen._base._units import times_power
 from karhunen._data import _frames
 from karhunen._data._input import Rows, is_sparse, read_rows, read_rowwise
 from karhunen._data._sparse import read_sparse_rows
@@ -24,34 +26,84 @@ if TYPE_CHECKING:
 
 _DROP_GAPS = "Drop the row, or give it a weight of 0."
 
+# It keeps the sums of a `Moments` and their names in step. One serves all instances, so that a fork can wait for it.
+# That costs no parallelism: what runs under it holds the GIL anyway, and rows are summed and models fitted outside it.
+_lock = RLock()
+
+
+def _renew_lock() -> None:
+    """Gives the child of a fork a lock for which none of the parent's threads is waiting."""
+    global _lock
+    _lock = RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _lock.acquire(), after_in_parent=lambda: _lock.release(), after_in_child=_renew_lock
+    )
+
 
 class Moments(Saveable):
     """The mean and covariance of all rows seen so far, in O(p²) memory, from which a PCA can be fitted at any time.
 
     Moments add with `+`, `+=` and `sum`, so threads, processes and machines can each sum a share of the rows. Several
-    threads may also update one.
+    threads may also update one. The child of a fork sees each chunk either whole or not at all.
 
+    Attributes
+    ----------
+    n_samples : int or float
+        The rows that had weight, each as often as its count.
+    n_features : int or None
+        The number of columns, p.
+    feature_names : tuple or None
+        The names of the columns.
+    mean : ndarray of shape (p,)
+        The weighted mean of each column.
+
+    References
+    ----------
+    Chan, Golub and LeVeque (1979), "Updating formulae and a pairwise algorithm for computing sample variances".
+
+    Examples
+    --------
     >>> moments = Moments().update([[0, 0], [2, 2]]) + Moments().update([[4, 4]])
     >>> moments.n_samples, moments.fit().eigenvalues.round(9).tolist()
     (3, [8.0, 0.0])
     """
 
-    __slots__ = ("__weakref__", "_lock", "_names", "_sums")
+    __slots__ = ("__weakref__", "_names", "_sums")
 
     def __init__(self) -> None:
         self._sums: _core.Moments | None = None
         self._names: Names | None = None
-        # It keeps the sums and their names in step. Rows are read outside it.
-        self._lock = RLock()
 
     def update(self, chunk: Data, weights: Data = None, counts: Data = None) -> Self:
-        """Add rows, and return these moments. A chunk that is refused or interrupted leaves them as they were.
+        """Add rows. A chunk that is refused or interrupted leaves the moments as they were.
 
-        Args:
-            chunk: Any number of rows, dense or sparse, shape (n, p), or one as a 1-D array. The first chunk fixes
-                the number of columns, and the first table their names, by which later tables are matched.
-            weights: The rows' masses, shape (n,). All chunks share one unit, in which the default is 1.
-            counts: The rows' frequencies, shape (n,).
+        Parameters
+        ----------
+        chunk : array-like, table or sparse matrix of shape (n, p)
+            Any number of rows, or one as a 1-D array. The first chunk fixes the number of columns, and the first table
+            their names, by which later tables are matched.
+        weights : array-like of shape (n,), optional
+            The rows' masses. All chunks share one unit, in which the default is 1.
+        counts : array-like of shape (n,), optional
+            The rows' frequencies.
+
+        Returns
+        -------
+        Moments
+            These moments, so that calls can be chained.
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of earlier rows, a cell is missing or infinite, or a weight is negative.
+
+        Examples
+        --------
+        >>> Moments().update([[0.0], [3.0]], counts=[2, 1]).mean.round(9).tolist()
+        [1.0]
         """
         if weights is None and counts is None and _is_blank(chunk):
             return self
@@ -80,7 +132,7 @@ class Moments(Saveable):
         """Takes over `sums`, which nothing else may hold."""
         if sums is None:
             return self
-        with self._lock:
+        with _lock:
             self._require_columns(sums.n_features, name)
             if self._names is not None:
                 if names is not None and names != self._names:
@@ -94,11 +146,24 @@ class Moments(Saveable):
         return self
 
     def _snapshot(self) -> tuple[_core.Moments | None, Names | None]:
-        with self._lock:
+        with _lock:
             return None if self._sums is None else self._sums.copy(), self._names
 
     def copy(self) -> Moments:
-        """Moments that later updates of these do not change."""
+        """Take a checkpoint.
+
+        Returns
+        -------
+        Moments
+            Moments that later updates of these do not change.
+
+        Examples
+        --------
+        >>> moments = Moments().update([[0, 0], [2, 2]])
+        >>> checkpoint = moments.copy()
+        >>> moments.update([4, 4]).n_samples, checkpoint.n_samples
+        (3, 2)
+        """
         return Moments().__iadd__(self)
 
     __copy__ = copy
@@ -116,7 +181,7 @@ class Moments(Saveable):
         return self.copy() if type(other) is int and other == 0 else NotImplemented
 
     def __reduce__(self) -> tuple[Any, ...]:
-        with self._lock:
+        with _lock:
             return _rebuild, (None if self._sums is None else self._sums.state(), self._names)
 
     @property
@@ -127,7 +192,7 @@ class Moments(Saveable):
 
     @property
     def n_features(self) -> int | None:
-        """p, or None before the first chunk."""
+        """The number of columns, or None before the first chunk."""
         return None if self._sums is None else self._sums.n_features
 
     @property
@@ -143,11 +208,37 @@ class Moments(Saveable):
     @property
     def mean(self) -> FloatArray:
         """The weighted mean of each column, shape (p,)."""
-        return frozen(self._filled().mean())
+        with _lock:
+            return frozen(self._filled().mean())
 
     def covariance(self, ddof: float = 1, *, center: bool = True) -> FloatArray:
-        """The covariance of the columns, shape (p, p). The options are those of `karhunen.fit`."""
-        return self._filled().covariance(_arguments.flag(center, "center"), _arguments.number(ddof, "ddof"))
+        """Compute the covariance of the columns.
+
+        Parameters
+        ----------
+        ddof : float, default 1
+            The sums of products are divided by n - ddof.
+        center : bool, default True
+            Whether to subtract the mean.
+
+        Returns
+        -------
+        ndarray of shape (p, p)
+            A new array.
+
+        Raises
+        ------
+        ValueError
+            If there are no more than `ddof` rows.
+
+        Examples
+        --------
+        >>> Moments().update([[0, 0], [2, 4]]).covariance().tolist()
+        [[2.0, 4.0], [4.0, 8.0]]
+        """
+        center, ddof = _arguments.flag(center, "center"), _arguments.number(ddof, "ddof")
+        with _lock:
+            return self._filled().covariance(center, ddof)
 
     def fit(
         self,
@@ -159,9 +250,41 @@ class Moments(Saveable):
         solver: Solver = "auto",
         seed: int = 0,
     ) -> PCAResult:
-        """The principal components of the rows so far. The options are those of `karhunen.fit`."""
-        settings = _arguments.options(n_components, center, scale, ddof, solver, seed, self._names)
-        return PCAResult(self._filled().fit(settings), self._names)
+        """Find the principal components of the rows so far. More rows can be added afterwards.
+
+        Parameters
+        ----------
+        n_components : int, float or str, optional
+            How many to keep: a count, a share of the variance, or a rule of `karhunen.fit`. By default, all.
+        center : bool, default True
+            Whether to subtract the mean.
+        scale : bool or array-like of shape (p,), default False
+            True divides each column by its standard deviation. p positive numbers divide by those.
+        ddof : float, default 1
+            Variances are divided by n - ddof.
+        solver : {"auto", "jacobi", "eigh", "power", "krylov"}, default "auto"
+            It changes the time, not what is estimated.
+        seed : int, default 0
+            For the random start of an iteration.
+
+        Returns
+        -------
+        PCAResult
+            The model that `karhunen.fit` gives for all the rows together.
+
+        Raises
+        ------
+        ValueError
+            If there are too few rows for `ddof` or for `n_components`.
+
+        Examples
+        --------
+        >>> Moments().update([[0, 0], [2, 2], [4, 4]]).fit(1).eigenvalues.round(9).tolist()
+        [8.0]
+        """
+        with _lock:
+            sums, names = self._filled().copy(), self._names
+        return PCAResult(sums.fit(_arguments.options(n_components, center, scale, ddof, solver, seed, names)), names)
 
     # Before the first chunk all of them are None.
     _SAVED: ClassVar = {
@@ -201,7 +324,7 @@ class Moments(Saveable):
         bounded = np.abs(products) <= (1 + saved.SLACK) * np.outer(deviations, deviations)
         saved.require(bounded & (products == products.T), "products is not a covariance matrix.")
         saved.require(
-            np.isfinite(np.ldexp(fields["reference"], -fields["exponents"])), "exponents does not suit the mean."
+            np.isfinite(times_power(fields["reference"], -fields["exponents"])), "exponents does not suit the mean."
         )
         saved.check_mean(fields)
         saved.check_names(moments.feature_names, moments.n_features)

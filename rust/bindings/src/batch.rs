@@ -10,12 +10,11 @@ use karhunen_core::pca::batch::sources::{Masses, Rows, Source};
 use karhunen_core::pca::batch::{self, Failure, Field, Fits, Problems, Sizes};
 use numpy::{Element, PyArray, PyArrayDyn, PyArrayMethods, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PySlice, PyTuple};
 
 use crate::arrays::{self, Cells, Output, Values};
-use crate::call::{run, translate};
+use crate::call::{intern, run, translate};
 use crate::fit::Settings;
 
 /// The arrays, and the index of the first problem that failed with its exception.

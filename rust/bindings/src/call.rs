@@ -20,6 +20,18 @@ thread_local! {
     static THREAD: Cell<(u32, bool)> = const { Cell::new((0, false)) };
 }
 
+/// The Python string for a literal, made once.
+///
+/// PyO3's macro of this name holds a lock while it waits for the GIL. If another thread forks then, the child hangs.
+macro_rules! intern {
+    ($py:expr, $text:literal) => {{
+        use pyo3::types::PyString;
+        static STRING: once_cell::race::OnceBox<pyo3::Py<PyString>> = once_cell::race::OnceBox::new();
+        STRING.get_or_init(|| Box::new(PyString::intern($py, $text).unbind())).bind($py)
+    }};
+}
+pub(crate) use intern;
+
 /// Runs `work`, which takes about this many multiply-adds.
 pub fn run<R: Send>(py: Python, products: f64, work: impl FnOnce() -> Result<R> + Send) -> PyResult<R> {
     if products < RELEASE_PRODUCTS {
@@ -40,6 +52,7 @@ fn note_thread(py: Python) -> PyResult<()> {
     Ok(())
 }
 
+/// The Python exception for an error of the core.
 pub fn translate(error: Error) -> PyErr {
     match error {
         Error::NotFinite { row, column, missing } => NotFiniteError::new_err((row, column, missing)),

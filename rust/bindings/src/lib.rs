@@ -1,6 +1,9 @@
 //! The module `karhunen._core`: it converts arguments, releases the GIL, calls the core and translates its errors.
 //!
 //! The Python package checks arguments first, and words the errors that need the names of columns.
+//!
+//! [`arrays`] and [`lists`] convert arguments and results, [`call`] and [`progress`] run the core, and [`runtime`] sets
+//! it up. Each other file exposes one feature, and holds no numerics. Any file may import any layer of the core.
 
 mod analysis;
 mod arrays;
@@ -25,6 +28,7 @@ use pyo3::prelude::*;
 #[pymodule(gil_used = true)]
 fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     analysis::register(module)?;
+    arrays::load_numpy(module.py())?;
     batch::register(module)?;
     call::register(module)?;
     fit::register(module)?;

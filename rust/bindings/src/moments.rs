@@ -1,6 +1,7 @@
 //! The sums that a `karhunen.Moments` wraps.
 //!
-//! No borrow of them outlives the GIL, so Python's threads see each call whole. Long work is done on a copy.
+//! The Python class holds its lock around every call on sums that threads share. A fit takes long, so it is given a
+//! copy, and runs outside that lock.
 
 use karhunen_core::kernel::data::matrix::Matrix;
 use karhunen_core::moments::{self, ColumnMoments, Extent, Precision, Tally};
@@ -97,13 +98,12 @@ impl Moments {
         run(py, products(matrix.shape()), || moments::Moments::of_sparse(matrix, weighting, Extent::Full)).map(Self)
     }
 
-    /// Moves the rows of `other` here, which leaves it without columns.
+    /// Moves the rows of `other` here, which leaves it without columns. Once the merge begins, it cannot fail.
     fn absorb(&mut self, mut other: PyRefMut<Self>) -> PyResult<()> {
         if other.n_features() != self.n_features() {
             return Err(mismatch());
         }
-        let nothing = moments::Moments::empty(0, Extent::Full).map_err(translate)?;
-        self.0.merge(std::mem::replace(&mut other.0, nothing));
+        self.0.merge(other.take()?);
         Ok(())
     }
 
@@ -129,14 +129,19 @@ impl Moments {
         arrays::matrix(py, self.0.covariance(center, ddof).map_err(translate)?.view())
     }
 
+    /// The model of these sums, which it uses up: they are left without columns.
     fn fit(this: &Bound<Self>, settings: Settings) -> PyResult<Model> {
-        let (Self(moments), options) = (this.try_borrow()?.copy()?, settings.options());
+        let (moments, options) = (this.try_borrow_mut()?.take()?, settings.options());
         let cols = moments.columns.len();
         run(this.py(), products((cols, cols)), || fit_moments(moments, &options)).map(Model::from)
     }
 }
 
 impl Moments {
+    fn take(&mut self) -> PyResult<moments::Moments> {
+        Ok(std::mem::replace(&mut self.0, moments::Moments::empty(0, Extent::Full).map_err(translate)?))
+    }
+
     fn columnwise<'py>(&self, py: Python<'py>, part: fn(&ColumnMoments) -> f64) -> Bound<'py, PyAny> {
         arrays::vector(py, &self.0.columns.iter().map(part).collect::<Vec<_>>())
     }

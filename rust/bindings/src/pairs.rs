@@ -11,7 +11,7 @@ use crate::fit::{Settings, products};
 use crate::model::Model;
 use crate::sparse::Sparse;
 
-/// The weights as `karhunen._pairs.read_pairs` returns them.
+/// The weights as `karhunen._pca._pairs.read_pairs` returns them.
 #[derive(FromPyObject)]
 enum Pairs<'py> {
     Matrix(Cells<'py>),

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 
 use crate::call::run;
 
-/// As [`run`], for work that reports to `advance`, which `karhunen._progress.progress_bar` yields.
+/// As [`run`], for work that reports to `advance`, which `karhunen._base._progress.progress_bar` yields.
 ///
 /// Any thread may report. An exception in `advance`, such as that of Ctrl-C, ends the work and is raised.
 pub fn run_reporting<R: Send>(

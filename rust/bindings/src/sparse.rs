@@ -7,11 +7,10 @@ use karhunen_core::pca::dense;
 use karhunen_core::pca::sparse::{self, Compressed, Indices};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
-use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::arrays::{self, Values};
-use crate::call::{run, translate};
+use crate::call::{intern, run, translate};
 use crate::fit::{Settings, products, weighting};
 use crate::model::Model;
 
@@ -44,7 +43,7 @@ impl IndexArray<'_> {
     }
 }
 
-/// An argument that is a CSR or CSC matrix, as `karhunen._sparse.read_sparse` returns it.
+/// An argument that is a CSR or CSC matrix, as `karhunen._data._sparse.read_sparse` returns it.
 pub struct Sparse<'py> {
     starts: IndexArray<'py>,
     indices: IndexArray<'py>,
