@@ -174,10 +174,10 @@ def test_an_iteration_for_all_components_of_graded_columns_gives_the_same_tests(
     assert_allclose(pca.eigenvalues, kl.fit(graded, scale=scale, solver="jacobi").eigenvalues, rtol=1e-9)
 
 
-def test_eigenvalues_that_an_iteration_left_at_zero_are_blamed_on_it():
-    pca = kl.fit(correlated(200, 7) * 100.0 ** np.arange(7), 6, solver="power")
-    with pytest.raises(ValueError, match="'power' did not tell from 0"):
-        kl.stats.equal_eigenvalues(pca, 0, 6)
+def test_an_iteration_resolves_the_eigenvalues_of_graded_columns_for_a_test():
+    X = correlated(200, 7) * 100.0 ** np.arange(7)
+    tests = [kl.stats.equal_eigenvalues(kl.fit(X, 6, solver=solver), 0, 6) for solver in ("power", "jacobi")]
+    assert tests[0].statistic == pytest.approx(tests[1].statistic, rel=1e-6)
 
 
 def test_uncorrelated_columns_have_a_kmo_of_one_half():

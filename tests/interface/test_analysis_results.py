@@ -121,7 +121,7 @@ def test_columns_line_up_whatever_their_numbers_and_letters():
 
 
 NO_SIZE = kl.fit_covariance(np.cov(B.T))
-TOP = kl.fit(correlated(100, 30), 2, scale=True, solver="krylov")
+TOP = kl.fit(correlated(100, 30), 2, scale=True, solver="power")
 REFUSALS = [
     (lambda: kl.stats.bartlett(kl.fit(SINGULAR, scale=True)), "singular.*Drop"),
     (lambda: kl.stats.bartlett(kl.fit(SINGULAR)), "singular.*Drop"),

@@ -109,7 +109,7 @@ def test_class_weights_keep_their_labels_when_the_series_changes():
 
 
 def test_the_remedy_for_a_rule_after_cell_weights_is_one_that_works():
-    with pytest.raises(ValueError, match='missing="fit"\\), without cell_weights'):
+    with pytest.raises(ValueError, match='missing="fit", without cell_weights'):
         kl.fit(B, 2, cell_weights=np.abs(B)).truncate("kaiser")
 
 

@@ -31,7 +31,7 @@ def test_the_points_above_each_line_of_a_scree_are_those_that_its_rule_keeps(sha
 
 def test_a_top_k_fit_has_the_lines_of_the_full_fit_and_claims_only_what_it_knows():
     X = with_spectrum([50, 30, 3, 2, *[0.1] * 56], 300, 60)
-    full, top = kl.plot.scree(kl.fit(X)), kl.plot.scree(kl.fit(X, 3, solver="krylov"))
+    full, top = kl.plot.scree(kl.fit(X)), kl.plot.scree(kl.fit(X, 3, solver="power"))
     assert_allclose(line(top, "Kaiser").get_ydata(), line(full, "Kaiser").get_ydata())
     assert_allclose(line(top, "Broken").get_ydata(), line(full, "Broken").get_ydata()[:3])
     assert legend(top) == ["Kaiser: keep at least 3", "Broken stick: keep 2"]

@@ -119,13 +119,14 @@ def test_a_rule_keeps_at_least_one(rule):
     assert kl.fit(np.ones((4, 3)), rule).n_components == 1
 
 
-def test_what_a_top_k_fit_lacks_is_named_with_the_remedy():
-    top = kl.fit(X, 3, solver="krylov")
+def test_what_power_iteration_lacks_is_named_with_the_remedy():
+    top = kl.fit(X, 2, solver="power")
     assert top.truncate(0.5).n_components == kl.fit(X, 0.5).n_components
-    for call in (lambda: top.truncate("kaiser"), lambda: top.truncate(0.99), lambda: kl.select.scree(top)):
-        with pytest.raises(ValueError, match=r'every eigenvalue.*solver="eigh"'):
-            call()
-    with pytest.raises(ValueError, match="needs 4 components, but the model kept 3"):
+    with pytest.raises(ValueError, match=r'every eigenvalue.*solver="eigh"'):
+        kl.select.variance(top, 0.99)
+    with pytest.raises(ValueError, match="needs more components, but the model kept 2"):
+        top.truncate(0.99)
+    with pytest.raises(ValueError, match="needs 4 components, but the model kept 2"):
         top.truncate(4)
 
 

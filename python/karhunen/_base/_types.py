@@ -1,8 +1,8 @@
 """Type aliases. Import them only under `TYPE_CHECKING`, which keeps `import karhunen` quick."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from os import PathLike
-from typing import IO, Any, Literal, TypeAlias, TypedDict
+from typing import IO, Any, Literal, Protocol, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -32,6 +32,28 @@ Options: TypeAlias = tuple[Keep, bool, bool | FloatArray, float, str, int]
 Errors: TypeAlias = Literal["raise", "mark"]
 #: A batch's arrays, and the index and error of the first problem that failed.
 Outcome: TypeAlias = tuple[dict[str, Any], tuple[int, Exception] | None]
+
+
+class _Table(Protocol):
+    """A table of pandas, polars or pyarrow. Naming those types would need every user to have all three."""
+
+    @property
+    def columns(self) -> Any: ...
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+
+class _Sparse(Protocol):
+    """A SciPy sparse array or matrix. A pandas table answers to any name, but cannot call its columns."""
+
+    def tocsr(self) -> Any: ...
+
+
+#: Rows that give a NumPy array, which is float32 for float32 rows and otherwise float64.
+Numbers: TypeAlias = Array | Sequence[Any] | _Sparse
+Floats: TypeAlias = NDArray[np.floating[Any]]
+#: Rows that give a table of their own kind.
+Frame = TypeVar("Frame", bound=_Table)
 
 
 class State(TypedDict):

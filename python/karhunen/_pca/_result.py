@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Final, overload
 
 import numpy as np
 
@@ -14,20 +14,66 @@ from karhunen._base._immutable import Immutable, derived, freeze_all
 from karhunen._base._units import times_power
 from karhunen._data import _input
 from karhunen._data._display import Table, component_names, feature_labels
-from karhunen._pca import _gaps, _scoring
+from karhunen._pca import _gaps, _scoring, _spectrum
 from karhunen._saving import Saveable
 from karhunen._saving import fields as saved
 
 if TYPE_CHECKING:
-    from karhunen._base._types import Array, ByFeature, Data, FloatArray, Keep, Missing, Names, State
+    from karhunen._base._types import (
+        Array,
+        ByFeature,
+        Data,
+        FloatArray,
+        Floats,
+        Frame,
+        Keep,
+        Missing,
+        Names,
+        Numbers,
+        State,
+    )
 
 _BY_FEATURE = ("loadings", "correlations", "contributions", "components", "communalities", "mean", "scale")
+#: The default of `ridge`. Testing for this very object spares a usual call the check.
+_NO_RIDGE: Final = 0.0
+#: A ridge stays within this power of two in a model's own units, so that its inverse root is far from underflow.
+_RIDGE_EXPONENT = 200
 
 
 class PCAResult(Immutable, Saveable):
     """Principal components, as `fit` returns them. n rows of p columns gave k components.
 
     The model sees a row x as z = (x - mean) / scale. All arrays are read-only float64.
+
+    Attributes
+    ----------
+    eigenvalues, explained_variance_ratio, cumulative_variance_ratio : ndarray, shape (k,)
+        The variance along each component, its share of the total, and the sum of the shares so far.
+    components : ndarray, shape (k, p)
+        Orthonormal rows.
+    mean, scale : ndarray, shape (p,)
+        What is subtracted from each column, and what it is then divided by.
+    loadings, correlations, contributions : ndarray, shape (p, k)
+        How the columns make up the components.
+    communalities : ndarray, shape (p,)
+        The share of each column's variance that is kept.
+    total_variance, residual_variance, relative_error : float
+        The variance of all components, that of the dropped ones, and the root of their ratio.
+    spectrum : ndarray or None
+        Every eigenvalue, if the solver found them all.
+    n_samples, n_features, n_components, rank : int
+        n, p, k, and how many of the k have variance.
+    feature_names : tuple or None
+        The names of the columns, if they came in a table.
+    solver : str
+        The solver that ran.
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> pca = kl.fit([[0, 0], [3, 4], [6, 8]], 1)
+    >>> pca.components.round(9).tolist(), pca.eigenvalues.round(9).tolist()
+    ([[0.6, 0.8]], [25.0])
     """
 
     _model: _core.Model
@@ -58,28 +104,26 @@ class PCAResult(Immutable, Saveable):
             return values
         return times_power(values, power * exponent)
 
-    def _whole_spectrum(self, purpose: str) -> FloatArray:
-        """Every eigenvalue that can be above 0, in the model's own units."""
-        state = self._state
-        spectrum = state["spectrum"]
-        if spectrum is None and self.n_components >= state["dimensions"] and state["kind"] != "cell_weights":
-            spectrum = state["eigenvalues"]
-        if spectrum is None:
-            option = 'missing="fit"' if (by_cells := state["kind"] == "cell_weights") else 'solver="eigh"'
-            raise ValueError(
-                f"{purpose} needs every eigenvalue, but the solver {self.solver!r} found only the first "
-                f"{self.n_components}. Fit with kl.fit(X, {self.n_components}, {option})"
-                f"{', without cell_weights' * by_cells}."
-            )
-        return spectrum[: state["dimensions"]]
+    def _whole_spectrum(self, purpose: str, *, estimate: bool = False) -> FloatArray:
+        """Every eigenvalue that can be above 0, in the model's own units.
+
+        After an iteration that is an error, or if `estimate` allows it an estimate with a warning.
+        """
+        spectrum = _spectrum.whole(self._state, purpose, estimate=estimate)
+        if len(_spectrum.known(self._state)) < len(spectrum):
+            _spectrum.warn_of_estimate(self._state, purpose)
+        return spectrum
 
     def _dropped_powers(self, purpose: str) -> tuple[float, float, float]:
         """The sum of the dropped eigenvalues in the model's own units, and the sums of their shares' squares and cubes.
 
-        All three are 0 if nothing was dropped.
+        All three are 0 if nothing was dropped. After Lanczos iteration the last two are estimates.
         """
-        dropped = self._whole_spectrum(purpose)[self.n_components :]
-        shares = dropped / ((total := float(dropped.sum())) or 1)
+        dropped = _spectrum.whole(self._state, purpose, estimate=True)[self.n_components :]
+        if not math.isclose(total := self._state["residual_variance"], dropped.sum(), rel_tol=0.5):
+            # Only their sum was large enough to be measured.
+            dropped = np.ones(len(dropped))
+        shares = dropped / (dropped.sum() or 1)
         return total, float(shares @ shares), float(shares**2 @ shares)
 
     @derived
@@ -174,12 +218,12 @@ class PCAResult(Immutable, Saveable):
 
     @derived
     def n_features(self) -> int:
-        """p."""
+        """The number of columns, p."""
         return self._model.shape[1]
 
     @derived
     def n_components(self) -> int:
-        """k."""
+        """The number of kept components, k."""
         return self._model.shape[0]
 
     @property
@@ -203,12 +247,84 @@ class PCAResult(Immutable, Saveable):
                 )
         return self._model
 
-    def transform(self, X: Data, *, whiten: bool = False, missing: Missing = RAISE, out: Array | None = None) -> Data:
-        """The scores of rows, shape (n, k), or (k,) for a 1-D row. They are float32 for float32 rows.
+    def _ridged(self, ridge: float, whiten: bool) -> PCAResult:
+        """Return the model with `ridge` added to every eigenvalue. The last one is kept, for its packed components."""
+        if (ridge := _scoring.read_ridge(ridge, whiten)) == 0:
+            return self
+        if (last := self.__dict__.get("_last_ridged")) is None or last[0] != ridge:
+            state = self._state
+            exponent = max(state["exponent"], (math.frexp(ridge)[1] - _RIDGE_EXPONENT) // 2)
+            change = 2 * (state["exponent"] - exponent)
+            model = self._replace(
+                eigenvalues=times_power(state["eigenvalues"], change) + math.ldexp(ridge, -2 * exponent),
+                variances=times_power(state["variances"], change),
+                exponent=exponent,
+                spectrum=None,
+            )
+            last = self.__dict__["_last_ridged"] = ridge, model
+        return last[1]
 
-        `whiten` scales each component's scores to unit variance. `out` is an array to write them to. A table gives a
-        table with the columns PC1, PC2, ... `missing="fit"` scores a row with gaps as `impute` fills it.
+    @overload
+    def transform(
+        self, X: object, *, whiten: bool = ..., ridge: float = ..., missing: Missing = ..., out: Array
+    ) -> Floats: ...
+    @overload
+    def transform(
+        self, X: Numbers, *, whiten: bool = ..., ridge: float = ..., missing: Missing = ..., out: None = ...
+    ) -> Floats: ...
+    @overload
+    def transform(
+        self, X: Frame, *, whiten: bool = ..., ridge: float = ..., missing: Missing = ..., out: None = ...
+    ) -> Frame: ...
+    @overload
+    def transform(
+        self, X: object, *, whiten: bool = ..., ridge: float = ..., missing: Missing = ..., out: None = ...
+    ) -> Any: ...
+    def transform(
+        self,
+        X: Data,
+        *,
+        whiten: bool = False,
+        ridge: float = _NO_RIDGE,
+        missing: Missing = RAISE,
+        out: Array | None = None,
+    ) -> Data:
+        """Return the scores of rows.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix, shape (n, p) or (p,)
+            A table's columns are matched by name.
+        whiten : bool, default False
+            Whether to scale each component's scores to unit variance. Components after the first `rank` get 0.
+        ridge : float, default 0
+            Whitening then divides by sqrt(eigenvalue + ridge) on every component, like faiss's `epsilon`.
+        missing : {"raise", "fit"}, default "raise"
+            "fit" scores a row with gaps as `impute` fills it.
+        out : ndarray, optional
+            An array of the scores' shape and type to write them to.
+
+        Returns
+        -------
+        ndarray or table, shape (n, k) or (k,)
+            float32 for float32 rows, and otherwise float64. A table gives one with the columns PC1, PC2, ...
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, a cell is missing or infinite, or `ridge` comes without `whiten`.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> pca = kl.fit([[0, 0], [3, 4], [6, 8]], 1)
+        >>> pca.transform([9, 12]).round(9), pca.transform([9, 12], whiten=True, ridge=75).round(9)
+        (array([10.]), array([1.]))
         """
+        if ridge is not _NO_RIDGE:
+            # Gaps are filled by the model as it was fitted.
+            rows = self.impute(X) if _gaps.allows_gaps(missing) and not _input.is_sparse(X) else X
+            return self._ridged(ridge, whiten).transform(rows, whiten=whiten, missing=missing, out=out)
         if type(X) is list:
             X = _input.numbers(X, "X")
         if type(X) is np.ndarray and missing is RAISE and (whiten is False or whiten is True):
@@ -222,26 +338,165 @@ class PCAResult(Immutable, Saveable):
                 pass
         return _scoring.transform(self, X, _arguments.flag(whiten, "whiten"), out, _gaps.allows_gaps(missing))
 
+    @overload
+    def impute(self, X: Numbers) -> Floats: ...
+    @overload
+    def impute(self, X: Frame) -> Frame: ...
+    @overload
+    def impute(self, X: object) -> Any: ...
     def impute(self, X: Data) -> Data:
-        """X with each gap filled by its expected value, given the row's other cells. Those stay as they are."""
+        """Fill each gap with its expected value, given the other cells of its row.
+
+        Parameters
+        ----------
+        X : array-like or table, shape (n, p) or (p,)
+            Rows with NaN, nulls or masked cells as gaps.
+
+        Returns
+        -------
+        ndarray or table, shape (n, p) or (p,)
+            A copy, whose other cells are as they were.
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is infinite.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> kl.fit([[0, 0], [3, 4], [6, 8]], 1).impute([9, np.nan]).round(6)
+        array([ 9., 12.])
+        """
         rows = _scoring.read_features(self, X)
         return rows.wrap(_gaps.fill(self._scorer, rows), rows.names)
 
-    def inverse_transform(self, scores: Data, *, whiten: bool = False) -> Data:
-        """The rows that have these scores, in the units of X, shape (n, p)."""
-        whiten = whiten is not False and _arguments.flag(whiten, "whiten")
-        return _scoring.restore(self, scores, "whitened" if whiten else "scores")
+    @overload
+    def inverse_transform(self, scores: Numbers, *, whiten: bool = ..., ridge: float = ...) -> Floats: ...
+    @overload
+    def inverse_transform(self, scores: Frame, *, whiten: bool = ..., ridge: float = ...) -> Frame: ...
+    @overload
+    def inverse_transform(self, scores: object, *, whiten: bool = ..., ridge: float = ...) -> Any: ...
+    def inverse_transform(self, scores: Data, *, whiten: bool = False, ridge: float = _NO_RIDGE) -> Data:
+        """Return the rows that have these scores.
 
+        Parameters
+        ----------
+        scores : array-like or table, shape (n, k) or (k,)
+            As `transform` returns them.
+        whiten : bool, default False
+            As it was for `transform`.
+        ridge : float, default 0
+            As it was for `transform`.
+
+        Returns
+        -------
+        ndarray or table, shape (n, p) or (p,)
+            Rows in the units of X.
+
+        Raises
+        ------
+        ValueError
+            If there are not k scores in a row, one is not finite, or `ridge` comes without `whiten`.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> kl.fit([[0, 0], [3, 4], [6, 8]], 1).inverse_transform([10]).round(9)
+        array([ 9., 12.])
+        """
+        whiten = whiten is not False and _arguments.flag(whiten, "whiten")
+        pca = self if ridge is _NO_RIDGE else self._ridged(ridge, whiten)
+        return _scoring.restore(pca, scores, "whitened" if whiten else "scores")
+
+    @overload
+    def reconstruct(self, X: Numbers) -> Floats: ...
+    @overload
+    def reconstruct(self, X: Frame) -> Frame: ...
+    @overload
+    def reconstruct(self, X: object) -> Any: ...
     def reconstruct(self, X: Data) -> Data:
-        """The part of each row that the components explain, with the mean, in the units of X."""
+        """Return the part of each row that the components explain.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix, shape (n, p) or (p,)
+            A table's columns are matched by name.
+
+        Returns
+        -------
+        ndarray or table, shape (n, p) or (p,)
+            That part plus the mean, in the units of X.
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is missing or infinite.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> kl.fit([[0, 0], [3, 4], [6, 8]], 1).reconstruct([7, 1]).round(9)
+        array([3., 4.])
+        """
         return _scoring.restore(self, X, "reconstruction")
 
+    @overload
+    def residuals(self, X: Numbers) -> Floats: ...
+    @overload
+    def residuals(self, X: Frame) -> Frame: ...
+    @overload
+    def residuals(self, X: object) -> Any: ...
     def residuals(self, X: Data) -> Data:
-        """X less its reconstruction, in the units of X."""
+        """Return the part of each row that the components do not explain.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix, shape (n, p) or (p,)
+            A table's columns are matched by name.
+
+        Returns
+        -------
+        ndarray or table, shape (n, p) or (p,)
+            X less its reconstruction, in the units of X.
+
+        Raises
+        ------
+        ValueError
+            If the columns are not those of the fit, or a cell is missing or infinite.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> kl.fit([[0, 0], [3, 4], [6, 8]], 1).residuals([7, 1]).round(9)
+        array([ 4., -3.])
+        """
         return _scoring.restore(self, X, "residuals")
 
     def reproduced(self, component: int | None = None) -> FloatArray:
-        """The covariance of z that the kept components give, or the one numbered `component` from 0, shape (p, p)."""
+        """Return the covariance of z that the kept components give.
+
+        Parameters
+        ----------
+        component : int, optional
+            The only component to use, numbered from 0.
+
+        Returns
+        -------
+        ndarray, shape (p, p)
+            The loadings times their transpose.
+
+        Raises
+        ------
+        ValueError
+            If the model has no such component.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> kl.fit([[0, 0], [3, 4], [6, 8]], 1).reproduced().round(9).tolist()
+        [[9.0, 12.0], [12.0, 16.0]]
+        """
         loadings = self._loadings
         if component is not None:
             loadings = loadings[:, [_arguments.integer(component, "component", 0, self.n_components - 1)]]
@@ -249,16 +504,44 @@ class PCAResult(Immutable, Saveable):
         return matrix
 
     def truncate(self, n_components: Keep) -> PCAResult:
-        """The model of the first components: an int, a share of the variance, or a rule, as for `fit`."""
+        """Return the model of the first components.
+
+        Parameters
+        ----------
+        n_components : int, float, str or None
+            A count, a share of the variance, or a rule, as for `fit`.
+
+        Returns
+        -------
+        PCAResult
+            The others count towards its `residual_variance`.
+
+        Raises
+        ------
+        ValueError
+            If that takes more components than this model kept.
+
+        Warns
+        -----
+        RuntimeWarning
+            If the count depends on eigenvalues that an iterative solver only estimated.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> kl.fit([[0, 0], [3, 4], [6, 9]]).truncate(0.99).n_components
+        1
+        """
         keep, state = _arguments.n_components(n_components), self._state
         if keep is None or isinstance(keep, int):
             count = keep or self.n_components
         else:
-            count = max(self._count_by_rule(keep), 1)
+            count = max(self._count_by_rule(keep, self.n_components), 1)
         if count > self.n_components:
+            exact = isinstance(keep, int) or state["spectrum"] is not None
             raise ValueError(
-                f"n_components={n_components!r} needs {count} components, but the model kept {self.n_components}. "
-                "Fit again with it."
+                f"n_components={n_components!r} needs {count if exact else 'more'} components, but the model kept "
+                f"{self.n_components}. Fit again with it."
             )
         values = state["eigenvalues"]
         residual = state["residual_variance"] + float(values[count:].sum())
@@ -268,33 +551,90 @@ class PCAResult(Immutable, Saveable):
             components=self.components[:count],
             spectrum=spectrum,
             residual_variance=residual,
-            estimate=state["estimate"],
             whitening_floor=state["whitening_floor"],
+            **_spectrum.before_truncation(state),
         )
 
-    def _count_by_rule(self, rule: str | float) -> int:
-        state = self._state
-        if state["spectrum"] is None and isinstance(rule, float):
-            # A share that the kept components reach needs only the sum of the others.
-            count = _core.count_by_rule(np.append(state["eigenvalues"], state["residual_variance"]), rule)
-            if count <= self.n_components:
-                return count
-        purpose = f"The rule {rule!r}" if isinstance(rule, str) else f"A share of {rule}"
-        return _core.count_by_rule(self._whole_spectrum(purpose), rule)
+    def _count_by_rule(self, rule: str | float, most: int | None = None) -> int:
+        if (spectrum := self._state["spectrum"]) is not None:
+            return _core.count_by_rule(spectrum[: self._state["dimensions"]], rule)
+        return _spectrum.count_by_rule(self._state, rule, most)
 
     def align(self, reference: PCAResult) -> PCAResult:
-        """This model, with each component's sign chosen to follow the same component of `reference`."""
+        """Return this model with each component's sign chosen to follow the same component of another.
+
+        Parameters
+        ----------
+        reference : PCAResult
+            A model of the same columns, such as yesterday's.
+
+        Returns
+        -------
+        PCAResult
+            Components that `reference` lacks keep their signs.
+
+        Raises
+        ------
+        ValueError
+            If the two have different columns.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> old, new = kl.fit([[0, 0], [4, -3]]), kl.fit([[0, 0], [3, -4]])
+        >>> new.components.round(9).tolist(), new.align(old).components.round(9).tolist()
+        ([[-0.6, 0.8]], [[0.6, -0.8]])
+        """
         return PCAResult(self._model.aligned(_scoring.matched_components(self, reference)), self.feature_names)
 
-    def affine(self, whiten: bool = False) -> tuple[FloatArray, FloatArray]:
-        """(W, b), of shapes (p, k) and (k,), such that the scores are `X @ W + b`.
+    def affine(self, whiten: bool = False, *, ridge: float = _NO_RIDGE) -> tuple[FloatArray, FloatArray]:
+        """Return W and b such that the scores are `X @ W + b`, for use in other software.
 
         That formula cancels where the mean is far larger than the spread. `transform` does not.
+
+        Parameters
+        ----------
+        whiten : bool, default False
+            As for `transform`.
+        ridge : float, default 0
+            As for `transform`.
+
+        Returns
+        -------
+        W : ndarray, shape (p, k)
+            The weights of the columns.
+        b : ndarray, shape (k,)
+            The offsets.
+
+        Raises
+        ------
+        ValueError
+            If the model lacks the mean, or `ridge` comes without `whiten`.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> W, b = kl.fit([[0, 0], [3, 4], [6, 8]], 1).affine()
+        >>> ([9, 12] @ W + b).round(9)
+        array([10.])
         """
-        return self._scorer.affine(whiten is not False and _arguments.flag(whiten, "whiten"))
+        whiten = whiten is not False and _arguments.flag(whiten, "whiten")
+        return (self if ridge is _NO_RIDGE else self._ridged(ridge, whiten))._scorer.affine(whiten)
 
     def summary(self) -> Table:
-        """Each component's eigenvalue, standard deviation and share of the variance, as a table."""
+        """Return each component's eigenvalue, standard deviation and share of the variance.
+
+        Returns
+        -------
+        Table
+            A row for each component.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> np.asarray(kl.fit([[0, 0], [3, 4], [6, 8]], 1).summary()).round(9).tolist()
+        [[25.0, 5.0, 1.0, 1.0]]
+        """
         deviations = self._true(np.sqrt(self._state["eigenvalues"]), 1)
         columns = [self.eigenvalues, deviations, self.explained_variance_ratio, self.cumulative_variance_ratio]
         rows = "" if self.n_samples is None else f"{self.n_samples:,} rows and "
@@ -303,7 +643,29 @@ class PCAResult(Immutable, Saveable):
         return Table(np.column_stack(columns), component_names(self.n_components), headings, title, "component")
 
     def table(self, name: ByFeature = "loadings") -> Table:
-        """The attribute `name`, with the names of the columns. It has a row for each, so `components` is transposed."""
+        """Return an attribute with the names of the columns.
+
+        Parameters
+        ----------
+        name : str, default "loadings"
+            Or "correlations", "contributions", "components", "communalities", "mean" or "scale".
+
+        Returns
+        -------
+        Table
+            A row for each column, so `components` is transposed.
+
+        Raises
+        ------
+        ValueError
+            If `name` is none of those.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> np.asarray(kl.fit([[0, 0], [3, 4], [6, 8]], 1).table("loadings")).round(9).tolist()
+        [[3.0], [4.0]]
+        """
         values = getattr(self, _arguments.choice(name, "name", _BY_FEATURE))
         headings = [name] if values.ndim == 1 else component_names(self.n_components)
         labels = feature_labels(self.feature_names, self.n_features)
@@ -367,16 +729,21 @@ class PCAResult(Immutable, Saveable):
 
 def _rebuild(state: dict[str, Any], feature_names: Names | None) -> PCAResult:
     """The result that has this state, which may be of a batch, or from a file or a pickle of an earlier release."""
-    return PCAResult(_core.Model(state if "kind" in state else {**_inferred(state), **state}), feature_names)
+    return PCAResult(_core.Model(state if "kind" in state else state | _inferred(state)), feature_names)
 
 
 def _inferred(state: dict[str, Any]) -> dict[str, Any]:
     """The fields that format version 3 added, as far as the others tell them. A fit with gaps reads as ordinary."""
     count, size = state["count"], state["effective_size"]
     pairwise = math.isnan(size) and not math.isnan(count)
-    return {
+    inferred = {
         "kind": "pairwise" if pairwise else "cell_weights" if state["solver"] == "als" else "ordinary",
         "weighted": not math.isnan(size) and bool(size != count),
         "whitening_floor": _core.whitening_floors(state["variances"], False)[0],
         "estimate": None,
     }
+    kept = state["eigenvalues"]
+    if state["solver"] == "krylov" and state["spectrum"] is not None and len(kept) < state["dimensions"]:
+        # A batch keeps the estimated eigenvalues in the same array as the computed ones.
+        inferred.update(spectrum=None, estimate=state["spectrum"], known=len(kept), ceiling=kept[-1])
+    return inferred

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from karhunen import _core
+from karhunen._base import _arguments
 from karhunen._data import _frames
 from karhunen._data._display import component_names
 from karhunen._data._input import Rows, is_sparse, read_rows
@@ -48,6 +49,16 @@ def read_scores(scores: Data, count: int) -> Rows:
             "For fewer, pass 0 as the other scores, or truncate a PCAResult."
         )
     return rows
+
+
+def read_ridge(ridge: object, whiten: object) -> float:
+    """A valid `ridge`, which only whitening can have."""
+    value = _arguments.number(ridge, "ridge")
+    if value and not _arguments.flag(whiten, "whiten"):
+        raise ValueError(
+            f"ridge={value:g} is added to the eigenvalues that whitening divides by. Pass whiten=True too."
+        )
+    return value
 
 
 def transform(pca: PCAResult, X: Data, whiten: bool, out: Array | None, gaps: bool = False) -> Data:

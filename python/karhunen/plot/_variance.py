@@ -9,6 +9,7 @@ import numpy as np
 
 from karhunen import select
 from karhunen._base import _arguments
+from karhunen._pca import _spectrum
 from karhunen._pca._result import PCAResult
 from karhunen.plot import _canvas
 
@@ -24,10 +25,41 @@ _MAX_MARKERS = 60
 def scree(
     pca: PCAResult, *, kaiser: bool = True, broken_stick: bool = True, max_components: int = 50, ax: Axes | None = None
 ) -> Axes:
-    """The eigenvalues, with the lines that Kaiser's rule and the broken-stick rule hold them against.
+    """Draw the eigenvalues, with the lines that Kaiser's rule and the broken-stick rule hold them against.
 
-    The first `max_components` are drawn, those that the model dropped as hollow points. After a top-k solver only the
-    kept ones are known. The legend tells how many each rule keeps, as `kl.select` counts them.
+    Dropped ones are hollow points. After an iterative solver only those that it computed are drawn. The legend tells
+    how many each rule keeps.
+
+    Parameters
+    ----------
+    pca : PCAResult
+        The fit.
+    kaiser, broken_stick : bool, default True
+        Whether to draw that rule's line.
+    max_components : int, default 50
+        The most eigenvalues to draw.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw, in place of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    TypeError
+        If `pca` is not a `PCAResult`.
+
+    References
+    ----------
+    R. B. Cattell (1966). The scree test for the number of factors. Multivariate Behavioral Research 1, 245-276.
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> scree(kl.fit([[0, 0], [3, 4], [6, 9]])).get_ylabel()
+    'Eigenvalue'
     """
     shares, known = _shares(pca)
     shown, size = min(known, _arguments.integer(max_components, "max_components", 1)), len(shares)
@@ -58,9 +90,36 @@ def scree(
 
 
 def cumulative(pca: PCAResult, target: float | None = 0.95, *, ax: Axes | None = None) -> Axes:
-    """The share of the variance that the first components hold together, and how many reach the share `target`.
+    """Draw the share of the variance that the first components hold together.
 
-    Components that the model dropped are hollow points. After a top-k solver only the kept ones are known.
+    Dropped ones are hollow points. After an iterative solver only those that it computed are drawn.
+
+    Parameters
+    ----------
+    pca : PCAResult
+        The fit.
+    target : float or None, default 0.95
+        A share to mark, with the number of components that reach it.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw, in place of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    TypeError
+        If `pca` is not a `PCAResult`.
+    ValueError
+        If `target` is not in (0, 1].
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> cumulative(kl.fit([[0, 0], [3, 4], [6, 9]])).get_legend().get_texts()[0].get_text()
+    '95%: 1 component'
     """
     shares, known = _shares(pca)
     target = None if target is None else _arguments.share(target, "target", whole=True)
@@ -87,11 +146,7 @@ def _shares(pca: PCAResult) -> tuple[FloatArray, int]:
     """
     _canvas.require(pca, "pca", PCAResult)
     state = pca._state
-    size = max(state["dimensions"], 1)
-    values = (state["eigenvalues"] if state["spectrum"] is None else state["spectrum"])[:size]
-    unknown = size - len(values)
-    rest = np.full(unknown, state["residual_variance"] / max(unknown, 1))
-    return np.append(values, rest) / (state["total_variance"] or 1), len(values)
+    return _spectrum.completions(state)[0] / (state["total_variance"] or 1), len(_spectrum.known(state))
 
 
 def _bounded(count: int, known: int, size: int) -> str:

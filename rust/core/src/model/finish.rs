@@ -1,18 +1,25 @@
 //! The one place where eigenpairs become a model.
 
-use super::{ALWAYS_KEPT, Kind, Model, Standardization, whitening};
+use super::{ALWAYS_KEPT, Estimate, Kind, Model, Standardization, whitening};
 use crate::Result;
-use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::linalg::eigen::Pairs;
+use crate::linalg::eigen::iterative::operator::shares_beside;
+use crate::linalg::eigen::iterative::quadrature::Quadrature;
+
+/// The eigenvalues for which a solver has no vectors.
+pub enum Dropped {
+    Known(Vec<f64>),
+    Estimated(Quadrature),
+}
 
 /// What a solver hands to [`crate::model::Model::finish`].
 pub struct Solution {
     /// Descending, not negative, and perhaps more than are kept.
     pub pairs: Pairs,
     pub kept: usize,
-    /// The eigenvalues beyond `pairs`, if they are known.
-    pub dropped: Option<Vec<f64>>,
+    /// The eigenvalues beyond `pairs`, if anything is known of them.
+    pub dropped: Option<Dropped>,
     /// The sum of the eigenvalues that are not kept, if it had to be measured.
     pub residual: Option<f64>,
     pub solver: &'static str,
@@ -24,7 +31,8 @@ impl Model {
     /// Zeroes the eigenvalues that the rounding of the data explains, sorts, keeps what was asked for, and signs.
     pub fn finish(scaling: Standardization, solution: Solution) -> Result<Self> {
         let Solution { mut pairs, kept, dropped, residual, solver, tie } = solution;
-        let limit = pairs.values[0] * ALWAYS_KEPT[scaling.precision as usize];
+        let top = pairs.values[0];
+        let limit = top * ALWAYS_KEPT[scaling.precision as usize];
         for (i, value) in
             pairs.values.iter_mut().enumerate().filter(|(_, value)| (f64::MIN_POSITIVE..limit).contains(value))
         {
@@ -35,6 +43,11 @@ impl Model {
             }
         }
         let mut pairs = pairs.sorted()?;
+        let (dropped, quadrature) = match dropped {
+            Some(Dropped::Known(values)) => (Some(values), None),
+            Some(Dropped::Estimated(quadrature)) => (None, Some(quadrature)),
+            None => (None, None),
+        };
         let spectrum = dropped.map(|dropped| {
             let mut all: Vec<f64> = pairs.values.iter().copied().chain(dropped).collect();
             all[kept..].sort_by(|a, b| b.total_cmp(a));
@@ -52,23 +65,18 @@ impl Model {
             components = Matrix::of(components.view())?;
         }
         let total_variance = scaling.trace();
-        let blur = || level1::squared_norm(&scaling.rounding).min(limit);
         let residual_variance = match (residual, &spectrum) {
-            (Some(measured), _) => {
-                if measured > blur() {
-                    measured
-                } else {
-                    0.0
-                }
-            }
+            (Some(measured), _) if scaling.is_rounding(measured, &components, top) => 0.0,
+            (Some(measured), _) => measured,
             (None, Some(all)) => all[kept..].iter().fold(0.0, |sum, value| sum + value),
             (None, None) => (total_variance - eigenvalues.iter().sum::<f64>()).max(0.0),
         };
+        let estimate = quadrature.map(|quadrature| estimate(&scaling, &eigenvalues, residual_variance, &quadrature));
         let Standardization { frame, sample, variances, precision, .. } = scaling;
         let may_be_dead = whitening::may_be_dead(&eigenvalues, total_variance, precision);
         Ok(Self {
             kind: Kind::Ordinary,
-            estimate: None,
+            estimate,
             whitening_floor: if may_be_dead { whitening::floor(&variances, precision) } else { 0.0 },
             frame,
             sample,
@@ -81,4 +89,25 @@ impl Model {
             solver: solver.into(),
         })
     }
+}
+
+impl Standardization {
+    /// Whether the rounding of the cells explains the `residual` beside `components` whose first eigenvalue is `top`.
+    pub fn is_rounding(&self, residual: f64, components: &Matrix, top: f64) -> bool {
+        let rounding = || {
+            let columns = self.rounding.iter().zip(shares_beside(components.view()));
+            columns.filter(|&(_, share)| share > 0.0).map(|(rounding, _)| rounding * rounding).sum::<f64>()
+        };
+        residual == 0.0 || (residual <= top * ALWAYS_KEPT[self.precision as usize] && residual <= rounding())
+    }
+}
+
+/// The whole spectrum, from the `kept` eigenvalues and the `quadrature` of the others, whose sum is `residual`.
+fn estimate(scaling: &Standardization, kept: &[f64], residual: f64, quadrature: &Quadrature) -> Estimate {
+    let (count, last) = (scaling.rank_bound().saturating_sub(kept.len()), kept[kept.len() - 1].min(residual));
+    let (dropped, known) = quadrature.eigenvalues(count, residual, last);
+    let mut spectrum = [kept, &dropped].concat();
+    spectrum.resize(scaling.sample.dimensions, 0.0);
+    let known = if known == count { spectrum.len() } else { kept.len() + known };
+    Estimate { ceiling: quadrature.ceiling.clamp(0.0, spectrum[known - 1].min(residual)), spectrum, known }
 }

@@ -12,7 +12,7 @@ use std::borrow::Cow;
 
 use libm::{ilogb, scalbn};
 
-pub use self::finish::Solution;
+pub use self::finish::{Dropped, Solution};
 pub use self::options::{Keep, Options, Scale};
 pub use self::standardization::{PLAIN_EXPONENT, Standardization};
 use crate::Result;
@@ -161,7 +161,7 @@ impl Model {
             && (1..=cols).contains(&self.sample.dimensions)
             && self.eigenvalues.len() == kept;
         let estimate = self.estimate.as_ref().is_none_or(|Estimate { spectrum, known, .. }| {
-            spectrum.len() == self.sample.dimensions && (kept..=spectrum.len()).contains(known)
+            spectrum.len() == self.sample.dimensions && (kept.min(spectrum.len())..=spectrum.len()).contains(known)
         });
         require!(columns && spectrum && estimate && sizes, "The shapes of the model's arrays do not agree.");
         require!(

@@ -10,15 +10,13 @@ use crate::kernel::data::blank;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::data::standardized::{Affine, ColumnMap};
 use crate::kernel::simd::Real;
+use crate::linalg::eigen::iterative::operator::shares_beside;
+use crate::linalg::tolerances::{LEAST_BESIDE, ROWS_NOISE};
 use crate::moments::{Extent, Moments, Precision, Tally, shifted};
 use crate::runtime::error::require;
 
 /// Deviations within this power of two of 1 are left as they are: the solvers square their variances once more.
 pub const PLAIN_EXPONENT: i32 = 100;
-/// The square of a score's rounding error, as a share of the variance of the columns that make it.
-const NOISE: f64 = 256.0 * f64::EPSILON * f64::EPSILON;
-/// Components are orthonormal to no better than this, so no less of a column is known to be left beside them.
-const LEAST_LEFT: f64 = 1e-12;
 
 /// All that a model takes from its rows but the eigenpairs.
 pub struct Standardization {
@@ -133,19 +131,13 @@ impl Standardization {
 
     /// The largest eigenvalue that rounding could feign when the rows are multiplied with a vector and back.
     pub fn noise(&self) -> f64 {
-        NOISE * self.trace()
+        ROWS_NOISE * self.trace()
     }
 
-    /// As [`Self::noise`], for vectors orthogonal to the components `found`. A column that those span hardly enters them.
+    /// As [`Self::noise`], for vectors orthogonal to the components `found`.
     pub fn noise_beside(&self, found: View) -> f64 {
-        let spanned = |j: usize| (0..found.shape().0).map(|i| found.at(i, j).powi(2)).sum::<f64>();
-        NOISE
-            * self
-                .variances
-                .iter()
-                .enumerate()
-                .map(|(j, variance)| variance * (1.0 - spanned(j)).max(LEAST_LEFT))
-                .sum::<f64>()
+        let beside = self.variances.iter().zip(shares_beside(found));
+        ROWS_NOISE * beside.map(|(variance, share)| variance * share.max(LEAST_BESIDE)).sum::<f64>()
     }
 
     /// The most eigenvalues above 0 that these distinct rows can have.

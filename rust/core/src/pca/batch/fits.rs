@@ -13,7 +13,8 @@ use crate::model::Model;
 /// A part of a [`Model`], with the number of values that each problem has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Field {
-    /// The leading eigenvalues in the frame's units, from k to p of them. NaN stands for those that were not found.
+    /// The leading eigenvalues in the frame's units, from k to p of them. After Lanczos iteration those
+    /// beyond the first k are estimates, or NaN if they are all 0.
     Spectrum,
     /// k by p.
     Components,
@@ -108,8 +109,9 @@ impl<'a> Fits<'a> {
     pub(super) fn write(&mut self, model: &Model) -> Result<()> {
         let (found, cols) = model.components.view().shape();
         let spectrum = self.part(Field::Spectrum);
-        spectrum.fill(if model.spectrum.is_some() { 0.0 } else { f64::NAN });
-        spectrum.iter_mut().zip(model.spectrum.as_ref().unwrap_or(&model.eigenvalues)).for_each(|(to, &x)| *to = x);
+        let whole = model.spectrum.as_ref().or(model.estimate.as_ref().map(|estimate| &estimate.spectrum));
+        spectrum.fill(if whole.is_some() { 0.0 } else { f64::NAN });
+        spectrum.iter_mut().zip(whole.unwrap_or(&model.eigenvalues)).for_each(|(to, &x)| *to = x);
         let mut completed = None;
         if found < self.kept && self.width(Field::Components) > 0 {
             let all = completed.insert(Matrix::zeros(self.kept, cols)?);

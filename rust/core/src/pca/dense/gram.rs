@@ -5,18 +5,30 @@ use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::linalg::eigen::EXACT_TIE;
+use crate::linalg::eigen::iterative::operator::least_positive;
 use crate::linalg::orthonormalize::{orthonormal_rows, orthonormalize, random_rows};
-use crate::model::Solution;
+use crate::linalg::tolerances::STRONGLY_GRADED;
+use crate::model::{Dropped, Solution, Standardization};
 
 /// The components are orthonormal to 1e-12 down to this share of the largest eigenvalue.
 const SURELY_SOUND: f64 = 1e-3;
 /// Down to this share they often are, and checking that is far cheaper than making sure of it.
 const OFTEN_SOUND: f64 = 1e-7;
 
+/// Whether the Gram matrix has lost eigenvalues that `solution` reports, or their sum.
+///
+/// Each of its entries sums over all columns, so a column that is far larger than the others drowns them.
+pub(super) fn has_lost_columns(solution: &Solution, scaling: &Standardization) -> bool {
+    let (least, bound) = (STRONGLY_GRADED * scaling.trace(), scaling.rank_bound());
+    let kept = &solution.pairs.values[..solution.kept.min(bound).min(solution.pairs.values.len())];
+    let leaves_little = kept.len() < bound && solution.residual.is_some_and(|residual| residual < least * bound as f64);
+    (leaves_little || kept.iter().any(|&value| value < least)) && least_positive(&scaling.variances) < least
+}
+
 /// Turns the kept pairs of `solution` into those of Zᵀ Z.
 pub(super) fn map_back(mut solution: Solution, rows: &dyn Rows) -> Result<Solution> {
     let Solution { pairs, kept, dropped, tie, .. } = &mut solution;
-    if let Some(dropped) = dropped {
+    if let Some(Dropped::Known(dropped)) = dropped {
         dropped.extend(pairs.values.iter().skip(*kept));
     }
     pairs.values.resize(*kept, 0.0);

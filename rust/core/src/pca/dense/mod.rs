@@ -73,7 +73,15 @@ pub(super) fn decompose(
         Some((matrix, precision)) => request.solve_matrix(&matrix, precision)?,
         None => request.solve_rows(precision)?,
     };
-    let solution = if wide { gram::map_back(solution, &*standardized)? } else { solution };
+    let solution = if !wide {
+        solution
+    } else if gram::has_lost_columns(&solution, &scaling) {
+        let by_columns = data.standardized(&scaling, weighting, false);
+        let rows = Some(RowOperator { rows: &*by_columns, scaling: &scaling, wide: None });
+        Request { rows, ..request }.solve_again(solution, data.costs(false))?
+    } else {
+        gram::map_back(solution, &*standardized)?
+    };
     drop(standardized);
     Ok((scaling, solution))
 }

@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View};
-use crate::linalg::eigen::iterative::operator::Operator;
+use crate::linalg::eigen::iterative::operator::{Operator, least_positive};
 use crate::model::Standardization;
 use crate::moments::{Precision, Weighting};
 
@@ -40,6 +40,10 @@ impl Operator for RowOperator<'_> {
 
     fn is_empty(&self, i: usize) -> bool {
         self.wide.map_or_else(|| self.scaling.variances[i] == 0.0, |(_, weighting)| !weighting.includes(i))
+    }
+
+    fn least_diagonal(&self) -> f64 {
+        if self.wide.is_some() { f64::INFINITY } else { least_positive(&self.scaling.variances) }
     }
 
     fn noise(&self) -> f64 {

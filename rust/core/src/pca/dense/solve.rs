@@ -3,20 +3,29 @@
 use super::rows::RowOperator;
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
-use crate::linalg::eigen::choice::{Plan, Solver};
+use crate::linalg::eigen::choice::{self, Costs, Plan, Solver};
 use crate::linalg::eigen::direct::{self, Reduced, jacobi};
 use crate::linalg::eigen::iterative::forecast::Rival;
-use crate::linalg::eigen::iterative::operator::Operator;
+use crate::linalg::eigen::iterative::operator::{Operator, shares_beside};
+use crate::linalg::eigen::iterative::quadrature::Quadrature;
 use crate::linalg::eigen::iterative::{self, Iteration, Method, Outcome};
 use crate::linalg::eigen::refine::{self, Bounded};
 use crate::linalg::eigen::{EXACT_TIE, Pairs};
-use crate::model::{Keep, Options, Solution, Standardization};
+use crate::linalg::tolerances::SPANNED;
+use crate::model::{Dropped, Keep, Options, Solution, Standardization};
 use crate::moments::Precision;
 
 /// The residual at which iterations stop on `f32` data, whose promises it keeps a hundred times over.
 const SINGLE_TOLERANCE: f64 = 1e-7;
 /// Ties among the entries of vectors that come from sums in `f32`.
 const SINGLE_TIE: f64 = 1e-5;
+
+/// The residual at which a small problem stops, which makes its components as good as a direct solver's. That takes a
+/// third more steps.
+const FINE_TOLERANCE: f64 = 1e-13;
+/// A problem is small up to this size and this time for a product, so that those steps take about a millisecond.
+const FINE_SIZE: usize = 400;
+const FINE_NANOS: f64 = 300e3;
 
 pub struct Request<'a> {
     pub options: &'a Options<'a>,
@@ -32,11 +41,29 @@ impl Request<'_> {
         let (operator, mut plan) = (self.rows.expect("only a fit of rows comes here"), self.plan);
         if let Some(rival) = plan.on_rows {
             match self.iterate(&operator, rival)? {
-                Ok(pairs) => return self.conclude_iteration(pairs, Precision::Double),
+                Ok(found) => return self.conclude_iteration(&operator, found, Precision::Double),
                 Err(stopped) => plan = plan.after(stopped),
             }
         }
         Self { plan, ..*self }.solve_matrix(&operator.rows.matrix(precision)?, precision)
+    }
+
+    /// Replaces the `first` solution of wide rows by iterating with Zᵀ Z, whose products keep the columns apart.
+    pub fn solve_again(&self, first: Solution, costs: Costs) -> Result<Solution> {
+        let (operator, options) = (self.rows.expect("only a fit of rows comes here"), self.options);
+        let is_large = costs.sparse || self.scaling.rank_bound() > choice::ALWAYS_DIRECT;
+        let may_omit = options.keep.count().is_some() && options.solver == Solver::Auto && is_large;
+        let whole = matches!(first.dropped, Some(Dropped::Known(_))) && !may_omit;
+        let count = if whole { first.kept.max(self.scaling.sample.dimensions) } else { first.kept };
+        choice::plan(Solver::Krylov, operator.size(), operator.size(), Some(count), Some(costs))?;
+        let again = Request { options: &Options { keep: Keep::Count(count), ..*options }, ..*self };
+        let found = again.iterate(&operator, Rival::NONE)?.expect("there is no rival to stop for");
+        let solution = again.conclude_iteration(&operator, found, Precision::Double)?;
+        if !whole {
+            return Ok(solution);
+        }
+        let (kept, dropped) = (self.kept(&solution.pairs.values), Some(Dropped::Known(Vec::new())));
+        Ok(Solution { kept, dropped, residual: None, solver: first.solver, ..solution })
     }
 
     /// Solves a matrix that was summed in `precision`, and goes back to the rows for what it cannot resolve.
@@ -44,7 +71,7 @@ impl Request<'_> {
         let (size, promise) = (matrix.rows(), self.scaling.precision.promise());
         let graded = refine::is_graded(&matrix.diagonal());
         if let Some(rival) = self.plan.on_matrix
-            && let Ok(pairs) = self.iterate(matrix, rival)?
+            && let Ok((pairs, quadrature)) = self.iterate(matrix, rival)?
         {
             let top = pairs.values[0];
             let mut found = Bounded::new(pairs, matrix.diagonal(), direct::error(size, top), precision);
@@ -56,7 +83,7 @@ impl Request<'_> {
                     found.polish(matrix, precision)?;
                     found.pairs = Pairs { values: found.resolved(), ..found.pairs }.sorted()?;
                 }
-                return self.conclude_iteration(found.pairs, precision);
+                return self.conclude_iteration(matrix, (found.pairs, quadrature), precision);
             }
         }
 
@@ -85,9 +112,12 @@ impl Request<'_> {
         let rest = values.split_off(vectors.rows());
         let mut pairs = Pairs { values, vectors }.sorted()?;
         pairs.values.iter_mut().skip(bound).for_each(|value| *value = 0.0);
-        let residual = if is_known { None } else { self.residual(&pairs, kept)? };
+        let residual = match self.rows.filter(|_| !is_known) {
+            Some(operator) => measured_residual(&operator, &pairs, kept)?,
+            None => None,
+        };
         let tie = if precision == Precision::Single { SINGLE_TIE } else { EXACT_TIE };
-        Ok(Solution { pairs, kept, dropped: Some(rest), residual, solver: solver.name(), tie })
+        Ok(Solution { pairs, kept, dropped: Some(Dropped::Known(rest)), residual, solver: solver.name(), tie })
     }
 
     /// Finds only the kept vectors if they are few and no eigenvalue needs a second solve.
@@ -139,35 +169,71 @@ impl Request<'_> {
         }
     }
 
-    pub fn iterate(&self, operator: &dyn Operator, rival: Rival) -> Result<Outcome> {
+    pub fn iterate(&self, operator: &dyn Operator, rival: Rival) -> Result<Outcome<(Pairs, Option<Quadrature>)>> {
         let Options { keep, solver, seed, .. } = *self.options;
         let count = keep.count().unwrap_or(self.scaling.sample.dimensions).min(operator.size());
         let method = if solver == Solver::Power { Method::Power } else { Method::Lanczos };
-        let tolerance =
-            if self.scaling.precision == Precision::Single { SINGLE_TOLERANCE } else { iterative::TOLERANCE };
-        iterative::solve(operator, count, Iteration { method, tolerance, seed, rival })
+        let tolerance = match self.scaling.precision {
+            Precision::Single => SINGLE_TOLERANCE,
+            Precision::Double if operator.size() <= FINE_SIZE && operator.nanos(2) <= FINE_NANOS => FINE_TOLERANCE,
+            Precision::Double => iterative::TOLERANCE,
+        };
+        iterative::solve_with_quadrature(operator, count, Iteration { method, tolerance, seed, rival })
     }
 
-    fn conclude_iteration(&self, mut pairs: Pairs, precision: Precision) -> Result<Solution> {
-        pairs.values.iter_mut().skip(self.scaling.rank_bound()).for_each(|value| *value = 0.0);
-        let (kept, trace) = (self.kept(&pairs.values), self.scaling.trace());
+    /// Adds the residual variance to what an iteration has found with `operator`, which was summed in `precision`.
+    fn conclude_iteration(
+        &self,
+        operator: &dyn Operator,
+        (mut pairs, mut quadrature): (Pairs, Option<Quadrature>),
+        precision: Precision,
+    ) -> Result<Solution> {
+        let (bound, trace) = (self.scaling.rank_bound(), self.scaling.trace());
+        pairs.values.iter_mut().skip(bound).for_each(|value| *value = 0.0);
+        let kept = self.kept(&pairs.values);
         let left = trace - pairs.values.iter().take(kept).sum::<f64>();
-        let residual = if kept >= self.scaling.rank_bound() {
+        let residual = if kept >= bound {
             Some(0.0)
         } else if precision.matrix_error() * trace > self.scaling.precision.promise() * left {
-            self.residual(&pairs, kept)?
+            Some(self.small_residual(&pairs, precision)?)
         } else {
             None
         };
+        let left = residual.unwrap_or(left);
+        if residual.is_some_and(|residual| self.scaling.is_rounding(residual, &pairs.vectors, pairs.values[0])) {
+            quadrature = None;
+        } else if quadrature.as_ref().is_some_and(|quadrature| !quadrature.resolves(left / (bound - kept) as f64)) {
+            quadrature = iterative::survey(operator, &pairs, self.options.seed)?;
+        }
         let solver = if self.options.solver == Solver::Power { Solver::Power } else { Solver::Krylov };
         let tie = if self.scaling.precision == Precision::Single { SINGLE_TIE } else { iterative::TIE };
-        Ok(Solution { pairs, kept, dropped: None, residual, solver: solver.name(), tie })
+        Ok(Solution { pairs, kept, dropped: quadrature.map(Dropped::Estimated), residual, solver: solver.name(), tie })
     }
 
-    /// Measures what the first `kept` pairs leave, if there are rows to measure it on.
-    fn residual(&self, pairs: &Pairs, kept: usize) -> Result<Option<f64>> {
-        let Some(operator) = self.rows else { return Ok(None) };
-        let residual = operator.rows.residual(&Matrix::of(pairs.vectors.view().rows(0..kept))?)?;
-        Ok(Some(if residual > operator.noise() { residual } else { 0.0 }))
+    /// The variance that `pairs` leave, where it is too small to be taken as the trace less their values.
+    ///
+    /// If that is because they span some huge columns, the same difference over the other columns does not cancel.
+    fn small_residual(&self, pairs: &Pairs, precision: Precision) -> Result<f64> {
+        let (variances, mut trace, mut left) = (&self.scaling.variances, 0.0, 0.0);
+        if self.rows.is_none_or(|rows| rows.wide.is_none()) {
+            for (j, _) in shares_beside(pairs.vectors.view()).iter().enumerate().filter(|&(_, &share)| share > 0.0) {
+                let explained = pairs.values.iter().enumerate().map(|(i, value)| value * pairs.vectors[(i, j)].powi(2));
+                (trace, left) = (trace + variances[j], left + (variances[j] - explained.sum::<f64>()));
+            }
+        }
+        let error = precision.matrix_error() * trace;
+        let measured = match self.rows.filter(|_| error >= self.scaling.precision.promise() * left) {
+            Some(operator) => measured_residual(&operator, pairs, pairs.values.len())?,
+            None => None,
+        };
+        Ok(measured.unwrap_or(if left > error { left } else { 0.0 }))
     }
+}
+
+/// Measures on the rows what the first `kept` pairs leave. `None` if the rounding of columns that they span hides it.
+fn measured_residual(operator: &RowOperator, pairs: &Pairs, kept: usize) -> Result<Option<f64>> {
+    let vectors = Matrix::of(pairs.vectors.view().rows(0..kept))?;
+    let (residual, noise) = (operator.rows.residual(&vectors)?, operator.noise());
+    let is_hidden = || operator.noise_beside(vectors.view()) < SPANNED * noise;
+    Ok(if residual > noise { Some(residual) } else { (!is_hidden()).then_some(0.0) })
 }

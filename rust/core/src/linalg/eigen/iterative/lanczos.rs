@@ -4,12 +4,12 @@
 //! So an eigenvector y of the small matrix H gives a pair of C whose residual is ‖B y‖.
 
 use super::forecast::Forecast;
-use super::{CLUSTER, Outcome, Search};
+use super::quadrature::{self, Quadrature, Ritz};
+use super::{Outcome, Search};
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::gemm::driver::product;
 use crate::kernel::skinny::threaded;
-use crate::linalg::eigen::refine::LEVEL;
 use crate::linalg::eigen::{Pairs, choice, direct};
 use crate::linalg::orthonormalize::orthonormalize;
 use crate::runtime::{memory, pool};
@@ -34,8 +34,8 @@ pub(super) fn solve(search: &mut Search) -> Result<Outcome> {
 ///
 /// Those would grow from rounding, one after another, and each would disturb the ones that had converged.
 fn may_miss_copies(search: &Search, values: &[f64], width: usize) -> bool {
-    let (least, close) = (search.noise.max(LEVEL * values[0]), CLUSTER * search.iteration.tolerance);
-    values[..search.count - 1].windows(width).any(|run| run[0] > least && run[0] - run[width - 1] <= close * run[0])
+    let are_copies = |run: &[f64]| search.resolves(values, run[0]) && search.are_close(values, run[0], run[width - 1]);
+    values[..search.count.saturating_sub(1)].windows(width).any(are_copies)
 }
 
 /// A basis that nearly fills the space may as well fill it, and then needs no restart.
@@ -73,25 +73,38 @@ impl Lanczos {
     fn run(mut self, search: &mut Search, width: usize) -> Result<Option<Outcome>> {
         let flat_steps = choice::flat_steps(search.room, search.count, width);
         let (mut forecast, mut patience) = (Forecast::new(search.iteration.rival, flat_steps), PATIENCE * flat_steps);
+        let (start, mut quadrature) = (self.next, None);
         for step in 0..MAX_STEPS {
             pool::checkpoint()?;
             forecast.step(choice::step_nanos(search.operator.nanos(self.next), self.next, self.size, self.rows.cols()));
             self.extend(search)?;
             let full = self.next == 0 || self.size + self.next > self.capacity;
             let check_nanos = choice::direct_nanos(self.size, self.size);
-            if !full && (self.size < search.count + self.next || !forecast.is_due(check_nanos)) {
+            let is_due = match search.count {
+                0 => step >= quadrature::BLOCKS,
+                count => self.size >= count + self.next && forecast.is_due(check_nanos),
+            };
+            if !full && !is_due {
                 continue;
             }
             let (mut ritz, couplings) = self.ritz_pairs()?;
             if may_miss_copies(search, &ritz.values, width) {
                 return Ok(None);
             }
-            let excess = |i: usize| {
-                let residual = level1::squared_norm(couplings.row(i)).sqrt();
-                residual / search.allowed(&ritz.values, i, ritz.values[0])
-            };
+            let residuals = (0..self.size).map(|i| level1::squared_norm(couplings.row(i)).sqrt()).collect();
+            let seen = Ritz { values: ritz.values.clone(), residuals };
+            let excess = |i: usize| seen.residuals[i] / search.allowed(&seen.values, i, seen.values[0]);
             let worst = (0..search.count).map(excess).fold(0.0, f64::max);
+            if worst <= 1.0 && !full && seen.are_too_few(search.count, width) {
+                continue;
+            }
+            if full || worst <= 1.0 {
+                // A restart loses the start, so only the first basis gives a quadrature.
+                let starts = (0..self.size).map(|i| &ritz.vectors.row(i)[..start]);
+                quadrature.get_or_insert_with(|| Quadrature::new(&seen, starts, start, search.room));
+            }
             if worst <= 1.0 {
+                search.quadrature = quadrature.map(|first| first.conclude(&seen, search.count, search.room));
                 ritz.truncate(search.count);
                 return Ok(Some(Ok(Pairs { vectors: self.combine(&ritz)?, values: ritz.values })));
             }

@@ -1,28 +1,53 @@
-//! A positive semi-definite matrix that need only be multiplied with.
+//! A symmetric matrix that need only be multiplied with.
 
 use crate::Result;
 use crate::kernel::blas::symv;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::gemm::driver::product;
+use crate::linalg::tolerances::{LEAST_BESIDE, MATRIX_NOISE, SPANNED};
 use crate::runtime::cost::FMA_NANOS;
 
 /// Up to this many vectors, reading half of a stored matrix gains more than the tiles do.
 const FEW_VECTORS: usize = 4;
 
+/// The methods with defaults are read only by [`super::solve`], and so may assume that no eigenvalue is negative.
 pub trait Operator {
     fn size(&self) -> usize;
     /// The rows of `vectors` times the matrix.
     fn apply(&self, vectors: View) -> Result<Matrix>;
-    /// Whether row `i` is known to hold only zeros.
-    fn is_empty(&self, i: usize) -> bool;
+    /// The time of [`Self::apply`] for `count` vectors, on one core.
+    fn nanos(&self, count: usize) -> f64;
+    /// Whether row `_i` is known to hold only zeros.
+    fn is_empty(&self, _i: usize) -> bool {
+        false
+    }
+    /// The least entry above 0 on the diagonal, if that is known.
+    fn least_diagonal(&self) -> f64 {
+        f64::INFINITY
+    }
     /// The largest eigenvalue that the rounding in [`Self::apply`] could feign.
-    fn noise(&self) -> f64;
-    /// As [`Self::noise`], for vectors orthogonal to the orthonormal rows of `_found`.
+    fn noise(&self) -> f64 {
+        0.0
+    }
+    /// As [`Self::noise`], for vectors orthogonal to the eigenvectors `_found`.
     fn noise_beside(&self, _found: View) -> f64 {
         self.noise()
     }
-    /// The time of [`Self::apply`] for `count` vectors, on one core.
-    fn nanos(&self, count: usize) -> f64;
+}
+
+/// For each coordinate axis, the share of its square that lies outside the span of the eigenvectors `found`.
+///
+/// It is 0 for a column that they span, as they do one that is far larger than the others. A vector orthogonal to them
+/// has so small an entry there that the column adds no more to a product than the others do, and so no more rounding.
+pub fn shares_beside(found: View) -> Vec<f64> {
+    let (count, cols) = found.shape();
+    let beside = |j: usize| 1.0 - (0..count).map(|i| found.at(i, j).powi(2)).sum::<f64>();
+    (0..cols).map(beside).map(|share| if share > SPANNED { share } else { 0.0 }).collect()
+}
+
+/// The least of these `values` that is above 0.
+pub fn least_positive(values: &[f64]) -> f64 {
+    values.iter().fold(f64::INFINITY, |least, &value| if value > 0.0 { least.min(value) } else { least })
 }
 
 /// The time of multiplying `count` vectors with a stored matrix, on one core. Few are bound by reading it.
@@ -48,8 +73,17 @@ impl Operator for Matrix {
         self[(i, i)] == 0.0
     }
 
+    fn least_diagonal(&self) -> f64 {
+        least_positive(&self.diagonal())
+    }
+
     fn noise(&self) -> f64 {
-        8.0 * f64::EPSILON * self.diagonal().iter().sum::<f64>()
+        MATRIX_NOISE * self.diagonal().iter().sum::<f64>()
+    }
+
+    fn noise_beside(&self, found: View) -> f64 {
+        let variance = |(j, share): (usize, f64)| self[(j, j)] * if share > 0.0 { 1.0 } else { LEAST_BESIDE };
+        MATRIX_NOISE * shares_beside(found).into_iter().enumerate().map(variance).sum::<f64>()
     }
 
     fn nanos(&self, count: usize) -> f64 {

@@ -29,6 +29,8 @@ pub(super) fn solve(search: &mut Search) -> Result<Pairs> {
     // The rows to stay clear of, then the pairs found here, then the block.
     let mut rows = grown(search.found, first + search.room.min(search.count + SPARE))?;
     let (mut values, mut idle) = (Vec::new(), 0);
+    // Earlier pairs leave their rounding in a product, except as far as they span whole columns.
+    let earlier = search.largest * search.noise.map_or(1.0, |beside| (beside / search.operator.noise()).min(1.0));
     for _ in 0..MAX_ROUNDS {
         pool::checkpoint()?;
         let done = first + values.len();
@@ -46,7 +48,7 @@ pub(super) fn solve(search: &mut Search) -> Result<Pairs> {
         let converged = (0..search.count - values.len()).take_while(|&i| {
             residual.copy_from_slice(images.row(i));
             level1::add_multiple(&mut residual, -ritz.values[i], block.row(i));
-            let allowed = search.allowed(&ritz.values, i, top).max(ROUNDING * top.max(search.largest));
+            let allowed = search.allowed(&ritz.values, i, top).max(ROUNDING * top.max(earlier));
             level1::squared_norm(&residual).sqrt() <= allowed
         });
         let converged = converged.count();
