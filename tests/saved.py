@@ -28,7 +28,7 @@ def examples():
         "PCABatch": kl.fit_groups(FRAME, labels, 2, errors="mark"),
         "TensorResult": kl.fit_tensor(TENSOR, 2),
         "Rotation": kl.rotate(pca, "promax"),
-        "Regression": kl.regress(kl.rotate(pca), FRAME, ROWS[:, 0] + ROWS[:, 2] ** 2),
+        "Regression": kl.regress(kl.rotate(pca), FRAME, ROWS[:, 0] + ROWS[:, 2] ** 2, weights=1 + ROWS[:, 3]),
         "Moments": kl.Moments().update(FRAME[:20], weights=1 + ROWS[:20, 3]).update(FRAME[20:]),
     }
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from karhunen import _core
-from karhunen._analysis._clustering import MAX_CLUSTERS, Clustering, jump
+from karhunen._analysis._clustering import Clustering, jump
 from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
-from karhunen._base._draws import collect
+from karhunen._base._draws import collect, quantiles
 from karhunen._data import _input
 from karhunen._pca._result import PCAResult
 
@@ -30,8 +30,27 @@ _TIE = 1e-13
 
 
 def variance(s: PCAResult | ArrayLike, share: float) -> int:
-    """The fewest components that reach `share` of the variance.
+    """Count the fewest components that reach a share of the variance.
 
+    Parameters
+    ----------
+    s : PCAResult or array of shape (m,)
+        A model, or all the eigenvalues that can be above 0.
+    share : float
+        Above 0, and at most 1.
+
+    Returns
+    -------
+    int
+        The number of components.
+
+    Raises
+    ------
+    ValueError
+        If `s` is not a list of eigenvalues, or is a model that cannot give them all.
+
+    Examples
+    --------
     >>> variance([5, 3, 1, 1], 0.8)
     2
     """
@@ -39,9 +58,33 @@ def variance(s: PCAResult | ArrayLike, share: float) -> int:
 
 
 def kaiser(s: PCAResult | Rotation | ArrayLike) -> int:
-    """How many eigenvalues exceed their mean, which is 1 for the correlations of tall data.
+    """Count the eigenvalues that exceed their mean, which is 1 for the correlations of tall data.
 
     The variances of a `Rotation` are held against the same threshold. If only loadings were rotated, it is 1.
+
+    Parameters
+    ----------
+    s : PCAResult, Rotation or array of shape (m,)
+        A model, or all the eigenvalues that can be above 0.
+
+    Returns
+    -------
+    int
+        The number of components.
+
+    Raises
+    ------
+    ValueError
+        If `s` is not a list of eigenvalues, or is a model that cannot give them all.
+
+    References
+    ----------
+    Kaiser (1960), "The application of electronic computers to factor analysis".
+
+    Examples
+    --------
+    >>> kaiser([2.2, 1.1, 0.4, 0.3])
+    2
     """
     if not isinstance(s, Rotation):
         return _count(s, "kaiser")
@@ -51,8 +94,29 @@ def kaiser(s: PCAResult | Rotation | ArrayLike) -> int:
 
 
 def broken_stick(s: PCAResult | ArrayLike) -> int:
-    """How many leading shares exceed the expected pieces of a stick broken at random.
+    """Count the leading shares that exceed the expected pieces of a stick broken at random.
 
+    Parameters
+    ----------
+    s : PCAResult or array of shape (m,)
+        A model, or all the eigenvalues that can be above 0.
+
+    Returns
+    -------
+    int
+        The number of components.
+
+    Raises
+    ------
+    ValueError
+        If `s` is not a list of eigenvalues, or is a model that cannot give them all.
+
+    References
+    ----------
+    Jackson (1993), "Stopping rules in principal components analysis".
+
+    Examples
+    --------
     >>> broken_stick([0.5, 0.3, 0.1, 0.06, 0.04])
     2
     """
@@ -60,22 +124,74 @@ def broken_stick(s: PCAResult | ArrayLike) -> int:
 
 
 def scree(s: PCAResult | ArrayLike) -> int:
-    """Cattell's elbow: up to and including the point furthest below the chord from the first eigenvalue to the last."""
+    """Count up to and including the elbow, which lies furthest below the chord from the first eigenvalue to the last.
+
+    Parameters
+    ----------
+    s : PCAResult or array of shape (m,)
+        A model, or all the eigenvalues that can be above 0.
+
+    Returns
+    -------
+    int
+        The number of components.
+
+    Raises
+    ------
+    ValueError
+        If `s` is not a list of eigenvalues, or is a model that cannot give them all.
+
+    References
+    ----------
+    Cattell (1966), "The scree test for the number of factors".
+
+    Examples
+    --------
+    >>> scree([9, 5, 1, 0.9, 0.8])
+    3
+    """
     return _count(s, "scree")
 
 
 def parallel(
     X: Data, *, scale: Scale = False, draws: int = 200, quantile: float = 0.95, seed: int = 0, progress: bool = False
 ) -> int:
-    """Horn's parallel analysis: how many leading eigenvalues exceed those of columns that were shuffled apart.
+    """Count the leading eigenvalues that exceed those of columns that were shuffled apart (parallel analysis).
 
-    Args:
-        X, scale: As for `fit`. Unless the columns have similar variances, pass `scale=True`.
-        draws: How often to shuffle.
-        quantile: An eigenvalue must exceed this quantile of the draws' eigenvalues of the same rank.
-        seed: The same seed gives the same result, on any number of threads.
-        progress: Whether to show a bar.
+    Parameters
+    ----------
+    X : array or table of shape (n, p)
+        Dense rows without gaps.
+    scale : bool or array of shape (p,), default False
+        As for `fit`. Unless the columns have similar variances, pass True.
+    draws : int, default 200
+        How often to shuffle.
+    quantile : float, default 0.95
+        An eigenvalue must exceed this quantile of the draws' eigenvalues of the same rank.
+    seed : int, default 0
+        The same seed gives the same result, on any number of threads.
+    progress : bool, default False
+        Whether to show a bar.
 
+    Returns
+    -------
+    int
+        The number of components, which may be 0.
+
+    Raises
+    ------
+    ValueError
+        If `X` has a gap or fewer than two rows, or an argument is out of range.
+    MemoryError
+        If a copy of `X` for each thread does not fit in memory.
+
+    References
+    ----------
+    Horn (1965), "A rationale and test for the number of factors in factor analysis".
+    Buja and Eyuboglu (1992), "Remarks on parallel analysis".
+
+    Examples
+    --------
     >>> line = np.linspace(0, 1, 50)
     >>> parallel(np.column_stack([line, line**2, line**3]), scale=True)
     1
@@ -86,23 +202,42 @@ def parallel(
     try:
         shuffler = _core.Shuffler(rows.cells, _arguments.options(None, True, scale, 1, names=rows.names))
     except _core.NotFiniteError as error:
-        raise rows.not_finite(error, "Drop the row, or fill the gaps with impute.") from None
+        raise rows.not_finite(error, "Drop the row.") from None
     observed = shuffler.spectrum()
     spectra = collect(partial(shuffler.draw, seed), (draws, len(observed)), progress, "parallel analysis")
-    exceeds = observed > np.quantile(spectra, quantile, axis=0) + _TIE * observed.sum()
+    exceeds = observed > quantiles(spectra, [quantile])[:, 0] + _TIE * observed.sum()
     return int(np.logical_and.accumulate(exceeds).sum())
 
 
-def clusters(heights: Clustering | ArrayLike, max_clusters: int = MAX_CLUSTERS) -> int:
-    """The jump rule: cut before the merge whose height is the largest multiple of the height before it.
+def clusters(heights: Clustering | ArrayLike, max_clusters: int | None = None) -> int:
+    """Count the clusters before the merge whose height is the largest multiple of the one before it (the jump rule).
 
-    `heights` are those of the merges in their order, or a `Clustering`, or SciPy's linkage matrix. The result is from
-    2 to `max_clusters`, or 1 if all points are the same.
+    Merges of repeated points have no height to take a multiple of. The cut that leaves each distinct point a cluster
+    scores the mean number of repeats instead, so it wins only if the points take a few values again and again.
 
+    Parameters
+    ----------
+    heights : Clustering, array of shape (n - 1,), or linkage matrix
+        The heights of the merges of n points, in their order.
+    max_clusters : int, optional
+        The most clusters to consider. The default is 10, or half the points if those are fewer.
+
+    Returns
+    -------
+    int
+        From 2 to `max_clusters`, or 1 if all points are the same.
+
+    Raises
+    ------
+    ValueError
+        If there are fewer than 2 heights, or one is negative or not finite.
+
+    Examples
+    --------
     >>> clusters([1, 1.5, 2, 9, 10])
     3
     """
-    most = _arguments.integer(max_clusters, "max_clusters", 2)
+    most = None if max_clusters is None else _arguments.integer(max_clusters, "max_clusters", 2)
     values = _input.floats(heights.linkage if isinstance(heights, Clustering) else heights, "heights")
     values = _input.finite(values[:, 2] if values.shape[1:] == (4,) else values, "heights")
     if values.ndim != 1 or len(values) < 2:

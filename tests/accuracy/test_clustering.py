@@ -42,3 +42,27 @@ def test_repeated_points_and_large_integers_are_told_apart():
 def test_the_jump_rule_looks_only_at_the_last_merges():
     heights = [0.001, 1, 1.1, 1.2, 3, 3.1]
     assert [kl.select.clusters(heights, most) for most in (2, 3, 5, 6, 99)] == [2, 3, 3, 6, 6]
+
+
+@each_method
+@pytest.mark.parametrize("jitter", [0, 1e-12, 1e-3])
+@pytest.mark.parametrize("repeats", [[2, 1, 1, 1, 1, 1, 1], [1, 9, 1, 1, 3, 1, 1]])
+def test_repeated_rows_do_not_make_every_point_a_cluster(method, jitter, repeats):
+    points = np.repeat([[0, 0], [1, 0], [0, 1.3], [70, 70], [71, 70], [70, 71.4], [72, 72]], repeats, axis=0)
+    points += jitter * np.random.default_rng(0).random(points.shape) * (jitter < 1e-6 or len(points) < 10)
+    assert kl.cluster(points, method).n_clusters == 2
+
+
+@each_method
+@pytest.mark.parametrize("shape", [(150, 3), (700, 3), (600, 40)])
+def test_the_tree_is_that_of_scipy_from_centroids_and_from_pairs(method, shape):
+    points = np.random.default_rng(0).standard_normal(shape) + 1e6
+    assert_allclose(kl.cluster(points, method).linkage, hierarchy.linkage(points, method), rtol=1e-12)
+
+
+@each_method
+def test_many_tied_points_give_a_valid_tree(method):
+    points = np.random.default_rng(0).integers(0, 3, (900, 2))
+    clustering = kl.cluster(points, method)
+    assert hierarchy.is_valid_linkage(clustering.linkage)
+    assert clustering.n_clusters == np.count_nonzero(clustering.heights) + 1 == 9

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from karhunen import _core
 from karhunen._base import _arguments
+from karhunen._base._draws import quantiles
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from support import B, correlated, dataset, lapack, run_python, with_spectrum
@@ -106,3 +107,16 @@ def test_a_progress_bar_changes_nothing(capsys):
     shown, plain = (kl.stats.bootstrap(X, 2, draws=333, progress=progress) for progress in (True, False))
     assert_array_equal(shown.loadings, plain.loadings)
     assert "333/333" in capsys.readouterr().err
+
+
+def test_bootstrap_intervals_allow_for_the_bias_of_few_rows():
+    samples = np.random.default_rng(0).standard_normal((80, 50, 100)) * np.sqrt([25, 9, *np.ones(98)])
+    ends = np.array([kl.stats.bootstrap(X, 2, draws=150).eigenvalues for X in samples])
+    # Plain percentiles lie above the second eigenvalue more often than not.
+    assert np.mean((ends[..., 0] > [25, 9]) | (ends[..., 1] < [25, 9]), axis=0).max() < 0.2
+
+
+@pytest.mark.parametrize("shape", [(1, 3), (7, 2, 5), (400, 3, 100)])
+def test_the_quantiles_of_draws_are_those_of_numpy(shape):
+    draws, shares = np.random.default_rng(0).random(shape), [0.025, 0.5, 1.0]
+    assert_allclose(quantiles(draws, shares), np.moveaxis(np.quantile(draws, shares, axis=0), 0, -1))

@@ -126,3 +126,38 @@ def test_kaiser_holds_rotated_variances_against_the_mean_eigenvalue():
     pca = kl.fit(dataset("diabetes")[0], 5)
     rotation = kl.rotate(pca)
     assert kl.select.kaiser(rotation) == (rotation.variances > pca.total_variance / 10).sum() < 5
+
+
+def unit_loadings(seed, size, count):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((300, count)) @ rng.standard_normal((count, size)) + 2 * rng.standard_normal((300, size))
+    loadings = kl.fit(X, count, scale=True).loadings
+    return loadings / np.linalg.norm(loadings, axis=1, keepdims=True)
+
+
+def simplicity(loadings, method):
+    squares = loadings**2
+    return squares.var(axis=0).sum() if method == "varimax" else -np.triu(squares.T @ squares, 1).sum()
+
+
+@pytest.mark.parametrize(("size", "count", "seeds"), [(25, 7, 30), (60, 20, 4)])
+@pytest.mark.parametrize(("method", "gamma"), [("varimax", 1), ("quartimax", 0)])
+def test_the_usual_iteration_finds_no_better_optimum(size, count, seeds, method, gamma):
+    for start in (unit_loadings(seed, size, count) for seed in range(seeds)):
+        turned = start
+        for _ in range(300):
+            left, _, right = np.linalg.svd(start.T @ (turned**3 - gamma * turned * (turned**2).mean(axis=0)))
+            turned = start @ left @ right
+        assert simplicity(kl.rotate(start, method).loadings, method) >= simplicity(turned, method) - 1e-10
+
+
+@pytest.mark.parametrize(("size", "count", "seeds"), [(25, 7, 10), (60, 20, 2)])
+def test_gradient_projection_finds_no_better_oblimin(size, count, seeds):
+    for start in (unit_loadings(seed, size, count) for seed in range(seeds)):
+        theirs = rotate_factors(start, "oblimin", 0, "oblique")[0]
+        assert simplicity(kl.rotate(start, "oblimin").loadings, "oblimin") >= simplicity(theirs, "oblimin") - 1e-10
+
+
+def test_promax_of_a_tall_matrix_is_that_of_its_distinct_rows():
+    loadings = unit_loadings(0, 20, 3)
+    assert_allclose(kl.rotate(np.tile(loadings, (3000, 1)), "promax").matrix, kl.rotate(loadings, "promax").matrix)

@@ -20,17 +20,25 @@ if TYPE_CHECKING:
     from karhunen._base._types import Data, FloatArray
 
 _METHODS = ("average", "single", "complete", "centroid", "ward")
-MAX_CLUSTERS = 10
+#: Unless it is told otherwise, the jump rule considers no more clusters than this.
+_MAX_CLUSTERS = 10
+#: Points that merge below this share of the greatest height are repeats, but for the rounding of float32.
+_REPEAT = 1e-6
 
 
 class Clustering(Record):
     """A tree of n points and a cut through it, as `cluster` returns them.
 
-    Attributes:
-        linkage: SciPy's form, shape (n - 1, 4): each merge's two clusters, its height and its size.
-        n_clusters: How many clusters the cut leaves.
-        method: As given to `cluster`.
-        index: The labels of the points: the index of a pandas table, or else their numbers.
+    Attributes
+    ----------
+    linkage : ndarray of shape (n - 1, 4)
+        Each merge's two clusters, its height and its size, in SciPy's form.
+    n_clusters : int
+        How many clusters the cut leaves.
+    method : str
+        As given to `cluster`.
+    index : sequence
+        The labels of the points: the index of a pandas table, or else their numbers.
     """
 
     linkage: FloatArray
@@ -62,16 +70,44 @@ class Clustering(Record):
         return np.bincount(self.labels)
 
     def cut(self, n_clusters: int) -> Clustering:
-        """The same tree, cut into another number of clusters."""
+        """Cut the same tree into another number of clusters.
+
+        Parameters
+        ----------
+        n_clusters : int
+            From 1 to the number of points.
+
+        Returns
+        -------
+        Clustering
+            The new cut.
+
+        Examples
+        --------
+        >>> cluster([0, 1, 10, 11, 15]).cut(3).labels.tolist()
+        [0, 0, 1, 1, 2]
+        """
         count = _arguments.integer(n_clusters, "n_clusters", 1, len(self.index))
         return Clustering({name: getattr(self, name) for name in self._fields} | {"n_clusters": count})
 
     def table(self) -> Table:
-        """Each point's cluster, with the points' labels."""
+        """List each point's cluster.
+
+        Returns
+        -------
+        Table
+            A row for each point, with its label.
+        """
         return Table(self.labels, self.index, ["cluster"], f"Clusters by {self.method} linkage", "row")
 
     def summary(self) -> Table:
-        """The size of each cluster, and its share of the points."""
+        """List the clusters.
+
+        Returns
+        -------
+        Table
+            The size of each, and its share of the points.
+        """
         title = f"{len(self.index):,} points in {self.n_clusters} clusters by {self.method} linkage"
         values = np.column_stack([self.sizes, self.sizes / len(self.index)])
         return Table(values, range(self.n_clusters), ["size", "share"], title, "cluster")
@@ -85,19 +121,41 @@ def cluster(
     method: Literal["average", "single", "complete", "centroid", "ward"] = "average",
     n_clusters: int | None = None,
 ) -> Clustering:
-    """Merge the closest clusters until one is left, and cut that tree. Time and memory grow with n².
+    """Merge the closest clusters until one is left, and cut that tree.
 
-    Args:
-        points: Shape (n, k), or (n,) for points on a line. Their distances are Euclidean.
-        method: The distance between two clusters, as in `scipy.cluster.hierarchy.linkage`.
-        n_clusters: None chooses by the jump rule, `kl.select.clusters`.
+    Time grows with n². Average and complete linkage hold the distances of all pairs, in 8n² bytes, and so do Ward's
+    and centroid linkage of more than 32 columns. Otherwise memory grows with n.
 
+    Parameters
+    ----------
+    points : array or table of shape (n, k), or (n,) for points on a line
+        Their distances are Euclidean.
+    method : {"average", "single", "complete", "centroid", "ward"}, default "average"
+        The distance between two clusters, as in `scipy.cluster.hierarchy.linkage`.
+    n_clusters : int, optional
+        By default the jump rule, `kl.select.clusters`, chooses.
+
+    Returns
+    -------
+    Clustering
+        The tree and its cut.
+
+    Raises
+    ------
+    ValueError
+        If a point is not finite, or there are too few.
+    MemoryError
+        If the distances of all pairs are needed and do not fit in memory.
+
+    References
+    ----------
+    Müllner (2011), "Modern hierarchical, agglomerative clustering algorithms".
+
+    Examples
+    --------
     >>> cluster([[0], [1], [10], [11], [12]]).labels.tolist()
     [0, 0, 1, 1, 1]
     """
-    from scipy.cluster.hierarchy import linkage
-    from scipy.spatial.distance import pdist
-
     method = _arguments.choice(method, "method", _METHODS)
     rows = _input.read_variables(points, "points")
     rows.require_cells()
@@ -105,8 +163,6 @@ def cluster(
         remedy = "Pass more, or pass n_clusters." if size == 2 else "Pass more."
         raise ValueError(f"points has {size} row{'s' * (size > 1)}, but clustering needs {least}. {remedy}")
     count = None if n_clusters is None else _arguments.integer(n_clusters, "n_clusters", 1, size)
-    # SciPy copies the distances, of which there are n² / 2.
-    _core.require_memory(8.0 * size * size, "Clustering holds the distances of all pairs. Pass a sample of the points.")
     try:
         _core.check_finite(rows.cells)
     except _core.NotFiniteError as error:
@@ -115,18 +171,23 @@ def cluster(
     values = np.column_stack([_input.without_offset(column)[0] for column in columns])
     # A power of two changes no digit, and keeps squared distances in range.
     exponent = int(np.frexp(np.abs(values).max())[1])
-    tree = linkage(pdist(np.ldexp(values, -exponent)), method)
-    count = count or jump(tree[:, 2], MAX_CLUSTERS)
+    tree = _core.agglomerate(np.ldexp(values, -exponent, order="C"), method)
+    count = count or jump(tree[:, 2])
     with np.errstate(over="ignore"):
         tree[:, 2] = np.ldexp(tree[:, 2], exponent)
     index = _frames.row_labels(rows.frame, size)
     return Clustering({"linkage": tree, "n_clusters": count, "method": method, "index": index})
 
 
-def jump(heights: FloatArray, max_clusters: int) -> int:
+def jump(heights: FloatArray, max_clusters: int | None = None) -> int:
     """The clusters left before the merge whose height is the largest multiple of the one before it."""
-    last = heights[::-1][:max_clusters]
+    size = len(heights) + 1
+    # The first few merges have heights near 0 by chance, and a cut among them would leave mostly lone points.
+    last = heights[::-1][: max_clusters or min(_MAX_CLUSTERS, (size + 1) // 2)]
     if not last.any():
         return 1
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        return int(np.nanargmax(last[:-1] / last[1:])) + 2
+    repeats = last <= _REPEAT * last.max()
+    jumps = last[:-1] / np.where(repeats, np.inf, last)[1:]
+    if (distinct := int(repeats.argmax()) + 1) > 1:
+        jumps[distinct - 2] = size / distinct
+    return int(jumps.argmax()) + 2

@@ -7,17 +7,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from karhunen import _core
-from karhunen._data._sparse import SparseRows
 from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
     from karhunen._base._types import FloatArray
-    from karhunen._data._input import Rows
 
 FILL_GAPS = "Fill the gaps with pca.impute, or drop the row."
 
 
 def require_result(pca: object, name: str = "pca") -> PCAResult:
+    """`pca`, unless the argument `name` is no model."""
     if not isinstance(pca, PCAResult):
         raise TypeError(f"{name} must be a PCAResult, but is a {type(pca).__name__}. Pass what kl.fit returns.")
     return pca
@@ -26,8 +25,7 @@ def require_result(pca: object, name: str = "pca") -> PCAResult:
 def whitening(pca: PCAResult) -> FloatArray:
     """The weights, shape (k, p), that turn a row in the model's own units into its whitened scores."""
     deviations = np.sqrt(pca._state["eigenvalues"])
-    if pca.rank < len(deviations):
-        deviations[deviations == 0] = np.inf
+    deviations[pca.rank :] = np.inf
     return pca.components / deviations[:, None]
 
 
@@ -39,19 +37,18 @@ def scorer(pca: PCAResult, weights: FloatArray) -> PCAResult:
     return pca._replace(components=weights / sizes[:, None], eigenvalues=sizes**-2, spectrum=None)
 
 
+def product(left: FloatArray, right: FloatArray) -> FloatArray:
+    """`left @ right`, which unlike NumPy's heeds Ctrl-C, and has the same bits on any number of threads."""
+    if not left.size:
+        return np.zeros((len(left), right.shape[1]))
+    return _core.product(np.ascontiguousarray(left), np.ascontiguousarray(right))
+
+
 def is_flat(cells: object) -> bool:
     """Whether these are a single 1-D row."""
     return getattr(cells, "ndim", 2) == 1
 
 
-def whitened(pca: PCAResult, rows: Rows) -> FloatArray:
-    """The whitened scores of `rows`, as float64 of the shape (n, k) whatever the rows' type and dimensions."""
-    cells = rows.in_place
-    try:
-        if isinstance(rows, SparseRows):
-            return pca._scorer.project_sparse(cells, True).astype(np.float64, copy=False)
-        scores = np.empty((rows.shape[0], pca.n_components))
-        pca._scorer.project(cells, True, scores[0] if is_flat(cells) else scores)
-    except _core.NotFiniteError as error:
-        raise rows.not_finite(error, FILL_GAPS) from None
-    return scores
+def with_variance(pca: PCAResult) -> PCAResult:
+    """The model without its components that whiten to 0, so that a row's step along them counts as a residual."""
+    return pca.truncate(pca.rank) if 0 < pca.rank < pca.n_components else pca

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
 from karhunen import _core
-from karhunen._analysis import _linear
+from karhunen._analysis import _linear, _observations
 from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
 from karhunen._base._immutable import Record, checked_fields, derived
 from karhunen._base._units import times_power
-from karhunen._data import _frames, _input
+from karhunen._data import _containers, _frames, _input
 from karhunen._data._display import Table, component_names, feature_labels
-from karhunen._pca import _scoring
 from karhunen._pca._result import PCAResult
 from karhunen._saving import Saveable
 from karhunen._saving import fields as saved
@@ -27,16 +27,28 @@ if TYPE_CHECKING:
 
 
 class Regression(Record, Saveable):
-    """y = intercept + a coefficient times each of k unit-variance scores, as `regress` returns it.
+    """The equation y = intercept + a coefficient times each of k unit-variance scores, as `regress` returns it.
 
-    Attributes:
-        coefficients, standard_errors: Shape (k + 1,), with the intercept first. So are `t` and `p_values`.
-        betas: The coefficients of the standardised scores for the standardised y, shape (k,).
-        r2: The share of the variance of y that is explained.
-        f: The statistic of the test that all coefficients but the intercept are 0.
-        residual_error: The standard deviation of the residuals, with `dof` degrees of freedom.
-        n_samples: The number of rows that were regressed.
-        pca: The model behind the scores.
+    Attributes
+    ----------
+    coefficients, standard_errors : ndarray of shape (k + 1,)
+        With the intercept first, as in `t` and `p_values`.
+    betas : ndarray of shape (k,)
+        The coefficients of the standardised scores for the standardised y.
+    r2 : float
+        The share of the variance of y that is explained.
+    f : float
+        The statistic of the test that all coefficients but the intercept are 0.
+    residual_error : float
+        The standard deviation of the residuals, with `dof` degrees of freedom.
+    n_samples : int
+        The rows that had weight, each as often as its count, to the nearest whole number.
+    effective_size : float
+        The n of the errors and tests: (Σw)² / Σw² with weights, and otherwise the number of rows.
+    pca : PCAResult
+        The model behind the scores.
+    rotation : str or None
+        The method of the rotation, if there was one.
     """
 
     coefficients: FloatArray
@@ -46,26 +58,26 @@ class Regression(Record, Saveable):
     f: float
     residual_error: float
     n_samples: int
+    effective_size: float
     pca: PCAResult
     #: The coefficients of the model's whitened scores, which differ from `coefficients` after a rotation.
     _slopes: FloatArray
-    #: The method of the rotation, if there was one.
     rotation: str | None
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
         count = checked_fields(fields, {"pca": PCAResult}, "Regression")["pca"].n_components
         kinds: dict[str, Any] = {"pca": PCAResult, "rotation": str | None, "n_samples": int}
         kinds |= {"coefficients": [count + 1], "standard_errors": [count + 1], "betas": [count], "_slopes": [count]}
-        super().__init__(
-            checked_fields(fields, kinds | dict.fromkeys(("r2", "f", "residual_error"), float), "Regression")
-        )
-        if self.dof < 1 or not 0 <= self.r2 <= 1:
-            raise ValueError("The fields 'n_samples' and 'r2' of a Regression are out of range.")
+        kinds |= dict.fromkeys(("r2", "f", "residual_error", "effective_size"), float)
+        super().__init__(checked_fields(fields, kinds, "Regression"))
+        if not (self.dof > 0 and 0 <= self.r2 <= 1):
+            raise ValueError("The fields 'n_samples', 'effective_size' and 'r2' of a Regression are out of range.")
 
     @property
-    def dof(self) -> int:
-        """The degrees of freedom of the residuals, n - k - 1."""
-        return self.n_samples - len(self.coefficients)
+    def dof(self) -> float:
+        """The degrees of freedom of the residuals, n - k - 1. They are an int unless weights make n fractional."""
+        dof = self.effective_size - len(self.coefficients)
+        return int(dof) if dof.is_integer() else dof
 
     @derived
     def t(self) -> FloatArray:
@@ -89,7 +101,7 @@ class Regression(Record, Saveable):
     @property
     def adjusted_r2(self) -> float:
         """`r2`, less what k useless scores would explain by chance."""
-        return 1 - (1 - self.r2) * (self.n_samples - 1) / self.dof
+        return 1 - (1 - self.r2) * (self.effective_size - 1) / self.dof
 
     @property
     def f_p_value(self) -> float:
@@ -122,7 +134,30 @@ class Regression(Record, Saveable):
         return _linear.scorer(self.pca, weights[None])._model, 2.0**exponent, float(self.coefficients[0])
 
     def predict(self, X: Data) -> Data:
-        """The predicted y of rows, shape (n,), or a float for a 1-D row. A table gives a column of its library."""
+        """Predict y.
+
+        Parameters
+        ----------
+        X : array, table or sparse matrix of shape (n, p), or one row
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n,), or float
+            A number for each row. A table gives a column of its library.
+
+        Raises
+        ------
+        ValueError
+            If `X` has other columns than the model, or a gap.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> X = [[0, 0], [1, 1], [2, 2], [3, 3]]
+        >>> regress(kl.fit(X, 1), X, [1, 3, 5, 7]).predict([[4, 4]]).round(9).tolist()
+        [9.0]
+        """
         model, factor, offset = self._predictor
         if type(X) is np.ndarray:
             try:
@@ -130,7 +165,7 @@ class Regression(Record, Saveable):
                     return values if X.ndim == 2 else values[0]
             except _core.NotFiniteError:
                 pass
-        rows = _scoring.read_features(self.pca, X, sparse=True)
+        rows = _observations.observe(self.pca, X).rows
         try:
             values = model.predict(rows.in_place, factor, offset)
         except _core.NotFiniteError as error:
@@ -139,7 +174,18 @@ class Regression(Record, Saveable):
         return values[0] if _linear.is_flat(rows.in_place) else _frames.column_like(rows.frame, values, "prediction")
 
     def table(self, name: Literal["coefficients", "feature_coefficients"] = "coefficients") -> Table:
-        """The equation with labels: in the scores, as `summary` gives it, or in the columns of X."""
+        """Label the equation: in the scores, as `summary` does, or in the columns of X.
+
+        Parameters
+        ----------
+        name : {"coefficients", "feature_coefficients"}, default "coefficients"
+            The attribute.
+
+        Returns
+        -------
+        Table
+            A row for each term.
+        """
         if _arguments.choice(name, "name", ("coefficients", "feature_coefficients")) == "coefficients":
             return self.summary()
         labels = ["intercept", *feature_labels(self.pca.feature_names, self.pca.n_features)]
@@ -147,13 +193,19 @@ class Regression(Record, Saveable):
         return Table(values, labels, ["coefficient"], "The regression in the units of X", "term")
 
     def summary(self) -> Table:
-        """Each coefficient with its test, and below them the fit as a whole. The intercept's beta is 0."""
+        """List each coefficient with its test.
+
+        Returns
+        -------
+        Table
+            A row for each term, and below them the fit as a whole. The intercept's beta is 0.
+        """
         count = len(self.betas)
         columns = [self.coefficients, self.standard_errors, np.append(0, self.betas), self.t, self.p_values]
         kind = f"{self.rotation} " if self.rotation else ""
         notes = [
             f"R = {self.r:.4f}, R² = {self.r2:.4f}, adjusted R² = {self.adjusted_r2:.4f}",
-            f"F({count}, {self.dof}) = {self.f:.5g}, p = {self.f_p_value:.3g}",
+            f"F({count}, {round(self.dof, 1)}) = {self.f:.5g}, p = {self.f_p_value:.3g}",
             f"Residual error = {self.residual_error:.6g}",
         ]
         return Table(
@@ -174,7 +226,8 @@ class Regression(Record, Saveable):
         "r2": saved.SHARE,
         "f": saved.Field("f", 0, 0, np.inf),
         "residual_error": saved.Field("f", 0, 0, np.inf),
-        "n_samples": saved.Field("i", 0, 3),
+        "n_samples": saved.Field("i", 0, 2),
+        "effective_size": saved.Field("f", 0, 2, since=3),
         "rotation": saved.TEXT._replace(optional=True),
     }
 
@@ -183,17 +236,42 @@ class Regression(Record, Saveable):
 
     @classmethod
     def _from_saved(cls, fields: dict[str, Any]) -> Regression:
-        return cls(fields | {"_slopes": fields["slopes"]})
+        return cls({"effective_size": float(fields["n_samples"])} | fields | {"_slopes": fields["slopes"]})
 
     def __repr__(self) -> str:
         return self._describe("coefficients", "n_samples", "r2", "residual_error")
 
 
-def regress(pca_or_rotation: PCAResult | Rotation, X: Data, y: Data) -> Regression:
+def regress(
+    pca_or_rotation: PCAResult | Rotation, X: Data, y: Data, *, weights: Data = None, counts: Data = None
+) -> Regression:
     """Regress `y` on the unit-variance scores of the rows of `X`, by least squares with an intercept.
 
-    The rows need not be those that the model was fitted on. All count alike, even if the fit had weights.
+    Parameters
+    ----------
+    pca_or_rotation : PCAResult or Rotation
+        What scores the rows.
+    X : array, table or sparse matrix of shape (n, p)
+        The rows, which need not be those that were fitted.
+    y : array or series of shape (n,)
+        The value to explain.
+    weights, counts : array of shape (n,), optional
+        As for `fit`. A model that was fitted with them needs them. Counts repeat rows. Weights give the coefficients
+        of weighted least squares, with the errors of (Σw)² / Σw² rows.
 
+    Returns
+    -------
+    Regression
+        The coefficients, their tests, and the fit as a whole.
+
+    Raises
+    ------
+    ValueError
+        If a row with weight has a gap, there are too few rows, `y` is constant, the scores depend on each other, or
+        weights are absent or not valid.
+
+    Examples
+    --------
     >>> import karhunen as kl
     >>> X = [[0, 0], [1, 1], [2, 2], [3, 3]]
     >>> regress(kl.fit(X, 1), X, [1, 3, 5, 7]).feature_coefficients.round(9).tolist()
@@ -203,32 +281,41 @@ def regress(pca_or_rotation: PCAResult | Rotation, X: Data, y: Data) -> Regressi
         rotation, pca = pca_or_rotation, pca_or_rotation._model("A regression")
     else:
         rotation, pca = None, _linear.require_result(pca_or_rotation, "pca_or_rotation")
-    rows, count = _scoring.read_features(pca, X, sparse=True), pca.n_components
+    _observations.require_weights(pca, weights, counts, "regress")
+    seen, count = _observations.observe(pca, X, weights, counts), pca.n_components
     if pca.rank < count:
         remedy = f"Pass pca.truncate({pca.rank})." if pca.rank else "Fit rows that differ."
         raise ValueError(f"Only {pca.rank} of the model's {count} components have any variance. {remedy}")
-    if (size := rows.shape[0]) < count + 2:
+    live = slice(None) if seen.weights is None else np.flatnonzero(seen.weights)
+    masses = None if seen.weights is None else seen.weights[live] / seen.weights[live].mean()
+    size, distinct = float(seen.effective_size), seen.rows.shape[0] if masses is None else len(masses)
+    if size <= count + 1 or distinct <= count:
+        has = f"X has {distinct}" if masses is None else f"the weights and counts leave {min(size, distinct):.3g}"
         raise ValueError(
-            f"A regression on {count} components needs at least {count + 2} rows, but X has {size}. "
+            f"A regression on {count} components needs at least {count + 2} rows, but {has}. "
             "Pass more rows, or keep fewer components."
         )
-    target, offset = _read_target(y, rows)
-    fields = _core.regress(_linear.whitened(rotation._scorer if rotation else pca, rows), target, offset)
+    target, offset = _read_target(y, seen.rows, live)
+    scores = _observations.whitened(rotation._scorer if rotation else pca, seen.rows)[live]
+    fields = _core.regress(scores, target, offset, masses, size)
     slopes = np.linalg.solve(rotation.matrix.T, fields["coefficients"][1:]) if rotation else fields["coefficients"][1:]
-    fields.update(pca=pca, rotation=rotation and rotation.method, n_samples=size, _slopes=slopes)
+    fields.update(pca=pca, rotation=rotation and rotation.method, _slopes=slopes)
+    fields.update(n_samples=min(round(seen.n_samples), sys.maxsize), effective_size=size)
     return Regression._unchecked(fields)
 
 
-def _read_target(y: Data, rows: _input.Rows) -> tuple[FloatArray, float]:
-    """y less an offset, and that offset."""
-    _frames.check_index(y, "y", rows.frame)
+def _read_target(y: Data, rows: _input.Rows, live: Any) -> tuple[FloatArray, float]:
+    """The `live` entries of y less an offset, and that offset."""
+    _frames.check_index(y := _containers.loaded(y), "y", rows.frame)
     values = _input.read_rows(y, "y").array() if _frames.is_frame(y) else _input.numbers(y, "y")
     values = values[:, 0] if values.shape[1:] == (1,) else values
     floats = _input.read_rowwise(values, "y", rows)
     assert floats is not None
-    if (row := _core.first_not_finite(floats)) is not None:
-        raise ValueError(f"y has {values[row]} at row {row}, but must be finite. Leave that row out of X and y.")
-    target, offset = _input.without_offset(values)
+    if (index := _core.first_not_finite(floats[live])) is not None:
+        row = np.arange(len(floats))[live][index]
+        place = f"row {row}{_frames.row_note(rows.frame, row)}"
+        raise ValueError(f"y has {values[row]} at {place}, but must be finite. Leave that row out of X and y.")
+    target, offset = _input.without_offset(values[live])
     if not np.count_nonzero(target):
         raise ValueError(f"y is {offset} in every row, so there is nothing to explain. Pass a y that varies.")
     return target, offset

@@ -23,25 +23,34 @@ if TYPE_CHECKING:
     from karhunen._base._types import Data, FloatArray, Names
 
 _OBLIQUE = ("promax", "oblimin")
-_METHODS = ("varimax", "quartimax", *_OBLIQUE)
+#: The γ of each orthomax criterion. Promax starts from varimax, and oblimin has none.
+_GAMMAS = {"varimax": 1.0, "quartimax": 0.0, "promax": 1.0, "oblimin": None}
 _PROMAX_POWER = 4
 #: Loadings below this share of their column's deviation are rounding, which normalising must not blow up.
 _ROUNDING = 1e-14
-#: Loadings, or variances, within this share of each other are tied, and the first wins.
-_TIE = 1e-9
 #: Oblique factors are taken to be dependent beyond this condition number, where their correlations round to 1.
 _MOST_CONDITION = 1e7
+#: A tall matrix is factorised about this many cells at a time, for Ctrl-C cannot interrupt LAPACK.
+_BLOCK_CELLS = 1 << 17
 
 
 class Rotation(Record, Saveable):
     """Rotated loadings, as `rotate` returns them, for p columns and k factors in order of variance.
 
-    Attributes:
-        matrix: Shape (k, k). The unrotated loadings times it are `loadings`.
-        unrotated: The loadings that were rotated, shape (p, k), if they were given without a model.
-        pca: The model that was rotated, or None.
-        method, normalize: As given to `rotate`.
-        feature_names: The names of the columns, or None.
+    Attributes
+    ----------
+    matrix : ndarray of shape (k, k)
+        The unrotated loadings times it are `loadings`.
+    unrotated : ndarray of shape (p, k), or None
+        The loadings that were rotated, if they were given without a model.
+    pca : PCAResult or None
+        The model that was rotated.
+    method : str
+        As given to `rotate`.
+    normalize : bool
+        As given to `rotate`.
+    feature_names : tuple or None
+        The names of the columns.
     """
 
     matrix: FloatArray
@@ -65,7 +74,7 @@ class Rotation(Record, Saveable):
             "feature_names": tuple | None,
         }
         super().__init__(checked_fields(fields, kinds, "Rotation"))
-        _arguments.choice(self.method, "method", _METHODS)
+        _arguments.choice(self.method, "method", _GAMMAS)
         _input.finite(self.matrix, "matrix")
         if self.feature_names is not None and len(self.feature_names) != size:
             raise ValueError(f"A Rotation of {size} columns cannot have {len(self.feature_names)} feature_names.")
@@ -114,7 +123,7 @@ class Rotation(Record, Saveable):
 
     @property
     def n_components(self) -> int:
-        """k."""
+        """The number of factors, k."""
         return len(self.matrix)
 
     def _model(self, purpose: str) -> PCAResult:
@@ -130,9 +139,31 @@ class Rotation(Record, Saveable):
         return _linear.scorer(pca, weights)
 
     def transform(self, X: Data, *, missing: Literal["raise", "fit"] = "raise") -> Data:
-        """The rotated scores of rows, shape (n, k), with unit variance on the rows that were fitted.
+        """Score rows on the rotated factors, which have unit variance on the rows that were fitted.
 
-        A table gives a table with the columns PC1, PC2, ... `missing="fit"` fills gaps as the model's `impute` does.
+        Parameters
+        ----------
+        X : array, table or sparse matrix of shape (n, p), or one row
+            The rows.
+        missing : {"raise", "fit"}, default "raise"
+            "fit" fills gaps as the model's `impute` does.
+
+        Returns
+        -------
+        ndarray or table of shape (n, k)
+            The scores. A table gives a table with the columns PC1, PC2, ...
+
+        Raises
+        ------
+        ValueError
+            If only loadings were rotated, or `X` has other columns than the model or a gap.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> X = np.random.default_rng(0).standard_normal((50, 4))
+        >>> rotate(kl.fit(X, 2)).transform(X).std(axis=0, ddof=1).round(9).tolist()
+        [1.0, 1.0]
         """
         if missing != "raise":
             _arguments.choice(missing, "missing", ("raise", "fit"))
@@ -140,7 +171,18 @@ class Rotation(Record, Saveable):
         return self._scorer.transform(X, whiten=True)
 
     def table(self, name: Literal["loadings", "structure", "factor_correlations", "matrix"] = "loadings") -> Table:
-        """The attribute `name`, with labels."""
+        """Label an attribute with the columns and the factors.
+
+        Parameters
+        ----------
+        name : {"loadings", "structure", "factor_correlations", "matrix"}, default "loadings"
+            The attribute.
+
+        Returns
+        -------
+        Table
+            A column for each factor.
+        """
         _arguments.choice(name, "name", ("loadings", "structure", "factor_correlations", "matrix"))
         factors, values = component_names(self.n_components), getattr(self, name)
         title = f"{name.replace('_', ' ').capitalize()} after {self.method} rotation"
@@ -149,7 +191,13 @@ class Rotation(Record, Saveable):
         return Table(values, feature_labels(self.feature_names, len(values)), factors, title, "feature")
 
     def summary(self) -> Table:
-        """The loadings as a table, with the variances below it."""
+        """List the loadings.
+
+        Returns
+        -------
+        Table
+            A row for each column, with the factors' variances below.
+        """
         table, shown = self.table(), self.n_components <= 12
         lines = {"Variances": [f"{x:.4g}" for x in self.variances]}
         if self.pca is not None:
@@ -189,24 +237,50 @@ def rotate(
 ) -> Rotation:
     """Turn the kept components so that each column loads on few of them.
 
-    Args:
-        pca_or_loadings: A model, or loadings of the shape (p, k). Only the rotation of a model can score rows.
-        method: "varimax" and "quartimax" keep the factors uncorrelated. "promax" (power 4) and "oblimin" (γ = 0)
-            let them correlate.
-        normalize: Kaiser normalisation: every column counts alike, whatever its communality.
+    The criteria have local optima, so the search takes several paths and keeps the best. Among them are the iterations
+    of R's `varimax` and GPArotation. Components without variance stay as they are, and a fit's constant columns have no
+    say.
 
-    Components without variance stay as they are, and a fit's constant columns have no say.
+    Parameters
+    ----------
+    pca_or_loadings : PCAResult, or array or table of shape (p, k)
+        A model, or loadings. Only the rotation of a model can score rows.
+    method : {"varimax", "quartimax", "promax", "oblimin"}, default "varimax"
+        The first two keep the factors uncorrelated. Promax (power 4) and oblimin (γ = 0) let them correlate.
+    normalize : bool, default True
+        Kaiser normalisation: every column counts alike, whatever its communality.
 
+    Returns
+    -------
+    Rotation
+        The factors, in the order of their variances.
+
+    Raises
+    ------
+    ValueError
+        If the loadings are not finite, or correlated factors would depend on each other.
+    ConvergenceError
+        If no path settles at an optimum.
+
+    References
+    ----------
+    Kaiser (1958), "The varimax criterion for analytic rotation in factor analysis".
+    Hendrickson and White (1964), "Promax: a quick method for rotation to oblique simple structure".
+    Jennrich and Sampson (1966), "Rotation for simple loadings".
+
+    Examples
+    --------
     >>> rotate([[0.6, 0.6], [0.5, -0.5]]).loadings.round(4).tolist()[0][0]
     0.8485
     """
-    method, normalize = _arguments.choice(method, "method", _METHODS), _arguments.flag(normalize, "normalize")
+    method, normalize = _arguments.choice(method, "method", _GAMMAS), _arguments.flag(normalize, "normalize")
     fields: dict[str, Any] = {"method": method, "normalize": normalize}
     if isinstance(pca := pca_or_loadings, PCAResult):
         fields |= {"pca": pca, "feature_names": pca.feature_names}
         varying = pca._state["variances"] > 0
         loadings, exponent = _in_range(pca)
         loadings = loadings[varying]
+        loadings[:, pca.rank :] = 0
         deviations = times_power(np.sqrt(pca._state["variances"][varying]), pca._state["exponent"] - exponent)
     else:
         fields["unrotated"], fields["feature_names"] = _read_loadings(pca_or_loadings)
@@ -245,44 +319,38 @@ def _solve(loadings: FloatArray, deviations: FloatArray, method: str, normalize:
         scaled = loadings / np.where(lengths > _ROUNDING * deviations, lengths, np.inf)[:, None]
     if method in _OBLIQUE:
         _require_independent(scaled, method)
-    varimax = _sweeps(scaled, 1.0)
-    if method == "varimax":
-        return varimax
-    if method == "promax":
-        # As in R's stats::promax, the target is made of the varimax loadings with their normalisation undone.
-        return varimax @ _promax(loadings @ varimax)
-    # These criteria have local optima and saddles, so a second start competes.
-    gamma = 0.0 if method == "quartimax" else None
-    first, second = _sweeps(scaled, gamma), varimax @ _sweeps(scaled @ varimax, gamma)
-    return second if _complexity(scaled @ second) < _complexity(scaled @ first) * (1 - _TIE) else first
-
-
-def _sweeps(loadings: FloatArray, gamma: float | None) -> FloatArray:
-    return _core.rotate(np.ascontiguousarray(loadings.T), gamma).T
-
-
-def _complexity(loadings: FloatArray) -> float:
-    """The sum of the products of a row's squared loadings, which both quartimax and oblimin minimise."""
-    squares = np.square(loadings)
-    return float(np.triu(squares.T @ squares, 1).sum())
+    matrix = _core.rotate(np.ascontiguousarray(scaled.T), _GAMMAS[method]).T
+    # As in R's stats::promax, the target is made of the varimax loadings with their normalisation undone.
+    return matrix @ _promax(loadings @ matrix) if method == "promax" else matrix
 
 
 def _promax(varimax: FloatArray) -> FloatArray:
     """The matrix that brings these loadings closest to their powers, and leaves the factors with unit variance."""
-    sizes = np.abs(varimax).max(axis=0)
+    sizes, count = np.abs(varimax).max(axis=0), varimax.shape[1]
     unit = varimax / sizes
-    oblique = np.linalg.lstsq(unit, unit * np.abs(unit) ** (_PROMAX_POWER - 1), rcond=None)[0]
+    both = _condensed(np.hstack([unit, unit * np.abs(unit) ** (_PROMAX_POWER - 1)]))
+    oblique = np.linalg.lstsq(both[:, :count], both[:, count:], rcond=None)[0]
     _require_independent(oblique, "promax")
     result: FloatArray = oblique / sizes[:, None] * np.linalg.norm(np.linalg.inv(oblique) * sizes, axis=1)
     return result
 
 
+def _condensed(matrix: FloatArray) -> FloatArray:
+    """A short matrix whose columns have the same inner products, and so the same least squares and singular values."""
+    step = max(_BLOCK_CELLS // matrix.shape[1], matrix.shape[1])
+    short = matrix[:step]
+    for start in range(step, len(matrix), step):
+        short = np.linalg.qr(np.vstack([short, matrix[start : start + step]]), mode="r")
+    return short
+
+
 def _require_independent(matrix: FloatArray, method: str) -> None:
-    values = np.linalg.svd(matrix / np.maximum(np.abs(matrix).max(axis=0), np.finfo(float).tiny), compute_uv=False)
+    unit = matrix / np.maximum(np.abs(matrix).max(axis=0), np.finfo(float).tiny)
+    values = np.linalg.svd(_condensed(unit), compute_uv=False)
     if len(values) < matrix.shape[1] or values[-1] * _MOST_CONDITION <= values[0]:
         raise ValueError(
             f"These loadings have no {method} rotation, for its factors would depend on each other. "
-            'Rotate fewer components, fit with scale=True, or use "varimax".'
+            'Rotate fewer components or those of kl.fit(X, scale=True), or pass method="varimax".'
         )
 
 
@@ -299,8 +367,6 @@ def _variances(pattern: FloatArray, structure: FloatArray) -> FloatArray:
 
 def _ordered_and_signed(loadings: FloatArray, matrix: FloatArray, method: str) -> FloatArray:
     rotated, structure = _pattern_and_structure(loadings, matrix, method)
-    sizes = np.abs(rotated)
-    peaks = (sizes >= sizes.max(axis=0) * (1 - _TIE)).argmax(axis=0)
-    signs = np.where(rotated[peaks, np.arange(len(peaks))] < 0, -1.0, 1.0)
+    signs = _core.signs(np.ascontiguousarray(rotated))
     order = np.argsort(-_variances(rotated, structure), kind="stable")
     return np.ascontiguousarray((matrix * signs + 0.0)[:, order])

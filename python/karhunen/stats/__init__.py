@@ -4,18 +4,10 @@ With masses, the n of every formula is the effective number of rows, (Σw)² / �
 """
 
 from karhunen.stats._bootstrap import Bootstrap, bootstrap
-from karhunen.stats._rows import Monitoring, RowQuality, monitor, row_quality, supplementary
-from karhunen.stats._significance import (
-    KMO,
-    ChiSquared,
-    LoadingTests,
-    bartlett,
-    eigenvalue_intervals,
-    equal_eigenvalues,
-    kmo,
-    loading_tests,
-    wilks,
-)
+from karhunen.stats._eigenvalues import eigenvalue_intervals, equal_eigenvalues
+from karhunen.stats._monitoring import Monitoring, monitor
+from karhunen.stats._rows import RowQuality, row_quality, supplementary
+from karhunen.stats._significance import KMO, ChiSquared, LoadingTests, bartlett, kmo, loading_tests, wilks
 
 __all__ = [
     "KMO",

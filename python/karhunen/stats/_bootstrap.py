@@ -9,7 +9,7 @@ import numpy as np
 
 from karhunen import _core
 from karhunen._base import _arguments
-from karhunen._base._draws import collect
+from karhunen._base._draws import collect, quantiles
 from karhunen._base._immutable import Record
 from karhunen._data import _input
 from karhunen._data._display import Table, component_names, feature_labels
@@ -18,15 +18,27 @@ from karhunen._pca._result import PCAResult
 if TYPE_CHECKING:
     from karhunen._base._types import Data, FloatArray, Keep, Scale
 
+#: The quantiles of a normal variable at its mean, and one deviation to either side.
+_ONE_DEVIATION = (0.159, 0.5, 0.841)
+#: A bias below this share of the standard error costs less than the noise of correcting it (Efron and Tibshirani).
+_NEGLIGIBLE_BIAS = 0.25
+
 
 class Bootstrap(Record):
-    """Percentile intervals, as `bootstrap` returns them. The last axis holds the lower and the upper end.
+    """Confidence intervals, as `bootstrap` returns them. The last axis holds the lower and the upper end.
 
-    Attributes:
-        eigenvalues: Shape (k, 2).
-        loadings: Shape (p, k, 2).
-        pca: The fit of the rows as they are, whose components the intervals belong to.
-        level, draws: As given to `bootstrap`.
+    Attributes
+    ----------
+    eigenvalues : ndarray of shape (k, 2)
+        The intervals of the eigenvalues.
+    loadings : ndarray of shape (p, k, 2)
+        The intervals of the loadings.
+    pca : PCAResult
+        The fit of the rows as they are, whose components the intervals belong to.
+    level : float
+        The chance that an interval holds the true value.
+    draws : int
+        How many fits were made.
     """
 
     eigenvalues: FloatArray
@@ -36,7 +48,18 @@ class Bootstrap(Record):
     draws: int
 
     def table(self, name: Literal["eigenvalues", "loadings"] = "eigenvalues") -> Table:
-        """Each estimate of `name` with its interval. A loading's label is its column and its component."""
+        """List each estimate with its interval.
+
+        Parameters
+        ----------
+        name : {"eigenvalues", "loadings"}, default "eigenvalues"
+            The attribute.
+
+        Returns
+        -------
+        Table
+            A row for each estimate. A loading's label is its column and its component.
+        """
         intervals = getattr(self, _arguments.choice(name, "name", ("eigenvalues", "loadings"))).reshape(-1, 2)
         components, features = (
             component_names(len(self.eigenvalues)),
@@ -67,17 +90,52 @@ def bootstrap(
     seed: int = 0,
     progress: bool = False,
 ) -> Bootstrap:
-    """Confidence intervals for the eigenvalues and loadings, which assume only that the rows are independent.
+    """Give confidence intervals for the eigenvalues and loadings, which assume only that the rows are independent.
 
     Each draw refits n rows drawn with replacement. Its components are matched to the fit's in order and sign, closest
     first, before the percentiles are taken. Components of nearly equal eigenvalues mix, which shows as wide intervals.
+    With few rows for the columns a leading eigenvalue is too large, and those of the draws are so twice over. The
+    intervals of the eigenvalues are corrected for that, so they can lie below the estimate.
 
-    Args:
-        X, n_components, scale: As for `fit`.
-        draws: How many fits to make.
-        level: The share of the draws that each interval holds.
-        seed: The same seed gives the same result, on any number of threads.
-        progress: Whether to show a bar.
+    Parameters
+    ----------
+    X : array or table of shape (n, p)
+        Dense rows without gaps.
+    n_components : int, float, str or None
+        As for `fit`.
+    scale : bool or array of shape (p,), default False
+        As for `fit`.
+    draws : int, default 1000
+        How many fits to make.
+    level : float, default 0.95
+        The chance that an interval holds the true value.
+    seed : int, default 0
+        The same seed gives the same result, on any number of threads.
+    progress : bool, default False
+        Whether to show a bar.
+
+    Returns
+    -------
+    Bootstrap
+        The intervals, and the fit that they belong to.
+
+    Raises
+    ------
+    ValueError
+        If `X` has a gap, or an argument is out of range.
+    MemoryError
+        If the k(p + 1) numbers of each draw do not fit in memory.
+
+    References
+    ----------
+    Efron and Tibshirani (1993), "An Introduction to the Bootstrap".
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).standard_normal((200, 3)) * [3, 2, 1]
+    >>> low, high = bootstrap(X, 1).eigenvalues[0]
+    >>> bool(low < 9 < high)
+    True
     """
     rows, level = _input.read_rows(X), _arguments.share(level, "level")
     settings = _arguments.options(n_components, True, scale, 1, "auto", seed, rows.names)
@@ -85,9 +143,27 @@ def bootstrap(
     try:
         pca = PCAResult(_core.fit_rows(rows.cells, None, None, settings), rows.names)
     except _core.NotFiniteError as error:
-        raise rows.not_finite(error, "Drop the row, or fill the gaps with impute.") from None
+        raise rows.not_finite(error, "Drop the row.") from None
     fill = partial(_core.bootstrap, rows.cells, settings, pca._model)
     results = collect(fill, (draws, pca.n_components, 1 + pca.n_features), progress, "bootstrap")
-    ends = np.quantile(results, [(1 - level) / 2, (1 + level) / 2], axis=0, overwrite_input=True).T
-    fields = {"eigenvalues": pca._true(ends[0].copy()), "loadings": pca._true(ends[1:].copy(), 1)}
+    ends = quantiles(results, [(1 - level) / 2, (1 + level) / 2])
+    eigenvalues = ends[:, 0] / _bias(pca, results[:, :, 0])[:, None]
+    if pca._state["standardized"]:
+        eigenvalues = np.minimum(eigenvalues, pca._state["total_variance"])
+    fields = {"eigenvalues": pca._true(eigenvalues), "loadings": pca._true(ends[:, 1:].swapaxes(0, 1).copy(), 1)}
     return Bootstrap(fields | {"pca": pca, "level": level, "draws": draws})
+
+
+def _bias(pca: PCAResult, draws: FloatArray) -> FloatArray:
+    """The factor by which the draws' eigenvalues exceed the true ones, or 1 where that is lost in their spread.
+
+    The draws exceed the eigenvalues of the rows that they come from as the fit exceeds the truth. Those rows have
+    (n - 1)/n times the fit's covariances.
+    """
+    state = pca._state
+    values, (low, median, high) = state["eigenvalues"], quantiles(draws, _ONE_DEVIATION).T
+    source = values * (1 if state["standardized"] else 1 - 1 / state["count"])
+    matters = (np.abs(draws.mean(axis=0) - source) > _NEGLIGIBLE_BIAS * (high - low) / 2) & (values > 0) & (median > 0)
+    bias = np.ones(len(values))
+    bias[matters] = median[matters] / source[matters] * (median[matters] / values[matters])
+    return bias

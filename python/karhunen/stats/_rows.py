@@ -7,30 +7,30 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from karhunen import _core
-from karhunen._analysis import _linear
+from karhunen._analysis import _linear, _observations
 from karhunen._base import _arguments
-from karhunen._base._immutable import Record, derived
-from karhunen._data import _frames, _input
-from karhunen._data._display import Table, component_names, feature_labels
-from karhunen._pca import _scoring
-from karhunen.stats import _limits
+from karhunen._base._immutable import Record
+from karhunen._data import _containers, _frames, _input
+from karhunen._data._display import Table, component_names
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
-
-    from numpy.typing import NDArray
 
     from karhunen._base._types import Data, FloatArray
     from karhunen._pca._result import PCAResult
 
 
 class RowQuality(Record):
-    """For n rows and k components, as `row_quality` returns it.
+    """How k components show n rows, as `row_quality` returns it.
 
-    Attributes:
-        cos2: The share of each row's squared distance from the centre that lies along each component, shape (n, k).
-        contributions: The per cent of each component's variance that each row makes, shape (n, k).
-        index: The labels of the rows.
+    Attributes
+    ----------
+    cos2 : ndarray of shape (n, k)
+        The share of each row's squared distance from the centre that lies along each component.
+    contributions : ndarray of shape (n, k)
+        The per cent of each component's variance that each row makes.
+    index : sequence
+        The labels of the rows.
     """
 
     cos2: FloatArray
@@ -38,7 +38,18 @@ class RowQuality(Record):
     index: Sequence[Any]
 
     def table(self, name: Literal["cos2", "contributions"] = "cos2") -> Table:
-        """The attribute `name`, with labels."""
+        """Label an attribute with the rows and the components.
+
+        Parameters
+        ----------
+        name : {"cos2", "contributions"}, default "cos2"
+            The attribute.
+
+        Returns
+        -------
+        Table
+            A column for each component.
+        """
         values = getattr(self, _arguments.choice(name, "name", ("cos2", "contributions")))
         return Table(values, self.index, component_names(values.shape[1]), f"Quality of the rows: {name}", "row")
 
@@ -46,113 +57,109 @@ class RowQuality(Record):
         return self._describe("cos2", "contributions")
 
 
-class Monitoring(Record):
-    """How unusual each of n rows is, as `monitor` returns it.
+def row_quality(pca: PCAResult, X: Data, *, weights: Data = None, counts: Data = None) -> RowQuality:
+    """Find how well each component shows each row (cos²), and how much each row weighs in each component.
 
-    Attributes:
-        t2: Hotelling's T², the squared distance from the centre within the components, shape (n,).
-        q: The squared distance from the components, in scaled units, shape (n,).
-        t2_limit, q_limit: What a share `alpha` of ordinary rows exceeds.
-        flagged: Whether each row is beyond either limit, shape (n,).
-        index: The labels of the rows.
+    Contributions are per cent of the fit's own sum of squared scores, so they add up to 100 over the fitted rows. With
+    `weights` or `counts`, or if the fit's number of rows is unknown, they add up to 100 over the rows of `X`.
+
+    Parameters
+    ----------
+    pca : PCAResult
+        The model.
+    X : array, table or sparse matrix of shape (n, p)
+        Any rows, fitted or not. Sparse ones stay sparse.
+    weights, counts : array of shape (n,), optional
+        As for `fit`. A model that was fitted with them needs them. A row with a count contributes for all its
+        repeats. One without weight contributes 0, and its cos² is NaN if it is not finite.
+
+    Returns
+    -------
+    RowQuality
+        The cos² and the contributions.
+
+    Raises
+    ------
+    ValueError
+        If `X` has other columns than the model or a gap, or if weights are absent or not valid.
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> X = [[-3, -1], [-3, 1], [3, -1], [3, 1]]
+    >>> quality = row_quality(kl.fit(X), X)
+    >>> quality.cos2[0].round(9).tolist(), quality.contributions[0].round(9).tolist()
+    ([0.9, 0.1], [25.0, 25.0])
     """
-
-    t2: FloatArray
-    q: FloatArray
-    t2_limit: float
-    q_limit: float
-    flagged: NDArray[np.bool_]
-    alpha: float
-    index: Sequence[Any]
-    _pca: PCAResult
-    _scores: FloatArray
-    _residuals: FloatArray
-
-    @derived
-    def t2_contributions(self) -> FloatArray:
-        """Each column's part of `t2`, shape (n, p): the squares of the whitened row, turned back to the columns."""
-        whitened: FloatArray = self._scores @ self._pca.components
-        with np.errstate(over="ignore"):
-            return np.square(whitened, out=whitened)
-
-    @derived
-    def q_contributions(self) -> FloatArray:
-        """Each column's part of `q`, shape (n, p): its squared residual."""
-        with np.errstate(over="ignore"):
-            squares: FloatArray = self._pca._true(np.square(self._residuals))
-        return squares
-
-    def table(self, name: Literal["q_contributions", "t2_contributions"] = "q_contributions") -> Table:
-        """The attribute `name`, with labels."""
-        values = getattr(self, _arguments.choice(name, "name", ("t2_contributions", "q_contributions")))
-        columns = feature_labels(self._pca.feature_names, self._pca.n_features)
-        return Table(values, self.index, columns, f"Contributions to {'Q' if name[0] == 'q' else 'T²'}", "row")
-
-    def summary(self) -> Table:
-        """Each row's statistics, and 1 if it is flagged, with the limits below."""
-        title = f"{int(self.flagged.sum()):,} of {len(self.t2):,} rows flagged"
-        notes = [f"Limits at alpha = {self.alpha:g}: T² {self.t2_limit:.5g}, Q {self.q_limit:.5g}"]
-        values = np.column_stack([self.t2, self.q, self.flagged])
-        return Table(values, self.index, ["t2", "q", "flagged"], title, "row", notes)
-
-    def __repr__(self) -> str:
-        return self._describe("t2", "q", "t2_limit", "q_limit", "alpha")
-
-
-def _with_variance(pca: PCAResult) -> PCAResult:
-    """The model without its components of eigenvalue 0, so that a row's step along them counts as a residual."""
-    return pca.truncate(pca.rank) if 0 < pca.rank < pca.n_components else pca
-
-
-def _residuals(pca: PCAResult, rows: _input.Rows) -> tuple[FloatArray, FloatArray]:
-    """The residuals of finite rows in the model's own units, shape (n, p), and their squared lengths."""
-    if pca.n_components == pca.n_features:
-        return np.broadcast_to(0.0, rows.shape), np.zeros(rows.shape[0])
-    residuals = np.asarray(_scoring.restored(pca, rows, "residuals"), np.float64)
-    if pca._units is not None:
-        residuals /= pca._units
-    residuals = residuals[None] if residuals.ndim == 1 else residuals
-    return residuals, _core.squared_lengths(residuals)
-
-
-def row_quality(pca: PCAResult, X: Data, *, weights: Data = None) -> RowQuality:
-    """How well each component shows each row (cos²), and how much each row weighs in each component.
-
-    Contributions are per cent of the fit's own sum of squared scores, so they add up to 100 over the fitted rows.
-    If the fit had masses, or its number of rows is unknown, they are per cent of the rows of `X`, each times its
-    entry of `weights` if those are given.
-    """
-    rows, state = _scoring.read_features(_linear.require_result(pca), X, sparse=True), pca._state
-    masses = _input.read_rowwise(weights, "weights", rows)
-    if masses is not None and ((_input.finite(masses, "weights") < 0).any() or not masses.any()):
-        raise ValueError("weights must not be negative, nor all 0.")
-    squares = _linear.whitened(pca, rows)
-    cos2 = _core.square_shares(squares, state["eigenvalues"], _residuals(_with_variance(pca), rows)[1])
-    if masses is not None:
-        squares *= (masses / masses.max())[:, None]
-    if masses is None and state["count"] == state["effective_size"]:
+    _observations.require_weights(_linear.require_result(pca), weights, counts, "row_quality")
+    seen, state = _observations.observe(pca, X, weights, counts), pca._state
+    squares = _observations.whitened(pca, seen.rows)
+    if seen.blank is not None:
+        squares[seen.blank] = 0
+    varying = _linear.with_variance(pca)
+    outside = _observations.distances(varying, seen.rows, squares[:, : varying.n_components])[0]
+    if seen.blank is not None:
+        outside[seen.blank] = 0
+    cos2 = _core.square_shares(squares, state["eigenvalues"], outside)
+    if seen.blank is not None:
+        cos2[seen.blank] = np.nan
+    if seen.weights is not None:
+        squares *= seen.weights[:, None]
+    if seen.weights is None and state["kind"] != "pairwise" and pca.n_samples is not None:
         squares *= 100 / (state["count"] - state["ddof"])
     else:
         totals = np.einsum("ij->j", squares)
         squares *= 100 / np.where(totals > 0, totals, 1)
-    return RowQuality({"cos2": cos2, "contributions": squares, "index": _frames.row_labels(rows.frame, len(cos2))})
+    index = _frames.row_labels(seen.rows.frame, len(cos2))
+    return RowQuality({"cos2": cos2, "contributions": squares, "index": index})
 
 
-def supplementary(pca: PCAResult, X: Data, Y: Data) -> Data:
-    """The correlations of m further columns `Y` with the scores of the same rows `X`, shape (m, k).
+def supplementary(pca: PCAResult, X: Data, Y: Data, *, weights: Data = None, counts: Data = None) -> Data:
+    """Correlate further columns, which took no part in the fit, with the scores of the same rows.
 
-    A constant column has 0. A 1-D `Y` gives the shape (k,), and a table gives a table with a row for each column.
+    Parameters
+    ----------
+    pca : PCAResult
+        The model.
+    X : array, table or sparse matrix of shape (n, p)
+        At least two rows.
+    Y : array or table of shape (n, m) or (n,)
+        The further columns of those rows.
+    weights, counts : array of shape (n,), optional
+        As for `fit`. A model that was fitted with them needs them.
+
+    Returns
+    -------
+    ndarray or table of shape (m, k)
+        The correlations, which are 0 for a constant column. A 1-D `Y` gives the shape (k,), and a table gives a table
+        with a row for each of its columns.
+
+    Raises
+    ------
+    ValueError
+        If `X` and `Y` have different rows or a gap, or if weights are absent or not valid.
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> X = [[-3, -1], [-3, 1], [3, -1], [3, 1]]
+    >>> supplementary(kl.fit(X), X, [-7, 1, -1, 7]).round(9).tolist()
+    [0.6, 0.8]
     """
-    rows, extra = _scoring.read_features(_linear.require_result(pca), X, sparse=True), _input.read_variables(Y, "Y")
-    _frames.check_index(Y, "Y", rows.frame)
+    _observations.require_weights(_linear.require_result(pca), weights, counts, "supplementary")
+    Y = _containers.loaded(Y)
+    seen, extra = _observations.observe(pca, X, weights, counts), _input.read_variables(Y, "Y")
+    _frames.check_index(Y, "Y", seen.rows.frame)
     extra.require_cells()
-    if extra.shape[0] != rows.shape[0] or rows.shape[0] < 2:
-        raise ValueError(f"Y has {extra.shape[0]} rows and X has {rows.shape[0]}. Pass the same rows, at least 2.")
-    scores = _linear.whitened(pca, rows)
-    scores -= scores[0].copy()
-    scores -= np.einsum("ij->j", scores) / len(scores)
+    if extra.shape[0] != (size := seen.rows.shape[0]) or size < 2:
+        raise ValueError(f"Y has {extra.shape[0]} rows and X has {size}. Pass the same rows, at least 2.")
+    if seen.weights is not None and np.count_nonzero(seen.weights) < 2:
+        raise ValueError("Only 1 row of X has a weight and a count above 0, but a correlation needs 2.")
+    scores = _centered(_observations.whitened(pca, seen.rows), seen.weights)
     try:
-        products = _core.combine_standardized(extra.cells, _arguments.options(None, True, True, 0), scores)
+        products = _core.combine_standardized(
+            extra.cells, seen.weights, _arguments.options(None, True, True, 0), scores
+        )
     except _core.NotFiniteError as error:
         raise extra.not_finite(error, "Leave that row out of X and Y.") from None
     lengths = np.sqrt(np.einsum("ij,ij->j", scores, scores))
@@ -164,35 +171,13 @@ def supplementary(pca: PCAResult, X: Data, Y: Data) -> Data:
     return correlations[0] if np.ndim(Y) == 1 else correlations
 
 
-def monitor(pca: PCAResult, X: Data, *, alpha: float = 0.01, training: bool = False) -> Monitoring:
-    """Find the rows that are unusual within the components (Hotelling's T²) or outside them (Q).
-
-    Args:
-        pca: A fit of ordinary rows, which must know every eigenvalue.
-        X: The rows to judge, shape (n, p).
-        alpha: The share of ordinary, normal rows that exceeds each limit. Nearly twice as many are flagged.
-        training: Whether these are the rows that were fitted, which have lower limits than new ones.
-
-    The limit of Q is Box's. After a fit of few rows that would flag too many new ones, which then get a wider limit.
-    """
-    alpha, training = _arguments.share(alpha, "alpha"), _arguments.flag(training, "training")
-    if not _linear.require_result(pca).rank:
-        raise ValueError("Monitoring needs a model with variance, but every column was constant. Fit rows that differ.")
-    pca = _with_variance(pca)
-    rows = _scoring.read_features(pca, X, sparse=True)
-    t2_limit, q_limit = _limits.t2_limit(pca, alpha, training), _limits.q_limit(pca, alpha, training, rows)
-    scores = _linear.whitened(pca, rows)
-    t2, (residuals, q) = _core.squared_lengths(scores), _residuals(pca, rows)
-    fields = {
-        "t2": t2,
-        "q": pca._true(q),
-        "t2_limit": t2_limit,
-        "q_limit": float(pca._true(q_limit)),
-        "alpha": alpha,
-        "flagged": ~((t2 <= t2_limit) & (q <= q_limit)),
-        "index": _frames.row_labels(rows.frame, len(q)),
-        "_pca": pca,
-        "_scores": scores,
-        "_residuals": residuals,
-    }
-    return Monitoring(fields)
+def _centered(scores: FloatArray, weights: FloatArray | None) -> FloatArray:
+    """`scores`, in place, less their weighted means and times the roots of the weights. Constant ones become just 0."""
+    scores -= scores[0 if weights is None else weights.argmax()].copy()
+    if weights is None:
+        scores -= np.einsum("ij->j", scores) / len(scores)
+    else:
+        scores[weights == 0] = 0
+        scores -= np.einsum("i,ij->j", weights, scores) / weights.sum()
+        scores *= np.sqrt(weights)[:, None]
+    return scores

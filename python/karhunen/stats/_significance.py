@@ -1,10 +1,10 @@
-"""Tests and intervals that need only the model."""
+"""Tests of the correlations that a model holds, and what all tests share: the sample size and the χ² result."""
 
 from __future__ import annotations
 
 import math
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 
@@ -22,16 +22,26 @@ if TYPE_CHECKING:
     from karhunen._pca._result import PCAResult
 
 #: An eigenvalue of the correlations below this share of the largest is rounding.
-_SINGULAR = 1e-14
+SINGULAR = 1e-14
 #: A dropped eigenvalue has a few correct digits only above this share of the largest.
 _RESOLVED = 1e-10
 
 
 class ChiSquared(Record):
-    """A test whose `statistic` is χ² with `dof` degrees of freedom, and its `p_value`. It unpacks in that order."""
+    """The outcome of a χ² test. It unpacks in the order of its attributes.
+
+    Attributes
+    ----------
+    statistic : float
+        The value that is χ² if the hypothesis holds.
+    dof : int or float
+        Its degrees of freedom. They are whole, but for `equal_eigenvalues` of standardised columns.
+    p_value : float
+        The chance of so large a statistic.
+    """
 
     statistic: float
-    dof: int
+    dof: float
     p_value: float
 
     def __iter__(self) -> Iterator[float]:
@@ -42,7 +52,19 @@ class ChiSquared(Record):
 
 
 class LoadingTests(Record):
-    """A t `statistic` and a two-sided `p_value` for each column and component, shape (p, k), with `dof`."""
+    """A t test for each of p columns and k components, as `loading_tests` returns them.
+
+    Attributes
+    ----------
+    statistic : ndarray of shape (p, k)
+        The values of t.
+    dof : int or float
+        Their degrees of freedom.
+    p_value : ndarray of shape (p, k)
+        The two-sided p-values.
+    feature_names : tuple or None
+        The names of the columns.
+    """
 
     statistic: FloatArray
     dof: float
@@ -50,7 +72,18 @@ class LoadingTests(Record):
     feature_names: Names | None
 
     def table(self, name: Literal["p_value", "statistic"] = "p_value") -> Table:
-        """The attribute `name`, with labels."""
+        """Label an attribute with the columns and the components.
+
+        Parameters
+        ----------
+        name : {"p_value", "statistic"}, default "p_value"
+            The attribute.
+
+        Returns
+        -------
+        Table
+            A row for each column.
+        """
         values = getattr(self, _arguments.choice(name, "name", ("p_value", "statistic")))
         labels, title = feature_labels(self.feature_names, len(values)), f"Tests of the loadings: {name}"
         return Table(values, labels, component_names(values.shape[1]), title, "feature")
@@ -60,14 +93,30 @@ class LoadingTests(Record):
 
 
 class KMO(Record):
-    """The sampling adequacy of all columns, `overall`, and of each, `per_feature`, from 0 to 1."""
+    """The sampling adequacy of p columns, from 0 to 1, as `kmo` returns it.
+
+    Attributes
+    ----------
+    overall : float
+        That of all columns together.
+    per_feature : ndarray of shape (p,)
+        That of each column.
+    feature_names : tuple or None
+        The names of the columns.
+    """
 
     overall: float
     per_feature: FloatArray
     feature_names: Names | None
 
     def table(self) -> Table:
-        """`per_feature`, with labels."""
+        """Label `per_feature` with the columns.
+
+        Returns
+        -------
+        Table
+            A row for each column, with the overall measure below.
+        """
         labels = feature_labels(self.feature_names, len(self.per_feature))
         return Table(
             self.per_feature, labels, ["KMO"], "Sampling adequacy", "feature", [f"Overall: {self.overall:.4f}"]
@@ -82,10 +131,10 @@ def sample_size(pca: PCAResult, purpose: str, above: float) -> float:
     state = require_result(pca)._state
     if math.isnan(state["count"]):
         raise ValueError(f"{purpose} needs the number of rows. Fit with kl.fit_covariance(C, n_samples=...).")
-    if math.isnan(size := state["effective_size"]):
+    if state["kind"] == "pairwise":
         raise ValueError(f"{purpose} does not hold for a pairwise fit, whose terms are dependent. Use kl.fit(X).")
     _require_centered(pca, purpose)
-    if size <= above:
+    if (size := state["effective_size"]) <= above:
         kind = "" if size == state["count"] else "effective "
         raise ValueError(
             f"{purpose} needs more than {above:g} rows, but the fit had {size:g} {kind}rows. Fit more rows."
@@ -99,19 +148,21 @@ def _require_centered(pca: PCAResult, purpose: str) -> None:
 
 
 @cache
-def _special() -> Any:
+def special() -> Any:
     """SciPy's special functions of single numbers, which take a fifth of the time of its ufuncs."""
     from scipy.special import cython_special
 
     return cython_special
 
 
-def _chi_squared(statistic: float, dof: int) -> ChiSquared:
+def chi_squared(statistic: float, dof: float) -> ChiSquared:
+    """The test of a statistic, which rounding may have made negative."""
     statistic = statistic if statistic > 0 else 0.0
-    return ChiSquared({"statistic": statistic, "dof": dof, "p_value": _special().chdtrc(float(dof), statistic)})
+    return ChiSquared({"statistic": statistic, "dof": dof, "p_value": special().chdtrc(float(dof), statistic)})
 
 
-def _sum_of_logs(values: FloatArray) -> float:
+def sum_of_logs(values: FloatArray) -> float:
+    """The logarithm of the product of `values`, which itself may be out of range."""
     return math.fsum(np.log(values).tolist())
 
 
@@ -131,7 +182,7 @@ def _require_correlations(pca: PCAResult, purpose: str) -> None:
         )
 
 
-def _require_resolved(pca: PCAResult, purpose: str) -> None:
+def require_resolved(pca: PCAResult, purpose: str) -> None:
     """Refuses to call a matrix singular if an iteration may have stopped at the rounding of its largest columns."""
     variances = pca._state["variances"]
     if pca.solver in ("power", "krylov") and variances[variances > 0].min(initial=np.inf) < _RESOLVED * variances.sum():
@@ -141,14 +192,12 @@ def _require_resolved(pca: PCAResult, purpose: str) -> None:
         )
 
 
-def _require_regular(pca: PCAResult, values: FloatArray, purpose: str) -> FloatArray:
-    if values[-1] <= _SINGULAR * values[0]:
-        _require_resolved(pca, purpose)
-        raise ValueError(
-            f"{purpose} needs a correlation matrix that is not singular, but some columns are combinations of others. "
-            "Drop those and fit again: they are the ones that load on the last component of kl.fit(X, scale=True)."
-        )
-    return values
+def _refuse_singular(pca: PCAResult, purpose: str) -> NoReturn:
+    require_resolved(pca, purpose)
+    raise ValueError(
+        f"{purpose} needs a correlation matrix that is not singular, but some columns are combinations of others. "
+        "Drop those and fit again: they are the ones that load on the last component of kl.fit(X, scale=True)."
+    )
 
 
 def _independence(pca: PCAResult, purpose: str, lost_rows: int) -> ChiSquared:
@@ -156,8 +205,9 @@ def _independence(pca: PCAResult, purpose: str, lost_rows: int) -> ChiSquared:
     state, size = pca._state, pca.n_features
     factor = sample_size(pca, purpose, max(size, 1 + (2 * size + 5) / 6)) - lost_rows - (2 * size + 5) / 6
     if not state["standardized"] and pca.n_components == size:
-        values = np.linalg.svd(pca.correlations, compute_uv=False) ** 2
-        log_determinant = _sum_of_logs(_require_regular(pca, values, purpose))
+        # The eigenvalues of columns that differ much in size do not show whether their correlations are singular.
+        if (log_determinant := _core.log_determinant(np.ascontiguousarray(pca.correlations), SINGULAR)) is None:
+            _refuse_singular(pca, purpose)
     else:
         values = pca._whole_spectrum(purpose)
         if not state["standardized"] and values[-1] <= _RESOLVED * values[0]:
@@ -165,17 +215,41 @@ def _independence(pca: PCAResult, purpose: str, lost_rows: int) -> ChiSquared:
                 f"{purpose} needs the smallest eigenvalues, which are too small for this fit to resolve: the matrix is "
                 "singular, or its columns differ much in size. Fit with kl.fit(X, scale=True)."
             )
-        log_determinant = _sum_of_logs(_require_regular(pca, values, purpose))
+        if values[-1] <= SINGULAR * values[0]:
+            _refuse_singular(pca, purpose)
+        log_determinant = sum_of_logs(values)
         if not state["standardized"]:
-            log_determinant -= _sum_of_logs(state["variances"])
-    return _chi_squared(-factor * log_determinant, size * (size - 1) // 2)
+            log_determinant -= sum_of_logs(state["variances"])
+    return chi_squared(-factor * log_determinant, size * (size - 1) // 2)
 
 
 def bartlett(pca: PCAResult) -> ChiSquared:
-    """Bartlett's test of sphericity: that the columns are uncorrelated, in which case PCA has nothing to find.
+    """Test that the columns are uncorrelated, in which case PCA has nothing to find (Bartlett's test of sphericity).
 
-    The statistic is -(n - 1 - (2p + 5)/6) ln|R|, with R the correlation matrix however the fit was scaled.
+    The statistic is -(n - 1 - (2p + 5)/6) ln|R|, with R the correlation matrix however the fit was scaled. For normal
+    rows it is χ² with p(p - 1)/2 degrees of freedom.
 
+    Parameters
+    ----------
+    pca : PCAResult
+        A centred fit of more rows than columns.
+
+    Returns
+    -------
+    ChiSquared
+        The statistic, its degrees of freedom and its p-value.
+
+    Raises
+    ------
+    ValueError
+        If R is singular, a column is constant, or the fit has no sample size.
+
+    References
+    ----------
+    Bartlett (1950), "Tests of significance in factor analysis".
+
+    Examples
+    --------
     >>> import karhunen as kl
     >>> bartlett(kl.fit_covariance([[1, 0.6], [0.6, 1]], n_samples=30))
     ChiSquared(statistic=12.2729, dof=1, p_value=0.000459585)
@@ -184,56 +258,60 @@ def bartlett(pca: PCAResult) -> ChiSquared:
 
 
 def wilks(pca: PCAResult) -> ChiSquared:
-    """Wilks's form of `bartlett`, whose statistic is -(n - (2p + 5)/6) ln|R|."""
+    """Test that the columns are uncorrelated, by Wilks's form of `bartlett`: -(n - (2p + 5)/6) ln|R|.
+
+    Parameters
+    ----------
+    pca : PCAResult
+        A centred fit of more rows than columns.
+
+    Returns
+    -------
+    ChiSquared
+        The statistic, its degrees of freedom and its p-value.
+
+    Raises
+    ------
+    ValueError
+        If R is singular, a column is constant, or the fit has no sample size.
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> round(wilks(kl.fit_covariance([[1, 0.6], [0.6, 1]], n_samples=30)).statistic, 2)
+    12.72
+    """
     return _independence(pca, "Wilks's test", 0)
 
 
-def equal_eigenvalues(pca: PCAResult, start: int = 0, stop: int | None = None) -> ChiSquared:
-    """Anderson's test that the eigenvalues `[start:stop]`, kept or not, are equal. None stops after the last.
-
-    If they are, their components have no direction of their own. The test assumes normal data and a covariance fit.
-    Otherwise use `bootstrap`.
-    """
-    purpose, state = "The test of equal eigenvalues", require_result(pca)._state
-    if (most := state["dimensions"]) < 2:
-        raise ValueError(f"{purpose} needs at least 2 eigenvalues, but the fit has 1. Fit more rows or columns.")
-    start = _arguments.integer(start, "start", 0, most - 2)
-    stop = most if stop is None else _arguments.integer(stop, "stop", start + 2, most)
-    count = stop - start
-    correction = 1 + (2 * count**2 + count + 2) / (6 * count)
-    factor = sample_size(pca, purpose, max(pca.n_features, correction)) - correction
-    kept = stop <= pca.n_components
-    spectrum = state["eigenvalues"] if kept else pca._whole_spectrum(purpose)
-    if spectrum[stop - 1] <= (0 if kept else _SINGULAR * spectrum[0]):
-        _require_resolved(pca, purpose)
-        raise ValueError(
-            f"{purpose} needs them above 0, but eigenvalue {stop - 1} is 0 to within rounding: the matrix is singular. "
-            "Lower stop, or drop the columns that depend on others."
-        )
-    values = spectrum[start:stop]
-    return _chi_squared(
-        -factor * _sum_of_logs(values / (math.fsum(values.tolist()) / count)), count * (count + 1) // 2 - 1
-    )
-
-
-def eigenvalue_intervals(pca: PCAResult, level: float = 0.95) -> FloatArray:
-    """A confidence interval for each kept eigenvalue, shape (k, 2). With few rows the upper end is infinite.
-
-    They assume normal data, a covariance fit and eigenvalues that differ. Otherwise use `bootstrap`.
-    """
-    size, level = sample_size(pca, "An interval", 1), _arguments.share(level, "level")
-    margin, values = -_special().ndtri((1 - level) / 2) * math.sqrt(2 / (size - 1)), pca._state["eigenvalues"]
-    ends = values[:, None] / (1 + margin, 1 - margin if margin < 1 else 1)
-    if margin >= 1:
-        ends[:, 1] = np.inf
-    intervals: FloatArray = pca._true(ends)
-    return intervals
-
-
 def loading_tests(pca: PCAResult) -> LoadingTests:
-    """Tests that each column is uncorrelated with each component: t = r √(n - 2) / √(1 - r²).
+    """Test each column's correlation r with each component, by the usual t = r √(n - 2) / √(1 - r²).
 
-    They are descriptive, for they ignore that the components are made of the same columns. `bootstrap` does not.
+    This is Pearson's test of a column and the scores, as FactoMineR's `dimdesc` reports it. It takes the scores as
+    given, though they are made of the same columns, so it ranks the columns but finds too many significant. To decide
+    whether a loading differs from 0, see whether its interval from `bootstrap` holds 0.
+
+    Parameters
+    ----------
+    pca : PCAResult
+        A centred fit of more than 2 rows.
+
+    Returns
+    -------
+    LoadingTests
+        The statistics and their p-values.
+
+    Raises
+    ------
+    ValueError
+        If the fit has too few rows, or no sample size.
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> pca = kl.fit_covariance([[1, 0.6], [0.6, 1]], 1, n_samples=27)
+    >>> loading_tests(pca).statistic.round(9).tolist()
+    [[10.0], [10.0]]
     """
     from scipy.special import stdtr
 
@@ -245,10 +323,35 @@ def loading_tests(pca: PCAResult) -> LoadingTests:
 
 
 def kmo(pca: PCAResult) -> KMO:
-    """The Kaiser-Meyer-Olkin measure: how much of the correlation is shared by many columns, not just by pairs.
+    """Measure how much of the correlation many columns share, and not just pairs (Kaiser, Meyer and Olkin).
 
-    Below 0.5 is poor, and above 0.8 good. A column that correlates with no other has 0.5, the limit of weak
-    correlations. The fit must have kept every component.
+    The measure is Σr² / (Σr² + Σ partial r²). Below 0.5 is poor, and above 0.8 good. A column that correlates with no
+    other has 0.5, the limit of weak correlations.
+
+    Parameters
+    ----------
+    pca : PCAResult
+        A centred fit that kept every component. Its scaling does not matter.
+
+    Returns
+    -------
+    KMO
+        The measure of all columns, and of each.
+
+    Raises
+    ------
+    ValueError
+        If the fit dropped components, a column is constant, or the correlation matrix is singular.
+
+    References
+    ----------
+    Kaiser and Rice (1974), "Little Jiffy, Mark IV".
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> round(kmo(kl.fit_covariance((np.eye(3) + 1) / 2)).overall, 4)
+    0.6923
     """
     _require_correlations(pca, "KMO")
     if pca.n_components < pca.n_features:
@@ -256,25 +359,12 @@ def kmo(pca: PCAResult) -> KMO:
             f"KMO needs all {pca.n_features} components, but the fit kept {pca.n_components}. "
             "Pass kl.fit(X, scale=True), with n_components=None."
         )
-    if pca._state["standardized"]:
-        vectors, singular = pca.components.T, np.sqrt(pca._state["eigenvalues"])
-    else:
-        vectors, singular, _ = np.linalg.svd(pca.correlations)
-    _require_regular(pca, singular**2, "KMO")
-    inverse_root = vectors / singular
-    inverse_root /= np.sqrt(_core.squared_lengths(inverse_root))[:, None]
-    plain, partial = _squares_off_diagonal(pca.correlations), _squares_off_diagonal(inverse_root)
+    if (sums := _core.correlation_squares(np.ascontiguousarray(pca.correlations), SINGULAR)) is None:
+        _refuse_singular(pca, "KMO")
+    plain, partial = sums
     overall, each = _adequacy(math.fsum(plain), math.fsum(partial)), np.array(list(map(_adequacy, plain, partial)))
     return KMO({"overall": overall, "per_feature": each, "feature_names": pca.feature_names})
 
 
-def _squares_off_diagonal(root: FloatArray) -> list[float]:
-    """For each row of `root` times its transpose."""
-    matrix = root.dot(root.T)
-    matrix.ravel()[:: len(matrix) + 1] = 0
-    sums: list[float] = _core.squared_lengths(matrix).tolist()
-    return sums
-
-
 def _adequacy(plain: float, partial: float) -> float:
-    return 0.5 if plain < _SINGULAR**2 else plain / (plain + partial)
+    return 0.5 if plain < SINGULAR**2 else plain / (plain + partial)

@@ -1,32 +1,55 @@
-//! Rotations, and the statistics that go back to the rows.
+//! Rotation, clustering, and the calls that go back to a table: supplementary columns and resampling.
 
+use karhunen_core::analysis::linkage::{self, Method};
 use karhunen_core::analysis::resample::{self, Columns, Draws};
-use karhunen_core::analysis::rotation;
+use karhunen_core::analysis::rotation::{self, Criterion};
 use karhunen_core::runtime::memory;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::arrays::{self, Cells, Output, Values};
 use crate::call::{run, translate};
-use crate::fit::{Settings, products};
+use crate::fit::{Settings, products, weighting};
 use crate::model::Model;
 
 /// The orthomax rotation with this `gamma`, or without one the quartimin rotation. Factors are rows.
 #[pyfunction]
 fn rotate<'py>(py: Python<'py>, loadings: Values, gamma: Option<f64>) -> PyResult<Bound<'py, PyAny>> {
-    let loadings = loadings.matrix()?;
-    let matrix = run(py, 10.0 * products(loadings.view().t().shape()), || match gamma {
-        Some(gamma) => rotation::orthomax(loadings, gamma),
-        None => rotation::quartimin(loadings),
-    })?;
+    let (loadings, criterion) = (loadings.matrix()?, gamma.map_or(Criterion::Quartimin, Criterion::Orthomax));
+    let matrix = run(py, 100.0 * products(loadings.view().t().shape()), || rotation::rotate(&loadings, criterion))?;
     arrays::matrix(py, matrix.view())
 }
 
+/// The sign that the sign rule gives each column of `loadings`.
+#[pyfunction]
+fn signs<'py>(py: Python<'py>, loadings: Values) -> PyResult<Bound<'py, PyAny>> {
+    Ok(arrays::vector(py, &rotation::signs(loadings.view()?.t()).map_err(translate)?))
+}
+
+/// The tree of the finite `points`, as SciPy's `linkage` returns it.
+#[pyfunction]
+fn agglomerate<'py>(py: Python<'py>, points: Values, method: &str) -> PyResult<Bound<'py, PyAny>> {
+    let points = points.view()?;
+    let method = match method {
+        _ if points.shape().0 < 2 => return Err(PyValueError::new_err("Expected at least 2 points.")),
+        "single" => Method::Single,
+        "complete" => Method::Complete,
+        "average" => Method::Average,
+        "centroid" => Method::Centroid,
+        "ward" => Method::Ward,
+        _ => return Err(PyValueError::new_err("Expected the name of a linkage.")),
+    };
+    arrays::matrix(py, run(py, products(points.t().shape()), || linkage::linkage(points, method))?.view())
+}
+
 /// The transpose of `weights`, which has a row for each of the table's, times the standardised table.
+///
+/// With `masses`, each row of that table includes the root of its share of them.
 #[pyfunction]
 fn combine_standardized<'py>(
     py: Python<'py>,
     cells: Cells,
+    masses: Option<Values>,
     settings: Settings,
     weights: Values,
 ) -> PyResult<Bound<'py, PyAny>> {
@@ -36,8 +59,10 @@ fn combine_standardized<'py>(
         return Err(PyValueError::new_err("Expected a row of weights for each row of a table with cells."));
     }
     let mut out = Output::new(py, &[count, cols])?;
-    let view = out.view();
-    run(py, rows as f64 * cols as f64 * 8.0, || resample::combine_standardized(table, &options, weights, view))?;
+    let (view, weighting) = (out.view(), weighting(&masses, &None, rows)?);
+    run(py, rows as f64 * cols as f64 * 8.0, || {
+        resample::combine_standardized(table, weighting, &options, weights, view)
+    })?;
     Ok(out.into_any())
 }
 
@@ -89,6 +114,8 @@ fn require_memory(bytes: f64, advice: String) -> PyResult<()> {
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Shuffler>()?;
     module.add_function(wrap_pyfunction!(rotate, module)?)?;
+    module.add_function(wrap_pyfunction!(signs, module)?)?;
+    module.add_function(wrap_pyfunction!(agglomerate, module)?)?;
     module.add_function(wrap_pyfunction!(combine_standardized, module)?)?;
     module.add_function(wrap_pyfunction!(bootstrap, module)?)?;
     module.add_function(wrap_pyfunction!(require_memory, module)?)

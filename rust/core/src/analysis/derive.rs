@@ -1,4 +1,4 @@
-//! What follows from a model alone.
+//! Other forms of a model, which need no rows: with the signs of another model, and as one affine map.
 
 use crate::Result;
 use crate::kernel::blas::level1;

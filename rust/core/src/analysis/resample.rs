@@ -1,4 +1,4 @@
-//! Fits of many random rearrangements of one table, and the standardised table that they start from.
+//! Parallel analysis, which shuffles each column of a table, and the bootstrap, which draws its rows with replacement.
 //!
 //! Each draw has a generator of its own, so its result depends neither on the threads nor on the other draws.
 
@@ -7,14 +7,15 @@ use std::ops::Range;
 use fastrand::Rng;
 use libm::scalbn;
 
+use super::correlation::gram;
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
 use crate::kernel::data::standardized::{Affine, Source};
 use crate::kernel::data::table::Table;
 use crate::kernel::gemm::block_sizes;
+use crate::kernel::gemm::driver::product;
 use crate::kernel::gemm::pack::Panel;
-use crate::kernel::passes::syrk;
 use crate::linalg::eigen::direct::Reduced;
 use crate::model::{Keep, Model, Options, Standardization};
 use crate::moments::{Extent, Moments, Precision, Weighting};
@@ -26,6 +27,8 @@ use crate::runtime::{memory, partition, pool};
 const SPARE_COMPONENTS: usize = 3;
 /// Nanoseconds that one core takes to move a cell to a random place.
 const SHUFFLE_NANOS: f64 = 1.5;
+/// A column longer than this takes so long to shuffle that a look for Ctrl-C costs nothing beside it.
+const LONG_COLUMN: usize = 1 << 14;
 
 /// The draws with these numbers, among those of a seed.
 #[derive(Debug, Clone)]
@@ -50,14 +53,20 @@ impl Draws {
 }
 
 /// How a fit with these options would centre and scale the table.
-fn scaling(table: Table, options: &Options) -> Result<Standardization> {
-    Standardization::new(&Moments::of(table, Weighting::default(), Extent::Diagonal, Precision::Double)?, options)
+fn scaling(table: Table, weighting: Weighting, options: &Options) -> Result<Standardization> {
+    Standardization::new(&Moments::of(table, weighting, Extent::Diagonal, Precision::Double)?, options)
 }
 
 /// Sets `out` to `weights` times Z, where Zᵀ Z is the matrix that a fit of `table` would decompose.
-pub fn combine_standardized(table: Table, options: &Options, weights: View, mut out: ViewMut) -> Result<()> {
-    let scaling = scaling(table, options)?;
-    out.assign(table.standardized(&scaling, Weighting::default(), false).combine(weights)?.view());
+pub fn combine_standardized(
+    table: Table,
+    weighting: Weighting,
+    options: &Options,
+    weights: View,
+    mut out: ViewMut,
+) -> Result<()> {
+    let scaling = scaling(table, weighting, options)?;
+    out.assign(table.standardized(&scaling, weighting, false).combine(weights)?.view());
     Ok(())
 }
 
@@ -71,7 +80,7 @@ impl Columns {
         memory::ensure(copies * rows as f64 * cols as f64 * size_of::<f64>() as f64, || {
             "Each thread shuffles a copy of X. Pass a sample of its rows, or use fewer threads.".into()
         })?;
-        let scaling = scaling(table, options)?;
+        let scaling = scaling(table, Weighting::default(), options)?;
         let affine = Affine::new(cols, |j| scaling.column(j, scaling.tally.mass))?;
         let source = Source { affine: Some(&affine), ..Source::plain(table) };
         let (mut columns, mut panel) = (Matrix::zeros(cols, rows)?, Panel::rows(rows.min(block_sizes::KC), cols)?);
@@ -95,7 +104,7 @@ impl Columns {
         pool::for_each_with(tasks, draws.nanos(shape), workspace, |shuffled, (mut random, mut out)| {
             // The order of the rows does not matter, so the first column stays as it is.
             for j in 1..shape.0 {
-                if shape.1 > 1 << 14 {
+                if shape.1 > LONG_COLUMN {
                     pool::checkpoint()?;
                 }
                 shuffle(self.0.row(j), shuffled.row_mut(j), &mut random);
@@ -109,14 +118,13 @@ impl Columns {
 /// The eigenvalues of the smaller of the two products of `columns` with its transpose.
 fn spectrum(columns: &Matrix) -> Result<Vec<f64>> {
     let view = if columns.rows() <= columns.cols() { columns.view().t() } else { columns.view() };
-    let mut matrix = syrk::gram(&Source::<f64>::plain(Table::of(view)))?;
-    matrix.mirror();
-    Reduced::new(&matrix)?.values()
+    Reduced::new(&gram(view)?)?.values()
 }
 
 /// Fills `to` with `from` in a random order: Fisher and Yates's shuffle, inside out.
 fn shuffle(from: &[f64], to: &mut [f64], random: &mut Rng) {
-    // The high half of a product is a place, and the low half is still random, so 64 bits give two places.
+    // 64 random bits times i + 1 have a uniform index up to i in their high half (Lemire, 2019). The low half is still
+    // random, so it serves for the next index.
     let mut place = |i: usize, bits: u64| {
         let product = u128::from(bits) * (i as u128 + 1);
         let j = (product >> 64) as usize;
@@ -146,7 +154,7 @@ pub fn bootstrap(table: Table, options: &Options, model: &Model, draws: &Draws, 
         counts.fill(0.0);
         (0..rows).for_each(|_| counts[random.usize(..rows)] += 1.0);
         let draw = dense::fit(&table, Weighting::new(None, Some(counts), rows)?, &options)?;
-        for (i, (j, cosine)) in matches(&model.components, &draw.components).into_iter().enumerate() {
+        for (i, (j, cosine)) in matches(&model.components, &draw.components)?.into_iter().enumerate() {
             let value = scalbn(draw.eigenvalues[j], 2 * (draw.frame.exponent - model.frame.exponent));
             let row = out.row(i);
             row[0] = value;
@@ -158,9 +166,10 @@ pub fn bootstrap(table: Table, options: &Options, model: &Model, draws: &Draws, 
 }
 
 /// For each row of `ours`, a different row of `theirs` and their cosine. The closest pairs are matched first.
-fn matches(ours: &Matrix, theirs: &Matrix) -> Vec<(usize, f64)> {
+fn matches(ours: &Matrix, theirs: &Matrix) -> Result<Vec<(usize, f64)>> {
+    let products = product(ours.view(), theirs.view().t())?;
     let pairs = (0..ours.rows()).flat_map(|i| (0..theirs.rows()).map(move |j| (i, j)));
-    let mut cosines: Vec<_> = pairs.map(|(i, j)| (level1::dot(ours.row(i), theirs.row(j)), i, j)).collect();
+    let mut cosines: Vec<_> = pairs.map(|(i, j)| (products[(i, j)], i, j)).collect();
     cosines.sort_by(|a, b| b.0.abs().total_cmp(&a.0.abs()));
     let (mut matched, mut taken) = (vec![None; ours.rows()], vec![false; theirs.rows()]);
     for (cosine, i, j) in cosines {
@@ -168,5 +177,5 @@ fn matches(ours: &Matrix, theirs: &Matrix) -> Vec<(usize, f64)> {
             (matched[i], taken[j]) = (Some((j, cosine)), true);
         }
     }
-    matched.into_iter().flatten().collect()
+    Ok(matched.into_iter().flatten().collect())
 }

@@ -1,7 +1,7 @@
-//! Rotations of loadings towards simple structure, by sweeps over pairs of factors.
+//! Sweeps that improve one pair of factors at a time, until no pair can be improved.
 //!
-//! Loadings have a row for each factor and entries of at most about 1. Each routine returns the matrix M, with a row
-//! for each new factor, such that the new loadings are M times the old.
+//! Each routine takes loadings that are already rotated, with the `axes` of their factors, and returns the axes at the
+//! optimum. A pair's step also sees the curvature, so sweeps leave a saddle at which a gradient method would stop.
 
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
@@ -13,46 +13,47 @@ use crate::{Error, Result};
 const FLAT: f64 = 1e-13;
 /// Where the optimum is degenerate the slope falls ever more slowly. After `PATIENT_SWEEPS`, this is enough.
 const NEARLY_FLAT: f64 = 1e-8;
+/// Sweeps after which [`NEARLY_FLAT`] takes the place of [`FLAT`].
 const PATIENT_SWEEPS: usize = 3_000;
+/// Sweeps after which the rotation fails.
 const MAX_SWEEPS: usize = 100_000;
 /// The rate of convergence is measured over this many sweeps, and the steps are then lengthened to suit it.
 const TRIAL_SWEEPS: usize = 16;
 /// A step that is stretched by less than 2 still improves the criterion.
 const MAX_STRETCH: f64 = 1.93;
+/// Terms that are summed side by side. A padded row is a whole number of such runs.
 const LANES: usize = 8;
 
-/// The orthogonal rotation that maximises Σ l⁴ - `gamma` Σ (Σ l²)² / p: varimax for 1, and quartimax for 0.
-///
-/// Each pair is turned by its best angle (Kaiser, 1958), so a start at a minimum or a saddle does not stall.
-pub fn orthomax(mut loadings: Matrix, gamma: f64) -> Result<Matrix> {
+/// Turns each pair by the angle that is best for the orthomax criterion with this `gamma` (Kaiser, 1958).
+pub fn orthomax(mut loadings: Matrix, mut axes: Matrix, gamma: f64) -> Result<Matrix> {
     let (count, share) = (loadings.rows(), gamma / loadings.cols() as f64);
-    let mut matrix = Matrix::identity(count)?;
     sweep(count, (0..count).flat_map(|i| (i + 1..count).map(move |j| (i, j))), |i, j, stretch| {
         let (x, y) = two_rows(&mut loadings, i, j);
         let [u, v, uu, vv, uv] = sums(x, y, x, |x, y, _| {
             let (u, v) = (x * x - y * y, 2.0 * x * y);
             [u, v, u * u, v * v, u * v]
         });
+        // As a function of the angle θ, the criterion is a constant plus `sine` sin 4θ + `cosine` cos 4θ.
         let (sine, cosine) = (2.0 * (uv - share * u * v), uu - vv - share * (u * u - v * v));
         let slope = sine.abs().max(-cosine) / (uu + vv).max(f64::MIN_POSITIVE);
         if slope > FLAT {
             let (s, c) = (stretch * sine.atan2(cosine) / 4.0).sin_cos();
-            for (x, y) in [(x, y), two_rows(&mut matrix, i, j)] {
+            for (x, y) in [(x, y), two_rows(&mut axes, i, j)] {
                 dispatch!(simd => level1::rotate_with(simd, x, y, c, -s));
             }
         }
         slope
     })?;
-    Ok(matrix)
+    Ok(axes)
 }
 
-/// The oblique rotation that minimises the sum of the products of squared loadings on different factors, which is
-/// direct oblimin with γ = 0 (Jennrich and Sampson, 1966).
+/// Tilts each axis f towards each other one g, so as to lower the quartimin criterion (Jennrich and Sampson, 1966).
 ///
-/// A step tilts one factor towards another, f ← (f + δ g) / length, and the criterion is a quartic in δ.
-pub fn quartimin(mut loadings: Matrix) -> Result<Matrix> {
+/// With f ← (f + δ g) / length, the loadings a on f become a · length and those b on g become b - δ a. The criterion is
+/// then a quartic in δ, whose coefficients are sums over the columns.
+pub fn quartimin(mut loadings: Matrix, mut axes: Matrix) -> Result<Matrix> {
     let count = loadings.rows();
-    let (mut matrix, mut axes) = (Matrix::identity(count)?, Matrix::identity(count)?);
+    // For each column, the sum of its squared loadings.
     let mut squares = vec![0.0; loadings.stride()];
     let pairs = (0..count).flat_map(|i| (0..count).filter(move |&j| j != i).map(move |j| (i, j)));
     sweep(count, pairs, |i, j, stretch| {
@@ -79,14 +80,12 @@ pub fn quartimin(mut loadings: Matrix) -> Result<Matrix> {
             dispatch!(_ => for ((all, a), b) in squares.iter_mut().zip(&*a).zip(&*b) {
                 *all += tilt * a * (2.0 * (r * a - b) + 2.0 * tilt * a);
             });
-            for (a, b) in [(a, b), two_rows(&mut matrix, i, j)] {
-                level1::add_multiple(b, -tilt, a);
-                level1::scale(a, length);
-            }
+            level1::add_multiple(b, -tilt, a);
+            level1::scale(a, length);
         }
         slope
     })?;
-    Ok(matrix)
+    Ok(axes)
 }
 
 /// An x at which the polynomial with these coefficients of x, x², x³ and x⁴ is below 0: a damped Newton step.
@@ -119,9 +118,14 @@ fn sweep(
             before = steepest;
         }
     }
-    Err(Error::Convergence(format!(
-        "The rotation did not settle in {MAX_SWEEPS} sweeps. Rotate fewer components, or fit with scale=True."
-    )))
+    Err(unsettled())
+}
+
+pub fn unsettled() -> Error {
+    Error::Convergence(format!(
+        "The rotation did not settle in {MAX_SWEEPS} sweeps. Rotate fewer components, or those of \
+         kl.fit(X, scale=True)."
+    ))
 }
 
 /// Young's factor for successive over-relaxation, given the `rate` at which steps of this `stretch` shrink the slope.
@@ -140,7 +144,7 @@ fn two_rows(matrix: &mut Matrix, i: usize, j: usize) -> (&mut [f64], &mut [f64])
     rows.expect("different rows of the matrix").into()
 }
 
-/// The sums of `terms` along three vectors of whole strips.
+/// The sums of `terms` along three padded rows.
 #[inline(always)]
 fn sums<const N: usize>(x: &[f64], y: &[f64], z: &[f64], terms: impl Fn(f64, f64, f64) -> [f64; N]) -> [f64; N] {
     let [x, y, z] = [x, y, z].map(|values| values.as_chunks::<LANES>().0);

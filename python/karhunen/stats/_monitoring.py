@@ -1,0 +1,223 @@
+"""Rows that are unusual for a model: Hotelling's T² within the components, and Q outside them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from karhunen import _core
+from karhunen._analysis import _linear, _observations
+from karhunen._base import _arguments
+from karhunen._base._immutable import Record, derived
+from karhunen._base._units import times_power
+from karhunen._data import _frames
+from karhunen._data._display import Table, feature_labels
+from karhunen._data._sparse import SparseRows
+from karhunen.stats import _limits
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import NDArray
+
+    from karhunen._base._types import Data, FloatArray
+    from karhunen._data._input import Rows
+    from karhunen._pca._result import PCAResult
+
+_USUAL_ALPHA = 0.01
+
+
+class Monitoring(Record):
+    """How unusual each of n rows is, as `monitor` returns it.
+
+    Attributes
+    ----------
+    t2 : ndarray of shape (n,)
+        Hotelling's T², the squared distance from the centre within the components.
+    q : ndarray of shape (n,)
+        The squared distance from the components, in scaled units.
+    t2_limit, q_limit : float
+        What a share `alpha` of ordinary rows exceeds.
+    flagged : ndarray of shape (n,)
+        Whether each row is beyond either limit.
+    alpha : float
+        The chance that each limit is set for.
+    index : sequence
+        The labels of the rows.
+    """
+
+    t2: FloatArray
+    q: FloatArray
+    t2_limit: float
+    q_limit: float
+    flagged: NDArray[np.bool_]
+    alpha: float
+    index: Sequence[Any]
+    _pca: PCAResult
+    _training: bool
+    #: `q_limit` in the model's own units, where it is in range.
+    _q_limit: float
+    _scores: FloatArray
+    #: The residuals in those units, or a copy of sparse rows, from which they are formed only when asked for.
+    _residuals: Data
+
+    @derived
+    def t2_contributions(self) -> FloatArray:
+        """Each column's part of `t2`, shape (n, p): the squares of the whitened row, turned back to the columns."""
+        whitened: FloatArray = self._scores @ self._pca.components
+        with np.errstate(over="ignore"):
+            return np.square(whitened, out=whitened)
+
+    @derived
+    def q_contributions(self) -> FloatArray:
+        """Each column's part of `q`, shape (n, p): its squared residual."""
+        residuals = self._residuals
+        if not isinstance(residuals, np.ndarray):
+            residuals = _observations.residuals(self._pca, SparseRows(residuals))
+        with np.errstate(over="ignore"):
+            squares: FloatArray = self._pca._true(np.square(residuals))
+        return squares
+
+    def table(self, name: Literal["q_contributions", "t2_contributions"] = "q_contributions") -> Table:
+        """Label the contributions with the rows and the columns.
+
+        Parameters
+        ----------
+        name : {"q_contributions", "t2_contributions"}, default "q_contributions"
+            The attribute.
+
+        Returns
+        -------
+        Table
+            Of the shape (n, p).
+        """
+        values = getattr(self, _arguments.choice(name, "name", ("t2_contributions", "q_contributions")))
+        columns = feature_labels(self._pca.feature_names, self._pca.n_features)
+        return Table(values, self.index, columns, f"Contributions to {'Q' if name[0] == 'q' else 'T²'}", "row")
+
+    def summary(self) -> Table:
+        """List each row's statistics.
+
+        Returns
+        -------
+        Table
+            T², Q, and 1 if the row is flagged, with the limits below.
+        """
+        title = f"{int(self.flagged.sum()):,} of {len(self.t2):,} rows flagged"
+        notes = [f"Limits at alpha = {self.alpha:g}: T² {self.t2_limit:.5g}, Q {self.q_limit:.5g}"]
+        values = np.column_stack([self.t2, self.q, self.flagged])
+        return Table(values, self.index, ["t2", "q", "flagged"], title, "row", notes)
+
+    def __repr__(self) -> str:
+        return self._describe("t2", "q", "t2_limit", "q_limit", "alpha")
+
+
+def monitor(
+    pca: PCAResult,
+    X: Data,
+    *,
+    alpha: float | None = None,
+    training: bool = False,
+    limits: Literal["normal", "empirical"] | Monitoring | tuple[float, float] = "normal",
+) -> Monitoring:
+    """Find the rows that are unusual within the components (Hotelling's T²) or outside them (Q).
+
+    Parameters
+    ----------
+    pca : PCAResult
+        A fit of ordinary rows.
+    X : array, table or sparse matrix of shape (n, p), or one row
+        The rows to judge. Sparse ones stay sparse.
+    alpha : float, optional
+        The share of ordinary rows that exceeds each limit, so nearly twice as many are flagged. The default is 0.01,
+        or that of a `Monitoring` given as `limits`.
+    training : bool, default False
+        Whether these are the rows that were fitted, which have lower limits than new ones.
+    limits : "normal", "empirical", Monitoring or (float, float), default "normal"
+        "normal" gives the limits of normal rows, from the model alone. "empirical" takes quantiles of these rows,
+        which hold for any distribution. An earlier result for the same model carries its limits over, and widens those
+        of fitted rows for new ones. Two numbers are the limits of T² and Q as they are.
+
+    Returns
+    -------
+    Monitoring
+        The statistics, their limits and the flags.
+
+    Raises
+    ------
+    ValueError
+        If `X` has other columns than the model or a gap, if there are too few rows for the limits, or if `limits` is
+        of another model or `alpha`.
+
+    References
+    ----------
+    Jackson and Mudholkar (1979), "Control procedures for residuals associated with principal component analysis".
+    Pearson (1959), "Note on an approximation to the distribution of non-central χ²".
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> X = np.random.default_rng(0).standard_t(4, (1000, 3)) * [5, 1, 1]
+    >>> pca = kl.fit(X, 1)
+    >>> usual = monitor(pca, X, training=True, limits="empirical")
+    >>> monitor(pca, [[5, 1, 1], [0, 20, 0]], limits=usual).flagged.tolist()
+    [False, True]
+    """
+    if alpha is None:
+        alpha = limits.alpha if isinstance(limits, Monitoring) else _USUAL_ALPHA
+    alpha, training = _arguments.share(alpha, "alpha"), _arguments.flag(training, "training")
+    if not _linear.require_result(pca).rank:
+        raise ValueError("Monitoring needs a model with variance, but every column was constant. Fit rows that differ.")
+    pca = _linear.with_variance(pca)
+    rows = _observations.observe(pca, X).rows
+    known = _known_limits(pca, rows, limits, alpha, training)
+    scores = _observations.whitened(pca, rows)
+    t2, (q, residuals) = _core.squared_lengths(scores), _observations.distances(pca, rows, scores)
+    if known is None:
+        floor = _limits.rounding_limit(pca, rows) if pca.n_components < pca.n_features else 0.0
+        known = _limits.empirical_limit(t2, alpha), max(_limits.empirical_limit(q, alpha), floor)
+    t2_limit, q_limit = known
+    fields = {
+        "t2": t2,
+        "q": pca._true(q),
+        "t2_limit": t2_limit,
+        "q_limit": float(pca._true(q_limit)),
+        "alpha": alpha,
+        "flagged": ~((t2 <= t2_limit) & (q <= q_limit)),
+        "index": _frames.row_labels(rows.frame, len(q)),
+        "_pca": pca,
+        "_training": training,
+        "_q_limit": q_limit,
+        "_scores": scores,
+        "_residuals": rows.cells.copy() if residuals is None else residuals,
+    }
+    return Monitoring(fields)
+
+
+def _known_limits(pca: PCAResult, rows: Rows, limits: Any, alpha: float, training: bool) -> tuple[float, float] | None:
+    """The limits of T², and of Q in the model's own units, unless they are to come from the rows' statistics."""
+    if isinstance(limits, str):
+        is_normal = _arguments.choice(limits, "limits", ("normal", "empirical")) == "normal"
+        return _limits.normal_limits(pca, alpha, training, rows) if is_normal else None
+    if isinstance(limits, Monitoring):
+        return _carried_limits(pca, rows, limits, alpha, training)
+    if not isinstance(limits, (tuple, list)) or len(limits) != 2:
+        raise TypeError('limits must be "normal", "empirical", a result of monitor, or a pair (t2_limit, q_limit).')
+    t2_limit, q_limit = (_arguments.number(limit, "each of the limits") for limit in limits)
+    return t2_limit, float(times_power(np.float64(q_limit), -2 * pca._state["exponent"]))
+
+
+def _carried_limits(
+    pca: PCAResult, rows: Rows, earlier: Monitoring, alpha: float, training: bool
+) -> tuple[float, float]:
+    """The limits of an earlier result, changed between fitted and new rows by the ratio of the normal limits."""
+    parts = ("eigenvalues", "components", "mean", "scale")
+    if earlier._pca is not pca and not all(np.array_equal(getattr(earlier._pca, x), getattr(pca, x)) for x in parts):
+        raise ValueError("limits comes from another model. Pass a result of monitor for this one.")
+    if alpha != earlier.alpha:
+        raise ValueError(f"alpha is {alpha:g}, but limits was set for {earlier.alpha:g}. Leave alpha out.")
+    if training == earlier._training:
+        return earlier.t2_limit, earlier._q_limit
+    now, then = (_limits.normal_limits(pca, alpha, fitted, rows) for fitted in (training, earlier._training))
+    return earlier.t2_limit * (now[0] / then[0]), earlier._q_limit * (now[1] / then[1] if then[1] else 1)
