@@ -329,7 +329,7 @@ def _promax(varimax: FloatArray) -> FloatArray:
     sizes, count = np.abs(varimax).max(axis=0), varimax.shape[1]
     unit = varimax / sizes
     both = _condensed(np.hstack([unit, unit * np.abs(unit) ** (_PROMAX_POWER - 1)]))
-    oblique = np.linalg.lstsq(both[:, :count], both[:, count:], rcond=None)[0]
+    oblique: Any = np.linalg.lstsq(both[:, :count], both[:, count:], rcond=None)[0]
     _require_independent(oblique, "promax")
     result: FloatArray = oblique / sizes[:, None] * np.linalg.norm(np.linalg.inv(oblique) * sizes, axis=1)
     return result
@@ -338,10 +338,10 @@ def _promax(varimax: FloatArray) -> FloatArray:
 def _condensed(matrix: FloatArray) -> FloatArray:
     """A short matrix whose columns have the same inner products, and so the same least squares and singular values."""
     step = max(_BLOCK_CELLS // matrix.shape[1], matrix.shape[1])
-    short = matrix[:step]
+    short: Any = matrix[:step]
     for start in range(step, len(matrix), step):
         short = np.linalg.qr(np.vstack([short, matrix[start : start + step]]), mode="r")
-    return short
+    return np.asarray(short)
 
 
 def _require_independent(matrix: FloatArray, method: str) -> None:

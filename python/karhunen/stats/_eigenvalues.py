@@ -35,7 +35,7 @@ _WIDEST = 100.0
 
 
 def equal_eigenvalues(pca: PCAResult, start: int = 0, stop: int | None = None) -> ChiSquared:
-    """Test that the eigenvalues `[start:stop]` are equal, in which case their components have no direction of their own.
+    """Test that the eigenvalues `[start:stop]` are equal, so that their components have no direction of their own.
 
     For r eigenvalues the statistic is (n - 1 - (2r² + r + 2)/(6r)) (r ln mean(λ) - Σ ln λ). After a covariance fit it
     is χ² with r(r + 1)/2 - 1 degrees of freedom. For standardised columns it is a weighted sum of χ² variables, so it
@@ -87,8 +87,8 @@ def equal_eigenvalues(pca: PCAResult, start: int = 0, stop: int | None = None) -
     if spectrum[stop - 1] <= (0 if kept else SINGULAR * spectrum[0]):
         require_resolved(pca, _PURPOSE)
         raise ValueError(
-            f"{_PURPOSE} needs them above 0, but eigenvalue {stop - 1} is 0 to within rounding: the matrix is singular. "
-            "Lower stop, or drop the columns that depend on others."
+            f"{_PURPOSE} needs them above 0, but eigenvalue {stop - 1} is 0 to within rounding: the matrix is "
+            "singular. Lower stop, or drop the columns that depend on others."
         )
     values = spectrum[start:stop]
     mean = math.fsum(values.tolist()) / count
@@ -121,7 +121,9 @@ def _sums_of_weights(pca: PCAResult, start: int, stop: int, value: float, unit: 
     if is_last:
         leading = pca.components[:start]
         projection = np.diag(varying * 1.0) - product(leading.T, leading)
-        matrix = Correlations(varying * value, leading.T * (eigenvalues[:start] - value), leading, np.zeros(size))
+        matrix = Correlations(
+            np.where(varying, value, 0.0), leading.T * (eigenvalues[:start] - value), leading, np.zeros(size)
+        )
     else:
         eigenvalues[start:stop] = value
         projection = product(pca.components[start:stop].T, pca.components[start:stop])
