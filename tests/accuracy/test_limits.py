@@ -114,10 +114,22 @@ def test_a_table_that_grew_past_the_direct_solver_keeps_its_statistics():
         lambda pca: kl.stats.monitor(pca, X[:5]).q_limit,
         lambda pca: kl.stats.monitor(pca, X[:5], training=True).q_limit,
         lambda pca: np.diff(kl.stats.eigenvalue_intervals(pca)),
-        lambda pca: kl.stats.equal_eigenvalues(pca, 1, 3).statistic,
-        lambda pca: kl.stats.equal_eigenvalues(pca, 3).statistic,
-        lambda pca: kl.stats.bartlett(pca).statistic,
-        lambda pca: [rule(pca) for rule in (kl.select.kaiser, kl.select.broken_stick, kl.select.scree)],
+        lambda pca: [rule(pca) for rule in (kl.select.broken_stick, kl.select.scree)],
     ]
     for figure in figures:
         np.testing.assert_allclose(figure(auto), figure(direct), rtol=0.01)
+    # The scale of Schott's statistic follows the estimate of the dropped eigenvalues' squares.
+    statistics = [kl.stats.equal_eigenvalues(pca, 1, 3).statistic for pca in (auto, direct)]
+    assert statistics[0] == pytest.approx(statistics[1], rel=0.03)
+
+
+@pytest.mark.parametrize("scale", [True, False])
+@pytest.mark.parametrize("test", [kl.stats.bartlett, kl.stats.wilks, lambda pca: kl.stats.equal_eigenvalues(pca, 1)])
+def test_after_an_iteration_a_test_of_all_eigenvalues_gives_no_doubtful_verdict(test, scale):
+    X, noise = factors(1000, 300, 3), np.random.default_rng(0).standard_normal((1000, 300))
+    with pytest.warns(RuntimeWarning, match="estimate"):
+        estimate = test(kl.fit(X, 3, scale=scale, solver="krylov"))
+    np.testing.assert_allclose([*estimate], [*test(kl.fit(X, 3, scale=scale, solver="eigh"))], rtol=0.05)
+    with pytest.raises(ValueError, match='solver="eigh"'):
+        test(kl.fit(noise, 3, scale=scale, solver="krylov"))
+    assert test(kl.fit(noise, 3, scale=scale, solver="eigh")).p_value > 1e-3

@@ -63,7 +63,9 @@ class Correlations(NamedTuple):
         scaled = vectors * diagonal
         core = product(scaled, vectors.T) + np.diag(eigenvalues)
         left, right = np.vstack([vectors, scaled]).T, np.vstack([product(core, vectors) - scaled, -vectors])
-        # What that leaves of the dropped part's sum of squares is spread over the columns as their unique variance is.
+        # What that leaves of the dropped part's sum of squares, if it is known, is spread as the unique variances are.
+        if pca._state["spectrum"] is None and pca._state["estimate"] is None:
+            return cls(diagonal, left, right, nothing)
         total, shares, _ = pca._dropped_powers("The sampling error of a correlation fit")
         lacking = max(shares * (total / unit) ** 2 - (diagonal * unique).sum(), 0)
         return cls(diagonal, left, right, unique * (np.sqrt(lacking) / (unique.sum() or 1)))

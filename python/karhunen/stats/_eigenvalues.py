@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,11 +11,13 @@ import numpy as np
 from karhunen import _core
 from karhunen._analysis._linear import product, require_result
 from karhunen._base import _arguments
+from karhunen._pca import _spectrum
 from karhunen.stats._correlation import Correlations, common_variance
 from karhunen.stats._significance import (
     SINGULAR,
     ChiSquared,
     chi_squared,
+    of_whole_spectrum,
     require_resolved,
     sample_size,
     special,
@@ -79,12 +82,17 @@ def equal_eigenvalues(pca: PCAResult, start: int = 0, stop: int | None = None) -
         raise ValueError(f"{_PURPOSE} needs at least 2 eigenvalues, but the fit has 1. Fit more rows or columns.")
     start = _arguments.integer(start, "start", 0, most - 2)
     stop = most if stop is None else _arguments.integer(stop, "stop", start + 2, most)
-    count = stop - start
+    test = partial(_test_range, pca, start, stop)
+    if stop <= len(known := _spectrum.known(state)) and (stop <= pca.n_components or state["kind"] != "cell_weights"):
+        return test(known)
+    return of_whole_spectrum(pca, _PURPOSE, test) if stop == most else test(pca._whole_spectrum(_PURPOSE))
+
+
+def _test_range(pca: PCAResult, start: int, stop: int, spectrum: FloatArray) -> ChiSquared:
+    state, count = pca._state, stop - start
     correction = 1 + (2 * count**2 + count + 2) / (6 * count)
     factor = sample_size(pca, _PURPOSE, max(pca.n_features, correction)) - correction
-    kept = stop <= pca.n_components
-    spectrum = state["eigenvalues"] if kept else pca._whole_spectrum(_PURPOSE)
-    if spectrum[stop - 1] <= (0 if kept else SINGULAR * spectrum[0]):
+    if spectrum[stop - 1] <= (0 if stop <= pca.n_components else SINGULAR * spectrum[0]):
         require_resolved(pca, _PURPOSE)
         raise ValueError(
             f"{_PURPOSE} needs them above 0, but eigenvalue {stop - 1} is 0 to within rounding: the matrix is "

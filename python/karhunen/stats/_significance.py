@@ -14,9 +14,10 @@ from karhunen._base import _arguments
 from karhunen._base._immutable import Record
 from karhunen._data import _input
 from karhunen._data._display import Table, component_names, feature_labels
+from karhunen._pca import _spectrum
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from karhunen._base._types import FloatArray, Names
     from karhunen._pca._result import PCAResult
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 SINGULAR = 1e-14
 #: A dropped eigenvalue has a few correct digits only above this share of the largest.
 _RESOLVED = 1e-10
+#: A p-value below this rejects at any level that is in use.
+_CERTAIN = 1e-12
 
 
 class ChiSquared(Record):
@@ -200,16 +203,30 @@ def _refuse_singular(pca: PCAResult, purpose: str) -> NoReturn:
     )
 
 
+def of_whole_spectrum(pca: PCAResult, purpose: str, test: Callable[[FloatArray], ChiSquared]) -> ChiSquared:
+    """Make a test whose statistic grows with the spread of all eigenvalues, of which an iteration knows only some.
+
+    The statistic is least if the unknown ones are equal. If the test rejects even then, its verdict is certain, and
+    their estimates give its size. They are too coarse to decide a closer case.
+    """
+    state = pca._state
+    is_estimate = state["estimate"] is not None and len(_spectrum.known(state)) < state["dimensions"]
+    is_certain = is_estimate and test(_spectrum.completions(state)[0]).p_value < _CERTAIN
+    return test(pca._whole_spectrum(purpose, estimate=is_certain))
+
+
 def _independence(pca: PCAResult, purpose: str, lost_rows: int) -> ChiSquared:
     _require_correlations(pca, purpose)
     state, size = pca._state, pca.n_features
     factor = sample_size(pca, purpose, max(size, 1 + (2 * size + 5) / 6)) - lost_rows - (2 * size + 5) / 6
+    dof = size * (size - 1) // 2
     if not state["standardized"] and pca.n_components == size:
         # The eigenvalues of columns that differ much in size do not show whether their correlations are singular.
         if (log_determinant := _core.log_determinant(np.ascontiguousarray(pca.correlations), SINGULAR)) is None:
             _refuse_singular(pca, purpose)
-    else:
-        values = pca._whole_spectrum(purpose)
+        return chi_squared(-factor * log_determinant, dof)
+
+    def test(values: FloatArray) -> ChiSquared:
         if not state["standardized"] and values[-1] <= _RESOLVED * values[0]:
             raise ValueError(
                 f"{purpose} needs the smallest eigenvalues, which are too small for this fit to resolve: the matrix is "
@@ -217,10 +234,10 @@ def _independence(pca: PCAResult, purpose: str, lost_rows: int) -> ChiSquared:
             )
         if values[-1] <= SINGULAR * values[0]:
             _refuse_singular(pca, purpose)
-        log_determinant = sum_of_logs(values)
-        if not state["standardized"]:
-            log_determinant -= sum_of_logs(state["variances"])
-    return chi_squared(-factor * log_determinant, size * (size - 1) // 2)
+        variances = 0 if state["standardized"] else sum_of_logs(state["variances"])
+        return chi_squared(factor * (variances - sum_of_logs(values)), dof)
+
+    return of_whole_spectrum(pca, purpose, test)
 
 
 def bartlett(pca: PCAResult) -> ChiSquared:
@@ -232,7 +249,8 @@ def bartlett(pca: PCAResult) -> ChiSquared:
     Parameters
     ----------
     pca : PCAResult
-        A centred fit of more rows than columns.
+        A centred fit of more rows than columns. If an iteration found only its first components, the statistic is an
+        estimate, with a warning, and is given only if the test is sure to reject.
 
     Returns
     -------
@@ -263,7 +281,8 @@ def wilks(pca: PCAResult) -> ChiSquared:
     Parameters
     ----------
     pca : PCAResult
-        A centred fit of more rows than columns.
+        A centred fit of more rows than columns. If an iteration found only its first components, the statistic is an
+        estimate, with a warning, and is given only if the test is sure to reject.
 
     Returns
     -------
