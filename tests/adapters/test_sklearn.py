@@ -51,7 +51,7 @@ def test_it_passes_the_checks_of_names_and_output(check):
 
 
 def test_it_has_every_parameter_of_scikit_learn_with_the_same_default():
-    assert PCA().get_params() == decomposition.PCA().get_params() | {"scale": False}
+    assert PCA().get_params() == decomposition.PCA().get_params() | {"scale": False, "ridge": 0.0}
 
 
 @pytest.mark.parametrize("whiten", [False, True])

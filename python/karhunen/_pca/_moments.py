@@ -32,7 +32,7 @@ _lock = RLock()
 
 
 def _renew_lock() -> None:
-    """Gives the child of a fork a lock for which none of the parent's threads is waiting."""
+    """Give the child of a fork a lock for which none of the parent's threads is waiting."""
     global _lock
     _lock = RLock()
 
@@ -129,7 +129,7 @@ class Moments(Saveable):
             )
 
     def _absorb(self, sums: _core.Moments | None, names: Names | None, name: str) -> Self:
-        """Takes over `sums`, which nothing else may hold."""
+        """Take over `sums`, which nothing else may hold."""
         if sums is None:
             return self
         with _lock:

@@ -1,21 +1,26 @@
-"""`PCA`, which takes the place of `sklearn.decomposition.PCA`. It needs the extra `sklearn`."""
+"""`PCA`, which takes the place of `sklearn.decomposition.PCA`. It needs the extra `sklearn`.
+
+This folder holds scikit-learn's conventions, and may import any private layer of the package. Nothing imports it.
+"""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from karhunen._base import _arguments
 from karhunen._data import _input
 from karhunen._pca._fit import fit
 from karhunen._pca._moments import Moments
 from karhunen._pca._result import PCAResult
-from karhunen.sklearn import _estimator
+from karhunen.sklearn import _attributes, _edits, _reading
+from karhunen.sklearn._attributes import FITTED
+from karhunen.sklearn._attributes import Request as _Request
 from karhunen.sklearn._likelihood import Gaussian
 
 if TYPE_CHECKING:
@@ -27,55 +32,66 @@ _SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 _RULES = ("mle", *_arguments.RULES)
 #: Up to this many columns all components cost little more than a few, so `fit` finds them for `partial_fit`.
 _WHOLE_COLUMNS = 64
-_FITTED = (
-    "result_",
-    "components_",
-    "explained_variance_",
-    "explained_variance_ratio_",
-    "singular_values_",
-    "mean_",
-    "scale_",
-    "noise_variance_",
-    "n_components_",
-    "n_samples_",
-)
-
-
-class _Request(NamedTuple):
-    """What the latest `fit` or `partial_fit` was asked for, and the type of its rows."""
-
-    keep: Any
-    scale: Scale
-    names: Names | None
-    dtype: type
-    weighted: bool
-
-    @property
-    def to_find(self) -> Any:
-        """The `n_components` for `karhunen.fit` that covers `keep`."""
-        return None if self.keep in (None, "mle") else self.keep or 1
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Principal component analysis, with the parameters, attributes and methods of scikit-learn's.
 
-    Args:
-        n_components: None for min(n, p); an int; a share of the variance; "mle"; or a rule of `karhunen.fit`.
-        whiten: Whether to scale each component's scores to unit variance.
-        scale: True divides each column by its standard deviation. p positive numbers divide by those.
-        copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state: They have no
-            effect. The rows are never changed, and the fit is always converged and repeatable.
+    Parameters
+    ----------
+    n_components : int, float or str, optional
+        A count; a share of the variance to exceed; "mle"; or a rule of `karhunen.fit`. By default, min(n, p).
+    copy : bool, default True
+        It has no effect, for the rows are never changed.
+    whiten : bool, default False
+        Whether to scale each component's scores to unit variance.
+    svd_solver : {"auto", "full", "covariance_eigh", "arpack", "randomized"}, default "auto"
+        It chooses no method. As in scikit-learn, `fit` keeps min(n, p) - 1 components by default with "arpack", which
+        "auto" means for sparse rows.
+    tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state : object
+        They have no effect, for the fit is always converged and repeatable.
+    scale : bool or array-like of shape (p,), default False
+        True divides each column by its standard deviation. p positive numbers divide by those.
+    ridge : float, default 0
+        Whitening divides by sqrt(explained_variance_ + ridge). It has no effect without `whiten`.
 
-    Attributes:
-        result_: The `karhunen.PCAResult`, for loadings, statistics, plots and `save`.
-        scale_: What each column is divided by, shape (p,).
+    Attributes
+    ----------
+    components_ : ndarray of shape (k, p)
+        The principal axes, as orthonormal rows.
+    explained_variance_, explained_variance_ratio_, singular_values_ : ndarray of shape (k,)
+        The variance along each, its share of the total, and the singular values of the centred rows.
+    mean_, scale_ : ndarray of shape (p,)
+        What is subtracted from each column, and what it is then divided by.
+    noise_variance_ : float
+        The mean variance of the dropped components.
+    n_components_, n_features_in_ : int
+        k and p.
+    n_samples_, n_samples_seen_ : int or float
+        The rows so far, each as often as its `sample_weight`.
+    feature_names_in_ : ndarray of shape (p,)
+        The names of the columns, if they are all text.
+    result_ : karhunen.PCAResult
+        The model as fitted, for loadings, statistics, plots and `save`. Edits to the attributes do not change it.
 
+    References
+    ----------
+    Tipping and Bishop (1999), "Probabilistic principal component analysis".
+    Minka (2000), "Automatic choice of dimensionality for PCA".
+
+    Examples
+    --------
     >>> PCA(1).fit([[0, 0], [2, 2], [4, 4]]).explained_variance_.round(9).tolist()
     [8.0]
     """
 
     result_: PCAResult
     n_features_in_: int
+    components_, mean_, scale_, explained_variance_ = (_edits.Tracked() for _ in range(4))
+    # scikit-learn's PCA takes no weights, so those meant for another step of a pipeline pass by unless requested.
+    __metadata_request__fit: ClassVar = {"sample_weight": False}
+    __metadata_request__partial_fit: ClassVar = {"sample_weight": False}
+    __metadata_request__score: ClassVar = {"sample_weight": False}
 
     def __init__(
         self,
@@ -90,6 +106,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         power_iteration_normalizer: str = "auto",
         random_state: Any = None,
         scale: Scale = False,
+        ridge: float = 0.0,
     ) -> None:
         self.n_components = n_components
         self.copy = copy
@@ -101,59 +118,138 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         self.power_iteration_normalizer = power_iteration_normalizer
         self.random_state = random_state
         self.scale = scale
+        self.ridge = ridge
 
     def fit(self, X: Data, y: object = None, sample_weight: Data = None) -> Self:
-        """Fit the rows of `X`, shape (n, p), each as often as `sample_weight` says. Earlier rows are forgotten."""
+        """Fit the model. Earlier rows are forgotten.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (n, p)
+            The rows, at least two.
+        y : object, optional
+            Ignored.
+        sample_weight : array-like of shape (n,), optional
+            How often each row counts.
+
+        Returns
+        -------
+        PCA
+            This estimator.
+
+        Raises
+        ------
+        ValueError
+            If a parameter is not valid, a cell is missing or infinite, or there are too few rows.
+
+        Examples
+        --------
+        >>> PCA(1).fit([[0, 0], [3, 4], [6, 8]]).components_.round(9).tolist()
+        [[0.6, 0.8]]
+        """
         self._fit(X, sample_weight)
         return self
 
     def fit_transform(self, X: Data, y: object = None, sample_weight: Data = None) -> Any:
-        """Fit the rows of `X`, and return their scores, shape (n, k)."""
-        return self._scores(self._fit(X, sample_weight), self.result_)
+        """Fit the model, and project the same rows on it.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (n, p)
+            The rows, at least two.
+        y : object, optional
+            Ignored.
+        sample_weight : array-like of shape (n,), optional
+            How often each row counts.
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+            The scores, or a table of them after `set_output`.
+
+        Raises
+        ------
+        ValueError
+            If a parameter is not valid, a cell is missing or infinite, or there are too few rows.
+
+        Examples
+        --------
+        >>> PCA(1).fit_transform([[0, 0], [6, 8]]).round(9).tolist()
+        [[-5.0], [5.0]]
+        """
+        cells = self._fit(X, sample_weight)
+        return self._scores(self.result_, cells, self._request.names)
 
     def _fit(self, X: Data, sample_weight: Data) -> Data:
-        cells, names = _estimator.read(X)
-        (n, p), counts = cells.shape, _estimator.read_counts(sample_weight, cells.shape[0])
+        cells, names = _reading.read(X)
+        (n, p), counts = cells.shape, _reading.read_counts(sample_weight, cells.shape[0])
         request, total = self._request_for(cells, names, counts), n if counts is None else float(counts.sum())
-        _estimator.require_samples(total, request.weighted)
-        _estimator.require_count(request.keep, min(max(n, int(total)), p))
+        _attributes.require_samples(total, request.weighted)
+        _attributes.require_count(request.keep, min(max(n, int(total)), p))
         keep = request.to_find if p > _WHOLE_COLUMNS else None
-        whole = _estimator.on_rows(fit, cells, names, keep, scale=request.scale, counts=counts)
-        if request.keep is None and _input.is_sparse(cells) and self.svd_solver in ("auto", "arpack"):
-            request = request._replace(keep=max(_estimator.most_components(whole) - 1, 1))
-        fitted = _attributes(whole, request)
+        whole = _reading.on_rows(fit, cells, names, keep, scale=request.scale, counts=counts)
+        is_arpack = self.svd_solver == "arpack" or (self.svd_solver == "auto" and _input.is_sparse(cells))
+        if request.keep is None and is_arpack:
+            request = request._replace(keep=max(_attributes.most_components(whole) - 1, 1))
+        fitted = _attributes.of_model(whole, request)
         self._check_columns(X, p, reset=True)
         seen = whole if p <= _WHOLE_COLUMNS else fitted["result_"]
         self.__dict__.update(fitted, _request=request, _seen=seen, n_samples_seen_=fitted["n_samples_"])
         return cells
 
     def partial_fit(self, X: Data, y: object = None, sample_weight: Data = None) -> Self:
-        """Add any number of rows. The model is that of `fit` on all rows so far, and is solved when next used."""
-        cells, names = _estimator.read(X)
-        counts, seen = _estimator.read_counts(sample_weight, cells.shape[0]), self.__dict__.get("_seen")
+        """Add rows. The model is that of all rows so far, and is solved when it is next used.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (n, p)
+            One row or more, with the columns of the earlier ones.
+        y : object, optional
+            Ignored.
+        sample_weight : array-like of shape (n,), optional
+            How often each row counts.
+
+        Returns
+        -------
+        PCA
+            This estimator.
+
+        Raises
+        ------
+        ValueError
+            If the rows are not valid, or an earlier `fit` of over 64 columns dropped components.
+
+        Examples
+        --------
+        >>> PCA(1).partial_fit([[0, 0]]).partial_fit([[6, 8]]).components_.round(9).tolist()
+        [[0.6, 0.8]]
+        """
+        seen = self.__dict__.get("_seen")
+        cells, names = _reading.read(X, None if seen is None else self._request.names)
+        counts = _reading.read_counts(sample_weight, cells.shape[0])
         if seen is not None:
             self._check_columns(X, cells.shape[1], reset=False)
             names = self._request.names
         request = self._request_for(cells, names, counts)
-        _estimator.require_count(request.keep, cells.shape[1])
-        moments = _estimator.moments_behind(seen, self._request.dtype) if isinstance(seen, PCAResult) else seen
-        moments = _estimator.on_rows((moments or Moments()).update, cells, names, counts=counts)
+        _attributes.require_count(request.keep, cells.shape[1])
+        moments = _attributes.moments_behind(seen, self._request.dtype) if isinstance(seen, PCAResult) else seen
+        moments = _reading.on_rows((moments or Moments()).update, cells, names, counts=counts)
         if seen is None:
             self._check_columns(X, cells.shape[1], reset=True)
-        for name in _FITTED:
+        for name in FITTED:
             self.__dict__.pop(name, None)
         self.__dict__.update(_request=request, _seen=moments, n_samples_seen_=moments.n_samples)
         return self
 
     def __getattr__(self, name: str) -> Any:
-        """Solves what `partial_fit` has summed."""
+        """Solve what `partial_fit` has summed."""
         fields = self.__dict__
-        if name not in _FITTED or "_seen" not in fields or "result_" in fields:
+        if name not in FITTED or "_seen" not in fields or "result_" in fields:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         moments, request = fields["_seen"], fields["_request"]
         try:
-            _estimator.require_samples(moments.n_samples, request.weighted)
-            fitted = _attributes(moments.fit(request.to_find, scale=request.scale), request)
+            _attributes.require_samples(moments.n_samples, request.weighted)
+            fitted = _attributes.of_model(moments.fit(request.to_find, scale=request.scale), request)
         except ValueError as error:
             raise NotFittedError(f"The rows given to partial_fit so far cannot be fitted. {error}") from None
         fields.update(fitted | fields)
@@ -169,91 +265,236 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             keep = _arguments.n_components(keep)
         _arguments.flag(self.whiten, "whiten")
         _arguments.choice(self.svd_solver, "svd_solver", _SVD_SOLVERS)
-        dtype = _estimator.float_type(cells)
+        _arguments.number(self.ridge, "ridge")
+        dtype = _reading.float_type(cells)
+        keep = _attributes.share_to_exceed(keep, dtype) if isinstance(keep, float) else keep
         return _Request(keep, _arguments.scale(self.scale, names), names, dtype, counts is not None)
 
     def _check_columns(self, X: Data, count: int, *, reset: bool) -> None:
-        """Records or compares the columns. Plain arrays skip scikit-learn's check, which outlasts a small fit."""
-        if type(X) is np.ndarray and "feature_names_in_" not in self.__dict__:
+        """Record or compare the columns. Arrays skip scikit-learn's check, which outlasts a small fit."""
+        if (type(X) is np.ndarray or _input.is_sparse(X)) and "feature_names_in_" not in self.__dict__:
             if reset:
                 self.n_features_in_ = count
-            if count == self.n_features_in_:
+            if count == self.__dict__.get("n_features_in_", count):
                 return
         validate_data(self, X, reset=reset, skip_check_array=True)
 
-    def _read(self, X: Data) -> Data:
-        if "_seen" not in self.__dict__:
-            check_is_fitted(self)
-        cells, _ = _estimator.read(X)
+    def _read(self, X: Data) -> tuple[Data, Names | None]:
+        names = self._request.names if "_request" in self.__dict__ else None
+        cells, _ = _reading.read(X, names)
         self._check_columns(X, cells.shape[1], reset=False)
-        return cells
+        return cells, names
 
     def _model(self) -> PCAResult:
-        """`result_`, with any edits that were made to the attributes: scikit-learn's users flip signs that way."""
-        if "_seen" not in self.__dict__:
-            check_is_fitted(self)
-        pca, dtype, changes = self.result_, self._request.dtype, {}
-        for name, given, fitted in (
-            ("components", self.components_, pca.components),
-            ("reference", self.mean_, pca.mean),
-            ("scale", self.scale_, pca.scale),
-            ("eigenvalues", self.explained_variance_, pca.eigenvalues),
-        ):
-            if not np.array_equal(given, _cast(fitted, dtype, copy=False)):
-                changes[name] = _input.floats(given, f"The edited {name}")
-        if not changes:
-            return pca
-        # A model has at least one component, so none is a row of zeros.
-        components = changes.get("components", pca.components)
-        components = components if len(components) else np.zeros((1, pca.n_features))
-        values = changes.get("eigenvalues", ())
-        values = pca._true(values, -2) if len(values) else pca._state["eigenvalues"]
-        return pca._replace(
-            **changes | {"components": components, "eigenvalues": values[: len(components)]}, spectrum=None
-        )
+        """Return the model that the attributes describe. Unless they were edited, it is `result_`."""
+        fields = self.__dict__
+        if "_seen" in fields:
+            _ = self.result_  # This solves what `partial_fit` has summed.
+        elif fields.get("components_") is None or fields.get("mean_") is None:
+            raise NotFittedError("This PCA instance is not fitted yet. Call fit, or set components_ and mean_.")
+        return _edits.tracker(self).model(fields)
 
-    def _scores(self, cells: Data, pca: PCAResult) -> Array:
-        scores: Array = _estimator.on_rows(pca.transform, cells, pca.feature_names, whiten=self.whiten)
-        return scores if len(self.components_) else scores[:, :0]
+    def _require_variances(self) -> None:
+        count, variances = self._n_features_out, len(self.__dict__.get("explained_variance_", ()))
+        if variances < count:
+            raise ValueError(f"explained_variance_ has {variances} values, but there are {count} components. Set it.")
+
+    def _whitening(self) -> dict[str, Any]:
+        """Return the options with which the model scores."""
+        if not _arguments.flag(self.whiten, "whiten"):
+            return {}
+        self._require_variances()
+        return {"whiten": True, "ridge": self.ridge} if self.ridge else {"whiten": True}
+
+    def _scores(self, pca: PCAResult, cells: Data, names: Names | None) -> Array:
+        scores: Array = _reading.on_rows(pca.transform, cells, names, **self._whitening())
+        return scores if self._n_features_out else scores[:, :0]
 
     def transform(self, X: Data) -> Any:
-        """The scores of the rows of `X`, shape (n, k)."""
-        return self._scores(self._read(X), self._model())
+        """Project rows on the components.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (n, p)
+            Rows with the columns of the fit, in the same order.
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+            The scores, or a table of them after `set_output`.
+
+        Raises
+        ------
+        NotFittedError
+            If there is no model yet.
+        ValueError
+            If the columns are not those of the fit, or a cell is missing or infinite.
+
+        Examples
+        --------
+        >>> PCA(1).fit([[0, 0], [3, 4], [6, 8]]).transform([[9, 12]]).round(9).tolist()
+        [[10.0]]
+        """
+        pca = self._model()
+        return self._scores(pca, *self._read(X))
 
     def inverse_transform(self, X: Data) -> Array:
-        """The rows that have the scores `X`, shape (n, p)."""
-        rows: Array = self._model().inverse_transform(_estimator.read(X)[0], whiten=self.whiten)
+        """Map scores back to rows.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n, k)
+            Scores, as `transform` returns them.
+
+        Returns
+        -------
+        ndarray of shape (n, p)
+            The rows that have these scores.
+
+        Raises
+        ------
+        NotFittedError
+            If there is no model yet.
+        ValueError
+            If there are not k scores in a row, or one is missing or infinite.
+
+        Examples
+        --------
+        >>> PCA(1).fit([[0, 0], [3, 4], [6, 8]]).inverse_transform([[10]]).round(9).tolist()
+        [[9.0, 12.0]]
+        """
+        rows: Array = self._model().inverse_transform(_reading.read(X)[0], **self._whitening())
         return rows
 
+    def _noise(self) -> float:
+        """Return the root of `noise_variance_`, which the model knows even where the variance is out of range."""
+        if (fitted := self.__dict__.get("result_")) is not None:
+            count = fitted.n_components if self._n_features_out else 0
+            if self.noise_variance_ == _attributes.noise(fitted, count, 2):
+                return _attributes.noise(fitted, count, 1)
+        return math.sqrt(_arguments.number(self.noise_variance_, "noise_variance_"))
+
     def _gaussian(self) -> Gaussian:
-        pca, noise = self._model(), _noise(self.result_, self.n_components_, 1)
-        deviations = np.maximum(pca._true(np.sqrt(pca._state["eigenvalues"]), 1), noise)
-        if self.n_components_ == 0:
-            pca, deviations = self.result_, np.array([noise])
-        elif self.whiten:
+        pca, noise = self._model(), self._noise()
+        self._require_variances()
+        variances = pca._state["eigenvalues"] * (self._n_features_out > 0)
+        deviations = np.maximum(pca._true(np.sqrt(variances), 1), noise)
+        signal = np.sqrt(deviations - noise) * np.sqrt(deviations + noise)
+        if self.whiten:
             # scikit-learn's whitening stretches the components of this model too.
-            deviations = np.hypot(noise, deviations * np.sqrt(deviations**2 - noise**2))
-        return Gaussian(pca, deviations, noise)
+            signal *= deviations
+            deviations = np.hypot(signal, noise)
+        is_edited = pca is not self.__dict__.get("result_")
+        return Gaussian.of_loadings(pca, signal, noise) if is_edited else Gaussian(pca, deviations, noise)
+
+    def _like_components(self, matrix: FloatArray) -> Array:
+        return _attributes.cast(matrix, _reading.float_type(np.asarray(self.components_)), copy=False)
 
     def get_covariance(self) -> Array:
-        """The covariance of the rows under probabilistic PCA, in the units of X, shape (p, p)."""
-        return _cast(self._gaussian().covariance(), self._request.dtype)
+        """Compute the covariance of the rows under probabilistic PCA.
+
+        Returns
+        -------
+        ndarray of shape (p, p)
+            In the units of X, whatever `scale` is.
+
+        Raises
+        ------
+        NotFittedError
+            If there is no model yet.
+
+        Examples
+        --------
+        >>> pca = PCA(1).fit([[2, 0], [-2, 0], [0, 1], [0, -1], [0, 0]])
+        >>> pca.get_covariance().diagonal().round(9).tolist()
+        [2.0, 0.5]
+        """
+        return self._like_components(self._gaussian().covariance())
 
     def get_precision(self) -> Array:
-        """The inverse of `get_covariance()`."""
-        return _cast(self._gaussian().precision(), self._request.dtype)
+        """Compute the inverse of `get_covariance()`.
+
+        Returns
+        -------
+        ndarray of shape (p, p)
+            In the units of X, whatever `scale` is.
+
+        Raises
+        ------
+        NotFittedError
+            If there is no model yet.
+        numpy.linalg.LinAlgError
+            If the covariance is singular.
+
+        Examples
+        --------
+        >>> pca = PCA(1).fit([[2, 0], [-2, 0], [0, 1], [0, -1], [0, 0]])
+        >>> pca.get_precision().diagonal().round(9).tolist()
+        [0.5, 2.0]
+        """
+        return self._like_components(self._gaussian().precision())
 
     def score_samples(self, X: Data) -> FloatArray:
-        """The log-likelihood of each row under probabilistic PCA, shape (n,)."""
-        cells = self._read(X)
-        cells = cells.toarray() if _input.is_sparse(cells) else cells
-        densities: FloatArray = _estimator.on_rows(self._gaussian().log_density, cells, self._request.names)
+        """Compute the log-likelihood of each row under probabilistic PCA.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (n, p)
+            Rows with the columns of the fit, in the same order.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            It is -inf if the model's covariance is singular.
+
+        Raises
+        ------
+        NotFittedError
+            If there is no model yet.
+        ValueError
+            If the columns are not those of the fit, or a cell is missing or infinite.
+
+        Examples
+        --------
+        >>> pca = PCA(1).fit([[2, 0], [-2, 0], [0, 1], [0, -1], [0, 0]])
+        >>> pca.score_samples([[0, 0], [2, 0]]).round(4).tolist()
+        [-1.8379, -2.8379]
+        """
+        densities: FloatArray = _reading.on_rows(self._gaussian().log_density, *self._read(X))
         return densities
 
     def score(self, X: Data, y: object = None, sample_weight: Data = None) -> float:
-        """The mean log-likelihood of the rows."""
+        """Compute the mean log-likelihood of the rows under probabilistic PCA.
+
+        Parameters
+        ----------
+        X : array-like, table or sparse matrix of shape (n, p)
+            Rows with the columns of the fit, in the same order.
+        y : object, optional
+            Ignored.
+        sample_weight : array-like of shape (n,), optional
+            How often each row counts.
+
+        Returns
+        -------
+        float
+            The weighted mean of `score_samples(X)`.
+
+        Raises
+        ------
+        NotFittedError
+            If there is no model yet.
+        ValueError
+            If the columns are not those of the fit, a cell is missing or infinite, or all weights are 0.
+
+        Examples
+        --------
+        >>> pca = PCA(1).fit([[2, 0], [-2, 0], [0, 1], [0, -1], [0, 0]])
+        >>> round(pca.score([[0, 0], [2, 0]]), 4)
+        -2.3379
+        """
         densities = self.score_samples(X)
-        counts = _estimator.read_counts(sample_weight, len(densities))
+        counts = _reading.read_counts(sample_weight, len(densities))
         if counts is None:
             return float(densities.mean())
         if not counts.any():
@@ -262,37 +503,26 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     @property
     def _n_features_out(self) -> int:
-        return len(self.components_)
+        # Asking for the attribute itself would count as a chance to edit it.
+        components = self.__dict__.get("components_")
+        return len(self.components_ if components is None else components)
 
     def __sklearn_tags__(self) -> Any:
+        """Tell scikit-learn that sparse rows are taken, and that float32 is kept."""
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         tags.input_tags.sparse = True
         return tags
 
+    def __getstate__(self) -> Any:
+        """Count as an access to the arrays, for a shallow copy shares them and can edit them."""
+        _edits.tracker(self).accesses += 1
+        return super().__getstate__()
 
-def _cast(values: Array, dtype: type, *, copy: bool = True) -> Array:
-    if dtype is np.float64:
-        return values.copy() if copy else values
-    with np.errstate(over="ignore"):
-        return values.astype(dtype)
-
-
-def _noise(pca: PCAResult, count: int, power: int) -> float:
-    """The mean variance of the dropped components, or with `power=1` its root."""
-    state, dropped = pca._state, _estimator.most_components(pca) - count
-    variance = state["residual_variance" if count else "total_variance"] / dropped if dropped > 0 else 0.0
-    return float(pca._true(variance if power == 2 else math.sqrt(variance), power))
-
-
-def _attributes(whole: PCAResult, request: _Request) -> dict[str, Any]:
-    """The values of `_FITTED`, as arrays that may be written to."""
-    count = _estimator.count_components(whole, request.keep)
-    pca = _estimator.with_count(whole, max(count, 1))
-    if request.names is not None:
-        pca = PCAResult(pca._model, request.names)
-    state = pca._state
-    singular_values = pca._true(np.sqrt(state["eigenvalues"] * (state["count"] - 1)), 1)
-    kept = (pca.components, pca.eigenvalues, pca.explained_variance_ratio, singular_values)
-    arrays = (_cast(values, request.dtype) for values in (*(x[:count] for x in kept), pca.mean, pca.scale))
-    return dict(zip(_FITTED, (pca, *arrays, _noise(pca, count, 2), count, pca.n_samples), strict=True))
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickle, which may be of a release that had no `ridge`."""
+        super().__setstate__({"ridge": 0.0} | state)
+        for name in _edits.EDITABLE:
+            # An unpickled array may lie in the pickle's buffer, and so could not be known to be the estimator's alone.
+            if type(array := state.get(name)) is np.ndarray and not array.flags.owndata:
+                self.__dict__[name] = array.copy()

@@ -7,12 +7,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from karhunen._data._input import is_sparse
+from karhunen._data._sparse import read_sparse
+
 if TYPE_CHECKING:
-    from karhunen._base._types import Array, FloatArray
+    from collections.abc import Iterable
+
+    from karhunen._base._types import Data, FloatArray
     from karhunen._pca._result import PCAResult
 
 #: Ties and zeros are moved apart by this share, which keeps their logarithms finite.
 _APART = 1e-15
+#: About this many cells of residuals exist at a time, which is 8 MB.
+_BLOCK_CELLS = 1 << 20
 
 
 class Gaussian:
@@ -22,6 +29,15 @@ class Gaussian:
         self._pca, self._deviations, self._noise = pca, deviations, noise
         self._across = pca.n_features - len(deviations)
         self._singular = not deviations.all() or (self._across > 0 and noise == 0)
+
+    @classmethod
+    def of_loadings(cls, pca: PCAResult, signal: FloatArray, noise: float) -> Gaussian:
+        """The distribution with the covariance W Wᵀ + noise² I, where W is the model's components times `signal`.
+
+        Edited components need not be orthonormal, so it has those of the SVD of W.
+        """
+        _, lengths, axes = np.linalg.svd(signal[:, None] * pca.components, full_matrices=False)
+        return cls(pca._replace(components=axes), np.hypot(lengths, noise), noise)
 
     def _matrix(self, power: int) -> FloatArray:
         pca, rest = self._pca, np.float64(self._noise) ** (2 * power) if self._across else 0.0
@@ -37,7 +53,7 @@ class Gaussian:
             raise np.linalg.LinAlgError("The model's covariance is singular. Keep fewer components than its rank.")
         return self._matrix(-1)
 
-    def log_density(self, X: Array) -> FloatArray:
+    def log_density(self, X: Data) -> FloatArray:
         """Of each row, shape (n,). It is -inf if the covariance is singular. No p-by-p matrix is formed."""
         pca, scores = self._pca, self._pca.transform(X)
         if self._singular:
@@ -45,11 +61,23 @@ class Gaussian:
         distances: FloatArray = np.square(scores / self._deviations).sum(axis=1)
         volume = np.log(self._deviations).sum() + np.log(pca.scale).sum() + pca.n_features * math.log(math.tau) / 2
         if self._across:
-            residuals = np.asarray(pca.residuals(X), np.float64)
-            residuals /= pca.scale * self._noise
-            distances += np.einsum("ij,ij->i", residuals, residuals)
+            distances += np.concatenate([self._squared_residuals(block) for block in _blocks(X)])
             volume += self._across * math.log(self._noise)
         return -distances / 2 - float(volume)
+
+    def _squared_residuals(self, X: Data) -> FloatArray:
+        residuals = np.asarray(self._pca.residuals(X), np.float64)
+        residuals /= self._pca.scale * self._noise
+        squares: FloatArray = np.einsum("ij,ij->i", residuals, residuals)
+        return squares
+
+
+def _blocks(X: Data) -> Iterable[Data]:
+    """The rows in pieces. The residuals of sparse rows are dense, so only a few are formed at a time."""
+    if not is_sparse(X):
+        return [X]
+    matrix, step = read_sparse(X).tocsr(), max(_BLOCK_CELLS // X.shape[1], 1)
+    return (matrix[start : start + step] for start in range(0, X.shape[0], step))
 
 
 def most_likely_count(spectrum: FloatArray, n_samples: float) -> int:

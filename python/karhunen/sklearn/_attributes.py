@@ -1,75 +1,56 @@
-"""What scikit-learn's conventions need that ours do not give: for `karhunen.sklearn` alone."""
+"""The fitted attributes of a model, by scikit-learn's conventions for how many components it has."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from sklearn.utils.validation import check_array
 
 from karhunen import _core
-from karhunen._data import _frames, _input
 from karhunen._pca import _moments
+from karhunen._pca._result import PCAResult
 from karhunen.sklearn._likelihood import most_likely_count
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from karhunen._base._types import Data, FloatArray, Names
-    from karhunen._pca._result import PCAResult
+    from karhunen._base._types import Array, Names, Scale
 
 #: Weights that were normalised in float32 sum to 1 within this.
 _NORMALISED = 1e-6
-_NO_NAN = 'PCA does not accept NaN: impute it first, or use karhunen.fit(X, k, missing="fit").'
+#: Shares of the variance that are this close, by the type of the attributes, differ only by rounding.
+_SAME_SHARE: dict[type, float] = {np.float64: 1e-12, np.float32: 5e-7}
+FITTED = (
+    "result_",
+    "components_",
+    "explained_variance_",
+    "explained_variance_ratio_",
+    "singular_values_",
+    "mean_",
+    "scale_",
+    "noise_variance_",
+    "n_components_",
+    "n_samples_",
+)
 
 
-def read(X: Data) -> tuple[Data, Names | None]:
-    """A 2-D array, `Rows` or a sparse matrix, not empty, and its names. Only odd input pays for `check_array`."""
-    names = None
-    if _frames.is_frame(X) or (isinstance(X, np.ma.MaskedArray) and X.ndim == 2):
-        rows = _input.read_rows(X)
-        if isinstance(rows.cells, list) and all(rows.shape):
-            # Separate columns are read in place. Without their frame they give arrays, as scikit-learn expects.
-            return _input.Rows(rows.cells), rows.names
-        X, names = rows.array(), rows.names
-    elif isinstance(X, (list, tuple)):
-        # scikit-learn's conversion drops the masks of rows, and the last digits of long integers.
-        X = _input.numbers(X, "X")
-    if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub"):
-        given = X
-        X = check_array(X, accept_sparse=("csr", "csc"), ensure_all_finite=False, input_name="X", estimator="PCA")
-        if type(given) is np.ndarray and given.dtype == object and (np.abs(X) >= 2**53).any():
-            X = _input.numbers(given, "X")
-    return X, names
+class Request(NamedTuple):
+    """What the latest `fit` or `partial_fit` was asked for, and the type of its rows."""
+
+    keep: Any
+    scale: Scale
+    names: Names | None
+    dtype: type
+    weighted: bool
+
+    @property
+    def to_find(self) -> Any:
+        """The `n_components` for `karhunen.fit` that covers `keep`."""
+        return None if self.keep in (None, "mle") else self.keep or 1
 
 
-def float_type(X: Data) -> type:
-    """The type of the fitted arrays for what `read` gave."""
-    parts = X.cells if isinstance(X, _input.Rows) else [X]
-    return np.float32 if all(part.dtype == np.float32 for part in parts) else np.float64
-
-
-def on_rows(call: Callable[..., Any], X: Data, names: Names | None, *args: Any, **options: Any) -> Any:
-    """`call(X, ...)`, with a remedy for a missing value that an estimator's user can follow."""
-    try:
-        return call(X, *args, **options)
-    except ValueError as error:
-        if isinstance(error.__context__, _core.NotFiniteError):
-            raise _input.Rows([], "X", names).not_finite(error.__context__, _NO_NAN) from None
-        raise
-
-
-def read_counts(sample_weight: Data, rows: int) -> FloatArray | None:
-    if sample_weight is None:
-        return None
-    counts = _input.finite(_input.floats(sample_weight, "sample_weight"), "sample_weight")
-    if counts.ndim and counts.shape != (rows,):
-        raise ValueError(
-            f"sample_weight has the shape {counts.shape}, but X has {rows} rows. Pass one number for each."
-        )
-    if counts.min() < 0:
-        raise ValueError(f"sample_weight has {counts.min()} at row {counts.argmin()}, but must not be negative.")
-    return counts if counts.ndim else np.full(rows, counts)
+def share_to_exceed(share: float, dtype: type) -> float:
+    """The share for `karhunen.fit` to reach. scikit-learn keeps one more component if a share is reached exactly."""
+    return min(share + _SAME_SHARE[dtype], 1.0)
 
 
 def require_samples(total: float, weighted: bool) -> None:
@@ -94,7 +75,7 @@ def count_components(pca: PCAResult, keep: Any) -> int:
         return most_components(pca)
     if keep == "mle":
         if most_components(pca) < pca.n_features:
-            raise ValueError("n_components='mle' needs at least as many rows as columns. Pass an int or a share.")
+            raise ValueError("n_components='mle' is only supported if n_samples >= n_features. Pass an int or a share.")
         spectrum = pca._whole_spectrum("n_components='mle'")
         return most_likely_count(np.pad(spectrum, (0, pca.n_features - len(spectrum))), pca._state["count"])
     if not isinstance(keep, int):
@@ -114,18 +95,19 @@ def with_count(pca: PCAResult, count: int) -> PCAResult:
     Those without variance could be any basis of the space that is left. Here they depend on that space alone, so that
     counts, repeated rows and chunks all give new rows the same scores.
     """
-    rank, p = pca.rank, pca.n_features
+    state, p = pca._state, pca.n_features
+    rank = int(np.count_nonzero(state["eigenvalues"]))
     if count <= rank or (count == pca.n_components == p == rank + 1):
         return pca if count == pca.n_components else pca.truncate(count)
     known, extra = pca.components[:rank], np.random.default_rng(0).uniform(-1, 1, (count - rank, p))
     for _ in range(2):
         extra = np.linalg.qr((extra - (extra @ known.T) @ known).T)[0].T
     extra *= np.sign(np.take_along_axis(extra, np.abs(extra).argmax(axis=1)[:, None], axis=1))
-    state = pca._state
     values, spectrum = np.pad(state["eigenvalues"][:rank], (0, count - rank)), state["spectrum"]
     if spectrum is not None:
         spectrum = np.pad(spectrum[:rank], (0, max(count, state["dimensions"]) - rank))
-    return pca._replace(components=np.vstack([known, extra]), eigenvalues=values, spectrum=spectrum)
+    components, floor = np.vstack([known, extra]), state["whitening_floor"]
+    return pca._replace(components=components, eigenvalues=values, spectrum=spectrum, whitening_floor=floor)
 
 
 def moments_behind(pca: PCAResult, dtype: Any) -> _moments.Moments:
@@ -150,3 +132,31 @@ def moments_behind(pca: PCAResult, dtype: Any) -> _moments.Moments:
         "spread": 1 - 1 / count,
     }
     return _moments._rebuild(sums, None)
+
+
+def cast(values: Array, dtype: type, *, copy: bool = True) -> Array:
+    """`values` in the type of the attributes."""
+    if dtype is np.float64:
+        return values.copy() if copy else values
+    with np.errstate(over="ignore"):
+        return values.astype(dtype)
+
+
+def noise(pca: PCAResult, count: int, power: int) -> float:
+    """The mean variance of the dropped components, or with `power=1` its root."""
+    state, dropped = pca._state, most_components(pca) - count
+    variance = state["residual_variance" if count else "total_variance"] / dropped if dropped > 0 else 0.0
+    return float(pca._true(variance if power == 2 else math.sqrt(variance), power))
+
+
+def of_model(whole: PCAResult, request: Request) -> dict[str, Any]:
+    """The values of `FITTED`, as arrays that may be written to."""
+    count = count_components(whole, request.keep)
+    pca = with_count(whole, max(count, 1))
+    if request.names is not None:
+        pca = PCAResult(pca._model, request.names)
+    state = pca._state
+    singular_values = pca._true(np.sqrt(state["eigenvalues"] * (state["count"] - 1)), 1)
+    kept = (pca.components, pca.eigenvalues, pca.explained_variance_ratio, singular_values)
+    arrays = (cast(values, request.dtype) for values in (*(x[:count] for x in kept), pca.mean, pca.scale))
+    return dict(zip(FITTED, (pca, *arrays, noise(pca, count, 2), count, pca.n_samples), strict=True))
