@@ -26,7 +26,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # The oldest dependencies have no wheels for Windows on arm64.
+        # The oldest dependencies have no wheels for Windows on arm64. Nor has pyarrow, whose tests are skipped there.
         include:
           - { runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu, oldest: true }
           - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu, oldest: true }
