@@ -156,6 +156,6 @@ def _edited(fitted: PCAResult | None, edits: dict[str, FloatArray], single: bool
     parts = {"reference": mean, "remainder": remainder, "scale": scale, "exponent": exponent}
     parts |= {"components": components, "eigenvalues": eigenvalues, "spectrum": None, "solver": "given"}
     parts |= {"count": math.nan, "effective_size": math.nan, "dimensions": cols, "ddof": 1.0}
-    parts |= {"variances": by_column, "total_variance": eigenvalues.sum(), "whitening_floor": floor}
+    parts |= {"variances": by_column, "total_variance": eigenvalues.sum()}
     parts |= {"residual_variance": 0.0, "centered": True, "standardized": False}
-    return _rebuild(parts, None)
+    return _rebuild(parts, None)._replace(whitening_floor=floor)
