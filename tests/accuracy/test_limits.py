@@ -111,16 +111,16 @@ def test_a_table_that_grew_past_the_direct_solver_keeps_its_statistics():
     auto, direct = (kl.fit(X, 3, scale=True, solver=solver) for solver in ("auto", "eigh"))
     assert auto.solver != "eigh"
     figures = [
-        lambda pca: kl.stats.monitor(pca, X[:5]).q_limit,
-        lambda pca: kl.stats.monitor(pca, X[:5], training=True).q_limit,
         lambda pca: np.diff(kl.stats.eigenvalue_intervals(pca)),
-        lambda pca: [rule(pca) for rule in (kl.select.broken_stick, kl.select.scree)],
+        lambda pca: kl.stats.equal_eigenvalues(pca, 1, 3).statistic,
+        kl.select.broken_stick,
     ]
     for figure in figures:
-        np.testing.assert_allclose(figure(auto), figure(direct), rtol=0.01)
-    # The scale of Schott's statistic follows the estimate of the dropped eigenvalues' squares.
-    statistics = [kl.stats.equal_eigenvalues(pca, 1, 3).statistic for pca in (auto, direct)]
-    assert statistics[0] == pytest.approx(statistics[1], rel=0.03)
+        np.testing.assert_allclose(figure(auto), figure(direct), rtol=1e-4)
+    # Scaling makes the noise unequal, and the iteration then estimates the dropped eigenvalues' squares to a tenth.
+    for training in (False, True):
+        limits = [kl.stats.monitor(pca, X[:5], training=training).q_limit for pca in (auto, direct)]
+        assert limits[0] == pytest.approx(limits[1], rel=0.02)
 
 
 @pytest.mark.parametrize("scale", [True, False])

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from statsmodels.multivariate.factor_rotation import rotate_factors
-from support import B, correlated, dataset, signed, tables
+from support import B, correlated, dataset, run_python, signed, tables
 
 each_method = pytest.mark.parametrize("method", ["varimax", "quartimax", "promax", "oblimin"])
 SIMPLE = np.array([[0.9, 0], [0.8, 0], [0.7, 0], [0, 0.8], [0, 0.7], [0, 0.6]])
@@ -161,3 +161,11 @@ def test_gradient_projection_finds_no_better_oblimin(size, count, seeds):
 def test_promax_of_a_tall_matrix_is_that_of_its_distinct_rows():
     loadings = unit_loadings(0, 20, 3)
     assert_allclose(kl.rotate(np.tile(loadings, (3000, 1)), "promax").matrix, kl.rotate(loadings, "promax").matrix)
+
+
+def test_the_threads_do_not_change_a_rotation():
+    code = (
+        "import karhunen as kl, numpy as np; A = np.random.default_rng(0).standard_normal((300, 14));"
+        "print([kl.rotate(A, method).matrix.tobytes() for method in ('varimax', 'quartimax', 'oblimin')])"
+    )
+    assert run_python(code, KARHUNEN_NUM_THREADS="1") == run_python(code, KARHUNEN_NUM_THREADS="3")
