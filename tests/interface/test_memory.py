@@ -36,13 +36,15 @@ full = np.random.default_rng(0).normal(9, 1, (400_000, 3)).astype("f4")
 @pytest.mark.parametrize(
     ("X", "call"),
     [
-        ("diagonal(sp.csr_array, 1_000_000, 100)", "kl.fit(X, 2)"),
+        ("diagonal(sp.csr_array, 1_000_000, 100)", "kl.fit(X, 2).transform(X)"),
         ("diagonal(sp.csc_array, 1_000_000, 100)", "kl.fit(X, 2)"),
         ("diagonal(sp.csr_array, 100, 300_000)", "kl.fit(X, 2)"),
         ("diagonal(sp.csc_array, 100, 300_000)", "kl.fit(X, 2)"),
         ("sp.csc_array(full)", "kl.Moments().update(X).fit().transform(X)"),
         ("sp.csr_array(full.T)", "kl.fit(X, 1, scale=True).transform(X)"),
         ("full.T", "kl.fit(X, 1).reconstruct(X)"),
+        ("full.T", "kl.fit_pairwise(X, np.ones((3, 3)), 1)"),
+        ("full.reshape(-1, 800)", "kl.Moments().update(X).copy().covariance()"),
     ],
 )
 def test_a_call_without_memory_raises_and_names_a_size(X, call):
@@ -51,6 +53,21 @@ def test_a_call_without_memory_raises_and_names_a_size(X, call):
     messages = run_python(f"{LIMITED}X = {X}\nprint(*outcomes(lambda: {call}), sep='\\n')", **environment)
     assert "MB of memory" in messages
     assert "0.0 GB" not in messages
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("form", ["csr", "csc"])
+def test_rows_without_entries_take_no_memory(form):
+    # Twelve components leave no variance, which takes a pass of its own to confirm.
+    code = f"""
+X = diagonal(sp.{form}_array, 4_200_000, 20)
+used = int(open("/proc/self/statm").read().split()[0]) * mmap.PAGESIZE
+resource.setrlimit(resource.RLIMIT_AS, (used + 400_000_000,) * 2)
+pca = kl.fit(X, 12, solver="krylov")
+print(pca.eigenvalues[0] * (X.shape[0] - 1), pca.relative_error)
+"""
+    printed = run_python(LIMITED + code, KARHUNEN_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    np.testing.assert_allclose(np.array(printed.split(), float), [1, 0], atol=1e-9)
 
 
 def test_a_result_beyond_the_machine_is_refused_before_any_work():

@@ -6,6 +6,7 @@
 use karhunen_core::kernel::data::matrix::Matrix;
 use karhunen_core::moments::{self, ColumnMoments, Extent, Precision, Tally};
 use karhunen_core::pca::dense::fit_moments;
+use karhunen_core::runtime::memory;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -24,6 +25,13 @@ pub struct Moments(moments::Moments);
 
 fn mismatch() -> PyErr {
     PyValueError::new_err("The shapes or exponents of the moments' arrays do not agree.")
+}
+
+/// Refuses at once a job that will hold this many matrices of `cols` by `cols`, though each alone might fit.
+pub fn require_matrices(count: u32, cols: usize) -> PyResult<()> {
+    let advice =
+        || format!("For the leading components of {cols} columns, use kl.fit(X, k), which needs no covariance.");
+    memory::ensure(f64::from(count) * 8.0 * (cols as f64).powi(2), advice).map_err(translate)
 }
 
 #[pymethods]
@@ -62,6 +70,7 @@ impl Moments {
 
     /// Every field, as copies.
     fn state<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        require_matrices(3, self.n_features())?;
         let (state, tally) = (PyDict::new(py), self.0.tally);
         let mut products = Matrix::of(self.0.products.view()).map_err(translate)?;
         products.mirror();
@@ -86,6 +95,8 @@ impl Moments {
     fn of_rows(py: Python, cells: Cells, weights: Option<Values>, counts: Option<Values>) -> PyResult<Self> {
         let table = cells.table()?;
         let (rows, cols) = table.shape();
+        // These sums are merged with others, or copied for a fit.
+        require_matrices(2, cols)?;
         let weighting = weighting(&weights, &counts, rows)?;
         let work = || moments::Moments::of(table, weighting, Extent::Full, Precision::Double);
         run(py, rows as f64 * cols as f64 * cols.max(8) as f64, work).map(Self)
@@ -126,6 +137,7 @@ impl Moments {
     }
 
     fn covariance<'py>(&self, py: Python<'py>, center: bool, ddof: f64) -> PyResult<Bound<'py, PyAny>> {
+        require_matrices(3, self.n_features())?;
         arrays::matrix(py, self.0.covariance(center, ddof).map_err(translate)?.view())
     }
 

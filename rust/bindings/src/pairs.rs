@@ -11,6 +11,9 @@ use crate::fit::{Settings, products};
 use crate::model::Model;
 use crate::sparse::Sparse;
 
+/// What a fit holds for each column, beside its matrices.
+const COLUMN_BYTES: f64 = 200.0;
+
 /// The weights as `karhunen._pca._pairs.read_pairs` returns them.
 #[derive(FromPyObject)]
 enum Pairs<'py> {
@@ -40,7 +43,11 @@ fn pair_products((rows, cols): (usize, usize)) -> f64 {
 #[pyfunction]
 fn fit_pairwise(py: Python, cells: Cells, pairs: Pairs, settings: Settings) -> PyResult<Model> {
     let (table, weights, options) = (cells.table()?, pairs.weights()?, settings.options());
-    run(py, pair_products(table.shape()), || pairwise::fit_pairwise(table, weights, &options)).map(Model::from)
+    let work = || {
+        memory::ensure(COLUMN_BYTES * table.shape().1 as f64, || "Pass fewer columns.".into())?;
+        pairwise::fit_pairwise(table, weights, &options)
+    };
+    run(py, pair_products(table.shape()), work).map(Model::from)
 }
 
 #[pyfunction]

@@ -13,6 +13,7 @@ use crate::arrays::{self, Values};
 use crate::call::{intern, run, translate};
 use crate::fit::{Settings, products, weighting};
 use crate::model::Model;
+use crate::moments::require_matrices;
 
 enum IndexArray<'py> {
     Narrow(Values<'py, i32>),
@@ -140,6 +141,7 @@ fn sparse_covariance<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let matrix = cells.matrix()?;
     let weighting = weighting(&weights, &counts, matrix.shape().0)?;
+    require_matrices(3, matrix.shape().1)?;
     let work = || Moments::of_sparse(matrix, weighting, Extent::Full)?.covariance(center, ddof);
     arrays::matrix(py, run(py, products(matrix.shape()), work)?.view())
 }

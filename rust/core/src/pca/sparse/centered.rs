@@ -129,6 +129,12 @@ pub fn product_nanos(matrix: &Compressed, count: usize) -> f64 {
     groups * (entries + matrix.lines() as f64 * LINE_NANOS + (rows + cols) as f64 * width * CELL_NANOS)
 }
 
+/// Room for the scores of one tile, and for reading its lines.
+pub struct Workspace {
+    room: PackedRows,
+    pub buffers: Buffers,
+}
+
 /// The matrix A of this module's header.
 pub struct Centered<'a> {
     pub tiles: Tiles<'a>,
@@ -167,26 +173,43 @@ impl Centered<'_> {
             parts.push((tiles, part));
             rest = after;
         }
-        let workspace = || Ok((PackedRows::zeros(self.tiles.longest(), width(units.len()))?, self.tiles.buffers()?));
-        pool::for_each_with(parts.into_iter(), nanos, workspace, |space, (tiles, mut out)| {
-            for (group, columns) in groups.iter().zip(partition::cut(units.len(), GROUP)) {
-                let (units, out) = (&units[columns.clone()], out.reborrow().cols(columns));
-                let sound =
-                    with_width!(units.len(), Self::project_part<T>(self, tiles.clone(), group, units, out, space))?;
-                finite.fetch_and(sound, Ordering::Relaxed);
-            }
+        let workspace = || self.workspace(units.len());
+        pool::for_each_with(parts.into_iter(), nanos, workspace, |space, (tiles, out)| {
+            finite.fetch_and(self.project_tiles(tiles, groups, units, out, space)?, Ordering::Relaxed);
             Ok(())
         })?;
         Ok(finite.into_inner())
     }
 
-    fn project_part<T: Real, const W: usize>(
+    /// Room for one thread to multiply tiles with `count` vectors.
+    pub fn workspace(&self, count: usize) -> Result<Workspace> {
+        Ok(Workspace { room: PackedRows::zeros(self.tiles.longest(), width(count))?, buffers: self.tiles.buffers()? })
+    }
+
+    /// As [`Self::project`], for the rows of `tiles` alone, and on this thread.
+    pub fn project_tiles<T: Real>(
+        &self,
+        tiles: Range<usize>,
+        groups: &[Group],
+        units: &[f64],
+        mut out: ViewMut<T>,
+        space: &mut Workspace,
+    ) -> Result<bool> {
+        let mut finite = true;
+        for (group, columns) in groups.iter().zip(partition::cut(units.len(), GROUP)) {
+            let (units, out) = (&units[columns.clone()], out.reborrow().cols(columns));
+            finite &= with_width!(units.len(), Self::project_group<T>(self, tiles.clone(), group, units, out, space))?;
+        }
+        Ok(finite)
+    }
+
+    fn project_group<T: Real, const W: usize>(
         &self,
         tiles: Range<usize>,
         group: &Group,
         units: &[f64],
         mut out: ViewMut<T>,
-        (room, buffers): &mut (PackedRows, Buffers),
+        Workspace { room, buffers }: &mut Workspace,
     ) -> Result<bool> {
         let (mut row, mut finite) = (0, true);
         for tile in tiles {
@@ -223,7 +246,7 @@ impl Centered<'_> {
             (2.0 * product_nanos(&self.tiles.cells.matrix, W), (size * W) as f64 * 3.0 * CELL_NANOS);
         let part = |tiles: Range<usize>| {
             let (mut total, mut shift) = (PackedRows::zeros(size, W)?, [0.0; W]);
-            let (mut room, mut buffers) = (PackedRows::zeros(self.tiles.longest(), W)?, self.tiles.buffers()?);
+            let Workspace { mut room, mut buffers } = self.workspace(W)?;
             for tile in tiles {
                 let scores = self.tile_scores::<W>(tile, &group, &mut room, &mut buffers)?;
                 let run = dispatch!(_ => {

@@ -48,8 +48,15 @@ pub fn nanos(matrix: &Compressed, wide: bool) -> f64 {
         else {
             return f64::INFINITY;
         };
-        (0..size).for_each(|line| matrix.line(line, &mut buffer).0.iter().for_each(|&at| counts[at as usize] += 1));
-        counts.into_iter().map(|count| pairs(count as usize)).sum()
+        // An entry is multiplied with itself and with those before it in its row. Rows without entries cost no time.
+        let mut products = 0.0;
+        for line in 0..size {
+            for &at in matrix.line(line, &mut buffer).0 {
+                counts[at as usize] += 1;
+                products += f64::from(counts[at as usize]);
+            }
+        }
+        products
     };
     let (sparse, dense) = summing_nanos(products, inner, size);
     sparse.min(dense) + matrix.entries() as f64 * ENTRY_NANOS + pairs(size) * SUM_NANOS

@@ -18,6 +18,8 @@ const TILE_ENTRIES: usize = 4096;
 const TILE_POSITIONS: usize = 8192;
 /// ...unless that leaves its lines fewer entries than this on average, which would not repay starting on each.
 const SEGMENT_ENTRIES: usize = 32;
+/// However few its entries, no tile is wider than this, for a thread holds a dense row for each of its positions.
+const MAX_TILE_POSITIONS: usize = 1 << 20;
 /// How many lines ahead a tile across the lines fetches.
 const AHEAD: usize = 4;
 
@@ -55,7 +57,8 @@ impl Cuts {
             return Self::of_lines(matrix);
         }
         let (lines, width) = (matrix.lines(), matrix.width());
-        let count = width.div_ceil(TILE_POSITIONS).min(matrix.entries() / (SEGMENT_ENTRIES * lines).max(1)).max(2);
+        let count = width.div_ceil(TILE_POSITIONS).min(matrix.entries() / (SEGMENT_ENTRIES * lines).max(1));
+        let count = count.max(width.div_ceil(MAX_TILE_POSITIONS)).max(2);
         let mut bounds: Vec<usize> = (0..width).step_by(width.div_ceil(count.next_multiple_of(2)).max(1)).collect();
         bounds.push(width);
         let mut cuts = memory::zeros::<usize>(lines * bounds.len())?;
