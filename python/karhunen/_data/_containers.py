@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import chain, islice
 from numbers import Number
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +39,21 @@ def loaded(data: Data) -> Data:
     """A Dask array or series as what it computes, with its mask or its index. Anything else is unchanged."""
     lazy = is_instance(data, "dask.array", "Array") or is_instance(data, "dask.dataframe", "Series")
     return data.compute() if lazy else data
+
+
+def depth(data: Data) -> int:
+    """The dimensions of `data`, as far as its first items show them. A record has one, and an unknown container two."""
+    if not is_container(type(data)):
+        return 0
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return data.ndim + 1
+    if isinstance(data, Sequence) or (isinstance(data, np.ndarray) and data.dtype == object and data.ndim == 1):
+        return 1 + max(map(depth, islice(data, 1)), default=0)
+    if hasattr(data, "shape"):
+        return len(data.shape)
+    if isinstance(data, Mapping) or is_instance(getattr(data, "type", None), "pyarrow", "DataType"):
+        return 1
+    return np.ndim(data) if hasattr(data, "__array__") else 2
 
 
 def unpack(data: Data, name: str) -> tuple[Array, Array | None]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +11,8 @@ from karhunen._data import _containers, _frames, _input
 from karhunen._data._input import Rows
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from karhunen._base._types import Array, Data, Names
 
 
@@ -20,25 +20,7 @@ def is_list(data: object) -> bool:
     """Whether `data` is a list of tables, as opposed to an array or a list of rows."""
     if not isinstance(data, (list, tuple)) or not data:
         return False
-    return _frames.is_frame(data[0]) or depth(data[0]) == 2
-
-
-def depth(data: Data) -> int:
-    """The dimensions of `data`, as far as its first items show them. Nothing is converted to find out.
-
-    A container that does not tell its shape counts as a table.
-    """
-    if not _containers.is_container(type(data)):
-        return 0
-    if isinstance(data, np.ndarray) and data.dtype.names:
-        return data.ndim + 1
-    if len(shape := getattr(data, "shape", ())) > 1 or getattr(data, "ndim", None) == 0:
-        return len(shape)
-    if isinstance(data, Mapping):
-        return 1
-    if isinstance(data, (np.ndarray, Sequence)) or _frames.is_series(data):
-        return 1 + max(map(depth, islice(data, 1)), default=0)
-    return 1 if shape or _containers.is_instance(getattr(data, "type", None), "pyarrow", "DataType") else 2
+    return _frames.is_frame(data[0]) or _containers.depth(data[0]) == 2
 
 
 def by_key(data: Mapping[Any, Data], keys: list[Any], name: str) -> list[Data]:

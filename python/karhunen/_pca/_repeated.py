@@ -58,7 +58,7 @@ def fit_many(
         request = Request(array.shape[2], names, n_components, center, scale, ddof, errors)
         if _containers.is_instance(stack, "xarray", "DataArray"):
             keys = None if (index := _frames.row_index(stack)) is None else np.array(index)
-            _frames.check_index(weights, "weights", stack[0] if _stacks.depth(weights) == 1 else stack)
+            _frames.check_index(weights, "weights", stack[0] if _containers.depth(weights) == 1 else stack)
         masses = shaped_weights(weights, [array.shape[:2], array.shape[1:2]])
         shared = masses is not None and masses.ndim == 1
         outcome = _core.fit_batch(array, masses, shared, request.options, request.mark)
@@ -88,7 +88,7 @@ def _vectors(data: Data, name: str = "weights") -> Sequence[Any] | Array | None:
     """The vectors that `data` holds, which may differ in length, or None if it holds single values."""
     if isinstance(data, (list, tuple)):
         # None stands for a vector of equal weights, so it says nothing of the other items.
-        return data if _stacks.depth(next((item for item in data if item is not None), None)) else None
+        return data if _containers.depth(next((item for item in data if item is not None), None)) else None
     values = _containers.with_gaps(*_containers.unpack(data, name))
     if values.dtype == object and values.ndim == 1:
         return _vectors(values.tolist(), name)
