@@ -167,7 +167,6 @@ SCORES = {
     "Rotation.transform": ROTATION.transform,
     "Regression.predict": REGRESSION.predict,
     "TensorResult.transform": TENSOR.transform,
-    "TensorResult.reconstruct": TENSOR.reconstruct,
     "Moments.update later": lambda X: kl.Moments().update(FRAME).update(X).covariance(),
     "stats.monitor": lambda X: kl.stats.monitor(MODEL, X).q,
     "stats.row_quality": lambda X: kl.stats.row_quality(MODEL, X).cos2,

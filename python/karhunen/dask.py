@@ -39,9 +39,44 @@ def fit(
     solver: Solver = "auto",
     seed: int = 0,
 ) -> PCAResult:
-    """Find the principal components of a Dask array or frame, in one pass. The options are those of `karhunen.fit`.
+    """Find the principal components of a Dask array or frame, in one pass.
 
-    >>> fit(da.from_array([[0, 0], [2, 2], [4, 4]], chunks=2)).eigenvalues.round(9).tolist()
+    Parameters
+    ----------
+    X : Dask array or frame, shape (n, p)
+        Real numbers, in any blocks or partitions.
+    n_components : int, float or str, optional
+        A number of components, a share of the variance or a rule, as for `karhunen.fit`.
+    center : bool, default True
+        Whether to subtract the mean.
+    scale : bool or array-like of shape (p,), default False
+        True divides each column by its standard deviation. Positive numbers divide by those.
+    weights, counts : shape (n,), optional
+        The rows' masses and frequencies: Dask or NumPy arrays for an array, and Dask series for a frame.
+    ddof : float, default 1
+        Variances are divided by n - ddof.
+    solver : str, default "auto"
+        As for `karhunen.fit`.
+    seed : int, default 0
+        For the random start of an iteration.
+
+    Returns
+    -------
+    PCAResult
+        An ordinary model.
+
+    Raises
+    ------
+    TypeError
+        If `X` is not a Dask array or frame, or another argument has the wrong type.
+    ValueError
+        If an option is not valid, which is checked before the pass; or a value is not finite, or the weights do
+        not match the rows.
+
+    Examples
+    --------
+    >>> X = da.from_array([[0, 0], [2, 2], [4, 4]], chunks=2)
+    >>> fit(X).eigenvalues.round(9).tolist()
     [8.0, 0.0]
     """
     total = moments(X, weights=weights, counts=counts)
@@ -60,9 +95,32 @@ def fit(
 
 
 def moments(X: Data, *, weights: Data = None, counts: Data = None) -> Any:
-    """The `Moments` of a Dask array or frame, as a `dask.delayed` value.
+    """Sum the rows of a Dask array or frame, lazily.
 
-    For an array, `weights` and `counts` are Dask or NumPy arrays of shape (n,). For a frame they are Dask series.
+    Parameters
+    ----------
+    X : Dask array or frame, shape (n, p)
+        Real numbers, in any blocks or partitions.
+    weights, counts : shape (n,), optional
+        The rows' masses and frequencies: Dask or NumPy arrays for an array, and Dask series for a frame.
+
+    Returns
+    -------
+    dask.delayed.Delayed
+        It computes to the `Moments` of the rows.
+
+    Raises
+    ------
+    TypeError
+        If `X` is not a Dask array or frame, or another argument has the wrong type.
+    ValueError
+        If the weights do not match the rows.
+
+    Examples
+    --------
+    >>> X = da.from_array([[0, 0], [2, 2], [4, 4]], chunks=2)
+    >>> moments(X).compute().mean.tolist()
+    [2.0, 2.0]
     """
     X = _whole_rows(X)
     rowwise = [_beside(X, weights, "weights"), _beside(X, counts, "counts")]
@@ -80,7 +138,35 @@ def _tree(parts: list[Any]) -> Any:
 
 
 def transform(pca: PCAResult, X: Data, **options: Any) -> Data:
-    """The scores of a Dask array or frame, lazily, as one of the same kind. `options` go to `pca.transform`."""
+    """Score the rows of a Dask array or frame, lazily.
+
+    Parameters
+    ----------
+    pca : PCAResult
+        The model.
+    X : Dask array or frame, shape (n, p)
+        Real numbers, in any blocks or partitions.
+    **options
+        They go to `pca.transform`, but for `out`.
+
+    Returns
+    -------
+    Dask array or frame, shape (n, k)
+        The kind of `X`, with its blocks of rows.
+
+    Raises
+    ------
+    TypeError
+        If `X` is not a Dask array or frame, or another argument has the wrong type.
+    ValueError
+        If the columns are not the fitted ones.
+
+    Examples
+    --------
+    >>> X = da.from_array([[0, 0], [2, 2], [4, 4]], chunks=2)
+    >>> transform(fit(X, 1), X, whiten=True).compute().round(9).tolist()
+    [[-1.0], [0.0], [1.0]]
+    """
     if not isinstance(pca, PCAResult):
         raise TypeError(f"pca must be a PCAResult, but is a {type(pca).__name__}.")
     if "out" in options:

@@ -15,12 +15,39 @@ if TYPE_CHECKING:
 
 __all__ = ["covariance", "jacobi_eigh", "pairwise_covariance", "power_eigh"]
 
+_GAPS = 'Call kl.fit(X, p, missing="fit").reproduced() with the same options, or drop the row.'
+
 
 def covariance(
     X: Data, *, center: bool = True, weights: Data = None, counts: Data = None, ddof: float = 1
 ) -> FloatArray:
-    """The covariance of the columns of `X`, shape (p, p), in one pass. The options are those of `fit`.
+    """Compute the covariance of the columns of `X`, in one pass.
 
+    Parameters
+    ----------
+    X : array-like, table or sparse matrix, shape (n, p)
+        Real numbers. They are never modified.
+    center : bool, default True
+        Whether to subtract the mean.
+    weights, counts : array-like of shape (n,), optional
+        The rows' masses and frequencies, like NumPy's `aweights` and `fweights`.
+    ddof : float, default 1
+        Variances are divided by n - ddof.
+
+    Returns
+    -------
+    ndarray of shape (p, p)
+        The covariance.
+
+    Raises
+    ------
+    TypeError
+        If an argument has the wrong type, or a column does not hold numbers.
+    ValueError
+        If a value is not finite, a weight is not valid, or there are too few rows.
+
+    Examples
+    --------
     >>> covariance([[0, 0], [2, 4]]).tolist()
     [[2.0, 4.0], [4.0, 8.0]]
     """
@@ -33,12 +60,34 @@ def covariance(
             rows.in_place, weights, counts, _arguments.flag(center, "center"), _arguments.number(ddof, "ddof")
         )
     except _core.NotFiniteError as error:
-        raise rows.not_finite(error, 'Drop the row, or use kl.fit(X, p, missing="fit").reproduced().') from None
+        raise rows.not_finite(error, _GAPS) from None
 
 
 def pairwise_covariance(X: Data, pairs: Data) -> FloatArray:
-    """The matrix that `fit_pairwise` decomposes without `scale`, shape (p, p).
+    """Compute the matrix that `fit_pairwise` decomposes without `scale`.
 
+    Parameters
+    ----------
+    X : array-like or table, shape (n, p)
+        Real numbers. They are never modified.
+    pairs : array-like or sparse matrix of shape (n, n), ClassWeights or InverseDistance
+        The weight of each pair of rows. A matrix must be symmetric, and its diagonal is ignored.
+
+    Returns
+    -------
+    ndarray of shape (p, p)
+        Σ d (x - y)(x - y)ᵀ / (2 Σ d), summed over the pairs of rows x and y with the weights d.
+
+    Raises
+    ------
+    TypeError
+        If an argument has the wrong type, or a column does not hold numbers.
+    ValueError
+        If `X` has a value that is not finite, or the weights are negative, not symmetric, all 0 or of another
+        shape.
+
+    Examples
+    --------
     >>> pairwise_covariance([[0, 0], [2, 4], [9, 9]], [[0, 1, 0], [1, 0, 0], [0, 0, 0]]).round(9).tolist()
     [[2.0, 4.0], [4.0, 8.0]]
     """
@@ -48,11 +97,34 @@ def pairwise_covariance(X: Data, pairs: Data) -> FloatArray:
 
 
 def jacobi_eigh(A: Data) -> tuple[FloatArray, FloatArray]:
-    """The eigenvalues of a symmetric matrix, descending, and its eigenvectors as columns, by Jacobi rotations.
+    """Find the eigenpairs of a symmetric matrix, or of many, by Jacobi rotations.
 
-    A stack of the shape (..., p, p) gives values of the shape (..., p) and vectors of its own shape.
     Small eigenvalues of a graded, positive definite matrix are as accurate, relative to their size, as large ones.
 
+    Parameters
+    ----------
+    A : array-like of shape (..., p, p)
+        A symmetric matrix, or any array of them.
+
+    Returns
+    -------
+    values : ndarray of shape (..., p)
+        The eigenvalues, descending.
+    vectors : ndarray of shape (..., p, p)
+        The eigenvectors, as columns.
+
+    Raises
+    ------
+    ValueError
+        If a matrix is not square, finite and symmetric.
+
+    References
+    ----------
+    Demmel and Veselić (1992), Jacobi's method is more accurate than QR, SIAM Journal on Matrix Analysis and
+    Applications 13, 1204-1245.
+
+    Examples
+    --------
     >>> jacobi_eigh([[2, 1], [1, 2]])[0].tolist()
     [3.0, 1.0]
     """
@@ -64,9 +136,35 @@ def jacobi_eigh(A: Data) -> tuple[FloatArray, FloatArray]:
 
 
 def power_eigh(A: Data, k: int, *, seed: int = 0) -> tuple[FloatArray, FloatArray]:
-    """The `k` largest eigenvalues of a positive semi-definite matrix, and their eigenvectors as columns.
+    """Find the leading eigenpairs of a positive semi-definite matrix, by deflated power iteration.
 
-    They are found by deflated power iteration from a start that `seed` draws.
+    Parameters
+    ----------
+    A : array-like of shape (p, p)
+        Symmetric and positive semi-definite.
+    k : int
+        The number of eigenpairs, from 1 to p.
+    seed : int, default 0
+        For the random start.
+
+    Returns
+    -------
+    values : ndarray of shape (k,)
+        The largest eigenvalues, descending.
+    vectors : ndarray of shape (p, k)
+        Their eigenvectors, as columns.
+
+    Raises
+    ------
+    ValueError
+        If `A` is not finite, symmetric and positive semi-definite, or `k` is out of range.
+    ConvergenceError
+        If the iteration does not settle.
+
+    Examples
+    --------
+    >>> power_eigh([[2, 1], [1, 2]], 1)[0].round(9).tolist()
+    [3.0]
     """
     matrix = _input.read_symmetric(A, "A")
     count, seed = _arguments.integer(k, "k", 1, len(matrix)), _arguments.seed(seed)

@@ -1,4 +1,4 @@
-"""Every kind of container, in every call that takes rows, weights or labels, gives the clean result or a clear error."""
+"""In every call that takes rows, weights or labels, every container gives the clean result or a clear error."""
 
 import containers as c
 import numpy as np
@@ -49,7 +49,9 @@ def test_a_container_gives_the_clean_result_and_its_gap_is_seen(family, name):
 @pytest.mark.parametrize(("family", "name"), [case for case in CALLS if case[0] != "columnwise"])
 def test_any_byte_but_zero_is_true(family, name):
     calls, _, clean = FAMILIES[family]
-    flags = np.ones((3, 3), bool) if family == "matrix" else clean > np.quantile(clean, 0.2)
+    flags = {"matrix": np.ones((3, 3), bool), "rowwise": np.arange(c.N) % 5 > 0}.get(
+        family, clean > np.quantile(clean, 0.2)
+    )
     assert_allclose(calls[name](c.odd_bytes(flags)), calls[name](flags), 1e-9, 1e-12)
     assert_allclose(calls[name](c.odd_bytes(flags)), calls[name](flags * 1.0), 1e-7, 1e-9)
 

@@ -96,7 +96,7 @@ def scale(value: object, names: Names | None = None) -> bool | FloatArray:
     """A flag, or a positive number for each column."""
     if isinstance(value, (bool, np.bool_)):
         return bool(value)
-    if value is None or np.isscalar(value):
+    if value is None or (np.isscalar(value) and not isinstance(value, np.void)):
         raise TypeError(f"scale must be True, False or a positive number for each column, but is {brief(value)}.")
     return positive_columns(value, "scale", names)
 

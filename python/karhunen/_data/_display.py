@@ -41,14 +41,25 @@ class Table(Immutable):
     """Numbers with labels, which convert to pandas, polars and pyarrow.
 
     `table[column]` is a column, `table[row, column]` a cell, and `np.asarray(table)` all the numbers. A long or wide
-    table prints only its ends.
+    table prints only its ends. Each parameter is also an attribute.
 
-    Attributes:
-        values: The numbers, shape (rows, columns).
-        index, columns: The labels of the rows and of the columns.
-        index_name: What the rows are, such as "feature"; or a tuple, if their labels have several parts.
-        title, notes: The lines above and below the numbers.
+    Parameters
+    ----------
+    values : array-like of shape (rows, columns)
+        The numbers, which are kept as float64.
+    index, columns : sequence
+        The labels of the rows and of the columns.
+    title : str
+        The line above the numbers.
+    index_name : str or tuple of str, default "label"
+        What the rows are, such as "feature"; or a tuple, if their labels have several parts.
+    notes : sequence of str, optional
+        The lines below the numbers.
+    types : mapping, optional
+        `int` or `bool` for each column that converts to that type, and not to float.
 
+    Examples
+    --------
     >>> Table([[0.5, 20], [0.25, 3]], ["a", "b"], ["share", "count"], "Two rows")
     Two rows
         share  count
@@ -118,15 +129,51 @@ class Table(Immutable):
         return labelled(target, self.values, self.index, self.columns, self._levels, self.types)
 
     def to_pandas(self) -> Data:
-        """A pandas DataFrame, with the labels of the rows as its index."""
+        """Convert to pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A copy, with the labels of the rows as its index.
+
+        Examples
+        --------
+        >>> table = Table([[0.5], [0.25]], ["a", "b"], ["share"], "Two rows")
+        >>> table.to_pandas().index.tolist()
+        ['a', 'b']
+        """
         return self._export("pandas")
 
     def to_polars(self) -> Data:
-        """A polars DataFrame, with the labels of the rows as its first column."""
+        """Convert to polars.
+
+        Returns
+        -------
+        polars.DataFrame
+            A copy, with the labels of the rows as its first column. Tuples become structs.
+
+        Examples
+        --------
+        >>> table = Table([[0.5], [0.25]], ["a", "b"], ["share"], "Two rows")
+        >>> table.to_polars().rows()
+        [('a', 0.5), ('b', 0.25)]
+        """
         return self._export("polars")
 
     def to_arrow(self) -> Data:
-        """A pyarrow Table, with the labels of the rows as its first column."""
+        """Convert to pyarrow.
+
+        Returns
+        -------
+        pyarrow.Table
+            A copy, with the labels of the rows as its first column. Tuples become structs.
+
+        Examples
+        --------
+        >>> table = Table([[0.5], [0.25]], ["a", "b"], ["share"], "Two rows")
+        >>> table.to_arrow().column_names
+        ['label', 'share']
+        """
         return self._export("pyarrow")
 
     def _columns(self, most: int) -> list[list[str]]:

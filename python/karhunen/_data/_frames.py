@@ -196,9 +196,10 @@ def check_index(data: Data, name: str, frame: Data) -> None:
         return
     if (own := row_index(loaded(data))) is not None and not own.equals(theirs):
         rows = "X.index" if is_frame(frame) else f"X.indexes[{frame.dims[0]!r}]"
+        # Looking up a label that is there twice would repeat its rows.
+        lookup = f"{name}.loc[{rows}], or " if own.is_unique else ""
         raise ValueError(
-            f"The index of {name} differs from that of X. "
-            f"Pass {name}.loc[{rows}], or {name}.to_numpy() to match by position."
+            f"The index of {name} differs from that of X. Pass {lookup}{name}.to_numpy() to match by position."
         )
 
 
@@ -255,7 +256,7 @@ def _is_field(field: str, name: Hashable, place: int) -> bool:
 
 def by_label(data: Data, name: str, names: Names | None) -> Data:
     """A labelled row, or array of rows, with its values in the order of `names`. Anything else is unchanged."""
-    if names is None:
+    if names is None or (isinstance(data, np.ndarray) and data.ndim):
         return data
     places, _ = label_places(data := loaded(data), name, names)
     return data if places is None else picked(data, places)

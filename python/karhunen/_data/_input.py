@@ -30,6 +30,7 @@ __all__ = [
     "floats",
     "is_records",
     "is_sparse",
+    "is_table",
     "numbers",
     "read_columnwise",
     "read_rows",
@@ -186,7 +187,16 @@ def is_records(data: Data) -> bool:
     """Whether `data` is a list of rows that have labels, such as dicts or namedtuples."""
     if not isinstance(data, (list, tuple)) or not data or type(data[0]) in (float, int, list, tuple):
         return False
-    return _frames.column_labels(data[0]) is not None
+    return _containers.depth(data[0]) <= 1 and _frames.column_labels(data[0]) is not None
+
+
+def is_table(data: Data) -> bool:
+    """Whether `data` has rows and labelled columns, which `read_rows` would match by name."""
+    if type(data) is np.ndarray and not data.dtype.names:
+        return False
+    if _frames.is_frame(data) or is_records(data):
+        return True
+    return not isinstance(data, tuple) and _frames.column_labels(data) is not None and _containers.depth(data) == 2
 
 
 def _read_records(records: Sequence[Any], name: str, names: Names | None) -> tuple[list[Any], Names | None]:
@@ -203,7 +213,7 @@ def read_variables(data: Data, name: str) -> Rows:
     data = _containers.loaded(data)
     if _frames.is_series(data):
         data = data.to_frame()
-    if _frames.is_frame(data) or is_records(data) or getattr(data, "ndim", None) == 2:
+    if is_table(data):
         return read_rows(data, name)
     cells = numbers(data, name)
     return read_rows(cells[:, None] if cells.ndim == 1 else cells, name)

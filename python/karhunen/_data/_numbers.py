@@ -14,6 +14,8 @@ from karhunen._base._messages import brief, cut
 from karhunen._data import _columns, _containers, _frames
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from karhunen._base._types import Array, Data, FloatArray
 
 #: The types that need no conversion.
@@ -41,6 +43,8 @@ def numbers(data: Data, name: str, place: str | None = None, frame: Data = None)
             columns, _ = _columns.columns(data, name, None)
             return np.array([numbers(x, name) for x in columns]).T if isinstance(columns, list) else columns
         _require_array(data, name)
+    if isinstance(data, (list, tuple)) and data and type(data[0]) not in (list, np.ndarray, float, int):
+        _require_one_order(data, name)
     array, masked = _containers.unpack(data, name)
     if array.dtype.kind == "O":
         return _from_objects(_containers.with_gaps(array, masked), name, place, data if frame is None else frame)
@@ -72,6 +76,17 @@ def _require_array(data: Data, name: str) -> None:
             f"{name} is a DataArray, whose coordinates cannot be matched here. "
             f"Check the order of its dimensions and coordinates, and pass {name}.to_numpy()."
         )
+
+
+def _require_one_order(parts: Sequence[Data], name: str) -> None:
+    """Refuses to stack tables or labelled rows by position if they have the same columns in different orders."""
+    labels = (
+        _frames.data_names(part, name) if _frames.is_frame(part) else _frames.column_labels(part) for part in parts
+    )
+    if first := next(labels):
+        for i, other in enumerate(labels, 1):
+            if other and other != first and set(other) == set(first):
+                raise ValueError(f"{name}[{i}] has the labels of {name}[0] in another order. Put all in one order.")
 
 
 def _require_digits(exact: Array, rounded: Array, name: str, place: str | None) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from karhunen import _core
-from karhunen._data._input import Rows, numbers
+from karhunen._data._input import FIT_GAPS, Rows, numbers
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -28,8 +28,10 @@ class SparseRows(Rows):
 
     __slots__ = ()
 
-    def not_finite(self, error: Exception, remedy: str = "") -> ValueError:
-        return super().not_finite(error, f'Replace it, or pass {self.name}.toarray() with missing="fit".')
+    def not_finite(self, error: Exception, remedy: str = FIT_GAPS) -> ValueError:
+        # Only dense rows can have gaps, so the caller's remedy needs those.
+        dense = f"Replace it, or use {self.name}.toarray() and {remedy[:1].lower()}{remedy[1:]}"
+        return super().not_finite(error, dense)
 
     def map_blocks(self, work: Callable[[Array], Array]) -> Array:
         """What `work` makes of these rows, a dense block at a time. It has their shape."""

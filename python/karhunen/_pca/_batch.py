@@ -46,8 +46,32 @@ _SCORE_GAPS = "Fill it in, or leave the row out."
 class PCABatch(Immutable, Saveable):
     """The principal components of m problems, each with k components of p columns.
 
-    `batch[i]` is one of them as a `PCAResult`. All arrays are read-only. A problem that `errors="mark"` let fail has
-    NaN in all of them, and False in `ok`.
+    `batch[i]` is one of them as a `PCAResult`, and `key in batch` tells whether one has that key. All arrays are
+    read-only. A problem that `errors="mark"` let fail has NaN in all of them, and False in `ok`.
+
+    Attributes
+    ----------
+    eigenvalues, explained_variance_ratio, cumulative_variance_ratio : ndarray of shape (m, k)
+        The variance along each component, its share, and the share of the components up to it.
+    components : ndarray of shape (m, k, p)
+        Orthonormal rows.
+    mean, scale : ndarray of shape (m, p)
+        What is subtracted from each column, and what it is then divided by.
+    total_variance, residual_variance : ndarray of shape (m,)
+        The variance of all components, and of the dropped ones.
+    n_samples, ok, keys : ndarray of shape (m,)
+        Each problem's rows, whether it could be fitted, and what identifies it.
+    n_components, n_features : int
+        k and p.
+    feature_names, key_names : tuple or None
+        The names of the fitted columns, and of the one that held the keys.
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> batch = kl.fit_groups([[0], [1], [4], [3]], ["b", "a", "b", "a"])
+    >>> len(batch), "a" in batch, batch[0].eigenvalues.tolist()
+    (2, True, [2.0])
     """
 
     #: The arrays of `_AXES` in each model's own units, and `ddof`, `centered`, `standardized`, `key_names` and
@@ -205,20 +229,65 @@ class PCABatch(Immutable, Saveable):
         return _rebuild(item, self.feature_names)
 
     def at(self, key: Any) -> PCAResult:
-        """The model of the problem with this key."""
+        """Return the model of the problem with this key.
+
+        Parameters
+        ----------
+        key : hashable
+            One of `keys`. A time may also be given as text.
+
+        Returns
+        -------
+        PCAResult
+            The model.
+
+        Raises
+        ------
+        ValueError
+            If no problem or several have the key, or its problem could not be fitted.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> batch = kl.fit_groups([[0], [1], [4], [3]], ["b", "a", "b", "a"])
+        >>> batch.at("b").eigenvalues.tolist()
+        [8.0]
+        """
         return self[self._directory.find(_labels.as_array([key]))[0]]
 
     def transform(self, X: Data, keys: Data = None, *, whiten: bool = False) -> Data:
-        """The scores of rows, each on the model of its own problem. A problem that failed gives NaN.
+        """Score rows, each on the model of its own problem. A problem that failed gives NaN.
 
-        Args:
-            X: A stack (m, n, p); a list of m tables, or a dict of them by key; one row for each problem, shape (m, p);
-                or any rows with `keys`.
-            keys: The key of each row's problem, shape (n,).
-            whiten: Whether to scale each component's scores to unit variance.
+        Without `keys`, a table's rows find their problems by the column in `key_names`, or else by an index that
+        holds keys. Arrays and lists go by position. So does a table, unless its labels put that in doubt.
 
-        Returns:
-            The same form as `X`, with k columns. Scores are float32 for float32 rows.
+        Parameters
+        ----------
+        X : array-like, table, list or dict
+            A stack (m, n, p); a list of m tables, or a dict of them by key; one row for each problem, shape (m, p);
+            or any rows that have keys.
+        keys : array-like of shape (n,), or a name, optional
+            The key of each row's problem, or the name of the column of `X` that holds it.
+        whiten : bool, default False
+            Whether to scale each component's scores to unit variance.
+
+        Returns
+        -------
+        ndarray, table, list or dict
+            The form of `X`, with k columns. Scores are float32 for float32 rows.
+
+        Raises
+        ------
+        ValueError
+            If a key is unknown or missing, a row's problem is in doubt, the columns are not the fitted ones, or a
+            value is not finite.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> batch = kl.fit_groups([[0], [1], [4], [3]], ["b", "a", "b", "a"])
+        >>> batch.transform([[5], [5]], keys=["b", "a"]).tolist()
+        [[3.0], [3.0]]
         """
         whiten = whiten is not False and _arguments.flag(whiten, "whiten")
         if keys is None and isinstance(X, Mapping):
@@ -228,7 +297,7 @@ class PCABatch(Immutable, Saveable):
             if any(self._directory.key_column(table) is not None for table in X):
                 return [self.transform(table, whiten=whiten) for table in X]
             return self._transform_tables(X, whiten)
-        if keys is None and len(getattr(X, "shape", ())) == 3:
+        if keys is None and (X.ndim if type(X) is np.ndarray else _containers.depth(X)) == 3:
             return self._transform_stack(X, whiten)
         rows, name = _input.read_rows(X, "X", self.feature_names), "keys"
         if keys is None:
@@ -283,9 +352,30 @@ class PCABatch(Immutable, Saveable):
             raise rows.not_finite(ValueError(row, *rest), _SCORE_GAPS) from None
 
     def table(self, name: str = "eigenvalues") -> Table:
-        """The attribute `name`, with a row for each key. "components" has one for each key and component.
+        """Return an attribute as a table with a row for each key.
 
-        The others are "eigenvalues", "explained_variance_ratio", "cumulative_variance_ratio", "mean" and "scale".
+        Parameters
+        ----------
+        name : str, default "eigenvalues"
+            Also "explained_variance_ratio", "cumulative_variance_ratio", "mean", "scale", or "components", which
+            has a row for each key and component.
+
+        Returns
+        -------
+        Table
+            The numbers with their labels.
+
+        Raises
+        ------
+        ValueError
+            If `name` is none of those.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> batch = kl.fit_groups([[0], [1], [4], [3]], ["b", "a", "b", "a"])
+        >>> batch.table()["b", "PC1"]
+        8.0
         """
         values = getattr(self, _arguments.choice(name, "name", (*_BY_COMPONENT, "components", "mean", "scale")))
         components, title = component_names(self.n_components), name.replace("_", " ").capitalize()
@@ -296,7 +386,20 @@ class PCABatch(Immutable, Saveable):
         return Table(values, labels, columns, title, ("key", "component"))
 
     def summary(self) -> Table:
-        """Each problem's rows, total variance, eigenvalues and kept share of the variance, as a table."""
+        """Return each problem's rows, total variance, eigenvalues and kept share of the variance.
+
+        Returns
+        -------
+        Table
+            A row for each key.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> batch = kl.fit_groups([[0], [1], [4], [3]], ["b", "a", "b", "a"])
+        >>> batch.summary()["a", "rows"]
+        2.0
+        """
         values = [self.n_samples, self.total_variance, self.eigenvalues, self.cumulative_variance_ratio[:, -1]]
         headings = ["rows", "total variance", *component_names(self.n_components), "kept share"]
         return Table(

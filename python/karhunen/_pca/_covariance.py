@@ -34,14 +34,39 @@ def fit_covariance(
 ) -> PCAResult:
     """Find the principal components of a covariance or correlation matrix.
 
-    Args:
-        C: A symmetric, positive semi-definite matrix, shape (p, p). Negative eigenvalues that the rounding of its
-            entries explains become 0.
-        n_components, scale, solver: As for `fit`.
-        n_samples: The number of rows behind `C`. Tests and intervals need it.
-        mean: The columns' means. Without them the model cannot score rows, and its `mean` is NaN.
-        std: If `C` holds correlations, the columns' standard deviations. Scoring rows needs them too.
+    Parameters
+    ----------
+    C : array-like or table, shape (p, p)
+        Symmetric and positive semi-definite. Negative eigenvalues that the rounding of its entries explains
+        become 0.
+    n_components : int, float or str, optional
+        A number of components, a share of the variance or a rule, as for `karhunen.fit`.
+    n_samples : int, optional
+        The number of rows behind `C`. Tests and intervals need it.
+    mean : array-like of shape (p,), optional
+        The columns' means. Without them the model cannot score rows, and its `mean` is NaN.
+    std : array-like of shape (p,), optional
+        If `C` holds correlations, the columns' standard deviations. Scoring rows needs them too.
+    scale : bool or array-like of shape (p,), default False
+        True divides each column by its standard deviation. Positive numbers divide by those.
+    solver : str, default "auto"
+        As for `karhunen.fit`.
 
+    Returns
+    -------
+    PCAResult
+        The model.
+
+    Raises
+    ------
+    TypeError
+        If an argument has the wrong type, or a column does not hold numbers.
+    ValueError
+        If `C` is not finite, square, symmetric and positive semi-definite, or `mean` or `std` does not match
+        it.
+
+    Examples
+    --------
     >>> fit_covariance([[1, 0.6], [0.6, 1]]).eigenvalues.round(9).tolist()
     [1.6, 0.4]
     """

@@ -29,11 +29,24 @@ class ClassWeights(Immutable):
     With `between` above `within`, the components pull the classes apart. A fit reads the rows once and forms nothing
     of n by n.
 
-    Args:
-        labels: The class of each row, shape (n,), of any sortable type. None may be missing.
-        within: The weight of a pair within a class.
-        between: The weight of a pair from two classes.
+    Parameters
+    ----------
+    labels : array-like of shape (n,)
+        The class of each row, of any sortable type. None may be missing. They are copied.
+    within : float, default 0
+        The weight of a pair within a class.
+    between : float, default 1
+        The weight of a pair from two classes.
 
+    Raises
+    ------
+    TypeError
+        If `labels` is not a label for each row.
+    ValueError
+        If a weight is negative or not finite.
+
+    Examples
+    --------
     >>> ClassWeights(["b", "a", "b"], within=0.1)
     ClassWeights(3 labels, within=0.1, between=1.0)
     """
@@ -65,8 +78,20 @@ class InverseDistance(Immutable):
     Distances are taken after scaling, and identical rows get the weight 0. The matrix is scaled to the ordinary total
     variance. A fit takes O(n² p) time and forms nothing of n by n.
 
-    Args:
-        power: From 0 to 64. With 2, only the direction between two rows counts.
+    Parameters
+    ----------
+    power : float, default 1
+        From 0 to 64. With 2, only the direction between two rows counts.
+
+    Raises
+    ------
+    ValueError
+        If `power` is out of that range.
+
+    Examples
+    --------
+    >>> InverseDistance(2)
+    InverseDistance(power=2.0)
     """
 
     power: float
@@ -86,17 +111,43 @@ def fit_pairwise(
     """Find the components that keep weighted pairs of rows furthest apart.
 
     They are the eigenvectors of Σ d (x - y)(x - y)ᵀ / (2 Σ d), summed over the pairs of rows x and y with the weights
-    d. Equal weights give `fit`. The model's `mean` and `scale` are the ordinary ones. Significance tests refuse it.
+    d. Equal weights give `fit`.
 
-    Args:
-        X: Real numbers, shape (n, p): an array-like or a table. It is never modified.
-        pairs: A symmetric array or sparse matrix of shape (n, n), whose diagonal is ignored; a `ClassWeights`; or an
-            `InverseDistance`.
-        n_components: As for `fit`.
-        scale: True divides each column by its ordinary standard deviation. p positive numbers divide by those.
-        solver: As for `fit`.
-        seed: As for `fit`.
+    Parameters
+    ----------
+    X : array-like or table, shape (n, p)
+        Real numbers. They are never modified.
+    pairs : array-like or sparse matrix of shape (n, n), ClassWeights or InverseDistance
+        The weight of each pair of rows. A matrix must be symmetric, and its diagonal is ignored.
+    n_components : int, float or str, optional
+        A number of components, a share of the variance or a rule, as for `karhunen.fit`.
+    scale : bool or array-like of shape (p,), default False
+        True divides each column by its ordinary standard deviation. Positive numbers divide by those.
+    solver : str, default "auto"
+        As for `karhunen.fit`.
+    seed : int, default 0
+        For the random start of an iteration.
 
+    Returns
+    -------
+    PCAResult
+        Its `mean` and `scale` are the ordinary ones. Significance tests refuse it.
+
+    Raises
+    ------
+    TypeError
+        If an argument has the wrong type, or a column does not hold numbers.
+    ValueError
+        If `X` has a value that is not finite, or the weights are negative, not symmetric, all 0 or of another
+        shape.
+
+    References
+    ----------
+    Koren and Carmel (2004), Robust linear dimensionality reduction, IEEE Transactions on Visualization and Computer
+    Graphics 10, 459-470.
+
+    Examples
+    --------
     >>> X = [[-9, 0], [9, 0], [-9, 1], [9, 1]]
     >>> only_across = [[0, 0, 1, 0], [0, 0, 0, 1], [1, 0, 0, 0], [0, 1, 0, 0]]
     >>> fit_pairwise(X, only_across, 1).components.tolist()

@@ -33,17 +33,39 @@ def fit_many(
 ) -> PCABatch:
     """Fit each table of a stack. Every model equals that of `fit` on the same rows.
 
-    Args:
-        stack: An array of the shape (m, n, p), or a list of m tables with the same columns and any numbers of rows.
-            The keys of a dict of tables become the batch's.
-        n_components: An int, or None for as many as the largest problem can have. Smaller problems then get further
-            components with eigenvalues of 0.
-        center: Whether to subtract each problem's mean.
-        scale: True divides each column by its deviation within the problem. p positive numbers divide by those.
-        weights: The rows' masses: shape (m, n), or (n,) for the same in every problem, or a list of m vectors.
-        ddof: Variances are divided by n - ddof.
-        errors: "raise" names the first problem that cannot be fitted. "mark" fills such problems with NaN.
+    Parameters
+    ----------
+    stack : array-like of shape (m, n, p), or list or dict of m tables
+        Tables have the same columns, and any numbers of rows.
+    n_components : int, optional
+        By default as many as the largest problem can have. Smaller problems then get further components with
+        eigenvalues of 0.
+    center : bool, default True
+        Whether to subtract each problem's mean.
+    scale : bool or array-like of shape (p,), default False
+        True divides each column by its deviation within the problem. Positive numbers divide by those.
+    weights : array-like, list or dict, optional
+        The rows' masses: shape (m, n), or (n,) for the same in every problem, or a vector for each table.
+    ddof : float, default 1
+        Variances are divided by n - ddof.
+    errors : {"raise", "mark"}, default "raise"
+        "raise" names the first problem that cannot be fitted. "mark" fills such problems with NaN.
 
+    Returns
+    -------
+    PCABatch
+        Its keys are those of a dict, the first coordinates of a `DataArray`, or else 0 to m - 1.
+
+    Raises
+    ------
+    TypeError
+        If an argument has the wrong type, or a column does not hold numbers.
+    ValueError
+        If the tables' columns or the weights do not match, or under `errors="raise"` a problem has too few rows
+        or a value that is not finite.
+
+    Examples
+    --------
     >>> fit_many([[[0, 0], [2, 0]], [[0, 1], [0, 5]]]).components.tolist()
     [[[1.0, 0.0]], [[0.0, 1.0]]]
     """
@@ -106,14 +128,44 @@ def fit_groups(
     ddof: float = 1,
     errors: Errors = "raise",
 ) -> PCABatch:
-    """Fit the rows of each label. The batch's `keys` are the distinct labels, in sorted order.
+    """Fit the rows of each label.
 
-    Args:
-        X: Real numbers, shape (n, p): an array-like or a table.
-        labels: A label for each row, of any sortable type. For a table, it may be the name of a column, which is
-            then left out of the fit.
-        weights: The rows' masses, shape (n,). The other options are those of `fit_many`.
+    Parameters
+    ----------
+    X : array-like or table, shape (n, p)
+        Real numbers. They are never modified.
+    labels : array-like of shape (n,), or a name
+        A label for each row, of any sortable type. It may name a level of a table's index, or a column, which
+        is then left out of the fit. The batch scores later tables by that name.
+    n_components : int, optional
+        By default as many as the largest problem can have. Smaller problems then get further components with
+        eigenvalues of 0.
+    center : bool, default True
+        Whether to subtract each problem's mean.
+    scale : bool or array-like of shape (p,), default False
+        True divides each column by its deviation within the problem. Positive numbers divide by those.
+    weights : array-like of shape (n,), optional
+        The rows' masses.
+    ddof : float, default 1
+        Variances are divided by n - ddof.
+    errors : {"raise", "mark"}, default "raise"
+        "raise" names the first problem that cannot be fitted. "mark" fills such problems with NaN.
 
+    Returns
+    -------
+    PCABatch
+        Its keys are the distinct labels, in sorted order.
+
+    Raises
+    ------
+    TypeError
+        If an argument has the wrong type, or a column does not hold numbers.
+    ValueError
+        If a label is missing or a weight is not valid, or under `errors="raise"` a problem has too few rows or
+        a value that is not finite.
+
+    Examples
+    --------
     >>> batch = fit_groups([[0], [1], [4], [3]], ["b", "a", "b", "a"])
     >>> batch.keys.tolist(), batch.eigenvalues.tolist()
     (['a', 'b'], [[2.0], [8.0]])
@@ -145,13 +197,42 @@ def fit_neighborhoods(
 ) -> PCABatch:
     """Fit `X[indices[i]]` for each i, without gathering those rows into a copy.
 
-    Args:
-        X: Real numbers, shape (n, p): an array-like or a table.
-        indices: Row numbers from 0 to n - 1, shape (m, size), as a k-d tree's `query` returns them; or m lists of
-            any lengths, as its search within a radius does.
-        weights: The rows' masses, shape (n,); or one for each neighbour, in the form of `indices`. The number of a
-            neighbour of weight 0 may be out of range. The other options are those of `fit_many`.
+    Parameters
+    ----------
+    X : array-like or table, shape (n, p)
+        Real numbers. They are never modified.
+    indices : array-like of shape (m, size), or m lists of any lengths
+        Row numbers from 0 to n - 1, as a k-d tree's `query` or its search within a radius returns them.
+    n_components : int, optional
+        By default as many as the largest problem can have. Smaller problems then get further components with
+        eigenvalues of 0.
+    center : bool, default True
+        Whether to subtract each problem's mean.
+    scale : bool or array-like of shape (p,), default False
+        True divides each column by its deviation within the problem. Positive numbers divide by those.
+    weights : array-like, optional
+        The rows' masses, shape (n,); or one for each neighbour, in the form of `indices`. The number of a
+        neighbour of weight 0 may be out of range.
+    ddof : float, default 1
+        Variances are divided by n - ddof.
+    errors : {"raise", "mark"}, default "raise"
+        "raise" names the first problem that cannot be fitted. "mark" fills such problems with NaN.
 
+    Returns
+    -------
+    PCABatch
+        A model for each neighborhood.
+
+    Raises
+    ------
+    TypeError
+        If an argument has the wrong type, or a column does not hold numbers.
+    ValueError
+        If a row number is out of range or a weight is not valid, or under `errors="raise"` a problem has too
+        few rows or a value that is not finite.
+
+    Examples
+    --------
     >>> fit_neighborhoods([[0, 0], [2, 0], [2, 4]], [[0, 1], [1, 2]]).eigenvalues.tolist()
     [[2.0], [8.0]]
     """
@@ -230,18 +311,50 @@ def fit_rolling(
 ) -> PCABatch:
     """Fit a window that moves down the rows. No fit depends on a later row.
 
-    Each component has the sign that continues it from the window before. The batch's `keys` are the windows' last
-    rows: their numbers, or their labels in the index of a pandas table.
+    Each component has the sign that continues it from the window before.
 
-    Args:
-        X: Real numbers, shape (n, p), in the order of time.
-        window: The rows in a window.
-        halflife: Instead of `window`, all rows so far, with weights that halve every so many rows.
-        step: The rows from one window's end to the next.
-        min_periods: The rows in the first window. By default that is `window`, or with `halflife` the fewest that can
-            be fitted.
-        weights: The rows' masses, shape (n,). The other options are those of `fit_many`.
+    Parameters
+    ----------
+    X : array-like or table, shape (n, p)
+        Real numbers, in the order of time.
+    n_components : int, optional
+        By default as many as the largest problem can have. Smaller problems then get further components with
+        eigenvalues of 0.
+    window : int, optional
+        The rows in a window.
+    halflife : float, optional
+        Instead of `window`, all rows so far, with weights that halve every so many rows.
+    step : int, default 1
+        The rows from one window's end to the next.
+    min_periods : int, optional
+        The rows in the first window. By default that is `window`, or with `halflife` the fewest that can be
+        fitted.
+    center : bool, default True
+        Whether to subtract each problem's mean.
+    scale : bool or array-like of shape (p,), default False
+        True divides each column by its deviation within the problem. Positive numbers divide by those.
+    weights : array-like of shape (n,), optional
+        The rows' masses.
+    ddof : float, default 1
+        Variances are divided by n - ddof.
+    errors : {"raise", "mark"}, default "raise"
+        "raise" names the first problem that cannot be fitted. "mark" fills such problems with NaN.
 
+    Returns
+    -------
+    PCABatch
+        Its keys are the windows' last rows: their numbers, or their labels in the index of a pandas table.
+
+    Raises
+    ------
+    TypeError
+        If both or neither of `window` and `halflife` are given, or an argument has the wrong type.
+    ValueError
+        If X is shorter than the first window, or under `errors="raise"` a problem has too few rows or a value
+        that is not finite.
+
+    Examples
+    --------
     >>> batch = fit_rolling([[0], [2], [6], [7]], window=2)
     >>> batch.keys.tolist(), batch.eigenvalues.tolist()
     ([1, 2, 3], [[2.0], [8.0], [0.5]])

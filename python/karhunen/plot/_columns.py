@@ -28,9 +28,40 @@ _CELL, _LEAST_CELL = np.array([0.56, 0.27]), np.array([0.4, 0.14])
 def correlation_circle(
     pca: PCAResult, components: Sequence[int] = (0, 1), *, max_features: int = 15, ax: Axes | None = None
 ) -> Axes:
-    """Each column's correlations with two components. A column that reaches the circle lies wholly in their plane.
+    """Draw each column's correlations with two components.
 
-    The `max_features` columns nearest to the circle get an arrow and a name, and the others a dot.
+    A column that reaches the circle lies wholly in their plane.
+
+    Parameters
+    ----------
+    pca : PCAResult
+        The model.
+    components : pair of int, default (0, 1)
+        The components to draw, numbered from 0.
+    max_features : int, default 15
+        So many columns get an arrow and a name: those nearest to the circle. The others get a dot.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default that is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    TypeError
+        If an argument has the wrong type.
+    ValueError
+        If the model lacks a component.
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> from matplotlib.figure import Figure
+    >>> X, ax = np.random.default_rng(0).normal(size=(40, 3)), Figure().add_subplot()
+    >>> correlation_circle(kl.fit(X), ax=ax).get_xlabel()[:20]
+    'Correlation with PC1'
     """
     _canvas.require(pca, "pca", PCAResult)
     numbers = _components.chosen(pca.n_components, components, 2, 2)
@@ -77,9 +108,38 @@ def loadings(
     max_features: int = 30,
     ax: Axes | None = None,
 ) -> Axes:
-    """A heat map of the loadings, with a row for each column of the data. By default it has the first 15 components.
+    """Draw a heat map of the loadings, with a row for each column of the data.
 
-    Of more than `max_features` columns it shows each component's strongest, in the order that they have in the data.
+    Parameters
+    ----------
+    pca_or_rotation : PCAResult or Rotation
+        The model.
+    components : sequence of int, optional
+        The components to draw, numbered from 0. By default they are the first 15.
+    max_features : int, default 30
+        Of more columns, each component's strongest are shown, in the order that they have in the data.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default that is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    TypeError
+        If an argument has the wrong type.
+    ValueError
+        If the model lacks a component.
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> from matplotlib.figure import Figure
+    >>> X, ax = np.random.default_rng(0).normal(size=(40, 3)), Figure().add_subplot()
+    >>> loadings(kl.fit(X, 2), ax=ax).images[0].get_array().shape
+    (3, 2)
     """
     model = pca_or_rotation
     _canvas.require(model, "pca_or_rotation", PCAResult, Rotation)

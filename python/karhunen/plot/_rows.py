@@ -34,12 +34,47 @@ def scores(
     max_labels: int = 50,
     ax: Axes | None = None,
 ) -> Axes:
-    """The scores of the rows of X on two or three components, to one scale. One is drawn against the row's number.
+    """Draw the scores of rows on two or three components, to one scale.
 
-    `groups` has a label for each row, or names a column of X. Numbers with more than 30 different values are shown on a
-    colour scale. `labels` has a name for each row, or names a column, or is True for the index. The `max_labels` rows
-    furthest from the centre are named. `ellipse` is a share, or True for 0.95: each group gets the ellipse that holds
-    this share of a normal distribution with the group's mean and covariance.
+    Parameters
+    ----------
+    pca : PCAResult or Rotation
+        The model.
+    X : array-like, table or sparse matrix, shape (n, p)
+        The rows to draw.
+    components : sequence of int, default (0, 1)
+        One to three components, numbered from 0. One is drawn against the row's number.
+    groups : array-like of shape (n,), or the name of a column of X, optional
+        A label for each row. Numbers with more than 30 different values are shown on a colour scale.
+    labels : array-like of shape (n,), the name of a column, or True, optional
+        A name for each row. True stands for the index.
+    ellipse : float or bool, optional
+        A share, or True for 0.95. Each group gets the ellipse that holds this share of a normal distribution
+        with the group's mean and covariance.
+    max_labels : int, default 50
+        So many rows are named: those furthest from the centre.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default that is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    TypeError
+        If an argument has the wrong type.
+    ValueError
+        If the model lacks a component, `X` cannot be scored, or there is not one label for each row.
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> from matplotlib.figure import Figure
+    >>> X, ax = np.random.default_rng(0).normal(size=(40, 3)), Figure().add_subplot()
+    >>> scores(kl.fit(X), X, groups=["a", "b"] * 20, ellipse=True, ax=ax).get_xlabel()[:3]
+    'PC1'
     """
     _canvas.require(pca, "pca", PCAResult, Rotation)
     numbers, level = _components.chosen(pca.n_components, components, 1, 3), _level(ellipse)
@@ -82,15 +117,62 @@ def biplot(
     max_features: int = 15,
     ax: Axes | None = None,
 ) -> Axes:
-    """The rows as points and the columns as arrows (Gabriel, 1971).
+    """Draw the rows as points and the columns as arrows.
 
-    With `scaling="distance"` points are scores and arrows are the entries of the components, so distances between rows
-    are true. With "correlation" points are whitened scores and arrows are loadings, so the angles between arrows show
-    the columns' correlations. All arrows are stretched by one factor, which the title states. Without it, a point times
-    an arrow is that cell of `(X - mean) / scale` as the two components reconstruct it.
+    All arrows are stretched by one factor, which the title states. Without it, a point times an arrow is that cell of
+    `(X - mean) / scale` as the two components reconstruct it.
 
-    The `max_features` columns with the most variance in the plane get an arrow and a name, and the others a faint line.
-    The other arguments are those of `scores`.
+    Parameters
+    ----------
+    pca : PCAResult
+        The model.
+    X : array-like, table or sparse matrix, shape (n, p)
+        The rows to draw.
+    components : pair of int, default (0, 1)
+        The components to draw, numbered from 0.
+    groups : array-like of shape (n,), or the name of a column of X, optional
+        A label for each row. Numbers with more than 30 different values are shown on a colour scale.
+    labels : array-like of shape (n,), the name of a column, or True, optional
+        A name for each row. True stands for the index.
+    ellipse : float or bool, optional
+        A share, or True for 0.95. Each group gets the ellipse that holds this share of a normal distribution
+        with the group's mean and covariance.
+    scaling : {"distance", "correlation"}, default "distance"
+        With "distance" points are scores and arrows are the entries of the components, so distances between
+        rows are true. With "correlation" points are whitened scores and arrows are loadings, so the angles
+        between arrows show the columns' correlations.
+    max_labels : int, default 50
+        So many rows are named: those furthest from the centre.
+    max_features : int, default 15
+        So many columns get an arrow and a name: those with the most variance in the plane. The others get a
+        faint line.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default that is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    TypeError
+        If an argument has the wrong type.
+    ValueError
+        If the model lacks a component, `X` cannot be scored, or there is not one label for each row.
+
+    References
+    ----------
+    Gabriel (1971), The biplot graphic display of matrices with application to principal component analysis,
+    Biometrika 58, 453-467.
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> from matplotlib.figure import Figure
+    >>> X, ax = np.random.default_rng(0).normal(size=(40, 3)), Figure().add_subplot()
+    >>> biplot(kl.fit(X), X, ax=ax).get_title()[:14]
+    'Points: scores'
     """
     _canvas.require(pca, "pca", PCAResult)
     numbers, level = _components.chosen(pca.n_components, components, 2, 2), _level(ellipse)

@@ -39,11 +39,41 @@ _SPECKS: dict[str, Any] = {"linestyle": "", "marker": "s", "ms": 0.8, "mew": 0, 
 def monitor(
     monitoring: Monitoring, statistic: Literal["both", "t2", "q"] = "both", *, x: Data = None, ax: Axes | None = None
 ) -> Axes:
-    """Control charts of T² and Q, with their limits, and the rows beyond them marked.
+    """Draw control charts of T² and Q, with their limits, and mark the rows beyond them.
 
-    For "both", `ax` is split: it keeps T² and is returned, and Q goes below it, in the figure's last axes. A model that
-    keeps all components has no Q. `x` has a time or a name for each row, in place of the index. If a value exceeds 25
-    times its limit, the scale is logarithmic above the limit.
+    If a value exceeds 25 times its limit, the scale is logarithmic above the limit.
+
+    Parameters
+    ----------
+    monitoring : Monitoring
+        What `karhunen.stats.monitor` returns.
+    statistic : {"both", "t2", "q"}, default "both"
+        For "both", `ax` is split: it keeps T², and Q goes below it, in the figure's last axes. A model that
+        keeps all components has no Q.
+    x : array-like of shape (n,), optional
+        A time or a name for each row, in place of the index.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default that is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    TypeError
+        If an argument has the wrong type.
+    ValueError
+        If Q is asked for and there is none, or `x` does not have one value for each row.
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> from matplotlib.figure import Figure
+    >>> X, ax = np.random.default_rng(0).normal(size=(40, 3)), Figure().add_subplot()
+    >>> len(monitor(kl.stats.monitor(kl.fit(X, 1), X), ax=ax).figure.axes)
+    2
     """
     _canvas.require(monitoring, "monitoring", Monitoring)
     statistic, pca = _arguments.choice(statistic, "statistic", ("both", "t2", "q")), monitoring._pca
@@ -71,9 +101,38 @@ def monitor(
 def rolling(
     batch: PCABatch, components: Sequence[int] | None = None, *, x: Data = None, ax: Axes | None = None
 ) -> Axes:
-    """Each component's share of the variance in each window of `fit_rolling`, by default for the first six.
+    """Draw each component's share of the variance in each window. One that failed leaves a gap.
 
-    A window stands at its last row, unless `x` has a time or a name for each. One that failed leaves a gap.
+    Parameters
+    ----------
+    batch : PCABatch
+        What `karhunen.fit_rolling` returns.
+    components : sequence of int, optional
+        The components to draw, numbered from 0. By default they are the first six.
+    x : array-like of shape (m,), optional
+        A time or a name for each window, in place of its last row.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default that is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    TypeError
+        If an argument has the wrong type.
+    ValueError
+        If the batch lacks a component, or `x` does not have one value for each window.
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> from matplotlib.figure import Figure
+    >>> X, ax = np.random.default_rng(0).normal(size=(40, 3)), Figure().add_subplot()
+    >>> len(rolling(kl.fit_rolling(X, 2, window=20), ax=ax).lines)
+    2
     """
     _canvas.require(batch, "batch", PCABatch)
     count = batch.n_components

@@ -20,11 +20,42 @@ _LEVEL_LETTERS = 40
 
 
 def dendrogram(clustering: Clustering, labels: Data = None, *, max_leaves: int = 50, ax: Axes | None = None) -> Axes:
-    """The tree and its cut. Clusters have the colours that `scores` gives them with `groups=clustering.labels`.
+    """Draw the tree of a clustering, and its cut.
 
-    `labels` names the points, in place of their index. Of more than `max_leaves` points only the top of the tree is
-    drawn, and a leaf that stands for several shows their number in brackets. The cut has no line if no height separates
-    the merges below it from those above, which the centroid method allows.
+    Clusters have the colours that `scores` gives them with `groups=clustering.labels`. The cut has no line if no height
+    separates the merges below it from those above, which the centroid method allows.
+
+    Parameters
+    ----------
+    clustering : Clustering
+        What `karhunen.cluster` returns.
+    labels : array-like of shape (n,), optional
+        A name for each point, in place of its index.
+    max_leaves : int, default 50
+        Of more points only the top of the tree is drawn, and a leaf that stands for several shows their number
+        in brackets.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default that is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    TypeError
+        If an argument has the wrong type.
+    ValueError
+        If there is not one label for each point.
+
+    Examples
+    --------
+    >>> import karhunen as kl
+    >>> from matplotlib.figure import Figure
+    >>> X, ax = np.random.default_rng(0).normal(size=(40, 3)), Figure().add_subplot()
+    >>> dendrogram(kl.cluster(X, "ward", 2), ax=ax).get_ylabel()
+    'Distance by ward linkage'
     """
     _canvas.require(clustering, "clustering", Clustering)
     size, count = len(clustering.labels), clustering.n_clusters
