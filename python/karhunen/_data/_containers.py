@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import chain, islice
 from numbers import Number
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,19 @@ if TYPE_CHECKING:
     from karhunen._base._types import Array, Data
 
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
+#: The arrays and columns that NumPy's conversion would misread, by their module and class, and how each is unpacked.
+_KINDS = {
+    ("dask.array", "Array"): "lazy",
+    ("dask.dataframe", "Series"): "lazy",
+    ("pandas", "Series"): "pandas",
+    ("pandas", "Index"): "pandas",
+    ("pandas.arrays", "ArrowExtensionArray"): "pandas",
+    ("polars", "Series"): "polars",
+    ("pyarrow", "Array"): "arrow",
+    ("pyarrow", "ChunkedArray"): "arrow",
+    ("xarray", "DataArray"): "xarray",
+    ("xarray", "Variable"): "xarray",
+}
 _SCALARS = (str, bytes, np.generic)
 #: Rounding to float64 changes a column by over a millionth of its range if that is below this share of its size.
 _NARROW = 1e-10
@@ -30,6 +44,19 @@ def is_instance(data: object, library: str, kind: str) -> bool:
     return isinstance(data, getattr(sys.modules.get(library), kind, ()))
 
 
+@lru_cache(maxsize=256)
+def _kind(cls: type) -> str | None:
+    classes = ((getattr(sys.modules.get(module), name, ()), kind) for (module, name), kind in _KINDS.items())
+    return next((kind for known, kind in classes if issubclass(cls, known)), None)
+
+
+def kind_of(data: object) -> str | None:
+    """Which of `_KINDS` this is, if any."""
+    cls: type = type(data)
+    return _kind(cls)
+
+
+@lru_cache(maxsize=256)
 def is_container(kind: type) -> bool:
     """Whether objects of this type hold values, as opposed to being one, such as a number, a text or a date."""
     return not issubclass(kind, _SCALARS) and (hasattr(kind, "__len__") or hasattr(kind, "__array__"))
@@ -37,8 +64,7 @@ def is_container(kind: type) -> bool:
 
 def loaded(data: Data) -> Data:
     """A Dask array or series as what it computes, with its mask or its index. Anything else is unchanged."""
-    lazy = is_instance(data, "dask.array", "Array") or is_instance(data, "dask.dataframe", "Series")
-    return data.compute() if lazy else data
+    return data.compute() if kind_of(data) == "lazy" else data
 
 
 def depth(data: Data) -> int:
@@ -51,7 +77,7 @@ def depth(data: Data) -> int:
         return 1 + max(map(depth, islice(data, 1)), default=0)
     if hasattr(data, "shape"):
         return len(data.shape)
-    if isinstance(data, Mapping) or is_instance(getattr(data, "type", None), "pyarrow", "DataType"):
+    if isinstance(data, Mapping) or kind_of(data) == "arrow":
         return 1
     return np.ndim(data) if hasattr(data, "__array__") else 2
 
@@ -62,15 +88,20 @@ def unpack(data: Data, name: str) -> tuple[Array, Array | None]:
         return _from_numpy(data)
     if type(data) in (list, tuple):
         return _from_sequence(data, name), None
-    data = loaded(data)
-    if is_instance(data, "xarray", "DataArray") or is_instance(data, "xarray", "Variable"):
+    kind = kind_of(data)
+    if kind == "lazy":
+        return unpack(data.compute(), name)
+    if kind == "xarray":
         return unpack(data.data, name)
-    if is_instance(data, "pyarrow", "Array") or is_instance(data, "pyarrow", "ChunkedArray"):
+    if kind == "arrow":
         return _from_arrow(data, name)
-    if is_instance(data, "polars", "Series"):
+    if kind == "polars":
         return _from_polars(data, name)
-    if is_instance(getattr(data, "dtype", None), "pandas", "ArrowDtype"):
-        return _from_arrow(sys.modules["pandas"].array(data, copy=False).__arrow_array__(), name)
+    if kind == "pandas":
+        column = getattr(data, "array", data)
+        if is_instance(column.dtype, "pandas", "ArrowDtype"):
+            return _from_arrow(column.__arrow_array__(), name)
+        return np.asarray(column), None
     if not isinstance(data, Mapping):
         if any(hasattr(data, protocol) for protocol in _ARRAY_PROTOCOLS):
             # Unlike `asarray`, this keeps a mask that the conversion reveals, as that of a netCDF variable does.
@@ -97,9 +128,10 @@ def with_gaps(values: Array, mask: Array | None) -> Array:
 
 def fields_of(data: Data) -> list[Data] | None:
     """The fields of a column of structs, each as a column, or None for anything else."""
-    if is_instance(getattr(data, "dtype", None), "polars", "Struct"):
+    kind = kind_of(data)
+    if kind == "polars" and is_instance(data.dtype, "polars", "Struct"):
         return list(data.struct.unnest())
-    return list(data.flatten()) if is_instance(getattr(data, "type", None), "pyarrow", "StructType") else None
+    return list(data.flatten()) if kind == "arrow" and is_instance(data.type, "pyarrow", "StructType") else None
 
 
 def _from_numpy(array: Array) -> tuple[Array, Array | None]:
@@ -189,10 +221,12 @@ def _opened_item(item: Any, name: str) -> Any:
 
 
 def _is_plain(data: Sequence[Any]) -> bool:
-    containers = set(filter(is_container, set(map(type, data)))) - {np.ndarray}
-    if not containers or not containers <= {list, tuple}:
-        return not containers
-    return _is_plain(list(chain.from_iterable(item for item in data if type(item) in containers)))
+    """Whether `data` holds only single values and plain arrays, in lists and tuples of any depth."""
+    kinds = set(map(type, data))
+    if kinds <= {list, tuple}:
+        data = list(chain.from_iterable(data))
+        return not data or _is_plain(data)
+    return not any(map(is_container, kinds - {np.ndarray}))
 
 
 def _may_have_rounded(array: Array) -> bool:

@@ -157,7 +157,9 @@ def pandas_labels(labels: Sequence[Any]) -> Data:
     if isinstance(labels, (range, np.ndarray)) and getattr(labels, "dtype", None) != np.dtype(object):
         return sys.modules["pandas"].Index(labels, copy=True)
     if set(map(type, labels)) == {str}:
-        return _text_index(tuple(labels)).copy(deep=True)
+        index = _text_index(tuple(labels))
+        # Arrow's memory is never written to, so a slice is as good as a copy, and several times quicker.
+        return index[:] if getattr(index.dtype, "storage", None) == "pyarrow" else index.copy(deep=True)
     return sys.modules["pandas"].Index(list(labels))
 
 
@@ -174,6 +176,8 @@ def _axis_labels(data: Data, axis: int) -> Data:
 
 def row_index(data: Data) -> Data:
     """The pandas index that labels the first axis of `data`, or None."""
+    if data is None:
+        return None
     if is_instance(data, "pandas", "DataFrame") or is_instance(data, "pandas", "Series"):
         return data.index
     return _axis_labels(data, 0) if is_instance(data, "xarray", "DataArray") else None
@@ -208,6 +212,8 @@ def column_labels(data: Data) -> list[Any] | None:
 
     That covers a single row, a `DataArray`, and the tables of other libraries, which convert to arrays.
     """
+    if type(data) is dict:
+        return list(data)
     if isinstance(data, tuple):
         # Spark's rows keep their names in `__fields__`.
         fields = getattr(data, "_fields", None) or getattr(data, "__fields__", None)
@@ -267,12 +273,12 @@ def picked(data: Data, places: Sequence[int]) -> Data:
     if is_instance(data, "xarray", "DataArray"):
         return data.data if type(places) is range else data.data[..., places]
     if is_instance(data, "pandas", "Series"):
-        return data.array if type(places) is range else data.array[places]
+        return data.values if type(places) is range else data.values[places]
     if isinstance(data, (np.ndarray, np.generic)):
         record: Data = data
         return [record[record.dtype.names[j]] for j in places]
     if hasattr(data, "__array__"):
         return np.asanyarray(data)[..., places]
+    data = data.as_py() if is_instance(data, "pyarrow", "StructScalar") else data
     values = list(data.values() if isinstance(data, Mapping) else data)
-    # A row of an Arrow column of structs holds Arrow's scalars.
-    return [value.as_py() if hasattr(value := values[j], "as_py") else value for j in places]
+    return [values[j] for j in places]

@@ -45,7 +45,7 @@ def read_list(data: Data, name: str, names: Names | None = None) -> list[Rows]:
 
 def read_array(data: Data, name: str, names: Names | None = None) -> tuple[Array, Names | None]:
     """An array of the shape (m, n, p), and the names of its columns. If it has labels for those, `names` picks them."""
-    if _containers.is_instance(data, "xarray", "DataArray"):
+    if type(data) is not np.ndarray and _containers.kind_of(data) == "xarray":
         places, names = _frames.label_places(data, name, names)
         data = data.data if places is None else _frames.picked(data, places)
     stack = _input.numbers(data, name)

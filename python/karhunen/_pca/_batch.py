@@ -290,15 +290,18 @@ class PCABatch(Immutable, Saveable):
         [[3.0], [3.0]]
         """
         whiten = whiten is not False and _arguments.flag(whiten, "whiten")
-        if keys is None and isinstance(X, Mapping):
-            own = _containers.items(self.keys)
-            return dict(zip(own, self._transform_tables(_stacks.by_key(X, own, "X"), whiten), strict=True))
-        if keys is None and _stacks.is_list(X):
-            if any(self._directory.key_column(table) is not None for table in X):
-                return [self.transform(table, whiten=whiten) for table in X]
-            return self._transform_tables(X, whiten)
-        if keys is None and (X.ndim if type(X) is np.ndarray else _containers.depth(X)) == 3:
+        if keys is None and type(X) is np.ndarray and X.ndim == 3:
             return self._transform_stack(X, whiten)
+        if keys is None and type(X) is not np.ndarray:
+            if isinstance(X, Mapping):
+                own = _containers.items(self.keys)
+                return dict(zip(own, self._transform_tables(_stacks.by_key(X, own, "X"), whiten), strict=True))
+            if _stacks.is_list(X):
+                if any(self._directory.key_column(table) is not None for table in X):
+                    return [self.transform(table, whiten=whiten) for table in X]
+                return self._transform_tables(X, whiten)
+            if _containers.depth(X) == 3:
+                return self._transform_stack(X, whiten)
         rows, name = _input.read_rows(X, "X", self.feature_names), "keys"
         if keys is None:
             keys, name = self._directory.keys_of(X, rows)

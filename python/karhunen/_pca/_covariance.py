@@ -8,7 +8,7 @@ import numpy as np
 
 from karhunen import _core
 from karhunen._base import _arguments
-from karhunen._data import _input
+from karhunen._data import _frames, _input
 from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
@@ -71,7 +71,9 @@ def fit_covariance(
     [1.6, 0.4]
     """
     rows = _input.read_rows(C, "C")
-    matrix, names = _input.read_symmetric(rows.array() if rows.frame is None else C, "C"), rows.names
+    index, names = _frames.row_index(rows.frame), rows.names
+    in_order = index is None or tuple(index.tolist()) == names
+    matrix = _input.read_symmetric(rows.array() if in_order else C, "C")
     settings = _arguments.options(n_components, True, scale, 1, solver, 0, names)
     count = None if n_samples is None else _arguments.integer(n_samples, "n_samples", 2)
     require_semidefinite(matrix, "C", names)
