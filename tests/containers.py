@@ -33,7 +33,10 @@ class Variable:
     """Like netCDF4's: only its conversion shows the mask."""
 
     def __init__(self, values):
-        self.values = masked(values)
+        self.values, self.shape = masked(values), np.shape(values)
+
+    def __len__(self):
+        return len(self.values)
 
     def __array__(self, dtype=None, copy=None):
         return self.values

@@ -257,6 +257,7 @@ def test_rows_without_columns_are_told_so():
         lambda X: kl.fit(X.assign(b=["1", "1", "?"] * (N // 3))),
         lambda X: kl.fit(X.assign(b=[1, 1, "?"] * (N // 3))),
         lambda X: kl.fit_groups(X, [1, 1, None] * (N // 3)),
+        lambda X: kl.fit(X, counts=2 - VALUES),
         lambda X: kl.fit_groups(X, VALUES, weights=2 - VALUES),
     ],
 )

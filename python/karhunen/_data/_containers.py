@@ -1,7 +1,7 @@
 """Decides what holds a user's values, and takes them out with their gaps.
 
 `np.asarray` drops masks, misreads nulls in Arrow dictionaries, and walks through an unknown container item by item. So
-every array-like comes through `unpack`, which is the place to add a kind of array or column. The kinds of tables are
+every array-like comes through `unpack`, which is with `_KINDS` the place to add a kind of array or column. Tables are
 in `_frames`. No library is imported here: an object of one exists only if the user has imported it.
 """
 
@@ -56,7 +56,6 @@ def kind_of(data: object) -> str | None:
     return _kind(cls)
 
 
-@lru_cache(maxsize=256)
 def is_container(kind: type) -> bool:
     """Whether objects of this type hold values, as opposed to being one, such as a number, a text or a date."""
     return not issubclass(kind, _SCALARS) and (hasattr(kind, "__len__") or hasattr(kind, "__array__"))
@@ -98,7 +97,7 @@ def unpack(data: Data, name: str) -> tuple[Array, Array | None]:
     if kind == "polars":
         return _from_polars(data, name)
     if kind == "pandas":
-        column = getattr(data, "array", data)
+        column: Data = getattr(data, "array", data)
         if is_instance(column.dtype, "pandas", "ArrowDtype"):
             return _from_arrow(column.__arrow_array__(), name)
         return np.asarray(column), None

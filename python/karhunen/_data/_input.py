@@ -220,7 +220,7 @@ def read_variables(data: Data, name: str) -> Rows:
 
 
 def read_rowwise(data: Data, name: str, rows: Rows) -> FloatArray | None:
-    """A number for each of `rows`, such as its weight, or None. The values are not checked."""
+    """A number for each of `rows`, such as its weight, or None. It is left to the caller to check the values."""
     if data is None:
         return None
     if type(data) is not np.ndarray:
@@ -230,6 +230,13 @@ def read_rowwise(data: Data, name: str, rows: Rows) -> FloatArray | None:
         raise ValueError(
             f"{name} has the shape {values.shape}, but {rows.name} has {rows.shape[0]} rows. Pass one number for each."
         )
+    if (
+        rows.frame is not None
+        and name in ("weights", "counts")
+        and not _frames.is_default(_frames.row_index(rows.frame))
+    ):
+        # The extension would refuse a bad weight too, but it cannot name the row by its label.
+        check_weights(values, name, rows.frame)
     return values
 
 
@@ -243,9 +250,10 @@ def check_weights(masses: FloatArray, name: str, frame: Data = None) -> FloatArr
     """`masses`, unless one is negative or not finite. `frame` has the labels of their rows."""
     if masses.size and not (masses.min() >= 0 and masses.max() < np.inf):
         place = place_of(int(np.argmin((masses >= 0) & (masses < np.inf))), masses)
+        note = _frames.row_note(frame, place[0])
         raise ValueError(
-            f"{name} has {masses[place]} at index {place[0] if len(place) == 1 else place}"
-            f"{_frames.row_note(frame, place[0])}, but must be finite and not negative. Use 0 to leave a row out."
+            f"{name} has {masses[place]} at {'row' if note else 'index'} {place[0] if len(place) == 1 else place}"
+            f"{note}, but must be finite and not negative. Use 0 to leave a row out."
         )
     return masses
 

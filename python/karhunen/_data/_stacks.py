@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from karhunen._base._messages import show
 from karhunen._data import _containers, _frames, _input
 from karhunen._data._input import Rows
