@@ -1,9 +1,10 @@
 //! The kernels on their own.
 
 use karhunen_core::kernel::passes::syrk;
-use karhunen_core::linalg::cholesky;
+use karhunen_core::linalg::checks;
 use karhunen_core::linalg::eigen::direct::jacobi;
-use karhunen_core::linalg::eigen::{EXACT_TIE, Pairs, iterative};
+use karhunen_core::linalg::eigen::{Pairs, iterative};
+use karhunen_core::linalg::sign::{EXACT_TIE, ITERATED_TIE};
 use karhunen_core::moments::{Extent, Moments, Precision};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -55,12 +56,12 @@ fn square_size(matrices: &Values) -> PyResult<usize> {
 fn symmetrize<'py>(py: Python<'py>, matrices: Values, tolerance: f64) -> PyResult<Option<Bound<'py, PyAny>>> {
     let size = square_size(&matrices)?;
     let each = matrices.slice().chunks(size * size);
-    if each.clone().all(|matrix| cholesky::is_symmetric(matrix, size)) {
+    if each.clone().all(|matrix| checks::is_symmetric(matrix, size)) {
         return Ok(None);
     }
     let mut out = Output::new(py, matrices.shape())?;
     let apart = each.zip(out.slice().chunks_mut(size * size)).enumerate().find_map(|(i, (matrix, out))| {
-        cholesky::symmetrize(matrix, size, tolerance, out).map(|index| i * size * size + index)
+        checks::symmetrize(matrix, size, tolerance, out).map(|index| i * size * size + index)
     });
     Ok(Some(match apart {
         Some(index) => index.into_pyobject(py)?.into_any(),
@@ -71,13 +72,13 @@ fn symmetrize<'py>(py: Python<'py>, matrices: Values, tolerance: f64) -> PyResul
 #[pyfunction]
 fn deviations<'py>(py: Python<'py>, matrix: Values) -> PyResult<Bound<'py, PyAny>> {
     square_size(&matrix)?;
-    Ok(arrays::vector(py, &cholesky::deviations(matrix.view()?)))
+    Ok(arrays::vector(py, &checks::deviations(matrix.view()?)))
 }
 
 #[pyfunction]
 fn is_definite(py: Python, matrix: Values, shift: f64) -> PyResult<bool> {
     let (size, view) = (square_size(&matrix)?, matrix.view()?);
-    run(py, (size as f64).powi(3) / 6.0, || cholesky::is_definite(view, shift))
+    run(py, (size as f64).powi(3) / 6.0, || checks::is_definite(view, shift))
 }
 
 fn eigenpairs(py: Python<'_>, mut pairs: Pairs, tie: f64) -> PyResult<Eigenpairs<'_>> {
@@ -97,7 +98,7 @@ fn power_eigh<'py>(py: Python<'py>, matrix: Values, count: usize, seed: u64) -> 
     eigenpairs(
         py,
         run(py, products(matrix.view().shape()), || iterative::power_pairs(&matrix, count, seed))?,
-        iterative::TIE,
+        ITERATED_TIE,
     )
 }
 

@@ -8,6 +8,7 @@ use karhunen_core::linalg::eigen::choice::Solver;
 use karhunen_core::linalg::tolerances::Precision;
 use karhunen_core::model::project::{Projectors, Restore};
 use karhunen_core::model::{self, Estimate, Frame, Sample, whitening};
+use karhunen_core::pca::sparse;
 use numpy::Element;
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
@@ -22,11 +23,12 @@ use crate::sparse::Sparse;
 pub struct Model {
     pub model: model::Model,
     projectors: Projectors,
+    sparse_projector: sparse::Projector,
 }
 
 impl From<model::Model> for Model {
     fn from(model: model::Model) -> Self {
-        Self { model, projectors: Projectors::default() }
+        Self { model, projectors: Projectors::default(), sparse_projector: sparse::Projector::default() }
     }
 }
 
@@ -147,7 +149,7 @@ impl Model {
     ///
     /// The rows are cells or sparse. The result is `None` as for `project`.
     fn predict<'py>(&self, rows: &Bound<'py, PyAny>, factor: f64, offset: f64) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let ((kept, cols), Self { model, projectors }, py) = (self.shape(), self, rows.py());
+        let ((kept, cols), Self { model, projectors, .. }, py) = (self.shape(), self, rows.py());
         let fill = |shape: (usize, usize), work: &(dyn Fn(ViewMut) -> karhunen_core::Result<()> + Sync)| {
             if (kept, shape.1) != (1, cols) {
                 return Ok(None);
@@ -167,7 +169,7 @@ impl Model {
         }
         let sparse = rows.extract::<Sparse>()?;
         let matrix = sparse.matrix()?;
-        fill(matrix.shape(), &|out| projectors.sparse.project(model, matrix, true, out))
+        fill(matrix.shape(), &|out| self.sparse_projector.project(model, matrix, true, out))
     }
 
     /// The scores, or `None` unless `cells` can be read in place and have the model's columns.
@@ -180,7 +182,7 @@ impl Model {
         out: Option<Bound<'py, PyAny>>,
         py: Python<'py>,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let ((kept, cols), Self { model, projectors }) = (self.shape(), self);
+        let ((kept, cols), Self { model, projectors, .. }) = (self.shape(), self);
         let Some(table) = cells.table().ok().filter(|table| table.shape().1 == cols) else { return Ok(None) };
         let double = out.as_ref().is_some_and(|out| out.extract::<Values>().is_ok());
         let job = Job { py, rows: table.shape().0, flat: cells.is_flat(), width: kept, products: kept * cols, out };
@@ -192,7 +194,7 @@ impl Model {
 
     /// The scores of sparse rows.
     fn project_sparse<'py>(&self, cells: Sparse, whiten: bool, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let ((kept, cols), matrix, projector) = (self.shape(), cells.matrix()?, &self.projectors.sparse);
+        let ((kept, cols), matrix, projector) = (self.shape(), cells.matrix()?, &self.sparse_projector);
         let (rows, width) = matrix.shape();
         self.require_width(width)?;
         let products = kept * (matrix.entries() + cols).div_ceil(rows.max(1));
@@ -205,7 +207,7 @@ impl Model {
 
     /// `what` is "scores", "whitened", "reconstruction" or "residuals". The result is `None` as for `project`.
     fn restore<'py>(&self, cells: Cells<'py>, what: &str, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let ((kept, cols), Self { model, projectors }) = (self.shape(), self);
+        let ((kept, cols), Self { model, projectors, .. }) = (self.shape(), self);
         let (what, width) = match what {
             "reconstruction" => (Restore::Reconstruction, cols),
             "residuals" => (Restore::Residuals, cols),

@@ -1,8 +1,9 @@
 //! The numerics of karhunen. Every fit takes the same steps:
 //!
-//! rows ([`kernel::table`]) → [`moments`], or an operator → eigenpairs ([`eigen`]) → a [`model`]
+//! rows → [`moments`], or an operator → eigenpairs ([`linalg::eigen`]) → a [`model`]
 //!
-//! [`fit`] leads from the first to the last, and [`project`] applies a model to rows.
+//! [`pca::dense::fit`] leads from the first to the last, and [`model::project`] applies a model to rows. Each layer
+//! imports only those before it: [`runtime`], [`kernel`], [`linalg`], [`moments`], [`model`], [`pca`], [`analysis`].
 
 pub mod analysis;
 pub mod kernel;

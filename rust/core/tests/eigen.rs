@@ -4,11 +4,14 @@ mod common;
 
 use common::{on_each_instruction_set, random};
 use karhunen_core::kernel::blas::level1::add_multiple;
-use karhunen_core::kernel::data::matrix::Matrix;
+use karhunen_core::kernel::data::matrix::{Matrix, View};
 use karhunen_core::kernel::gemm::driver::product;
 use karhunen_core::linalg::eigen::Pairs;
 use karhunen_core::linalg::eigen::direct::{self, Reduced, jacobi};
+use karhunen_core::linalg::eigen::iterative::{self, operator::Operator};
 use karhunen_core::linalg::orthonormalize::{orthonormal_rows, orthonormalize, random_rows};
+use karhunen_core::linalg::tolerances::TOLERANCE;
+use karhunen_core::runtime::cost::matrix_nanos;
 
 const EPSILON: f64 = f64::EPSILON;
 const LIMIT: f64 = 50.0;
@@ -137,4 +140,45 @@ fn a_few_leading_vectors_are_accepted() {
 #[test]
 fn a_few_leading_vectors_of_large_matrices_are_accepted() {
     accept(&[200, 301], leading_quarter);
+}
+
+/// A matrix that can only be multiplied with.
+struct Products<'a>(&'a Matrix);
+
+impl Operator for Products<'_> {
+    fn size(&self) -> usize {
+        self.0.rows()
+    }
+
+    fn apply(&self, vectors: View) -> karhunen_core::Result<Matrix> {
+        product(vectors, self.0.view())
+    }
+
+    fn nanos(&self, count: usize) -> f64 {
+        matrix_nanos(self.size(), count)
+    }
+}
+
+#[test]
+fn the_leading_pairs_of_any_symmetric_operator_are_the_algebraically_largest() {
+    for (size, count) in [(1, 1), (5, 5), (40, 3), (200, 1), (200, 12)] {
+        for (index, matrix) in matrices(size).iter().enumerate() {
+            // The shift makes every eigenvalue negative, so that the wanted ones are the least in magnitude.
+            for (sign, shift) in [(1.0, 0.0), (-1.0, 0.0), (1.0, -2.0)] {
+                let a = Matrix::from_fn(size, size, |i, j| sign * matrix[(i, j)] + shift * f64::from(i == j)).unwrap();
+                let exact = direct::solve(&a).unwrap().values;
+                let allowed = 2.0 * TOLERANCE * exact[0].max(-exact[size - 1]);
+                let Pairs { values, vectors } = iterative::leading(&Products(&a), count, 0).unwrap();
+                let images = product(vectors.view(), a.view()).unwrap();
+                let gram = product(vectors.view(), vectors.view().t()).unwrap();
+                let place = format!("{count} of matrix {index} of size {size}, times {sign} plus {shift}");
+                for i in 0..count {
+                    let squares: f64 = (0..size).map(|j| (images[(i, j)] - values[i] * vectors[(i, j)]).powi(2)).sum();
+                    assert!(squares.sqrt() <= allowed, "residual, {place}");
+                    assert!((values[i] - exact[i]).abs() <= allowed, "{:e} for {:e}, {place}", values[i], exact[i]);
+                }
+                assert!(norm(count, count, |i, j| gram[(i, j)] - f64::from(i == j)) < 1e-12, "skew, {place}");
+            }
+        }
+    }
 }

@@ -1,10 +1,13 @@
-//! Gram–Schmidt on rows, a block at a time, by matrix products and Cholesky factors.
+//! Block Gram–Schmidt on rows, with Cholesky QR within a block, repeated until the rows are orthonormal.
+//!
+//! [`orthonormal_rows`] tests rows that are probably orthonormal already, in far less time than it takes to make sure.
 
+use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
 use crate::kernel::skinny::threaded;
+use crate::linalg::not_converged;
 use crate::runtime::partition;
-use crate::{Error, Result};
 
 const BLOCK: usize = 48;
 /// A row that keeps this share of its squared length through a round is orthogonal to rounding.
@@ -14,12 +17,13 @@ const RESOLVED: f64 = 1e-11;
 /// A row that this many rounds have not set apart from the earlier ones lies in their span.
 const PATIENCE: usize = 3;
 const MAX_ROUNDS: usize = 16;
-/// So many probes measure the entries of V Vᵀ - I for a group of rows. A second round has so many groups.
+/// The random vectors that are multiplied with V Vᵀ - I for a group of rows, and the groups of the second round.
 const PROBES: usize = 8;
 const GROUPS: usize = 8;
-/// The size that an entry may have.
+/// The largest entry of V Vᵀ - I that passes. It leaves room for the rounding of the test within the promised 1e-12.
 const SOUND: f64 = 7e-13;
-/// A row whose squares seem to sum to the first multiple of that size's is looked into. From the second it is given up.
+/// If the probes put a row's sum of squares above the first multiple of `SOUND`², it is tested exactly. Above the second it
+/// fails at once.
 const DOUBTFUL: f64 = 0.5;
 const HOPELESS: f64 = 100.0;
 
@@ -134,7 +138,7 @@ fn orthonormalize_block(earlier: View, mut block: ViewMut, draw: &mut Draw) -> R
             return Ok(());
         }
     }
-    Err(Error::Convergence("The components could not be made orthogonal. Try solver=\"jacobi\".".into()))
+    Err(not_converged("Orthogonalisation"))
 }
 
 /// The inverse of the Cholesky factor of `gram`, and the pivots.

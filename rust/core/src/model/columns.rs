@@ -1,20 +1,22 @@
-//! The steps from the moments of some columns to their part of a standardization.
+//! The loops that turn the moments of some columns into their part of a [`super::Standardization`].
 //!
-//! The loops have no branch on a column's numbers, so they fill vectors unless an exponent is in play.
+//! They work on any run of columns, so that a wide table can be standardised a band at a time while it is in the
+//! cache. They have no branch on a column's numbers, so they vectorise unless some column has an exponent.
 
 use libm::ilogb;
 
-use super::{PLAIN_EXPONENT, Sample};
+use super::Sample;
 use crate::Result;
 use crate::kernel::data::blank::Blank;
 use crate::kernel::simd::dispatch;
-use crate::moments::{SAFE_DEVIATION, shifted};
+use crate::linalg::tolerances::{PLAIN_EXPONENT, SAFE_DEVIATION};
+use crate::moments::shifted;
 use crate::runtime::error::require;
 
 /// Consecutive columns of a standardization.
 ///
-/// The steps begin with the mean, with the variances for `ddof=0` in the units of the moments, and with the relative
-/// rounding of the cells' type.
+/// The caller fills in the means, the variances for `ddof=0` in the units of the moments, and the ε of each column's
+/// type. The methods then rewrite those in place.
 pub(crate) struct Columns<'a> {
     pub reference: &'a mut [f64],
     pub remainder: &'a mut [f64],
@@ -24,7 +26,7 @@ pub(crate) struct Columns<'a> {
     pub inverse_scales: &'a mut [f64],
     pub sample: &'a Sample,
     /// The factor from a deviation for `ddof=0` to that for the sample's.
-    pub root: f64,
+    pub ddof_factor: f64,
 }
 
 /// Consecutive columns that have no numbers yet.
@@ -33,7 +35,7 @@ pub(crate) struct Blanks<'a> {
     /// Their scale, if the user gave one.
     pub given: Option<&'a [f64]>,
     pub sample: &'a Sample,
-    pub root: f64,
+    pub ddof_factor: f64,
 }
 
 impl<'a> Blanks<'a> {
@@ -43,28 +45,28 @@ impl<'a> Blanks<'a> {
         Self { values: self.values.split_off(count), given, ..*self }
     }
 
-    /// Takes them away to be filled in.
+    /// Takes the first `count` columns away, with zeros and their scale filled in.
     pub fn take(&mut self, count: usize) -> Columns<'a> {
-        let Self { values, given, sample, root } = self.split_off(count);
+        let Self { values, given, sample, ddof_factor } = self.split_off(count);
         let [reference, remainder, scale, variances, rounding, inverse_scales] = values.zeros();
         match given {
             Some(given) => scale.copy_from_slice(given),
             None => scale.fill(1.0),
         }
-        Columns { reference, remainder, scale, variances, rounding, inverse_scales, sample, root }
+        Columns { reference, remainder, scale, variances, rounding, inverse_scales, sample, ddof_factor }
     }
 }
 
 impl Columns<'_> {
-    /// Finds the scale, and in the units of the moments the rounding and each spread about the frame's origin.
+    /// Finds the scale, and turns each ε into the absolute rounding of a cell, in the units of the moments.
     ///
-    /// The spreads take the place of the variances.
+    /// Each variance is replaced by the root mean square about the mean, or about 0 without centring.
     #[inline(always)]
     pub fn measure(&mut self, exponents: impl Iterator<Item = i32> + Clone) {
-        let (Sample { centered, standardized, .. }, root) = (*self.sample, self.root);
+        let (Sample { centered, standardized, .. }, ddof_factor) = (*self.sample, self.ddof_factor);
         let own = self.variances.iter_mut().zip(self.rounding.iter_mut()).zip(self.scale.iter_mut());
         for ((((spread, rounding), scale), &reference), exponent) in own.zip(&*self.reference).zip(exponents.clone()) {
-            let (deviation, mean) = (spread.max(0.0).sqrt() * root, shifted(reference, -exponent).abs());
+            let (deviation, mean) = (spread.max(0.0).sqrt() * ddof_factor, shifted(reference, -exponent).abs());
             // Scaling up the last bit of a float64 would invent a variable.
             let is_noise = standardized & (deviation <= rounding.min(f64::EPSILON) * mean);
             let deviation = if is_noise { 0.0 } else { deviation };
@@ -74,13 +76,13 @@ impl Columns<'_> {
         }
         if !centered {
             for ((spread, &reference), exponent) in self.variances.iter_mut().zip(&*self.reference).zip(exponents) {
-                *spread = spread.hypot(shifted(reference, -exponent) * root);
+                *spread = spread.hypot(shifted(reference, -exponent) * ddof_factor);
             }
         }
     }
 
-    /// Finds the gains of all columns of a standardization, and returns the frame's exponent.
-    pub fn find_gains(&mut self, exponents: impl Iterator<Item = i32> + Clone) -> Result<i32> {
+    /// Finds the inverse scales of all the columns, and returns the frame's exponent.
+    pub fn find_inverse_scales(&mut self, exponents: impl Iterator<Item = i32> + Clone) -> Result<i32> {
         let mut top = None;
         for (j, own) in exponents.clone().enumerate() {
             require!(
@@ -105,7 +107,7 @@ impl Columns<'_> {
 
     /// Brings the mean, the variances and the rounding into the frame.
     #[inline(always)]
-    pub fn apply_gains(&mut self) {
+    pub fn scale_to_frame(&mut self) {
         let is_one = self.sample.standardized && self.sample.centered;
         for ((variance, rounding), &inverse_scale) in
             self.variances.iter_mut().zip(self.rounding.iter_mut()).zip(&*self.inverse_scales)
@@ -136,7 +138,7 @@ impl Columns<'_> {
                 *inverse_scale = if spread > 0.0 { 1.0 / scale } else { 0.0 };
                 safe &= within(scale, SAFE_DEVIATION);
             }
-            self.apply_gains();
+            self.scale_to_frame();
             safe
         })
     }

@@ -1,11 +1,12 @@
 //! The one place where eigenpairs become a model.
 
-use super::{ALWAYS_KEPT, Estimate, Kind, Model, Standardization, whitening};
+use super::{Estimate, Kind, Model, Standardization, whitening};
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
 use crate::linalg::eigen::Pairs;
 use crate::linalg::eigen::iterative::operator::shares_beside;
 use crate::linalg::eigen::iterative::quadrature::Quadrature;
+use crate::linalg::tolerances::unless_rounding;
 
 /// The eigenvalues for which a solver has no vectors.
 pub enum Dropped {
@@ -23,7 +24,7 @@ pub struct Solution {
     /// The sum of the eigenvalues that are not kept, if it had to be measured.
     pub residual: Option<f64>,
     pub solver: &'static str,
-    /// See [`crate::linalg::eigen::orient`].
+    /// See [`crate::linalg::sign::orient`].
     pub tie: f64,
 }
 
@@ -32,15 +33,13 @@ impl Model {
     pub fn finish(scaling: Standardization, solution: Solution) -> Result<Self> {
         let Solution { mut pairs, kept, dropped, residual, solver, tie } = solution;
         let top = pairs.values[0];
-        let limit = top * ALWAYS_KEPT[scaling.precision as usize];
+        let limit = top * scaling.precision.always_kept();
         for (i, value) in
             pairs.values.iter_mut().enumerate().filter(|(_, value)| (f64::MIN_POSITIVE..limit).contains(value))
         {
             let blur: f64 =
                 pairs.vectors.row(i).iter().zip(&scaling.rounding).map(|(v, rounding)| v.abs() * rounding).sum();
-            if *value <= blur * blur {
-                *value = 0.0;
-            }
+            *value = unless_rounding(*value, blur * blur, limit);
         }
         let mut pairs = pairs.sorted()?;
         let (dropped, quadrature) = match dropped {
@@ -94,11 +93,12 @@ impl Model {
 impl Standardization {
     /// Whether the rounding of the cells explains the `residual` beside `components` whose first eigenvalue is `top`.
     pub fn is_rounding(&self, residual: f64, components: &Matrix, top: f64) -> bool {
+        let limit = top * self.precision.always_kept();
         let rounding = || {
             let columns = self.rounding.iter().zip(shares_beside(components.view()));
-            columns.filter(|&(_, share)| share > 0.0).map(|(rounding, _)| rounding * rounding).sum::<f64>()
+            columns.filter(|&(_, share)| share > 0.0).map(|(rounding, _)| rounding * rounding).sum()
         };
-        residual == 0.0 || (residual <= top * ALWAYS_KEPT[self.precision as usize] && residual <= rounding())
+        residual == 0.0 || (residual < limit && unless_rounding(residual, rounding(), limit) == 0.0)
     }
 }
 

@@ -1,4 +1,11 @@
-//! A fitted model.
+//! A fitted model, and the steps on either side of an eigensolver.
+//!
+//! - `options` holds what a fit is asked for, and [`select`] the rules for how many components to keep.
+//! - [`standardization`] turns moments into the frame in which rows are seen, by the loops of `columns`.
+//! - `finish` turns eigenpairs into a [`Model`].
+//! - [`project`] applies a model to rows, and [`whitening`] says which directions have no whitened score.
+//!
+//! The folder may import `moments` and the layers below that.
 
 pub(crate) mod columns;
 mod finish;
@@ -14,14 +21,11 @@ use libm::{ilogb, scalbn};
 
 pub use self::finish::{Dropped, Solution};
 pub use self::options::{Keep, Options, Scale};
-pub use self::standardization::{PLAIN_EXPONENT, Standardization};
+pub use self::standardization::Standardization;
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::ColumnMap;
 use crate::runtime::error::require;
-
-/// An eigenvalue above these shares of the largest is reported even if the rounding of the data could explain it.
-pub const ALWAYS_KEPT: [f64; 2] = [1e-6, 1e-16];
 
 /// How a model sees a row: Z = (X - reference - remainder) / scale / 2^exponent.
 ///
@@ -47,7 +51,8 @@ impl Frame {
         if exponent == 0 && (1e-250..1e250).contains(&scale) {
             return ColumnMap { reference, remainder, factor: 1.0, inverse_scale: 1.0 / scale };
         }
-        // Huge cells shrink before the subtraction. Tiny ones are subtracted exactly, and grow after it.
+        // The power of two is applied in two parts. Huge cells are scaled down before the mean is subtracted, lest the
+        // difference overflow. Tiny ones are subtracted exactly, and scaled up mostly afterwards.
         let power = -ilogb(scale) - exponent;
         let early = if power < 0 { power.max(-1000) } else { (power - 900).clamp(0, ColumnMap::headroom(reference)) };
         let inverse_scale = scalbn(1.0 / scalbn(scale, -ilogb(scale)), power - early).min(f64::MAX);

@@ -51,10 +51,9 @@ pub struct Projectors {
     single: [OnceLock<Option<Projector<f32>>>; 2],
     /// From plain scores, from whitened ones, and from rows.
     restorers: [OnceLock<Restorer>; 3],
-    pub sparse: crate::pca::sparse::Projector,
 }
 
-/// No thread waits here while another builds, which a fork could turn into a wait for ever.
+/// The value in `cell`, built if need be. Two threads may both build it, for a wait could outlive a fork for ever.
 pub(crate) fn cached<T>(cell: &OnceLock<T>, build: impl FnOnce() -> Result<T>) -> Result<&T> {
     if let Some(value) = cell.get() {
         return Ok(value);
@@ -135,17 +134,9 @@ impl Restorer {
         let ((kept, cols), frame) = (model.components.view().shape(), &model.frame);
         let (affine, weights) = match what {
             Restore::FromScores { whitened } => {
-                let inverse_scale =
-                    |i: usize| if whitened { model.live_variance(i).sqrt() } else { scalbn(1.0, -frame.exponent) };
-                (
-                    Affine::new(kept, |i| ColumnMap {
-                        reference: 0.0,
-                        remainder: 0.0,
-                        factor: 1.0,
-                        inverse_scale: inverse_scale(i),
-                    })?,
-                    None,
-                )
+                let unit = |i| if whitened { model.live_variance(i).sqrt() } else { scalbn(1.0, -frame.exponent) };
+                let map = |i| ColumnMap { reference: 0.0, remainder: 0.0, factor: 1.0, inverse_scale: unit(i) };
+                (Affine::new(kept, map)?, None)
             }
             _ => (Affine::new(cols, |j| frame.column(j))?, Some(Panel::of(model.components.view().t())?)),
         };

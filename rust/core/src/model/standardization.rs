@@ -11,12 +11,9 @@ use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::data::standardized::{Affine, ColumnMap};
 use crate::kernel::simd::Real;
 use crate::linalg::eigen::iterative::operator::shares_beside;
-use crate::linalg::tolerances::{LEAST_BESIDE, ROWS_NOISE};
+use crate::linalg::tolerances::{LEAST_BESIDE, PLAIN_EXPONENT, ROWS_NOISE};
 use crate::moments::{Extent, Moments, Precision, Tally, shifted};
 use crate::runtime::error::require;
-
-/// Deviations within this power of two of 1 are left as they are: the solvers square their variances once more.
-pub const PLAIN_EXPONENT: i32 = 100;
 
 /// All that a model takes from its rows but the eigenpairs.
 pub struct Standardization {
@@ -34,7 +31,7 @@ pub struct Standardization {
     /// For each column, the factor from the units of its moments to the frame's.
     pub inverse_scales: Vec<f64>,
     trace: f64,
-    /// Whether the moments were in the units of the data, so that the gains lead from those to the frame.
+    /// Whether the moments were in the units of the data, so that the inverse scales lead from those to the frame.
     plain: bool,
 }
 
@@ -80,15 +77,15 @@ impl Standardization {
         Ok(Self { frame, sample, variances, rounding, precision, tally, divisor, inverse_scales, trace, plain })
     }
 
-    /// Gives the standardization the `cols` columns that `fill` makes, unless that leaves some out.
+    /// Takes the `cols` columns that `fill` makes. If that stops before the last, there are none.
     pub(crate) fn fill<R>(
         &mut self,
         cols: usize,
         options: &Options,
         fill: impl FnOnce(Blanks) -> Result<R>,
     ) -> Result<R> {
-        let (given, sample, root) = (options.scale.given(), &self.sample, 1.0 / self.divisor.sqrt());
-        let (result, all) = blank::vectors(cols, |values| fill(Blanks { values, given, sample, root }))?;
+        let (given, sample, ddof_factor) = (options.scale.given(), &self.sample, 1.0 / self.divisor.sqrt());
+        let (result, all) = blank::vectors(cols, |values| fill(Blanks { values, given, sample, ddof_factor }))?;
         let Frame { reference, remainder, scale, .. } = &mut self.frame;
         [*reference, *remainder, *scale, self.variances, self.rounding, self.inverse_scales] = all.unwrap_or_default();
         Ok(result)
@@ -117,8 +114,8 @@ impl Standardization {
             }
             let exponents = || moments.columns.iter().map(|column| column.exponent);
             columns.measure(exponents());
-            let exponent = columns.find_gains(exponents())?;
-            columns.apply_gains();
+            let exponent = columns.find_inverse_scales(exponents())?;
+            columns.scale_to_frame();
             Ok(exponent)
         })?;
         scaling.conclude(moments.columns.iter().map(|column| column.rounding), exponent, false);
@@ -140,13 +137,12 @@ impl Standardization {
         ROWS_NOISE * beside.map(|(variance, share)| variance * share.max(LEAST_BESIDE)).sum::<f64>()
     }
 
-    /// The most eigenvalues above 0 that these distinct rows can have.
+    /// The highest rank that the matrix can have. Unlike `sample.dimensions`, it counts a repeated row once.
     pub fn rank_bound(&self) -> usize {
         self.sample.dimensions.min(self.tally.rows as usize - usize::from(self.sample.centered))
     }
 
-    /// The map of column `j` under which the sum of products, with roots of weights whose squares sum to `mass`, is
-    /// the matrix.
+    /// The map of column `j` to Z, scaled so that Zᵀ W Z is the matrix if the weights W sum to `mass`.
     pub fn column(&self, j: usize, mass: f64) -> ColumnMap {
         let map = self.frame.column(j);
         ColumnMap {
@@ -164,14 +160,14 @@ impl Standardization {
         if !self.plain {
             return Affine::new(cols.len(), |j| self.column(cols.start + j, mass));
         }
-        let root = 1.0 / (mass * self.divisor).sqrt();
+        let factor = 1.0 / (mass * self.divisor).sqrt();
         let [references, remainders, inverse_scales] =
             [&self.frame.reference, &self.frame.remainder, &self.inverse_scales].map(|all| &all[cols.clone()]);
         let map = |((&reference, &remainder), inverse_scale)| ColumnMap {
             reference,
             remainder,
             factor: 1.0,
-            inverse_scale: inverse_scale * root,
+            inverse_scale: inverse_scale * factor,
         };
         Affine::of(references.iter().zip(remainders).zip(inverse_scales).map(map))
     }

@@ -12,6 +12,7 @@ use crate::kernel::data::standardized::{Affine, ColumnMap, Source};
 use crate::kernel::data::table::{Kind, Table};
 use crate::kernel::passes::syrk::{self, Sums};
 use crate::kernel::simd::Real;
+use crate::linalg::tolerances::Centering;
 use crate::runtime::{cost, partition, pool};
 use crate::{Error, Result};
 
@@ -20,13 +21,9 @@ const VARIANCE_BAND: usize = 1024;
 /// The sample is stretches of up to this many rows, which cost one read of memory in either order.
 const MAX_STRETCH: usize = 8;
 const MIN_SAMPLE: usize = 8;
-/// The sum of squares may exceed that about the mean by this factor, by which its rounding then grows.
-const MAX_LOSS: f64 = 6.0;
-/// The same with weights, where a few heavy rows leave the rounding of all others in their sums.
-const MAX_WEIGHTED_LOSS: f64 = 2.0;
 /// A mean square in `f32` has lost nothing to underflow above this.
 const SINGLE_FLOOR: f64 = 1e-26;
-/// A change of precision, one of units, and moves to the mean, each of which gains about 16 digits.
+/// Enough for a change of precision, one of units, and steps towards the mean that each find 16 more of its digits.
 const MAX_PASSES: usize = 24;
 
 impl Precision {
@@ -101,11 +98,8 @@ fn of_part(table: Table, sqrt_weights: &SqrtWeights, extent: Extent, precision: 
             part.widen_range()?;
             continue;
         }
-        let (most, lost) =
-            (1.0 - 1.0 / if part.sqrt_weights.is_some() { MAX_WEIGHTED_LOSS } else { MAX_LOSS }, |j: usize| {
-                sums.columns[j] / mass * sums.columns[j]
-            });
-        let cancels = columns.any(|j| lost(j) > most * square(j));
+        let centering = if part.sqrt_weights.is_some() { Centering::Weighted } else { Centering::Sampled };
+        let cancels = columns.any(|j| centering.cancels(sums.columns[j] / mass * sums.columns[j], square(j)));
         part.move_center(&sums.columns, mass);
         if !cancels {
             let Part { columns, precision, .. } = part;
@@ -170,8 +164,8 @@ impl<'a> Part<'a> {
         self.table.rows(self.heavy_row..self.heavy_row + 1).for_each(|_, j, high, low| {
             (self.columns[j].reference, self.columns[j].remainder) = (high, low);
         });
-        // With about √n / 2 rows, no single outlier among them can drag the point too far.
-        // Of few rows, a quarter bounds the loss by 5.
+        // With about √n / 2 rows, no single outlier among them can drag the point too far. A short table gives a quarter
+        // of its rows, whose mean is always near enough.
         let wanted = (rows.isqrt() / 2).max(MIN_SAMPLE).min(rows.div_ceil(4));
         let length = (wanted / 4).clamp(1, MAX_STRETCH);
         let (count, mut mass, mut sums) = (wanted / length, 0.0, vec![0.0; self.columns.len()]);

@@ -1,4 +1,7 @@
 //! The mean and covariance of some rows, in a form that merges: threads, streams and windows all share it.
+//!
+//! `accumulate` sums a table in one pass, and `weights` tallies the rows' masses and counts. The folder may import
+//! `linalg` and the layers below that.
 
 mod accumulate;
 mod weights;
@@ -11,9 +14,7 @@ use crate::kernel::data::matrix::{Matrix, View};
 pub use crate::kernel::passes::syrk::Extent;
 use crate::kernel::simd::double_double::two_sum;
 pub use crate::linalg::tolerances::Precision;
-
-/// Between this and its inverse, a deviation can be squared and summed with no fear of overflow or underflow.
-pub const SAFE_DEVIATION: f64 = 1e100;
+use crate::linalg::tolerances::SAFE_DEVIATION;
 
 /// What is known of one column.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

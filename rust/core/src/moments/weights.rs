@@ -25,7 +25,7 @@ pub struct Weighting<'a> {
     first_row: usize,
 }
 
-/// The roots of some rows' weights, which are scaled by `2^-tally.exponent`.
+/// The square roots of some rows' weights, which are scaled by `2^-tally.exponent`.
 pub struct SqrtWeights {
     /// `None` if all are 1.
     pub values: Option<Vec<f64>>,
@@ -33,11 +33,11 @@ pub struct SqrtWeights {
 }
 
 impl SqrtWeights {
-    /// The first row whose root is at least half the largest.
+    /// The first row whose weight is at least a quarter of the largest.
     pub fn heavy_row(&self) -> usize {
         let sqrt_weights = self.values.as_deref().unwrap_or_default();
         let heavy = level1::largest(sqrt_weights) / 2.0;
-        sqrt_weights.iter().position(|&root| root >= heavy).unwrap_or(0)
+        sqrt_weights.iter().position(|&value| value >= heavy).unwrap_or(0)
     }
 
     /// Whether they leave room in `f32` for the cells that they multiply.
@@ -49,7 +49,7 @@ impl SqrtWeights {
 
 /// Sums over the rows that have weight, each in [`LANES`] parts, so that they fill vectors.
 #[derive(Default)]
-struct Sums {
+struct WeightSums {
     live: [f64; LANES],
     count: [f64; LANES],
     mass: [f64; LANES],
@@ -58,7 +58,7 @@ struct Sums {
     pairs: [f64; LANES],
 }
 
-impl Sums {
+impl WeightSums {
     /// Fills `sqrt_weights`. `read` gives the weights and the counts of a few rows, and weights are multiplied by `unit`.
     fn of<'a>(sqrt_weights: &mut [f64], read: impl Fn(Range<usize>) -> (&'a [f64], &'a [f64]), unit: f64) -> Self {
         Self::of_halves(sqrt_weights, 0, &read, unit)
@@ -150,7 +150,7 @@ impl<'a> Weighting<'a> {
         [self.weights, self.counts].iter().flatten().all(|values| values[i] > 0.0)
     }
 
-    /// Checks the weights of these `rows` rows, tallies them and takes their roots.
+    /// Checks the weights of these `rows` rows, tallies them and takes their square roots.
     pub fn sqrt_weights(&self, rows: usize) -> Result<SqrtWeights> {
         if self.is_uniform() {
             return Ok(SqrtWeights { values: None, tally: Tally::of_rows(rows) });
@@ -166,9 +166,11 @@ impl<'a> Weighting<'a> {
         let unit = scalbn(1.0, -exponent);
         let mut values = memory::zeros(rows)?;
         let sums = match (self.weights, self.counts) {
-            (Some(weights), Some(counts)) => Sums::of(&mut values, |at| (&weights[at.clone()], &counts[at]), unit),
-            (Some(weights), None) => Sums::of(&mut values, |at| (&weights[at], &[1.0; LANES]), unit),
-            (None, counts) => Sums::of(&mut values, |at| (&[1.0; LANES], &counts.unwrap_or_default()[at]), unit),
+            (Some(weights), Some(counts)) => {
+                WeightSums::of(&mut values, |at| (&weights[at.clone()], &counts[at]), unit)
+            }
+            (Some(weights), None) => WeightSums::of(&mut values, |at| (&weights[at], &[1.0; LANES]), unit),
+            (None, counts) => WeightSums::of(&mut values, |at| (&[1.0; LANES], &counts.unwrap_or_default()[at]), unit),
         };
         let [live, count, mass, squares] =
             [sums.live, sums.count, sums.mass, sums.squares].map(|lanes| lanes.iter().sum::<f64>());

@@ -8,13 +8,12 @@ use super::direct::jacobi::turn;
 use crate::kernel::simd::Simd;
 use crate::kernel::simd::ahead::Ahead;
 use crate::kernel::simd::lanes::{Flags, Lanes, Pack, sort, triangle, vectorized};
+use crate::linalg::tolerances::NEGLIGIBLE_SQUARE;
 
 /// Wilkinson's shift takes under two sweeps for each eigenvalue on average.
 const SWEEPS_EACH: usize = 12;
 /// Entries under this share of the norm are dropped.
 const NEGLIGIBLE: f64 = f64::EPSILON;
-/// A rotation of entries whose squares sum to less than this would underflow.
-const NEGLIGIBLE_SQUARE: f64 = 1e-280;
 /// Vectors that are taken back together, which fills the registers.
 const BLOCK: usize = 4;
 

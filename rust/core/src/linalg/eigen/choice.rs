@@ -1,17 +1,35 @@
-//! The cost model behind `solver="auto"`. Times are nanoseconds on one core, whatever the number of threads, so that
-//! the route, and with it every bit of the result, depends on the problem alone.
+//! The choice of a route and a solver, from the estimates in [`crate::runtime::cost`].
+//!
+//! A fit may iterate on the rows, form their matrix and iterate on that, or solve the matrix directly. A [`Plan`] lists
+//! the iterations that promise to be quicker, each with the cost of the route that follows if it is given up.
 
 use super::direct;
-use super::iterative::forecast::{Rival, Stopped};
-use super::iterative::operator::matrix_nanos;
+use super::iterative::forecast::{Fallback, Stopped};
+use super::iterative::operator::Operator;
+use super::iterative::{Iteration, Method};
 use crate::Result;
-use crate::runtime::cost::FMA_NANOS;
+use crate::linalg::tolerances::{FINE_TOLERANCE, Precision, SINGLE_TOLERANCE, TOLERANCE};
+use crate::runtime::cost::{flat_steps, matrix_nanos, step_nanos, tridiagonal_nanos, usual_steps};
 use crate::runtime::memory;
 
 /// Up to this size `auto` gives the whole spectrum of dense data.
 pub const ALWAYS_DIRECT: usize = 200;
 /// Up to this size Jacobi is the faster direct solver.
 const JACOBI_SIZE: usize = 4;
+/// The same with a matrix in each SIMD lane.
+pub const LANE_JACOBI_SIZE: usize = 3;
+/// Above this size, Jacobi in lanes takes longer on a graded matrix than a fit of its own.
+pub const LANE_GRADED_SIZE: usize = 40;
+/// With so few columns their covariance is cheap, however few the rows.
+const ALWAYS_TALL: usize = 24;
+/// Up to this size and this time for a product, the steps to [`FINE_TOLERANCE`] take about a millisecond.
+const FINE_SIZE: usize = 400;
+const FINE_NANOS: f64 = 300e3;
+
+/// Whether rows Z are decomposed by way of Z Zᵀ instead of Zᵀ Z.
+pub fn is_wide(rows: usize, cols: usize) -> bool {
+    cols > rows.max(ALWAYS_TALL)
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Solver {
@@ -33,6 +51,26 @@ impl Solver {
         matches!(self, Self::Power | Self::Krylov)
     }
 
+    /// The solver that runs if the plan is to iterate.
+    pub fn iterative(self) -> Self {
+        if self == Self::Power { self } else { Self::Krylov }
+    }
+
+    /// How that solver iterates on an `operator` of data that was stored in `precision`.
+    pub fn iteration(self, operator: &dyn Operator, precision: Precision, seed: u64, fallback: Fallback) -> Iteration {
+        let tolerance = match precision {
+            Precision::Single => SINGLE_TOLERANCE,
+            Precision::Double if operator.size() <= FINE_SIZE && operator.nanos(2) <= FINE_NANOS => FINE_TOLERANCE,
+            Precision::Double => TOLERANCE,
+        };
+        Iteration {
+            method: if self == Self::Power { Method::Power } else { Method::Lanczos },
+            tolerance,
+            seed,
+            fallback,
+        }
+    }
+
     /// The direct solver for a matrix of this size.
     pub fn direct(self, size: usize) -> Self {
         match self {
@@ -43,7 +81,7 @@ impl Solver {
     }
 }
 
-/// What it takes to work with some data.
+/// The nanoseconds that it takes to work with some rows.
 #[derive(Debug, Clone, Copy)]
 pub struct Costs {
     /// To form the matrix.
@@ -63,8 +101,8 @@ impl Costs {
 /// The iterations to try before the direct solver, each with the route that follows it.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Plan {
-    pub on_rows: Option<Rival>,
-    pub on_matrix: Option<Rival>,
+    pub on_rows: Option<Fallback>,
+    pub on_matrix: Option<Fallback>,
 }
 
 impl Plan {
@@ -99,16 +137,16 @@ pub fn plan(solver: Solver, size: usize, cols: usize, count: Option<usize>, cost
     memory::ensure(iteration_bytes.min(direct_bytes), advice)?;
     let direct = if may_iterate && memory::fits(direct_bytes) { direct_nanos(size, wanted) } else { f64::INFINITY };
     let on_matrix = fastest_block(|width| matrix_nanos(size, width), size, wanted).1;
-    let mut plan = Plan { on_rows: None, on_matrix: (on_matrix < direct).then_some(Rival::direct(direct)) };
+    let mut plan = Plan { on_rows: None, on_matrix: (on_matrix < direct).then_some(Fallback::direct(direct)) };
     if let Some(costs) = costs {
         let (width, on_rows) = fastest_block(|width| costs.apply(width), size, wanted);
         let fits = memory::fits(iteration_bytes + 2.0 * bytes(size, size));
         if !fits || on_rows < costs.matrix + direct.min(on_matrix) {
             let step = on_matrix / usual_steps(wanted, width);
             plan.on_rows = Some(if may_iterate && fits {
-                Rival { start: costs.matrix, step, direct, is_trial: false }
+                Fallback { start: costs.matrix, step, direct, is_trial: false }
             } else {
-                Rival::NONE
+                Fallback::NONE
             });
         }
     }
@@ -117,9 +155,7 @@ pub fn plan(solver: Solver, size: usize, cols: usize, count: Option<usize>, cost
 
 /// The time of the tridiagonal solver for `count` vectors.
 pub fn direct_nanos(size: usize, count: usize) -> f64 {
-    let (n, k) = (size as f64, count as f64);
-    let vectors = if direct::is_few(count, size) { 0.06 * k * n * (n + 8.0 * k) } else { 0.13 * n * n * n };
-    0.08 * n * n * n + 20.0 * n * n + vectors
+    tridiagonal_nanos(size, direct::is_few(count, size).then_some(count))
 }
 
 /// Vectors in the widest block that Lanczos starts with.
@@ -146,24 +182,9 @@ pub fn basis_size(count: usize, width: usize) -> usize {
     2 * count + 14 * width.max(4)
 }
 
-/// The time of a Lanczos step, of which the product takes `apply`, on a basis of `rows` by `cols`.
-pub fn step_nanos(apply: f64, width: usize, rows: usize, cols: usize) -> f64 {
-    apply + 2.0 * (rows + 8 * width) as f64 * cols as f64 * (0.3 + width as f64 * FMA_NANOS) + 10e3
-}
-
-/// The rival of a trial on a part of some rows, given the costs of both, unless the rows are too cheap for one.
-pub fn trial_rival(rival: Rival, [whole, part]: [Costs; 2], size: usize, count: usize) -> Option<Rival> {
+/// The fallback for a trial on a `part` of the `whole` rows, or `None` if iterating wins even on a flat spectrum.
+pub fn trial_fallback(fallback: Fallback, [whole, part]: [Costs; 2], size: usize, count: usize) -> Option<Fallback> {
     let width = fastest_block(|width| whole.apply(width), size, count).0;
     let step = |costs: Costs| step_nanos(costs.apply(width), width, count, size);
-    rival.on_trial(step(whole), step(part), flat_steps(size, count, width))
-}
-
-/// The steps that Lanczos takes on the covariance of pure noise, fitted to sizes of 300 to 3,000.
-pub fn flat_steps(size: usize, count: usize, width: usize) -> f64 {
-    let (size, count, width) = (size as f64, count as f64, width as f64);
-    libm::cbrt(size) * (8.0 * libm::pow(width, -0.4) + libm::pow(count, 0.8) / width)
-}
-
-fn usual_steps(count: usize, width: usize) -> f64 {
-    7.0 + 3.2 * count as f64 / width as f64
+    fallback.on_trial(step(whole), step(part), flat_steps(size, count, width))
 }

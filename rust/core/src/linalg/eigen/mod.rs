@@ -1,4 +1,8 @@
-//! Eigenpairs of symmetric matrices and operators: one file for each solver, and [`choice`] to pick among them.
+//! Eigenpairs of symmetric matrices and operators.
+//!
+//! [`direct`] solves a stored matrix, [`iterative`] finds the leading pairs of an operator, and [`batched`] solves a
+//! small matrix in each SIMD lane. [`choice`] picks among them, and [`refine`] bounds and repairs the errors of small
+//! eigenvalues. The folder may import the rest of `linalg`, and the layers below that.
 
 pub mod batched;
 pub mod choice;
@@ -11,7 +15,7 @@ use libm::{ilogb, scalbn};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
-use crate::kernel::simd::dispatch;
+pub use crate::linalg::sign::orient;
 use crate::runtime::{cost, pool};
 
 /// Eigenvalues, and unit eigenvectors as rows.
@@ -43,18 +47,6 @@ impl Pairs {
             orient(vector.row(0), tie);
             Ok(())
         })
-    }
-}
-
-/// Entries of an eigenvector tie if they agree to this share, which allows for rounding over a gap of 1e-6.
-pub const EXACT_TIE: f64 = 1e-9;
-
-/// Makes the entry of largest magnitude positive. Among entries within the share `tie` of it, the first decides.
-pub fn orient(vector: &mut [f64], tie: f64) {
-    let [low, high] = level1::extremes(vector);
-    let least = high.max(-low) * (1.0 - tie);
-    if -low >= least && (high < least || vector.iter().find(|x| x.abs() >= least).is_some_and(|&x| x < 0.0)) {
-        dispatch!(_ => vector.iter_mut().for_each(|x| *x = 0.0 - *x));
     }
 }
 

@@ -4,7 +4,7 @@
 //! entries, is a few ε of Σ v_j² C_jj: the *size* of the columns that make the eigenvector v. Solving again on the span
 //! of the small eigenvectors removes the first, and multiplying with the rows instead of the matrix removes the second.
 
-use super::iterative::operator::Operator;
+use super::iterative::operator::{Operator, least_positive};
 use super::{Pairs, descending, direct};
 use crate::Result;
 use crate::kernel::blas::level1;
@@ -13,39 +13,16 @@ use crate::kernel::gemm::driver::{multiply, product};
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::kernel::simd::lanes::Lanes;
 use crate::linalg::orthonormalize::{orthonormalize, random_rows};
-use crate::linalg::tolerances::Precision;
+use crate::linalg::tolerances::{GRADED, LEVEL, Precision};
 
-/// One solve gives eigenvalues down to this share of its largest to a relative 1e-10.
-pub const LEVEL: f64 = 1e-5;
-/// Variances that differ by more than this factor can make eigenvalues below [`LEVEL`] without any dependence.
-pub const GRADED: f64 = 1e4;
 /// Enough levels for columns whose sizes differ by 1e30.
 const MAX_LEVELS: usize = 16;
 /// The largest angle by which a settled vector is turned apart from the open ones. Turns are right only to first order.
 const MAX_TURN: f64 = 1e-2;
 
-impl Precision {
-    /// The error of an eigenvalue of a matrix summed in this precision, as a share of its eigenvector's size.
-    pub fn matrix_error(self) -> f64 {
-        match self {
-            Self::Single => 5e-7,
-            Self::Double => 32.0 * f64::EPSILON,
-        }
-    }
-
-    /// The relative error that is promised for a kept eigenvalue of data in this precision.
-    pub fn promise(self) -> f64 {
-        match self {
-            Self::Single => 1e-3,
-            Self::Double => 1e-6,
-        }
-    }
-}
-
 /// Whether the variances on a diagonal differ enough to need [`Bounded::polish`].
 pub fn is_graded(diagonal: &[f64]) -> bool {
-    let least = level1::largest(diagonal) / GRADED;
-    diagonal.iter().any(|&variance| variance > 0.0 && variance < least)
+    least_positive(diagonal) < level1::largest(diagonal) / GRADED
 }
 
 /// The error of an eigenvalue of this `size` and `value` that was measured on scores of `terms` terms.
@@ -154,7 +131,7 @@ impl Bounded {
             };
             turned = turned.max(turn);
             let largest = open.iter().map(|&i| self.pairs.values[i].abs()).fold(0.0, f64::max);
-            let (solver_error, mut gain) = (direct::error(open.len(), largest) + leak, false);
+            let (solver_error, mut may_improve) = (direct::error(open.len(), largest) + leak, false);
             let (before, mut sources) = (open.len(), sources.into_iter());
             open.retain(|&i| {
                 let (value, [source_size, source_value]) =
@@ -164,11 +141,11 @@ impl Bounded {
                 self.errors[i] = solver_error + own.max(inherited);
                 let small = value < LEVEL * largest;
                 let blurred = is_blurred(value, own, inherited);
-                gain |= blurred || (small && own < solver_error);
+                may_improve |= blurred || (small && own < solver_error);
                 small || blurred
             });
             settled += before - open.len();
-            if !gain || settled >= count {
+            if !may_improve || settled >= count {
                 break;
             }
         }

@@ -6,8 +6,8 @@ use crate::Result;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::simd::ahead::Ahead;
 use crate::linalg::eigen::choice::Solver;
-use crate::linalg::eigen::{EXACT_TIE, orient};
 use crate::linalg::orthonormalize::{orthonormalize, random_rows};
+use crate::linalg::sign::{EXACT_TIE, orient};
 use crate::model::Model;
 
 /// A part of a [`Model`], with the number of values that each problem has.

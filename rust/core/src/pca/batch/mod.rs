@@ -1,17 +1,23 @@
 //! Many fits in one call, each of which equals [`crate::pca::dense::fit`] on its rows.
 //!
-//! [`Problems`] supplies the rows and [`Fits`] receives the models. Small problems go through `crew`, one in each SIMD
-//! lane. Those that are large, or that a lane cannot vouch for, are then fitted one by one. Which way a problem takes,
-//! and every bit of its result, depends on that problem alone.
+//! [`Problems`] supplies the rows and [`Fits`] receives the models. Small problems are fitted one in each SIMD lane.
+//! Those that are large, or that a lane cannot vouch for, are then fitted one by one. Which way a problem takes, and
+//! every bit of its result, depends on that problem alone.
+//!
+//! - [`sources`] and [`rolling`] are the kinds of problems, and [`labels`] sorts rows into groups.
+//! - `rounds` puts problems in lanes, and [`workspace`] fits them by way of `scatter` and `pairs`.
+//! - `fits` holds the models, [`score`] applies them, and [`symmetric`] solves a stack of given matrices.
+//!
+//! The folder may import `pca::dense`, and the layers below `pca`.
 
 mod fits;
 pub mod labels;
 mod pairs;
 pub mod rolling;
 mod rounds;
+mod scatter;
 pub mod score;
 pub mod sources;
-mod sums;
 pub mod symmetric;
 pub mod workspace;
 
@@ -25,7 +31,7 @@ use crate::kernel::simd::ahead::Ahead;
 use crate::kernel::simd::lanes::MAX_PACK;
 use crate::model::{Model, Options};
 use crate::moments::{Extent, Moments, Precision, Weighting};
-use crate::runtime::cost::{CELL_NANOS, FMA_NANOS, TASK_NANOS};
+use crate::runtime::cost::{CELL_NANOS, FIT_NANOS, FMA_NANOS, TASK_NANOS, lane_solve_nanos};
 use crate::runtime::pool::{self, lock};
 use crate::{Error, Result};
 
@@ -156,7 +162,7 @@ pub fn fit(problems: &impl Problems, options: &Options, mark: bool, mut fits: Fi
         Ok(())
     };
     // A problem that would keep one thread busy after the others have finished gets them all.
-    let cost = |&index: &usize| 3e3 + 4.0 * nanos(1, sizes.range(index).len(), cols);
+    let cost = |&index: &usize| FIT_NANOS + 4.0 * nanos(1, sizes.range(index).len(), cols);
     let total: f64 = left.iter().map(cost).sum();
     let least = (total / (2 * pool::threads()) as f64).max(50.0 * TASK_NANOS);
     let (large, small): (Vec<usize>, Vec<usize>) = left.iter().partition(|index| cost(index) > least);
@@ -169,7 +175,7 @@ pub fn fit(problems: &impl Problems, options: &Options, mark: bool, mut fits: Fi
 /// About the time that one core takes in lanes for `count` problems with `rows` rows in all.
 pub fn nanos(count: usize, rows: usize, cols: usize) -> f64 {
     let (cells, size) = (rows as f64 * cols as f64, cols.min((rows / count.max(1)).max(rounds::MAX_LANE_COLS)) as f64);
-    cells * (CELL_NANOS + size * FMA_NANOS) + count as f64 * (30.0 + size * size * (2.0 + 0.2 * size))
+    cells * (CELL_NANOS + size * FMA_NANOS) + count as f64 * lane_solve_nanos(size)
 }
 
 fn fit_alone(Problem { table, weights, prior }: Problem, options: &Options) -> Result<Model> {

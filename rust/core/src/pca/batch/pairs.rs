@@ -4,7 +4,6 @@ use crate::Result;
 use crate::kernel::simd::Simd;
 use crate::kernel::simd::ahead::Ahead;
 use crate::kernel::simd::lanes::{Flags, Lanes, Pack, set_identity, sort, triangle, vectorized};
-use crate::linalg::eigen::EXACT_TIE;
 use crate::linalg::eigen::batched::BatchedQl;
 use crate::linalg::eigen::direct::jacobi;
 
@@ -16,7 +15,7 @@ pub struct Pairs<S: Simd> {
     pub vectors: Vec<Pack<S>>,
     /// The lanes that Jacobi solved.
     pub rotated: Flags<S>,
-    lockstep: BatchedQl<S>,
+    ql: BatchedQl<S>,
     /// Jacobi's matrix, and its eigenvalues.
     copy: Vec<Pack<S>>,
     diagonal: Vec<Pack<S>>,
@@ -30,7 +29,7 @@ impl<S: Simd> Pairs<S> {
             values: zeros(size),
             vectors: zeros(size * size),
             rotated: Flags::new(simd, false),
-            lockstep: BatchedQl::new(simd, size),
+            ql: BatchedQl::new(simd, size),
             copy: Vec::new(),
             diagonal: zeros(size),
         }
@@ -51,7 +50,7 @@ impl<S: Simd> Pairs<S> {
             set_identity(&mut self.vectors, self.values.len());
             rotate(self.simd, &mut self.copy, &mut self.diagonal, &mut self.vectors, ahead)?;
         }
-        let converged = if (!rotated).any() { self.lockstep.values(matrix, &mut self.values, ahead) } else { rotated };
+        let converged = if (!rotated).any() { self.ql.values(matrix, &mut self.values, ahead) } else { rotated };
         for (value, diagonal) in self.values.iter_mut().zip(&self.diagonal) {
             *value = diagonal.select(rotated, *value);
         }
@@ -62,7 +61,7 @@ impl<S: Simd> Pairs<S> {
     #[inline(always)]
     pub fn find_vectors(&mut self, matrix: &[Pack<S>], count: usize, ahead: &mut Ahead) {
         if (!self.rotated).any() {
-            self.lockstep.vectors(matrix, &mut self.vectors[..count * self.values.len()], !self.rotated, ahead);
+            self.ql.vectors(matrix, &mut self.vectors[..count * self.values.len()], !self.rotated, ahead);
         }
     }
 }
@@ -102,25 +101,4 @@ fn rotate_sized<S: Simd>(
     }
     sort(values, vectors);
     Ok(())
-}
-
-/// [`crate::linalg::eigen::orient`] in each lane, for every row of `size` entries.
-#[inline(always)]
-pub fn orient<S: Simd>(vectors: &mut [Pack<S>], size: usize) {
-    for vector in vectors.chunks_exact_mut(size) {
-        let zero = vector[0].splat(0.0);
-        let (mut largest, mut decider) = (zero, zero);
-        for x in &*vector {
-            largest = largest.max(x.abs());
-        }
-        let least = largest.scaled(1.0 - EXACT_TIE);
-        for x in vector.iter().rev() {
-            decider = decider.select(least.above(x.abs()), *x);
-        }
-        let sign = zero.splat(-1.0).select(zero.above(decider), zero.splat(1.0));
-        for x in vector {
-            // Adding 0 turns -0 into 0.
-            *x = x.mul_add(sign, zero);
-        }
-    }
 }

@@ -1,8 +1,8 @@
-//! Shares out the problems that suit lanes: a task for each thread at a time, and a round for each set of lanes.
+//! Shares out the problems that suit SIMD lanes. A thread takes a run of them, and fits one for each lane in a round.
 
 use std::sync::Mutex;
 
-use super::sums::Members;
+use super::scatter::LaneProblems;
 use super::workspace::BatchWorkspace;
 use super::{Fits, Prior, Problem, Problems, Scratch, Sizes};
 use crate::Result;
@@ -21,31 +21,31 @@ const MAX_LANE_SIZE: (usize, usize) = (4096, 1 << 16);
 
 /// [`Problems`], a round at a time. This loop is compiled for each kind of problems, and the rest only once.
 pub trait Rounds: Problems {
-    /// Makes members of the problems `first + slot`, and adds those that do not suit lanes to `left`.
-    fn enlist<'a>(
+    /// Puts the problems `first + slot` in lanes, and adds those that do not suit lanes to `left`.
+    fn fill_lanes<'a>(
         &'a self,
         first: usize,
         slots: &[usize],
         scratches: &'a mut [Scratch],
-        members: &mut Members<'a>,
+        in_lanes: &mut LaneProblems<'a>,
         left: &mut Vec<usize>,
     );
 }
 
 impl<P: Problems> Rounds for P {
-    fn enlist<'a>(
+    fn fill_lanes<'a>(
         &'a self,
         first: usize,
         slots: &[usize],
         scratches: &'a mut [Scratch],
-        members: &mut Members<'a>,
+        in_lanes: &mut LaneProblems<'a>,
         left: &mut Vec<usize>,
     ) {
         for (&slot, scratch) in slots.iter().zip(scratches) {
             match self.get(first + slot, scratch) {
                 Ok(problem) if suits_lanes(&problem) => {
-                    members.slots.push(slot);
-                    members.push(problem);
+                    in_lanes.slots.push(slot);
+                    in_lanes.push(problem);
                 }
                 _ => left.push(first + slot),
             }
@@ -83,7 +83,7 @@ fn fit_with<S: Simd>(simd: S, problems: &dyn Rounds, options: &Options, mut fits
     pool::for_each_with(tasks.into_iter(), nanos, workspace, |(workspace, scratches), (mut fits, task)| {
         let (rows, mut order) = (|slot: &usize| sizes.range(task.start + slot).len(), Vec::from_iter(0..task.len()));
         if let Sizes::Bounds(_) = sizes {
-            // Every lane waits for the longest.
+            // Every lane waits for the longest, so problems of like length go together.
             order.sort_by_key(rows);
         }
         let (order, long) = order.split_at(order.partition_point(|slot| rows(slot) <= longest));
@@ -93,8 +93,8 @@ fn fit_with<S: Simd>(simd: S, problems: &dyn Rounds, options: &Options, mut fits
             if round % 16 == 15 {
                 pool::checkpoint()?;
             }
-            let mut members = Members::new();
-            problems.enlist(task.start, slots, scratches, &mut members, &mut left);
+            let mut in_lanes = LaneProblems::new();
+            problems.fill_lanes(task.start, slots, scratches, &mut in_lanes, &mut left);
             let (ahead, next) = (workspace.ahead(), rounds.peek().map_or(&[][..], |next| next.1));
             ahead.clear();
             for run in slots.chunk_by(|a, b| a + 1 == *b) {
@@ -103,8 +103,8 @@ fn fit_with<S: Simd>(simd: S, problems: &dyn Rounds, options: &Options, mut fits
             for run in next.chunk_by(|a, b| a + 1 == *b) {
                 problems.foresee(task.start + run[0]..task.start + run[0] + run.len(), ahead);
             }
-            let done = if members.len() == 0 { 0 } else { workspace.fit(&mut members, &mut fits)? };
-            let undone = members.slots.rows().iter().enumerate().filter(|(lane, _)| done >> lane & 1 == 0);
+            let done = if in_lanes.len() == 0 { 0 } else { workspace.fit(&mut in_lanes, &mut fits)? };
+            let undone = in_lanes.slots.rows().iter().enumerate().filter(|(lane, _)| done >> lane & 1 == 0);
             left.extend(undone.map(|(_, slot)| task.start + slot));
         }
         lock(&all_left).append(&mut left);

@@ -2,15 +2,15 @@
 
 use libm::{ilogb, scalbn};
 
-use super::pairs::{orient, rotate};
+use super::pairs::rotate;
 use crate::Result;
 use crate::kernel::batched::interleave::{Slots, store};
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
 use crate::kernel::simd::ahead::Ahead;
 use crate::kernel::simd::lanes::{Lanes, Pack, set_identity, triangle, vectorized};
 use crate::kernel::simd::{Simd, dispatch};
-use crate::linalg::eigen::EXACT_TIE;
 use crate::linalg::eigen::direct::jacobi;
+use crate::linalg::sign::{EXACT_TIE, orient_in_lanes};
 use crate::runtime::pool;
 
 /// Larger matrices fill vectors on their own, and several would not fit in the cache.
@@ -62,7 +62,7 @@ fn solve_in_lanes<S: Simd>(
         for entry in &a {
             largest = largest.max(entry.abs());
         }
-        // The power of two that scales a matrix may not fit in a float, but its root does.
+        // The power of two that scales a matrix may not fit in a float, but its square root does.
         for lane in (0..lanes).filter(|&lane| largest.lane(lane) > 0.0) {
             *unit.lane_mut(lane) = scalbn(1.0, (jacobi::WORKING_EXPONENT - ilogb(largest.lane(lane))) / 2);
         }
@@ -71,7 +71,7 @@ fn solve_in_lanes<S: Simd>(
         }
         set_identity(&mut rows, size);
         rotate(simd, &mut a, &mut diagonal, &mut rows, &mut Ahead::default())?;
-        vectorized!(simd, orient(&mut rows, size));
+        vectorized!(simd, orient_in_lanes(&mut rows, size));
         let back = zero.splat(1.0) / unit;
         for i in 0..size {
             diagonal[i] = diagonal[i] * back * back + zero;

@@ -1,4 +1,12 @@
-//! One fit, from rows or from moments to a model.
+//! One fit of complete rows, from the rows or from their moments to a model.
+//!
+//! - `rows` is what a solver needs of the rows, and `table` provides it for a dense table, as `pca::sparse` does for a
+//!   sparse one.
+//! - `solve` follows the plan from rows or a matrix to eigenpairs, after `trial` has tested it on a long table.
+//! - For wide rows, `wide_gram` forms the Gram matrix and `gram` maps its eigenvectors to components.
+//! - `given` fits a matrix whose rows are not at hand.
+//!
+//! The folder may import the layers below `pca`, and no other fit.
 
 mod given;
 mod gram;
@@ -19,9 +27,6 @@ use crate::linalg::eigen::choice::{self, Costs};
 use crate::model::{Model, Options, Solution, Standardization, standardization};
 use crate::moments::{Extent, Moments, Precision, Weighting};
 use crate::runtime::error::require;
-
-/// With so few columns their covariance is cheap, however few the rows.
-pub(super) const ALWAYS_TALL: usize = 24;
 
 /// Rows that can be fitted. `wide` selects the matrix Z Zᵀ instead of Zᵀ Z.
 pub trait Data {
@@ -59,12 +64,12 @@ pub(super) fn decompose(
     if weighting.is_uniform() {
         standardization::check_count(options.keep, rows, cols)?;
     }
-    let wide = cols > rows.max(ALWAYS_TALL);
+    let wide = choice::is_wide(rows, cols);
     let size = if wide { rows } else { cols };
     let plan = choice::plan(options.solver, size, cols, options.keep.count(), Some(data.costs(wide)))?;
     let plan = data.table().map_or(Ok(plan), |table| trial::revise(table, weighting, options, wide, plan))?;
     let precision = if options.solver.is_iterative() { Precision::Double } else { data.precision(size) };
-    let (mut scaling, matrix) = survey(data, weighting, options, wide, plan.on_rows.is_some(), precision)?;
+    let (mut scaling, matrix) = first_pass(data, weighting, options, wide, plan.on_rows.is_some(), precision)?;
     scaling.sample.weighted = !weighting.is_uniform();
     let standardized = data.standardized(&scaling, weighting, wide);
     let rows = RowOperator { rows: &*standardized, scaling: &scaling, wide: wide.then_some((rows, weighting)) };
@@ -86,8 +91,8 @@ pub(super) fn decompose(
     Ok((scaling, solution))
 }
 
-/// The first pass: the standardization, and the matrix with its precision if that comes with it and is sure to be needed.
-fn survey(
+/// The first pass over the rows. It finds the standardization, and if no iteration is planned usually the matrix too.
+fn first_pass(
     data: &dyn Data,
     weighting: Weighting,
     options: &Options,

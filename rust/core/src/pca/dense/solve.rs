@@ -3,30 +3,20 @@
 use super::rows::RowOperator;
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
+use crate::linalg::eigen::Pairs;
 use crate::linalg::eigen::choice::{self, Costs, Plan, Solver};
 use crate::linalg::eigen::direct::{self, Reduced, jacobi};
-use crate::linalg::eigen::iterative::forecast::Rival;
+use crate::linalg::eigen::iterative::forecast::Fallback;
 use crate::linalg::eigen::iterative::operator::{Operator, shares_beside};
 use crate::linalg::eigen::iterative::quadrature::Quadrature;
-use crate::linalg::eigen::iterative::{self, Iteration, Method, Outcome};
+use crate::linalg::eigen::iterative::{self, Outcome};
 use crate::linalg::eigen::refine::{self, Bounded};
-use crate::linalg::eigen::{EXACT_TIE, Pairs};
-use crate::linalg::tolerances::SPANNED;
+use crate::linalg::sign::{EXACT_TIE, ITERATED_TIE, SINGLE_TIE};
+use crate::linalg::tolerances::{LEVEL, SPANNED};
 use crate::model::{Dropped, Keep, Options, Solution, Standardization};
 use crate::moments::Precision;
 
-/// The residual at which iterations stop on `f32` data, whose promises it keeps a hundred times over.
-const SINGLE_TOLERANCE: f64 = 1e-7;
-/// Ties among the entries of vectors that come from sums in `f32`.
-const SINGLE_TIE: f64 = 1e-5;
-
-/// The residual at which a small problem stops, which makes its components as good as a direct solver's. That takes a
-/// third more steps.
-const FINE_TOLERANCE: f64 = 1e-13;
-/// A problem is small up to this size and this time for a product, so that those steps take about a millisecond.
-const FINE_SIZE: usize = 400;
-const FINE_NANOS: f64 = 300e3;
-
+/// One eigenproblem of a fit.
 pub struct Request<'a> {
     pub options: &'a Options<'a>,
     pub plan: Plan,
@@ -39,8 +29,8 @@ impl Request<'_> {
     /// Iterates on the rows if the plan says so, and otherwise, or if that is too slow, forms their matrix.
     pub fn solve_rows(&self, precision: Precision) -> Result<Solution> {
         let (operator, mut plan) = (self.rows.expect("only a fit of rows comes here"), self.plan);
-        if let Some(rival) = plan.on_rows {
-            match self.iterate(&operator, rival)? {
+        if let Some(fallback) = plan.on_rows {
+            match self.iterate(&operator, fallback)? {
                 Ok(found) => return self.conclude_iteration(&operator, found, Precision::Double),
                 Err(stopped) => plan = plan.after(stopped),
             }
@@ -57,7 +47,7 @@ impl Request<'_> {
         let count = if whole { first.kept.max(self.scaling.sample.dimensions) } else { first.kept };
         choice::plan(Solver::Krylov, operator.size(), operator.size(), Some(count), Some(costs))?;
         let again = Request { options: &Options { keep: Keep::Count(count), ..*options }, ..*self };
-        let found = again.iterate(&operator, Rival::NONE)?.expect("there is no rival to stop for");
+        let found = again.iterate(&operator, Fallback::NONE)?.expect("there is no fallback to stop for");
         let solution = again.conclude_iteration(&operator, found, Precision::Double)?;
         if !whole {
             return Ok(solution);
@@ -70,13 +60,13 @@ impl Request<'_> {
     pub fn solve_matrix(&self, matrix: &Matrix, precision: Precision) -> Result<Solution> {
         let (size, promise) = (matrix.rows(), self.scaling.precision.promise());
         let graded = refine::is_graded(&matrix.diagonal());
-        if let Some(rival) = self.plan.on_matrix
-            && let Ok((pairs, quadrature)) = self.iterate(matrix, rival)?
+        if let Some(fallback) = self.plan.on_matrix
+            && let Ok((pairs, quadrature)) = self.iterate(matrix, fallback)?
         {
             let top = pairs.values[0];
             let mut found = Bounded::new(pairs, matrix.diagonal(), direct::error(size, top), precision);
             let count = found.errors.len().min(self.scaling.rank_bound());
-            let too_small = graded && found.pairs.values[..count].iter().any(|&value| value < refine::LEVEL * top);
+            let too_small = graded && found.pairs.values[..count].iter().any(|&value| value < LEVEL * top);
             if self.options.solver.is_iterative() || !(too_small || found.first_doubtful(count, promise).is_some()) {
                 // An iteration stops at the rounding of the largest columns. A whole basis can resolve the others.
                 if too_small && found.errors.len() == size {
@@ -135,7 +125,7 @@ impl Request<'_> {
             let values = reduced.values()?;
             let kept = self.kept(&values);
             let spans_levels =
-                values[..self.scaling.rank_bound().min(size)].iter().any(|&value| value < refine::LEVEL * values[0]);
+                values[..self.scaling.rank_bound().min(size)].iter().any(|&value| value < LEVEL * values[0]);
             if direct::is_few(kept, size) && !(graded && spans_levels) {
                 let found = bounded(Pairs { vectors: reduced.leading(&values[..kept])?.vectors, values });
                 if self.rows.is_none() || self.first_doubtful(&found, kept).is_none() {
@@ -169,16 +159,14 @@ impl Request<'_> {
         }
     }
 
-    pub fn iterate(&self, operator: &dyn Operator, rival: Rival) -> Result<Outcome<(Pairs, Option<Quadrature>)>> {
+    pub fn iterate(&self, operator: &dyn Operator, fallback: Fallback) -> Result<Outcome<(Pairs, Option<Quadrature>)>> {
         let Options { keep, solver, seed, .. } = *self.options;
         let count = keep.count().unwrap_or(self.scaling.sample.dimensions).min(operator.size());
-        let method = if solver == Solver::Power { Method::Power } else { Method::Lanczos };
-        let tolerance = match self.scaling.precision {
-            Precision::Single => SINGLE_TOLERANCE,
-            Precision::Double if operator.size() <= FINE_SIZE && operator.nanos(2) <= FINE_NANOS => FINE_TOLERANCE,
-            Precision::Double => iterative::TOLERANCE,
-        };
-        iterative::solve_with_quadrature(operator, count, Iteration { method, tolerance, seed, rival })
+        iterative::solve_with_quadrature(
+            operator,
+            count,
+            solver.iteration(operator, self.scaling.precision, seed, fallback),
+        )
     }
 
     /// Adds the residual variance to what an iteration has found with `operator`, which was summed in `precision`.
@@ -205,8 +193,8 @@ impl Request<'_> {
         } else if quadrature.as_ref().is_some_and(|quadrature| !quadrature.resolves(left / (bound - kept) as f64)) {
             quadrature = iterative::survey(operator, &pairs, self.options.seed)?;
         }
-        let solver = if self.options.solver == Solver::Power { Solver::Power } else { Solver::Krylov };
-        let tie = if self.scaling.precision == Precision::Single { SINGLE_TIE } else { iterative::TIE };
+        let solver = self.options.solver.iterative();
+        let tie = if self.scaling.precision == Precision::Single { SINGLE_TIE } else { ITERATED_TIE };
         Ok(Solution { pairs, kept, dropped: quadrature.map(Dropped::Estimated), residual, solver: solver.name(), tie })
     }
 

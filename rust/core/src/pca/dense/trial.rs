@@ -19,9 +19,10 @@ const LONG: usize = 8;
 pub(super) fn revise(table: Table, weighting: Weighting, options: &Options, wide: bool, plan: Plan) -> Result<Plan> {
     let ((rows, cols), count) = (table.shape(), options.keep.count().unwrap_or(1));
     let size = rows.min(cols);
-    let Some(rival) = plan.on_rows.filter(|_| rows.max(cols) >= LONG * size) else { return Ok(plan) };
+    let Some(fallback) = plan.on_rows.filter(|_| rows.max(cols) >= LONG * size) else { return Ok(plan) };
     let part = table.rows(0..size).cols(0..size);
-    let Some(rival) = choice::trial_rival(rival, [table, part].map(|table| table.costs(wide)), size, count) else {
+    let Some(fallback) = choice::trial_fallback(fallback, [table, part].map(|table| table.costs(wide)), size, count)
+    else {
         return Ok(plan);
     };
     let scale =
@@ -31,7 +32,7 @@ pub(super) fn revise(table: Table, weighting: Weighting, options: &Options, wide
         let scaling = &Standardization::new(&part.moments(weighting, Extent::Diagonal, Precision::Double)?, options)?;
         let rows = part.standardized(scaling, weighting, wide);
         let rows = RowOperator { rows: &*rows, scaling, wide: wide.then_some((size, weighting)) };
-        Request { options, plan, scaling, rows: None }.iterate(&rows, rival)
+        Request { options, plan, scaling, rows: None }.iterate(&rows, fallback)
     };
     match attempt() {
         Ok(Err(stopped @ (Stopped::ForIteration | Stopped::ForDirect))) => Ok(plan.after(stopped)),

@@ -86,12 +86,12 @@ impl<'a> Covariance<'a> {
     ) -> Result<Option<Solution>> {
         let plan =
             choice::plan(options.solver, inverse_scales.len(), inverse_scales.len(), Some(count), Some(self.costs()))?;
-        let Some(rival) = plan.on_rows else { return Ok(None) };
+        let Some(fallback) = plan.on_rows else { return Ok(None) };
         let (method, solver) = match options.solver {
             Solver::Power => (Method::Power, Solver::Power.name()),
             _ => (Method::Lanczos, Solver::Krylov.name()),
         };
-        let iteration = Iteration { method, tolerance: iterative::TOLERANCE, seed: options.seed, rival };
+        let iteration = Iteration { method, tolerance: iterative::TOLERANCE, seed: options.seed, fallback };
         let pairs = iterative::solve(&Framed { covariance: self, inverse_scales, scaling }, count, iteration)?;
         Ok(pairs.ok().map(|pairs| Solution {
             pairs,

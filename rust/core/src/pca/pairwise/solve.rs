@@ -8,13 +8,13 @@ use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::data::standardized::{Affine, ColumnMap};
 use crate::kernel::data::table::Table;
 use crate::linalg::eigen::choice;
-use crate::linalg::eigen::iterative::operator::matrix_nanos;
 use crate::model::{Frame, Kind, Model, Options, Sample, Scale, Standardization};
 use crate::moments::{Precision, Weighting};
 use crate::pca::dense::rows::RowOperator;
 use crate::pca::dense::solve::Request;
-use crate::pca::dense::{ALWAYS_TALL, Rows, decompose};
+use crate::pca::dense::{Rows, decompose};
 use crate::pca::pairwise;
+use crate::runtime::cost::matrix_nanos;
 
 /// A score is rounded by about this share of the terms that cancel in it.
 const SCORE_ROUNDING: f64 = 16.0 * f64::EPSILON;
@@ -25,7 +25,7 @@ const SCORE_ROUNDING: f64 = 16.0 * f64::EPSILON;
 pub fn fit_pairwise(table: Table, weights: PairWeights, options: &Options) -> Result<Model> {
     let (rows, cols) = table.shape();
     let options = &Options { center: true, ddof: 0.0, ..*options };
-    let solve = if cols > rows.max(ALWAYS_TALL) { fit_wide } else { fit_tall };
+    let solve = if choice::is_wide(rows, cols) { fit_wide } else { fit_tall };
     let (model, Standardization { frame, sample, .. }) = solve(table, weights, options)?;
     let frame = Frame { exponent: model.frame.exponent, ..frame };
     Ok(Model { kind: Kind::Pairwise, frame, sample: Sample { effective_size: f64::NAN, ..sample }, ..model })
@@ -38,24 +38,24 @@ fn fit_tall(table: Table, weights: PairWeights, options: &Options) -> Result<(Mo
     let scatter = Scatter::new(table, weights, options)?;
     let (moments, ordinary) = (scatter.moments()?, &scatter.ordinary.scaling);
     let mut scaling = Standardization::new(&moments, &Options { scale: Scale::By(&ordinary.frame.scale), ..*options })?;
-    let inverse_scale = |j: usize| {
+    let to_frame = |j: usize| {
         if scaling.variances[j] > 0.0 { scaling.variances[j].sqrt() / moments.variance(j).sqrt() } else { 0.0 }
     };
-    let inverse_scales: Vec<f64> = (0..cols).map(inverse_scale).collect();
+    let inverse_scales: Vec<f64> = (0..cols).map(to_frame).collect();
     for ((rounding, cancelled), inverse_scale) in
         scaling.rounding.iter_mut().zip(scatter.cancelled()).zip(&inverse_scales)
     {
         *rounding += SCORE_ROUNDING * cancelled * inverse_scale;
     }
-    let root = scatter.share().sqrt();
+    let factor = scatter.share().sqrt();
     let affine = Affine::new(cols, |j| ColumnMap {
         reference: 0.0,
         remainder: 0.0,
         factor: 1.0,
-        inverse_scale: inverse_scales[j] * root,
+        inverse_scale: inverse_scales[j] * factor,
     })?;
     let matrix = scaling.matrix(moments);
-    let rows = Summed { terms: &*scatter.terms, affine, size: cols };
+    let rows = PairTerms { terms: &*scatter.terms, affine, size: cols };
     let rows = Some(RowOperator { rows: &rows, scaling: &scaling, wide: None });
     let solution = Request { options, plan, scaling: &scaling, rows }.solve_matrix(&matrix, Precision::Double)?;
     Ok((Model::finish(scaling, solution)?, scatter.ordinary.scaling))
@@ -78,13 +78,13 @@ fn fit_wide(table: Table, weights: PairWeights, options: &Options) -> Result<(Mo
 }
 
 /// The terms of the sum, on which eigenvalues that are too small for the matrix are measured.
-struct Summed<'a> {
+struct PairTerms<'a> {
     terms: &'a dyn Terms,
     affine: Affine<f64>,
     size: usize,
 }
 
-impl Rows for Summed<'_> {
+impl Rows for PairTerms<'_> {
     fn apply(&self, vectors: View) -> Result<Matrix> {
         self.terms.total(Task::Apply(&self.affine, vectors))
     }

@@ -6,12 +6,13 @@
 use libm::scalbn;
 
 use super::odd_even;
+use crate::Result;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::simd::dispatch;
 use crate::kernel::simd::lanes::{Lanes, set_identity, triangle};
 use crate::linalg::eigen::{Pairs, descending};
+use crate::linalg::not_converged;
 use crate::runtime::{memory, pool};
-use crate::{Error, Result};
 
 /// Convergence is quadratic: ten sweeps are usual.
 pub(super) const MAX_SWEEPS: usize = 100;
@@ -78,11 +79,7 @@ pub fn diagonalize<L: Lanes>(a: &mut [L], vectors: &mut [L], size: usize, mut me
             return Ok(());
         }
     }
-    Err(not_converged())
-}
-
-pub(super) fn not_converged() -> Error {
-    Error::Convergence(format!("Jacobi rotations did not converge in {MAX_SWEEPS} sweeps. Try solver=\"eigh\"."))
+    Err(not_converged("Jacobi iteration"))
 }
 
 /// Whether a pair with these entries on the diagonal, and this one between them, needs a rotation.

@@ -1,4 +1,8 @@
 //! The tridiagonal solver: every eigenvalue to a few ε of the largest, and only as many vectors as are wanted.
+//!
+//! [`tridiagonal`] reduces the matrix (like LAPACK's `dsytrd`). Then [`divide`] finds all pairs (`dstedc`), with
+//! [`secular`] for its merges and [`ql`] for its leaves, or [`inverse`] finds a few vectors (`dstein`). [`jacobi`] and
+//! [`odd_even`] are a solver of their own, for tiny or graded matrices. The folder imports no other solver.
 
 pub mod divide;
 pub mod inverse;

@@ -3,13 +3,14 @@
 //! A round rotates all pairs of neighbours and swaps each, the odd pairs and the even ones in turn. In as many rounds
 //! as there are rows, every two rows meet once. The rotations and the stop are those of [`super::jacobi`].
 
-use super::jacobi::{MAX_SWEEPS, Rotation, is_coupled, not_converged};
+use super::jacobi::{MAX_SWEEPS, Rotation, is_coupled};
 use crate::Result;
 use crate::kernel::blas::rotations::{Neighbors, Turns, exchange_twice};
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::simd::lanes::{MAX_PACK, Pack};
 use crate::kernel::simd::{Simd, dispatch};
 use crate::linalg::eigen::descending;
+use crate::linalg::not_converged;
 use crate::runtime::pool;
 
 /// Rounds between two looks at the whole matrix. It is even.
@@ -22,7 +23,7 @@ pub(super) fn solve(size: usize, entry: impl Fn(usize, usize) -> f64) -> Result<
     let (mut state, mut rounds) = (State::new(&order, entry)?, 0);
     while !state.is_diagonal() {
         if rounds > MAX_SWEEPS * size {
-            return Err(not_converged());
+            return Err(not_converged("Jacobi iteration"));
         }
         if size > 64 {
             pool::checkpoint()?;

@@ -1,16 +1,16 @@
 //! The implicit QL iteration for a tridiagonal matrix of unit size. Errors are a few ε of its norm.
 
 use super::tridiagonal::Tridiagonal;
+use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::simd::{Simd, dispatch};
+use crate::linalg::not_converged;
+use crate::linalg::tolerances::NEGLIGIBLE_SQUARE;
 use crate::runtime::pool;
-use crate::{Error, Result};
 
 /// Wilkinson's shift takes under two sweeps for each eigenvalue on average.
 const MAX_SWEEPS: usize = 200;
-/// A rotation of entries whose squares sum to less than this would underflow.
-const NEGLIGIBLE_SQUARE: f64 = 1e-280;
 
 /// The eigenvalues, in no order. The rows of `vectors`, if given, are rotated along.
 pub fn solve(form: Tridiagonal, mut vectors: Option<&mut Matrix>) -> Result<Vec<f64>> {
@@ -26,7 +26,7 @@ pub fn solve(form: Tridiagonal, mut vectors: Option<&mut Matrix>) -> Result<Vec<
                 break;
             }
             if sweeps == MAX_SWEEPS {
-                return Err(Error::Convergence("The QL iteration did not converge. Try solver=\"jacobi\".".into()));
+                return Err(not_converged("The QL iteration"));
             }
             let rows = vectors.as_deref_mut().map(|vectors| (vectors.stride(), vectors.padded_mut()));
             let rows = rows.map(|(stride, all)| (stride, &mut all[first * stride..]));

@@ -4,18 +4,19 @@
 //! its nearer pole, so that its distance to every pole is known to full precision. The vectors come from the z for
 //! which the computed roots are exact, which makes them orthogonal (Gu and Eisenstat, 1995).
 
+use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::simd::{Simd, dispatch};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
 use crate::linalg::eigen::Pairs;
+use crate::linalg::not_converged;
 use crate::runtime::{partition, pool};
-use crate::{Error, Result};
 
 /// Three or four steps are usual. After `MODEL_STEPS`, every other one bisects.
 const MODEL_STEPS: usize = 12;
 const MAX_STEPS: usize = 400;
-/// SqrtWeights or rows in one task.
+/// Roots or rows in one task.
 const TASK: usize = 32;
 /// Beyond all poles of a matrix of unit size. Padding has this pole and no weight.
 const FAR: f64 = 1e10;
@@ -121,7 +122,7 @@ impl Secular {
             let trusted = guess > low && guess < high && (step < MODEL_STEPS || step % 2 == 0);
             distance = if trusted { guess } else { 0.5 * (low + high) };
         }
-        Err(Error::Convergence("Divide and conquer did not converge. Try solver=\"jacobi\".".into()))
+        Err(not_converged("Divide and conquer"))
     }
 
     /// Σ z² / (d - λ) over the poles below λ and over those above, and the slopes of the two.

@@ -9,11 +9,9 @@ use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::gemm::driver::{multiply, product};
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::kernel::simd::{Simd, dispatch};
+use crate::linalg::tolerances::NEGLIGIBLE_SQUARE;
 use crate::runtime::cost::FMA_NANOS;
 use crate::runtime::{partition, pool};
-
-/// Squares of entries that sum to less than this, in a matrix of unit size, need no reflection.
-const NEGLIGIBLE_SQUARE: f64 = 1e-280;
 
 /// Up to this size, gathering reflections into blocks costs more than it saves.
 const SINGLY: usize = 40;

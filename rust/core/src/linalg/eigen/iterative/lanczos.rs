@@ -6,20 +6,21 @@
 use super::forecast::Forecast;
 use super::quadrature::{self, Quadrature, Ritz};
 use super::{Outcome, Search};
+use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::gemm::driver::product;
 use crate::kernel::skinny::threaded;
 use crate::linalg::eigen::{Pairs, choice, direct};
+use crate::linalg::not_converged;
 use crate::linalg::orthonormalize::orthonormalize;
-use crate::runtime::{memory, pool};
-use crate::{Error, Result};
+use crate::runtime::{cost, memory, pool};
 
 const MAX_STEPS: usize = 20_000;
 /// A run that takes this many times the steps of a flat spectrum has a cluster that its basis is too small for.
 const PATIENCE: f64 = 2.0;
 
-/// The pairs that `search` asks for, unless its rival would be faster.
+/// The pairs that `search` asks for, unless its fallback would be faster.
 pub(super) fn solve(search: &mut Search) -> Result<Outcome> {
     let mut width = choice::fastest_block(|width| search.operator.nanos(width), search.operator.size(), search.count).0;
     loop {
@@ -71,12 +72,13 @@ impl Lanczos {
 
     /// `None` if a block of this `width` is too narrow.
     fn run(mut self, search: &mut Search, width: usize) -> Result<Option<Outcome>> {
-        let flat_steps = choice::flat_steps(search.room, search.count, width);
-        let (mut forecast, mut patience) = (Forecast::new(search.iteration.rival, flat_steps), PATIENCE * flat_steps);
+        let flat_steps = cost::flat_steps(search.room, search.count, width);
+        let (mut forecast, mut patience) =
+            (Forecast::new(search.iteration.fallback, flat_steps), PATIENCE * flat_steps);
         let (start, mut quadrature) = (self.next, None);
         for step in 0..MAX_STEPS {
             pool::checkpoint()?;
-            forecast.step(choice::step_nanos(search.operator.nanos(self.next), self.next, self.size, self.rows.cols()));
+            forecast.step(cost::step_nanos(search.operator.nanos(self.next), self.next, self.size, self.rows.cols()));
             self.extend(search)?;
             let full = self.next == 0 || self.size + self.next > self.capacity;
             let check_nanos = choice::direct_nanos(self.size, self.size);
@@ -118,7 +120,7 @@ impl Lanczos {
                 self.restart(&ritz, &couplings)?;
             }
         }
-        Err(Error::Convergence(format!("Block Lanczos did not converge in {MAX_STEPS} steps. Try solver=\"eigh\".")))
+        Err(not_converged("Block Lanczos"))
     }
 
     /// Moves N into the basis, and finds the block after it.

@@ -13,23 +13,20 @@ pub mod quadrature;
 
 use libm::scalbn;
 
-use self::forecast::{Rival, Stopped};
+use self::forecast::{Fallback, Stopped};
 use self::operator::Operator;
 use self::quadrature::Quadrature;
 use super::Pairs;
-use super::refine::LEVEL;
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
 use crate::linalg::orthonormalize::{Draw, deflate, orthonormalize, random_rows};
-use crate::linalg::tolerances::STRONGLY_GRADED;
+pub use crate::linalg::sign::ITERATED_TIE as TIE;
+pub use crate::linalg::tolerances::TOLERANCE;
+use crate::linalg::tolerances::{LEVEL, STRONGLY_GRADED};
 use crate::runtime::error::require;
 
-/// A pair has converged when ‖C v - λ v‖ is this share of λ.
-pub const TOLERANCE: f64 = 1e-9;
 /// Eigenvalues that agree to this many tolerances may be copies of one.
 const CLUSTER: f64 = 1e3;
-/// Entries of an iterated vector tie if they agree to this share. See [`super::orient`].
-pub const TIE: f64 = 1e-7;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Method {
@@ -43,13 +40,13 @@ pub struct Iteration {
     pub tolerance: f64,
     pub seed: u64,
     /// Lanczos gives up if it expects to take longer.
-    pub rival: Rival,
+    pub fallback: Fallback,
 }
 
 impl Iteration {
     /// To the usual tolerance, however long it takes.
     pub fn new(method: Method, seed: u64) -> Self {
-        Self { method, tolerance: TOLERANCE, seed, rival: Rival::NONE }
+        Self { method, tolerance: TOLERANCE, seed, fallback: Fallback::NONE }
     }
 }
 
@@ -136,10 +133,10 @@ pub fn leading(operator: &dyn Operator, count: usize, seed: u64) -> Result<Pairs
         draw,
         quadrature: None,
     };
-    Ok(lanczos::solve(&mut search)?.expect("there is no rival to stop for"))
+    Ok(lanczos::solve(&mut search)?.expect("there is no fallback to stop for"))
 }
 
-/// The `count` leading pairs of a positive semi-definite operator, by descending value, unless the rival is faster.
+/// The `count` leading pairs of a positive semi-definite operator, by descending value, unless the fallback is faster.
 pub fn solve(operator: &dyn Operator, count: usize, iteration: Iteration) -> Result<Outcome> {
     Ok(solve_with_quadrature(operator, count, iteration)?.map(|(pairs, _)| pairs))
 }
@@ -216,7 +213,8 @@ fn run(
 /// The `count` leading pairs of a finite, positive semi-definite matrix of any magnitude, by power iteration.
 pub fn power_pairs(matrix: &Matrix, count: usize, seed: u64) -> Result<Pairs> {
     let (matrix, exponent) = super::scaled(matrix, 0)?;
-    let mut pairs = solve(&matrix, count, Iteration::new(Method::Power, seed))?.expect("there is no rival to stop for");
+    let mut pairs =
+        solve(&matrix, count, Iteration::new(Method::Power, seed))?.expect("there is no fallback to stop for");
     pairs.values.iter_mut().for_each(|value| *value = scalbn(*value, exponent));
     Ok(pairs)
 }

@@ -5,10 +5,7 @@ use crate::kernel::blas::symv;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::gemm::driver::product;
 use crate::linalg::tolerances::{LEAST_BESIDE, MATRIX_NOISE, SPANNED};
-use crate::runtime::cost::FMA_NANOS;
-
-/// Up to this many vectors, reading half of a stored matrix gains more than the tiles do.
-const FEW_VECTORS: usize = 4;
+use crate::runtime::cost::{SYMV_VECTORS, matrix_nanos};
 
 /// The methods with defaults are read only by [`super::solve`], and so may assume that no eigenvalue is negative.
 pub trait Operator {
@@ -50,19 +47,13 @@ pub fn least_positive(values: &[f64]) -> f64 {
     values.iter().fold(f64::INFINITY, |least, &value| if value > 0.0 { least.min(value) } else { least })
 }
 
-/// The time of multiplying `count` vectors with a stored matrix, on one core. Few are bound by reading it.
-pub fn matrix_nanos(size: usize, count: usize) -> f64 {
-    let (read, vector) = if count <= FEW_VECTORS { (0.1, 1.5 * FMA_NANOS) } else { (0.4, FMA_NANOS) };
-    size as f64 * size as f64 * (read + count as f64 * vector) + 500.0
-}
-
 impl Operator for Matrix {
     fn size(&self) -> usize {
         self.rows()
     }
 
     fn apply(&self, vectors: View) -> Result<Matrix> {
-        if vectors.shape().0 <= FEW_VECTORS {
+        if vectors.shape().0 <= SYMV_VECTORS {
             return symv::product(vectors, self);
         }
         // As the first factor, the large matrix is read in the order of memory.

@@ -4,13 +4,14 @@
 //! powers. A cluster wider than the block stalls both, so the block grows when nothing converges.
 
 use super::Search;
+use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::gemm::driver::product;
 use crate::linalg::eigen::{Pairs, direct};
+use crate::linalg::not_converged;
 use crate::linalg::orthonormalize::{deflate, orthonormalize};
 use crate::runtime::pool;
-use crate::{Error, Result};
 
 /// Vectors beyond those wanted, whose eigenvalues set the rate of convergence.
 const SPARE: usize = 8;
@@ -65,7 +66,7 @@ pub(super) fn solve(search: &mut Search) -> Result<Pairs> {
             (rows, idle) = (grown(rows.view(), (2 * rows.rows() - done).min(first + search.room))?, 0);
         }
     }
-    Err(Error::Convergence(format!("Power iteration did not converge in {MAX_ROUNDS} rounds. Try solver=\"krylov\".")))
+    Err(not_converged("Power iteration"))
 }
 
 /// `rows`, followed by zeros up to `count` rows.

@@ -1,14 +1,15 @@
 //! A whole fit in each SIMD lane, for ordinary problems.
 //!
-//! It takes the steps of [`crate::pca::dense::fit`], by the same thresholds, for data that needs no change of units. It has no
-//! errors of its own: a lane that is not finite, out of range or short of rows is left to that function.
+//! It takes the steps of [`crate::pca::dense::fit`], by the same tolerances, for data that needs no change of units.
+//! This file goes from the rows to the matrix, and `solve` from there to the eigenpairs. Neither has errors of its own:
+//! a lane that is not finite, out of range or short of rows is left to that function.
 
 mod solve;
 
 use libm::scalbn;
 
 use super::pairs::Pairs;
-use super::sums::{Members, Pass, Sums};
+use super::scatter::{LaneProblems, Pass, Scatter};
 use super::{Field, Fits};
 use crate::Result;
 use crate::kernel::batched::interleave::store;
@@ -18,13 +19,12 @@ use crate::kernel::simd::ahead::Ahead;
 use crate::kernel::simd::double_double::two_sum;
 use crate::kernel::simd::lanes::{Flags, Lanes, Pack, triangle, vectorized};
 use crate::linalg::eigen::choice::Solver;
-use crate::model::{Options, PLAIN_EXPONENT, Scale, Standardization};
+use crate::linalg::tolerances::{Centering, PLAIN_EXPONENT};
+use crate::model::{Options, Scale, Standardization};
 use crate::moments::Tally;
 
-/// A sample's mean, the mean, and its last digits.
+/// One pass about a sample's mean, one about the mean, and one about its last digits.
 const MAX_PASSES: usize = 3;
-/// A sum of squares may exceed that about the mean by this factor. Less would make most crews read their rows twice.
-const MAX_LOSS: f64 = 16.0;
 /// Total weights between this and its inverse leave room for the squares of any plain deviation.
 const PLAIN_MASS: f64 = 1e60;
 
@@ -35,7 +35,7 @@ pub struct BatchWorkspace<'a, S: Simd> {
     kept: usize,
     /// The square of the largest deviation that is left in its units.
     plain: f64,
-    sums: Sums<S>,
+    sums: Scatter<S>,
     pairs: Pairs<S>,
     /// The lanes for which all has gone well.
     sound: Flags<S>,
@@ -64,7 +64,7 @@ impl<'a, S: Simd> BatchWorkspace<'a, S> {
             options,
             kept,
             plain: scalbn(1.0, 2 * PLAIN_EXPONENT),
-            sums: Sums::new(simd, cols),
+            sums: Scatter::new(simd, cols),
             pairs: Pairs::new(simd, cols),
             sound: Flags::new(simd, false),
             per_mass: zero,
@@ -83,28 +83,29 @@ impl<'a, S: Simd> BatchWorkspace<'a, S> {
         &mut self.sums.ahead
     }
 
-    /// Writes each member's model to its slot of `fits`. Returns a bit for each lane whose model is right.
-    pub fn fit(&mut self, members: &mut Members, fits: &mut Fits) -> Result<u64> {
-        members.pad(S::f64s::LEN);
+    /// Writes each problem's model to its slot of `fits`. Returns a bit for each lane whose model is right.
+    pub fn fit(&mut self, problems: &mut LaneProblems, fits: &mut Fits) -> Result<u64> {
+        problems.pad(S::f64s::LEN);
         let wanted = if fits.width(Field::Components) > 0 { self.kept } else { 0 };
-        vectorized!(self.simd, self.find_moments(members));
+        vectorized!(self.simd, self.find_moments(problems));
         vectorized!(self.simd, self.standardize());
-        vectorized!(self.simd, self.solve(members, wanted))?;
-        Ok(vectorized!(self.simd, self.write(members, fits, wanted)))
+        vectorized!(self.simd, self.solve(problems, wanted))?;
+        Ok(vectorized!(self.simd, self.write(problems, fits, wanted)))
     }
 
     /// Sums until the centre is near enough to the mean, and finds the divisor.
     #[inline(always)]
-    fn find_moments(&mut self, members: &Members) {
-        let (cols, most) = (self.scale.len(), 1.0 - 1.0 / MAX_LOSS);
+    fn find_moments(&mut self, problems: &LaneProblems) {
+        let cols = self.scale.len();
         let Self { sums, remainder, .. } = self;
         for pass in 1..=MAX_PASSES {
-            sums.sum(members, if pass == 1 { Pass::First } else { Pass::Again });
+            sums.sum(problems, if pass == 1 { Pass::First } else { Pass::Again });
             self.per_mass = sums.mass.splat(1.0) / sums.mass;
             let mut cancels = Flags::new(self.simd, false);
             for j in 0..cols {
                 remainder[j] = sums.totals[j] * self.per_mass;
-                cancels = cancels | (remainder[j] * sums.totals[j]).above(sums.products[triangle(j) + j].scaled(most));
+                cancels = cancels
+                    | Centering::FirstRows.cancels(remainder[j] * sums.totals[j], sums.products[triangle(j) + j]);
             }
             self.sound = !cancels & sums.mass.is_within(PLAIN_MASS);
             if !cancels.any() || pass == MAX_PASSES {
@@ -118,8 +119,8 @@ impl<'a, S: Simd> BatchWorkspace<'a, S> {
         let square = self.per_mass * self.per_mass;
         let (concentration, spread) = (sums.squares * square, sums.pairs * square);
         let (mut divisors, mut last) = (square.splat(0.0), (usize::MAX, 0.0));
-        for lane in 0..members.len() {
-            let (rows, massive) = (sums.count.lane(lane) as usize, members.weights[lane].is_some());
+        for lane in 0..problems.len() {
+            let (rows, massive) = (sums.count.lane(lane) as usize, problems.weights[lane].is_some());
             if massive || rows != last.0 {
                 let mut tally = Tally::of_rows(rows);
                 if massive {
@@ -178,7 +179,7 @@ impl<'a, S: Simd> BatchWorkspace<'a, S> {
     }
 
     #[inline(always)]
-    fn write(&self, members: &Members, fits: &mut Fits, wanted: usize) -> u64 {
+    fn write(&self, problems: &LaneProblems, fits: &mut Fits, wanted: usize) -> u64 {
         let (zero, Self { sums, pairs: Pairs { values, vectors, .. }, .. }) = (self.share.splat(0.0), self);
         let (mut residual, mut effective) = (zero, zero);
         for &value in &values[self.kept..] {
@@ -186,7 +187,7 @@ impl<'a, S: Simd> BatchWorkspace<'a, S> {
         }
         if fits.width(Field::EffectiveSize) > 0 {
             effective = sums.mass * sums.mass / sums.squares;
-            for lane in (0..members.len()).filter(|&lane| members.weights[lane].is_none()) {
+            for lane in (0..problems.len()).filter(|&lane| problems.weights[lane].is_none()) {
                 *effective.lane_mut(lane) = sums.count.lane(lane);
             }
         }
@@ -204,7 +205,7 @@ impl<'a, S: Simd> BatchWorkspace<'a, S> {
             (Field::ResidualVariance, &[residual]),
             (Field::Solver, &[zero.splat(jacobi).select(self.pairs.rotated, zero.splat(eigh))]),
         ] {
-            store(values, fits.part(field), &members.slots);
+            store(values, fits.part(field), &problems.slots);
         }
         self.sound.bits()
     }

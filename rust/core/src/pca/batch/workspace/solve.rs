@@ -5,21 +5,16 @@ use crate::Result;
 use crate::kernel::data::table::Kind;
 use crate::kernel::simd::Simd;
 use crate::kernel::simd::lanes::{Flags, Lanes, Pack, sort, triangle, vectorized};
-use crate::linalg::eigen::{direct, refine};
-use crate::model::ALWAYS_KEPT;
-use crate::moments::Precision;
+use crate::linalg::eigen::{choice, direct, refine};
+use crate::linalg::sign;
+use crate::linalg::tolerances::{GRADED, Precision, unless_rounding};
 use crate::pca::batch::pairs::{self, Pairs};
-use crate::pca::batch::sums::{Members, Pass};
-
-/// Up to this size Jacobi is the faster solver in lanes.
-const JACOBI_SIZE: usize = 3;
-/// Above this size, Jacobi in lanes takes longer on a graded matrix than a fit of its own.
-const GRADED_SIZE: usize = 40;
+use crate::pca::batch::scatter::{LaneProblems, Pass};
 
 impl<S: Simd> BatchWorkspace<'_, S> {
     /// Finds all eigenvalues, with 0 for those that are noise, and the first `wanted` vectors.
     #[inline(always)]
-    pub(super) fn solve(&mut self, members: &Members, wanted: usize) -> Result<()> {
+    pub(super) fn solve(&mut self, problems: &LaneProblems, wanted: usize) -> Result<()> {
         let (cols, zero, one) = (self.scale.len(), self.share.splat(0.0), self.share.splat(1.0));
         let (mut top, mut least, mut live) = (one.splat(1.0 / self.plain), one.splat(self.plain), zero);
         for &variance in &self.variances {
@@ -27,14 +22,14 @@ impl<S: Simd> BatchWorkspace<'_, S> {
             (top, least) = (top.max(variance), least.min(variance).select(varies, least));
             live = live + one.only(varies);
         }
-        let mut rotated = top.above(least.scaled(refine::GRADED)) | Flags::new(self.simd, cols <= JACOBI_SIZE);
-        if cols > GRADED_SIZE {
+        let mut rotated = top.above(least.scaled(GRADED)) | Flags::new(self.simd, cols <= choice::LANE_JACOBI_SIZE);
+        if cols > choice::LANE_GRADED_SIZE {
             self.sound = self.sound & !rotated;
         }
-        rotated = (rotated & self.sound) | (!self.sound & Flags::new(self.simd, cols <= JACOBI_SIZE));
+        rotated = (rotated & self.sound) | (!self.sound & Flags::new(self.simd, cols <= choice::LANE_JACOBI_SIZE));
         let (matrix, has_empty) = (&mut self.sums.products[..], one.splat(cols as f64).above(live).any());
         if has_empty {
-            // Distinct negative values keep the vectors of empty columns apart, and last.
+            // A constant column gets a negative variance of its own, so that its unit vector stays apart and sorts last.
             for j in 0..cols {
                 let apart = top.scaled(-0.5 - 0.5 * j as f64 / cols as f64);
                 matrix[triangle(j) + j] = apart.select(self.variances[j].is_zero(), self.variances[j]);
@@ -51,7 +46,7 @@ impl<S: Simd> BatchWorkspace<'_, S> {
         let rank = live.min(self.sums.count - one.splat(f64::from(u8::from(self.options.center))));
         self.sums.ahead.fetch(8);
         let mut single = zero;
-        for (lane, table) in members.tables[..members.len()].iter().enumerate() {
+        for (lane, table) in problems.tables[..problems.len()].iter().enumerate() {
             let coarse = |kind| kind == Kind::F32;
             if table.kind().map_or_else(|| (0..cols).any(|j| table.rounding(j) > f64::EPSILON), coarse) {
                 *single.lane_mut(lane) = 1.0;
@@ -59,7 +54,9 @@ impl<S: Simd> BatchWorkspace<'_, S> {
         }
         let (single, largest) = (single.exceeds(0.0), self.pairs.values[0]);
         let promise = one.splat(Precision::Single.promise()).select(single, one.splat(Precision::Double.promise()));
-        let limit = largest * one.splat(ALWAYS_KEPT[0]).select(single, one.splat(ALWAYS_KEPT[1]));
+        let kept =
+            one.splat(Precision::Single.always_kept()).select(single, one.splat(Precision::Double.always_kept()));
+        let limit = largest * kept;
         let solver_error = largest.scaled(direct::error(cols, 1.0)).only(!rotated);
         let error = solver_error + top.scaled(Precision::Double.matrix_error());
         let mut unclear = Flags::new(self.simd, false);
@@ -78,18 +75,18 @@ impl<S: Simd> BatchWorkspace<'_, S> {
             }
         }
         if unclear.any() {
-            vectorized!(self.simd, self.resolve(members, unclear, [rank, solver_error, promise, limit]))?;
+            vectorized!(self.simd, self.resolve(problems, unclear, [rank, solver_error, promise, limit]))?;
         }
         for (i, value) in self.pairs.values.iter_mut().enumerate() {
             *value = value.only(rank.exceeds(i as f64));
         }
-        pairs::orient(&mut self.pairs.vectors[..wanted * cols], cols);
+        sign::orient_in_lanes(&mut self.pairs.vectors[..wanted * cols], cols);
         Ok(())
     }
 
     /// Bounds the errors in the `unclear` lanes, measures what is in doubt, and zeroes what rounding explains.
     #[inline(always)]
-    fn resolve(&mut self, members: &Members, unclear: Flags<S>, bounds: [Pack<S>; 4]) -> Result<()> {
+    fn resolve(&mut self, problems: &LaneProblems, unclear: Flags<S>, bounds: [Pack<S>; 4]) -> Result<()> {
         let ([rank, solver_error, promise, limit], cols, zero) = (bounds, self.scale.len(), self.share.splat(0.0));
         let (mut doubtful, mut dropped, mut dropped_error) = (Flags::new(self.simd, false), zero, zero);
         for i in 0..cols {
@@ -103,14 +100,14 @@ impl<S: Simd> BatchWorkspace<'_, S> {
             }
         }
         let mut has_rows = zero;
-        for lane in (0..members.len()).filter(|&lane| members.priors[lane].is_none()) {
+        for lane in (0..problems.len()).filter(|&lane| problems.priors[lane].is_none()) {
             *has_rows.lane_mut(lane) = 1.0;
         }
         doubtful = (doubtful | dropped_error.above(promise * dropped)) & unclear & has_rows.exceeds(0.0);
         if doubtful.any() {
-            self.measure(members, doubtful)?;
+            self.measure(problems, doubtful)?;
         }
-        for (lane, table) in members.tables[..members.len()].iter().enumerate() {
+        for (lane, table) in problems.tables[..problems.len()].iter().enumerate() {
             for (j, magnitude) in self.magnitudes.iter_mut().enumerate() {
                 *magnitude.lane_mut(lane) *= table.kind().map_or_else(|| table.rounding(j), Kind::rounding);
             }
@@ -121,14 +118,13 @@ impl<S: Simd> BatchWorkspace<'_, S> {
             for (x, &rounding) in vector.iter().zip(&self.magnitudes) {
                 blur = x.abs().mul_add(rounding, blur);
             }
-            let is_real = value.above(error) & (value.above(blur * blur) | !limit.above(*value));
-            *value = value.only(is_real | !unclear);
+            *value = unless_rounding(value.only(value.above(error)), blur * blur, limit).select(unclear, *value);
         }
         sort(values, vectors);
         Ok(())
     }
 
-    /// Σ v_j² C_jj for the vector `i`.
+    /// Σ v_j² C_jj for the vector `i`, of which the matrix's rounding is a share.
     #[inline(always)]
     fn size(&self, i: usize) -> Pack<S> {
         let mut size = self.share.splat(0.0);
@@ -140,7 +136,7 @@ impl<S: Simd> BatchWorkspace<'_, S> {
 
     /// Solves the `doubtful` lanes again on the scores of their rows, whose matrix is graded and nearly diagonal.
     #[inline(always)]
-    fn measure(&mut self, members: &Members, doubtful: Flags<S>) -> Result<()> {
+    fn measure(&mut self, problems: &LaneProblems, doubtful: Flags<S>) -> Result<()> {
         let (cols, zero) = (self.scale.len(), self.share.splat(0.0));
         let mut spare = std::mem::take(&mut self.spare);
         spare.resize(2 * cols * cols + 3 * cols, zero);
@@ -158,7 +154,7 @@ impl<S: Simd> BatchWorkspace<'_, S> {
                 weights[j] = vector[j] * self.inverse_scales[j];
             }
         }
-        sums.sum(members, Pass::Scores(weights));
+        sums.sum(problems, Pass::Scores(weights));
         for (mean, weights) in means.iter_mut().zip(weights.chunks_exact(cols)) {
             *mean = zero;
             for (weight, &remainder) in weights.iter().zip(&self.remainder) {

@@ -1,4 +1,4 @@
-//! Sums of rows and of their products, with a problem in each lane.
+//! The scatter matrix Σ w (x - c)(x - c)ᵀ and the sums Σ w (x - c), with a problem in each SIMD lane: a batched SYRK.
 //!
 //! Rows are summed about a point near their mean, in blocks whose size depends on the columns alone. A problem that
 //! has ended adds exact zeros, so no lane feels how long the others are.
@@ -17,11 +17,11 @@ use crate::kernel::simd::{Select as _, SimdBase as _, SimdFloat as _, SimdMask a
 
 /// The mean of this many leading rows is the first centre.
 const SAMPLE: usize = 8;
-/// Vectors in a block, which stays in the first-level cache, and the limits on its rows.
+/// The SIMD vectors in a block of cells, which stays in the first-level cache, and its fewest and most rows.
 const BLOCK: (usize, usize, usize) = (384, 24, interleave::MAX_ROWS);
 
 /// The problems in the lanes.
-pub struct Members<'a> {
+pub struct LaneProblems<'a> {
     pub tables: [Table<'a>; MAX_PACK],
     pub weights: [Option<&'a [f64]>; MAX_PACK],
     pub priors: [Option<Prior<'a>>; MAX_PACK],
@@ -30,7 +30,7 @@ pub struct Members<'a> {
     len: usize,
 }
 
-impl<'a> Members<'a> {
+impl<'a> LaneProblems<'a> {
     #[inline]
     pub fn new() -> Self {
         let tables = [Table::of(View::<f64>::new(&[], 0, 0, 0)); MAX_PACK];
@@ -66,7 +66,8 @@ pub enum Pass<'a, S: Simd> {
     Scores(&'a [Pack<S>]),
 }
 
-pub struct Sums<S: Simd> {
+/// The sums of the problems in the lanes, and the buffers that make them.
+pub struct Scatter<S: Simd> {
     simd: S,
     pub center: Vec<Pack<S>>,
     /// Of each column less its centre, weighted.
@@ -81,16 +82,16 @@ pub struct Sums<S: Simd> {
     pub mass: Pack<S>,
     pub squares: Pack<S>,
     pub pairs: Pack<S>,
-    /// What the next members will read.
+    /// What the next problems will read.
     pub ahead: Ahead,
     cells: Vec<S::f64s>,
     scores: Vec<S::f64s>,
-    /// The weight of each row of the block, and then its root.
+    /// The weight of each row of the block, and then its square root.
     sqrt_weights: Vec<S::f64s>,
     stride: usize,
 }
 
-impl<S: Simd> Sums<S> {
+impl<S: Simd> Scatter<S> {
     pub fn new(simd: S, cols: usize) -> Self {
         let (zero, depth) = (Pack::new(simd, 0.0), (BLOCK.0 / cols / SAMPLE * SAMPLE).clamp(BLOCK.1, BLOCK.2));
         // Rows a multiple of 2 kB apart would share a few sets of the cache.
@@ -115,17 +116,17 @@ impl<S: Simd> Sums<S> {
         }
     }
 
-    /// Sums all rows of `members`, who must fill whole vectors. Lanes beyond them get a mass of 0.
-    pub fn sum(&mut self, members: &Members, pass: Pass<S>) {
-        vectorized!(self.simd, self.start(members, matches!(pass, Pass::First)));
-        for way in 0..members.len / S::f64s::LEN {
-            vectorized!(self.simd, self.add_way(members, way, pass));
+    /// Sums all rows of `problems`, which must fill whole vectors. Lanes beyond them get a mass of 0.
+    pub fn sum(&mut self, problems: &LaneProblems, pass: Pass<S>) {
+        vectorized!(self.simd, self.start(problems, matches!(pass, Pass::First)));
+        for way in 0..problems.len / S::f64s::LEN {
+            vectorized!(self.simd, self.add_way(problems, way, pass));
         }
     }
 
     /// Starts from the priors, or from 0.
     #[inline(always)]
-    fn start(&mut self, members: &Members, first: bool) {
+    fn start(&mut self, problems: &LaneProblems, first: bool) {
         let zero = Pack::new(self.simd, 0.0);
         (self.count, self.mass, self.squares, self.pairs) = (zero, zero, zero, zero);
         for sums in [&mut self.totals, &mut self.seen, &mut self.products] {
@@ -134,10 +135,10 @@ impl<S: Simd> Sums<S> {
         if first {
             self.center.fill(zero);
         }
-        if members.priors.iter().all(Option::is_none) {
+        if problems.priors.iter().all(Option::is_none) {
             return;
         }
-        for (lane, prior) in members.priors[..members.len].iter().enumerate() {
+        for (lane, prior) in problems.priors[..problems.len].iter().enumerate() {
             let Some(Prior { moments, halvings }) = *prior else { continue };
             let (tally, power) = (moments.tally, f64::from(moments.tally.exponent) - halvings);
             let mass = if power == 0.0 { tally.mass } else { tally.mass * power.exp2() };
@@ -165,9 +166,9 @@ impl<S: Simd> Sums<S> {
     }
 
     #[inline(always)]
-    fn add_way(&mut self, members: &Members, way: usize, pass: Pass<S>) {
+    fn add_way(&mut self, problems: &LaneProblems, way: usize, pass: Pass<S>) {
         let (simd, lanes, cols, stride) = (self.simd, S::f64s::LEN, self.center.len(), self.stride);
-        let (tables, weights) = (&members.tables[way * lanes..][..lanes], &members.weights[way * lanes..][..lanes]);
+        let (tables, weights) = (&problems.tables[way * lanes..][..lanes], &problems.weights[way * lanes..][..lanes]);
         let (mut lengths, weighted) = (S::f64s::splat(simd, 0.0), weights.iter().any(Option::is_some));
         for lane in 0..lanes {
             lengths[lane] = tables[lane].shape().0 as f64;
@@ -246,7 +247,7 @@ impl<S: Simd> Sums<S> {
         }
     }
 
-    /// Adds up the weights of a block, and leaves their roots.
+    /// Adds up the weights of a block, and leaves their square roots.
     #[inline(always)]
     fn tally(&mut self, way: usize, rows: usize) {
         let (zero, one) = (S::f64s::splat(self.simd, 0.0), S::f64s::splat(self.simd, 1.0));
@@ -262,7 +263,7 @@ impl<S: Simd> Sums<S> {
         (self.count.0[way], self.squares.0[way], self.pairs.0[way]) = (count, squares, pairs);
     }
 
-    /// Takes the centre from the block and adds to the totals. If `UNEVEN`, it also multiplies rows by their roots.
+    /// Takes the centre from the block and adds to the totals. If `UNEVEN`, it also multiplies rows by the roots of their weights.
     #[inline(always)]
     fn subtract<const UNEVEN: bool>(&mut self, way: usize, rows: usize) {
         let (zero, stride, sqrt_weights) = (S::f64s::splat(self.simd, 0.0), self.stride, &self.sqrt_weights[..rows]);
