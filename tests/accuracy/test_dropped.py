@@ -41,6 +41,15 @@ def test_rules_give_the_exact_count_where_there_is_a_gap(noise, k, duplicate):
         assert pca.truncate("kaiser").n_components == 3
 
 
+@pytest.mark.parametrize("noise", [1e-4, 1, "unequal", "falling"])
+@pytest.mark.parametrize("shape", [(460, 650), (1200, 450)])
+@pytest.mark.parametrize("k", [1, 3, 10])
+def test_the_limit_of_q_is_within_two_per_cent_of_the_exact_one(noise, shape, k):
+    X = table(noise, shape)
+    limits = [kl.stats.monitor(kl.fit(X, k, solver=solver), X[:2]).q_limit for solver in ("krylov", "eigh")]
+    assert_allclose(*limits, rtol=0.02)
+
+
 def test_a_count_that_rests_on_estimates_comes_with_a_warning():
     X = table("falling")
     pca, exact = kl.fit(X, 3, solver="krylov"), kl.fit(X, 3, solver="eigh")
@@ -50,6 +59,15 @@ def test_a_count_that_rests_on_estimates_comes_with_a_warning():
     for model in (pca, exact):
         with pytest.raises(ValueError, match="but the model kept 3"):
             model.truncate("kaiser")
+
+
+def test_the_items_of_a_batch_of_large_tables_can_be_monitored():
+    X = table(1)
+    exact = kl.stats.monitor(kl.fit(X, 4, solver="eigh"), X).q_limit
+    for pca in reloaded(kl.fit_many([X, X], 4)):
+        assert (pca.solver, pca.spectrum) == ("krylov", None)
+        assert pca.truncate("kaiser").n_components == 3
+        assert_allclose(kl.stats.monitor(pca, X).q_limit, exact, rtol=0.01)
 
 
 @pytest.mark.parametrize("k", [1, 10])
