@@ -108,7 +108,7 @@ impl Kind {
 /// The whole spectrum as far as an iteration for its first few values has revealed it.
 #[derive(Debug, Clone)]
 pub struct Estimate {
-    /// Every eigenvalue that can be above 0, descending. They sum to the trace.
+    /// Every eigenvalue that can be above 0, descending. They sum to about the trace.
     pub spectrum: Vec<f64>,
     /// How many leading values are computed. The others are estimated.
     pub known: usize,
