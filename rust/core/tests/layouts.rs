@@ -11,13 +11,14 @@ use common::{EDGES, assert_close, on_each_instruction_set, plain_product, random
 use karhunen_core::kernel::data::matrix::{Matrix, View};
 use karhunen_core::kernel::data::standardized::{Affine, ColumnMap, Source};
 use karhunen_core::kernel::data::table::{Chunk, Column, Kind, Table};
-use karhunen_core::kernel::distance::pairs::{Blocks, tally};
+use karhunen_core::kernel::distance::pairs::{BlockReader, row_and_column_sums};
+use karhunen_core::kernel::gemm::block_sizes::MAX_VECTORS;
 use karhunen_core::kernel::gemm::macrokernel::{Target, Update};
 use karhunen_core::kernel::gemm::pack::Panel;
 use karhunen_core::kernel::passes::{combine, normal_operator};
-use karhunen_core::kernel::skinny::bands::Stream;
-use karhunen_core::kernel::skinny::fused::{MAX_VECTORS, Thin};
+use karhunen_core::kernel::skinny::fused::FusedProduct;
 use karhunen_core::kernel::skinny::lines::Lines;
+use karhunen_core::kernel::skinny::operator::Operator;
 use karhunen_core::kernel::skinny::{axpy, dot};
 use karhunen_core::model::{Keep, Options};
 use karhunen_core::moments::Weighting;
@@ -130,10 +131,10 @@ fn a_few_sums_of_rows_or_of_columns_take_the_cells_of_any_type() {
                     let source = Source { affine: Some(&affine), ..Source::plain(table) };
                     for (source, z) in [(source, z.view()), (source.t(), z.view().t())] {
                         let (rows, cols) = z.shape();
-                        let (weights, mut thin) = (random(rows, count, 1), Thin::new(count, cols).unwrap());
+                        let (weights, mut fused) = (random(rows, count, 1), FusedProduct::new(count, cols).unwrap());
                         let (packed, mut kept) = (Panel::of(weights.view()).unwrap(), Panel::rows(cols, rows).unwrap());
-                        thin.update(Update::Set, packed.operand(), &source, (0..rows, 0..cols), Some(&mut kept));
-                        assert_close(thin.sums(), plain_product(weights.view().t(), z).view(), 1e-10);
+                        fused.update(Update::Set, packed.operand(), &source, (0..rows, 0..cols), Some(&mut kept));
+                        assert_close(fused.sums(), plain_product(weights.view().t(), z).view(), 1e-10);
                         assert_close(kept.view(), z.t(), 0.0);
                     }
                 });
@@ -262,14 +263,14 @@ fn weights_of_pairs_are_tallied_along_both_axes() {
     on_each_instruction_set(|_| {
         for shape in shapes() {
             for_each_layout(Kind::F64, shape, |table| {
-                let (blocks, cells) = (Blocks::new(table), copy(table));
+                let (blocks, cells) = (BlockReader::new(table), copy(table));
                 let cells = if blocks.source.transposed { cells.view().t() } else { cells.view() };
                 let (rows, cols) = cells.shape();
                 let (mut panel, left, right) =
                     (Panel::rows(rows, cols).unwrap(), random(1, rows, 1), random(1, cols, 2));
                 let (mut across, mut down) = (vec![0.0; rows], vec![0.0; cols]);
                 let block = blocks.read(0..rows, 0..cols, &mut panel).unwrap();
-                tally(block, right.row(0), &mut across, [(left.row(0), &mut down)]);
+                row_and_column_sums(block, right.row(0), &mut across, [(left.row(0), &mut down)]);
                 assert_close(View::new(&across, 1, rows, rows), plain_product(right.view(), cells.t()).view(), 1e-10);
                 assert_close(View::new(&down, 1, cols, cols), plain_product(left.view(), cells).view(), 1e-10);
             });
@@ -278,29 +279,28 @@ fn weights_of_pairs_are_tallied_along_both_axes() {
 }
 
 #[test]
-fn long_rows_are_multiplied_where_they_lie() {
-    let mut streamed = 0;
+fn an_operator_and_its_transpose_multiply_a_few_vectors_in_every_layout() {
+    let mut in_place = 0;
     on_each_instruction_set(|_| {
-        let shapes = [(1, 960, 8), (3, 961, 1), (8, 975, 2), (9, 977, 7), (17, 971, 4)];
-        for (kind, (rows, cols, count)) in [Kind::F64, Kind::F32].into_iter().flat_map(|kind| shapes.map(|s| (kind, s)))
-        {
-            let (mean, patterns) = (vec![49.5; cols], random(count, cols, 3));
+        let shapes = [(1, 960, 8), (3, 961, 1), (8, 975, 2), (9, 2077, 7), (17, 971, 4), (531, 3, 12)];
+        // Cells that are only shifted, that have an offset too, and that are scaled.
+        let maps = [(0.0, 1.0), (0.25, 1.0), (0.25, 0.5)].into_iter().cycle();
+        let cases = [Kind::F64, Kind::F32, Kind::I16].into_iter().flat_map(|kind| shapes.map(|shape| (kind, shape)));
+        for ((kind, (rows, cols, count)), (remainder, inverse_scale)) in cases.zip(maps) {
+            let map = ColumnMap { reference: 49.5, remainder, factor: 1.0, inverse_scale };
+            let affine = Affine::new(cols, |_| map).unwrap();
             for_each_layout(kind, (rows, cols), |table| {
-                let Some(stream) = Stream::new(table, &mean) else { return };
-                let (cells, mut faces) = (copy(table), random(count, cols, 4));
-                let z = Matrix::from_fn(rows, cols, |i, j| cells[(i, j)] - 49.5).unwrap();
-                let scores = stream.scores(patterns.view()).unwrap();
-                assert_close(scores.view(), plain_product(patterns.view(), z.view().t()).view(), 1e-10);
-                stream.faces(scores.view(), faces.view_mut()).unwrap();
-                assert_close(faces.view(), plain_product(scores.view(), z.view()).view(), 1e-9);
-                let mut sums = vec![0.0; cols];
-                let (images, squares) = stream.survey(scores.view(), &mut sums).unwrap();
-                assert_close(images.view(), plain_product(faces.view(), z.view().t()).view(), 1e-4);
-                assert!((0..cols).all(|j| (sums[j] - (0..rows).map(|i| z[(i, j)]).sum::<f64>()).abs() < 1e-10));
-                assert!((squares / z.padded().iter().map(|x| x * x).sum::<f64>() - 1.0).abs() < 1e-12);
-                streamed += 1;
+                let (cells, operator) =
+                    (copy(table), Operator::new(Source { affine: Some(&affine), ..Source::plain(table) }));
+                let z = Matrix::from_fn(rows, cols, |i, j| (cells[(i, j)] - 49.5 - remainder) * inverse_scale).unwrap();
+                for (operator, z) in [(operator, z.view()), (operator.t(), z.view().t())] {
+                    let (weights, mut out) = (random(count, z.shape().0, 3), random(count, z.shape().1, 4));
+                    operator.multiply(out.view_mut(), weights.view()).unwrap();
+                    assert_close(out.view(), plain_product(weights.view(), z).view(), 1e-10);
+                }
+                in_place += usize::from(operator.is_in_place());
             });
         }
     });
-    assert!(streamed > 0);
+    assert!(in_place > 0);
 }

@@ -8,11 +8,11 @@ use crate::kernel::simd::SimdBase as _;
 use crate::kernel::simd::ahead::fetch_one;
 use crate::kernel::simd::lanes::{MAX_PACK, Pack, WAYS, vectorized};
 use crate::kernel::simd::prefetch::{NEAR, touch};
-use crate::kernel::simd::{self, MAX_LANES, Real, Simd, transpose};
+use crate::kernel::simd::{self, CACHE_LINE, MAX_LANES, Real, Simd, transpose};
 
 /// The most rows that are loaded at a time.
 pub const MAX_ROWS: usize = 64;
-/// How many rows early a picked row is fetched: if its cells are together, and if each is in a line of its own.
+/// How many rows early a picked row is fetched: if its cells are adjacent, and if each is in a cache line of its own.
 const LEAD: (usize, usize) = (6, 2);
 
 /// Copies `rows` of as many `tables` as a vector has lanes. Cell (i, j) goes to `(i - rows.start) * stride + j`.
@@ -114,7 +114,7 @@ fn load_adjacent<S: Simd, X: Real>(
         }
         for i in 0..rows.len() {
             let cell = start.wrapping_offset(i as isize * step);
-            touch::<NEAR>(cell.addr() + 128);
+            touch::<NEAR>(cell.addr() + 2 * CACHE_LINE);
             // SAFETY: each lane is cell (i, j) of its table, which has the type `X`.
             let cells = unsafe { simd::load::<S, X, f64>(simd, cell.cast()) };
             out[i * stride + j] = S::f64s::from_slice(simd, cells.as_slice());
@@ -154,7 +154,7 @@ fn gather<S: Simd, X: Real>(simd: S, tables: &[Table], rows: Range<usize>, out: 
     }
     // Rows are fetched a little before they are read. Any sooner, and their pages would have to be looked up twice.
     let (by_rows, picked) = (first.order() == Some(Order::Rows), first.is_picked());
-    let (lead, skip) = if by_rows { (LEAD.0, 64 / size_of::<X>()) } else { (LEAD.1, 1) };
+    let (lead, skip) = if by_rows { (LEAD.0, X::STRIP) } else { (LEAD.1, 1) };
     for next in 0..rows.len() + lead {
         if picked && next < rows.len() {
             let mut j = 0;

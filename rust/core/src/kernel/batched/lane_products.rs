@@ -1,4 +1,5 @@
-//! Products of a block of rows that has a problem in each lane. Its rows lie `stride` vectors apart.
+//! Batched SYRK and GEMM: Xᵀ X and X Vᵀ for a block X that has a problem in each lane. Its rows lie `stride` vectors
+//! apart.
 
 use crate::kernel::simd::ahead::Ahead;
 use crate::kernel::simd::lanes::{Lanes, Pack, triangle, vectorized};
@@ -7,8 +8,10 @@ use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
 
 /// The largest side of a tile. A block must have room for a multiple of this many rows, and this many vectors more.
 pub const TILE: usize = 4;
+/// The cache lines that arrive in the time of one tile.
+const FETCHED: usize = 10;
 
-/// Sets `scores` to a block of this shape times the transpose of `vectors`.
+/// Sets `scores` to X Vᵀ, for a block X of this shape. V is vector `way` of each pack in the square `vectors`.
 #[inline(always)]
 pub fn project<S: Simd>(
     vectors: &[Pack<S>],
@@ -68,7 +71,7 @@ fn tiles<S: Simd, const T: usize, const STRIPS: bool>(
     let step = if STRIPS { f64::STRIP / S::f64s::LEN } else { 1 };
     for i in (0..cols).step_by(T) {
         for j in (0..=i).step_by(T) {
-            ahead.fetch(10);
+            ahead.fetch(FETCHED);
             let mut sums = [[S::f64s::splat(simd, 0.0); T]; T];
             assert!(rows == 0 || (rows - 1).saturating_mul(stride).saturating_add((i + T - 1) * step) < cells.len());
             for row in 0..rows {

@@ -1,4 +1,6 @@
-//! Kernels with one problem in each lane.
+//! Kernels with one small problem in each lane of a vector, like compact batched BLAS. It imports `simd` and `data`.
+//!
+//! [`interleave`] brings the tables into lanes and the results back, and [`lane_products`] multiplies them there.
 
 pub mod interleave;
 pub mod lane_products;

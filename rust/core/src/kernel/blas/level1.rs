@@ -1,8 +1,15 @@
-//! Loops over one or two vectors.
+//! Level 1 of BLAS: DOT, AXPY, SCAL, ROT and their kin, and LARF for a few rows.
+//!
+//! A function whose name ends in `_with` takes the token of an instruction set, and is for use within another kernel.
 
 use crate::kernel::data::matrix::View;
-use crate::kernel::simd::{Real, Simd, dispatch};
+use crate::kernel::simd::{Real, Simd, all, dispatch};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
+
+/// Partial sums that plain loops keep, whatever the instruction set, so that their bits are the same on all.
+const LANES: usize = 8;
+/// The longest sum that is not halved.
+const PLAIN_SUM: usize = 32 * LANES;
 
 pub fn dot(x: &[f64], y: &[f64]) -> f64 {
     dispatch!(simd => dot_with(simd, x, y))
@@ -14,8 +21,9 @@ pub fn squared_norm(x: &[f64]) -> f64 {
 
 /// The sum of weight times x².
 pub fn weighted_squares(x: &[f64], weights: &[f64]) -> f64 {
-    let ((chunks, rest), (all, last), mut sums) = (x.as_chunks::<8>(), weights[..x.len()].as_chunks::<8>(), [0.0; 8]);
-    chunks.iter().zip(all).for_each(|(x, weights)| (0..8).for_each(|l| sums[l] += x[l] * x[l] * weights[l]));
+    let ((chunks, rest), (all, last), mut sums) =
+        (x.as_chunks::<LANES>(), weights[..x.len()].as_chunks::<LANES>(), [0.0; LANES]);
+    chunks.iter().zip(all).for_each(|(x, weights)| (0..LANES).for_each(|l| sums[l] += x[l] * x[l] * weights[l]));
     rest.iter().zip(last).map(|(x, weight)| x * x * weight).chain(sums).sum()
 }
 
@@ -102,10 +110,8 @@ fn largest_with<S: Simd>(simd: S, x: &[f64]) -> f64 {
 
 /// Adds the squares in each column of the row-major `block` to that column's total.
 pub fn add_squares<T: Real>(totals: &mut [f64], block: View<T>) {
-    assert_eq!(block.col_step, 1);
     dispatch!(_ => for i in 0..block.rows {
-        let row = &block.values[i * block.row_step..][..block.cols];
-        for (total, x) in totals.iter_mut().zip(row) {
+        for (total, x) in totals.iter_mut().zip(block.row(i)) {
             *total += x.to_f64() * x.to_f64();
         }
     });
@@ -113,22 +119,12 @@ pub fn add_squares<T: Real>(totals: &mut [f64], block: View<T>) {
 
 /// Whether the row-major `block` has neither NaN nor infinity.
 pub fn is_finite<T: Real>(block: View<T>) -> bool {
-    assert_eq!(block.col_step, 1);
-    dispatch!(_ => {
-        let mut finite = true;
-        for i in 0..block.rows {
-            for x in &block.values[i * block.row_step..][..block.cols] {
-                finite &= x.to_f64().abs() < f64::INFINITY;
-            }
-        }
-        finite
-    })
+    (0..block.rows).all(|i| all(block.row(i), |x| x.abs() < f64::INFINITY))
 }
 
-/// The sum by halves, whose rounding grows only with the logarithm of the length.
+/// Pairwise summation, whose rounding grows only with the logarithm of the length.
 pub fn sum(x: &[f64]) -> f64 {
-    const LANES: usize = 8;
-    if x.len() > 32 * LANES {
+    if x.len() > PLAIN_SUM {
         let (left, right) = x.split_at((x.len() / 2).next_multiple_of(LANES));
         return sum(left) + sum(right);
     }

@@ -1,4 +1,6 @@
-//! Matrices in which all pairs of neighbouring columns are rotated at once, and change places.
+//! Plane rotations of all pairs of neighbouring columns at once, like LASR, for Jacobi's method in odd-even order.
+//!
+//! The two columns of a pair also change places, so that over a sweep each column meets every other.
 
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
@@ -54,7 +56,7 @@ impl Neighbors {
         self.cells.padded_mut()[(shift + 1) * stride + column..].iter_mut().step_by(2 * stride + 1)
     }
 
-    /// Turns the rows and the columns of each pair, below the diagonal of a square matrix.
+    /// Rotates the rows and the columns of each pair, below the diagonal of a square matrix.
     ///
     /// The [`Self::couplings`] are left with any value. The row and column without a partner must hold zeros.
     #[inline(always)]
@@ -87,10 +89,10 @@ impl Neighbors {
     }
 }
 
-/// Turns the pairs of `places` in two rounds, with the shifts 0 and 1. The first and the last place are empty,
+/// Rotates the pairs of `places` in two rounds, with the shifts 0 and 1. The first and the last place are empty,
 /// and leave their partners as they are.
 ///
-/// Each place has some entries of a vector, which are read and written once.
+/// A place holds some entries of one eigenvector. Doing two rounds at once halves the loads and stores.
 #[inline(always)]
 pub fn exchange_twice<S: Simd>(simd: S, places: &mut [[f64; MAX_PACK]], [even, odd]: &[Turns; 2]) {
     let pairs = places.len() / 2;

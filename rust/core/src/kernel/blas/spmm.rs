@@ -1,12 +1,16 @@
-//! The entries of one sparse line times dense rows of `W` numbers: 2, 4, or up to four strips of 8.
+//! One line of a sparse matrix times a dense one (SpMM): y += Σ aⱼ Xⱼ, or the transpose Yⱼ += aⱼ x.
+//!
+//! The dense rows have `W` numbers: 2, 4, or up to four strips of 8.
 
 use fearless_simd::{f64x2, f64x4, f64x8};
 
 use crate::kernel::simd::prefetch::{NEAR, touch};
-use crate::kernel::simd::{Simd, SimdFloat};
+use crate::kernel::simd::{CACHE_LINE, Simd, SimdFloat};
 
 /// How far ahead the values of later lines are fetched.
 const AHEAD_BYTES: usize = 2048;
+/// After this many bytes of a line, the processor's own prefetcher has caught on.
+const FIRST_BYTES: usize = 512;
 
 /// The positions of a line's entries, and their values.
 pub type Entries<'a> = (&'a [u32], &'a [f64]);
@@ -94,7 +98,7 @@ fn scatter_in<S: Simd, V: SimdFloat<S, Element = f64>, const W: usize>(
 /// Asks for the first few cache lines of `values`, before the processor could guess that they are wanted.
 #[inline(always)]
 pub fn prefetch<T>(values: &[T]) {
-    for offset in (0..size_of_val(values).min(512) + 63).step_by(64) {
+    for offset in (0..size_of_val(values).min(FIRST_BYTES) + CACHE_LINE - 1).step_by(CACHE_LINE) {
         touch::<NEAR>(values.as_ptr().addr() + offset);
     }
 }

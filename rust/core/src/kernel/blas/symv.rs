@@ -1,4 +1,6 @@
-//! A symmetric matrix times a few vectors, which reading bounds, and so reads only the lower triangle.
+//! y = A x for a symmetric A and a few vectors x, like SYMV, and the update A - Uᵀ V of its triangle, like GEMMT.
+//!
+//! Reading A is what takes time, so only its lower triangle is read.
 
 use std::ops::Range;
 
@@ -7,14 +9,14 @@ use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
 use crate::kernel::gemm::driver;
 use crate::kernel::gemm::macrokernel::{Target, Update};
+use crate::kernel::simd::{Real, Simd, dispatch, load, store};
 use crate::kernel::simd::{Select as _, SimdBase as _, SimdFloat as _};
-use crate::kernel::simd::{Simd, dispatch, load, store};
 use crate::runtime::cost::FMA_NANOS;
 use crate::runtime::pool;
 
 /// Rows that share each load of x and y.
 const ROWS: usize = 4;
-/// Nanoseconds that one core takes for an entry of the matrix, if it comes from afar.
+/// Nanoseconds that one core takes for an entry of the matrix, if it is not in a near cache.
 const ENTRY_NANOS: f64 = 0.25;
 /// The triangle is cut into two parts from this size, and into `MAX_PARTS` from four times it.
 const SHARED_SIZE: usize = 512;
@@ -22,24 +24,23 @@ const MAX_PARTS: usize = 8;
 
 /// Room for the partial results of [`multiply`] on `count` vectors, and matrices up to this size.
 pub fn workspace(size: usize, count: usize) -> Result<Matrix> {
-    Matrix::zeros(if size < SHARED_SIZE { 0 } else { parts(size) }, count * size.next_multiple_of(8))
+    Matrix::zeros(if size < SHARED_SIZE { 0 } else { parts(size) }, count * size.next_multiple_of(f64::STRIP))
 }
 
 fn parts(size: usize) -> usize {
-    if size < SHARED_SIZE {
-        1
-    } else if size < 4 * SHARED_SIZE {
-        2
-    } else {
-        MAX_PARTS
+    match size / SHARED_SIZE {
+        0 => 1,
+        1..4 => 2,
+        _ => MAX_PARTS,
     }
 }
 
 /// The rows of the triangle, in parts of equal area.
 fn cut(size: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Send {
     let parts = parts(size);
-    let edge =
-        move |i: usize| ((size as f64 * (i as f64 / parts as f64).sqrt()) as usize).next_multiple_of(8).min(size);
+    let edge = move |i: usize| {
+        ((size as f64 * (i as f64 / parts as f64).sqrt()) as usize).next_multiple_of(f64::STRIP).min(size)
+    };
     (0..parts).map(move |i| edge(i)..edge(i + 1))
 }
 
@@ -58,19 +59,20 @@ pub fn subtract(a: &mut Matrix, left: View, right: View) -> Result<()> {
     })
 }
 
-/// Sets each vector in y to the leading block of `a` times that in x. Their entries from `size` on are spoilt.
+/// Sets each vector in y to the leading block of `a` times that in x. Their entries from `size` on hold anything
+/// afterwards.
 ///
 /// The vectors follow each other, and each ends with its strip. Those in x are 0 from `size` on. The squares on the
-/// diagonal, a vector or four entries wide, must hold both their triangles, as [`crate::kernel::gemm::macrokernel::Target::lower`] leaves
-/// them.
+/// diagonal, a vector or four entries wide, must hold both their triangles, as [`Target::lower`] leaves them.
 pub fn multiply(a: &Matrix, size: usize, x: &[f64], y: &mut [f64], workspace: &mut Matrix) -> Result<()> {
-    let whole = size.next_multiple_of(8);
+    let whole = size.next_multiple_of(f64::STRIP);
     assert!(0 < size && size <= a.rows().min(a.cols()) && x.len().is_multiple_of(whole) && y.len() == x.len());
     let part = |rows: Range<usize>, y: &mut [f64]| {
         y[..x.len()].fill(0.0);
         let groups = rows.len().div_ceil(ROWS);
         dispatch!(simd => for group in 0..groups {
-            // A reduction comes back one row smaller, and then starts with the rows that are still in the cache.
+            // Tridiagonalisation calls again with one row fewer. Turning round then starts with the rows still in the
+            // cache.
             let (first, mut at) = (rows.start + ROWS * if size.is_multiple_of(2) { group } else { groups - 1 - group }, 0);
             // SAFETY: `first` lies below `size`, which `a` reaches, and x and y hold these vectors.
             unsafe {
@@ -102,7 +104,7 @@ pub fn multiply(a: &Matrix, size: usize, x: &[f64], y: &mut [f64], workspace: &m
 /// The rows of `vectors` times the symmetric `a`.
 pub fn product(vectors: View, a: &Matrix) -> Result<Matrix> {
     let (count, size) = vectors.shape();
-    let whole = size.next_multiple_of(8);
+    let whole = size.next_multiple_of(f64::STRIP);
     let mut both = Matrix::zeros(2, count * whole)?;
     let (mut x, mut y) = both.view_mut().split(1);
     ViewMut::new(x.row(0), count, size, whole).assign(vectors);

@@ -1,6 +1,6 @@
-//! Vectors that the tasks fill a stretch at a time, each just before it uses that.
+//! Uninitialised vectors, which each task zeroes a stretch at a time, just before it uses that stretch.
 //!
-//! Filling them beforehand would take a pass of its own, and leave them in the cache of another core.
+//! Zeroing them beforehand would take a pass of its own, and leave them in the cache of another core.
 
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicUsize, Ordering};

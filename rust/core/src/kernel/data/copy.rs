@@ -1,4 +1,4 @@
-//! Copies of whole tables.
+//! A row-major copy of a standardised table, like LACPY, shared among the threads.
 
 use super::matrix::ViewMut;
 use super::standardized::Source;
@@ -12,9 +12,10 @@ use crate::runtime::{partition, pool};
 /// Sets `out` to all of `source`, which is not empty.
 pub fn copy_rows<T: Real>(source: &Source<T>, out: ViewMut<T>) -> Result<()> {
     let (rows, cols) = source.shape();
-    let (depth, nanos) = (block_sizes::near_depth(8 * cols).min(rows), 2.0 * rows as f64 * cols as f64 * CELL_NANOS);
+    let (depth, nanos) =
+        (block_sizes::near_depth(size_of::<f64>() * cols).min(rows), 2.0 * rows as f64 * cols as f64 * CELL_NANOS);
     // Long tasks keep two threads from faulting in the same page.
-    let size = rows.div_ceil(4 * pool::share(nanos)).next_multiple_of(depth);
+    let size = rows.div_ceil(partition::TASKS_PER_THREAD * pool::share(nanos)).next_multiple_of(depth);
     let parts = partition::cut(rows, size).zip(out.blocks(size));
     pool::for_each_with(
         parts,

@@ -1,16 +1,18 @@
-//! A matrix of our own.
+//! An owned, row-major matrix, aligned and padded so that kernels can read its rows in whole vectors.
 
 use std::mem::MaybeUninit;
 use std::ops::{Index, IndexMut};
 
 pub use super::view::{View, ViewMut};
 use crate::Result;
-use crate::kernel::simd::Real;
+use crate::kernel::simd::{CACHE_LINE, Real, dispatch};
 use crate::runtime::cost::CELL_NANOS;
-use crate::runtime::{memory, pool};
+use crate::runtime::{memory, partition, pool};
 
 /// Rows of a triangle that are read side by side while it is mirrored.
 const MIRRORED: usize = 32;
+/// Rows a multiple of this many bytes apart would share a few sets of the cache.
+const ALIASED_BYTES: usize = 1024;
 
 /// A row-major matrix whose rows start on cache lines and are padded to whole ones.
 #[derive(Debug)]
@@ -26,7 +28,7 @@ impl<T: Real> Matrix<T> {
     pub fn zeros(rows: usize, cols: usize) -> Result<Self> {
         let (stride, len) = Self::layout(rows, cols);
         let buffer = memory::zeros::<T>(len)?;
-        let start = buffer.as_ptr().align_offset(64);
+        let start = buffer.as_ptr().align_offset(CACHE_LINE);
         Ok(Self { buffer, start, rows, cols, stride })
     }
 
@@ -42,14 +44,10 @@ impl<T: Real> Matrix<T> {
     ) -> Result<Self> {
         let (stride, len) = Self::layout(rows, cols);
         let mut buffer = memory::room::<T>(len)?;
-        let (start, room) = (buffer.as_ptr().align_offset(64), &mut buffer.spare_capacity_mut()[..len]);
+        let (start, room) = (buffer.as_ptr().align_offset(CACHE_LINE), &mut buffer.spare_capacity_mut()[..len]);
         for i in 0..=rows {
-            let gap = if i == 0 { 0 } else { start + (i - 1) * stride + cols }..if i == rows {
-                len
-            } else {
-                start + i * stride
-            };
-            room[gap].fill(MaybeUninit::new(T::default()));
+            let from = if i == 0 { 0 } else { start + (i - 1) * stride + cols };
+            room[from..if i == rows { len } else { start + i * stride }].fill(MaybeUninit::new(T::default()));
         }
         write(room[start..].as_mut_ptr().cast(), stride)?;
         // SAFETY: the entries are set, and so is all that lies between and around them.
@@ -61,8 +59,7 @@ impl<T: Real> Matrix<T> {
     fn layout(rows: usize, cols: usize) -> (usize, usize) {
         // A width that would wrap is as impossible to allocate as this one.
         let mut stride = cols.clamp(1, isize::MAX as usize).next_multiple_of(T::STRIP);
-        // Rows a multiple of 1 kB apart would share a few sets of the cache.
-        if rows > 1 && stride.is_multiple_of(16 * T::STRIP) {
+        if rows > 1 && stride.is_multiple_of(ALIASED_BYTES / size_of::<T>()) {
             stride += T::STRIP;
         }
         (stride, rows.saturating_mul(stride).saturating_add(T::STRIP))
@@ -87,7 +84,7 @@ impl<T: Real> Matrix<T> {
         let write = |start: *mut T, stride: usize| {
             // SAFETY: the buffer has room for this many whole rows, and is ours.
             let all = unsafe { std::slice::from_raw_parts_mut(start.cast::<MaybeUninit<T>>(), rows * stride) };
-            let size = rows.div_ceil(8 * pool::threads());
+            let size = rows.div_ceil(2 * partition::TASKS_PER_THREAD * pool::threads());
             pool::for_each(all.chunks_mut(size * stride).enumerate(), nanos, |(part, values)| {
                 for (i, row) in values.chunks_mut(stride).enumerate() {
                     row.fill(MaybeUninit::new(T::default()));
@@ -159,6 +156,18 @@ impl<T: Real> Matrix<T> {
 
     pub fn diagonal(&self) -> Vec<T> {
         (0..self.rows).map(|i| self[(i, i)]).collect()
+    }
+
+    /// Adds `other`, which has the same shape.
+    pub fn add(&mut self, other: &Self) {
+        assert_eq!((self.rows, self.cols), (other.rows, other.cols));
+        dispatch!(_ => self.padded_mut().iter_mut().zip(other.padded()).for_each(|(x, &y)| *x += y));
+    }
+
+    /// [`Self::add`] in the form that [`pool::reduce`] takes.
+    pub fn merge(&mut self, part: Self) -> Result<()> {
+        self.add(&part);
+        Ok(())
     }
 
     /// Forgets all rows after the first `rows`.

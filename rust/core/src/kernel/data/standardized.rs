@@ -1,25 +1,31 @@
-//! A table that is centred, scaled and weighted as it is read.
+//! Z = diag(√w) (X - 1 mᵀ) diag(1 / s): a table X that is centred, scaled and weighted as it is read, and never copied.
 
 use std::any::Any;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use super::matrix::Matrix;
 use super::table::{Kind, Order, Table};
 use crate::Result;
-use crate::kernel::simd::{Real, Simd, Vector, dispatch};
+use crate::kernel::simd::{Real, Simd, Vector, all, dispatch};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
 
 /// A product of six numbers between this and its inverse neither overflows nor underflows.
 const MODERATE: f64 = 1e50;
 
+/// A mapped cell stays under this power of two, which leaves room for a few additions.
+const MAX_EXPONENT: i32 = 1020;
+/// However small the reference is, the cells are allowed this power of two.
+const CELL_EXPONENT: i32 = 20;
+
 /// Whether a `size`, which is not negative, is 0 or so ordinary that it may be applied after a product instead of before.
 #[inline(always)]
 pub fn is_moderate(size: f64) -> bool {
     // Without a branch, a loop of these tests vectorises.
-    (size == 0.0) | ((size >= 1.0 / MODERATE) & (size < MODERATE))
+    (size == 0.0) | ((size > 1.0 / MODERATE) & (size < MODERATE))
 }
 
-/// The map of a column's cells: `((x - reference) - remainder) * factor * gain`.
+/// The map of a column's cells: `((x - reference) - remainder) * factor * inverse_scale`.
 ///
 /// `factor` is a power of two. It is applied first, so that the subtraction cannot overflow.
 #[derive(Debug, Clone, Copy)]
@@ -31,15 +37,33 @@ pub struct ColumnMap {
 }
 
 impl ColumnMap {
-    /// The largest exponent that a factor may have. A constant column can be huge beside tiny ones, and must not overflow.
+    /// The largest exponent that a factor may have. A constant column can be huge beside tiny ones, and must not
+    /// overflow.
     pub fn headroom(reference: f64) -> i32 {
-        (1020 - libm::ilogb(reference).max(20)).max(0)
+        (MAX_EXPONENT - libm::ilogb(reference).max(CELL_EXPONENT)).max(0)
     }
 }
 
-/// The maps of all columns, each as two multiply-adds: `(x * factor + shift) * gain + lift`.
+/// The maps of all columns, each as two multiply-adds: `(x * factor + shift) * inverse_scale + offset`.
 #[derive(Debug)]
-pub struct Affine<T>(pub(in crate::kernel) Matrix<T>);
+pub struct Affine<T = f64> {
+    /// A row for each term, in the order of the constants below.
+    pub(in crate::kernel) terms: Matrix<T>,
+    form: OnceLock<Form>,
+}
+
+/// How much of the maps is left once the cells are shifted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::kernel) enum Form {
+    /// Nothing.
+    Shift,
+    /// An offset.
+    Offset,
+    /// A scale and an offset of moderate size, which may be applied after a product.
+    Moderate,
+    /// So much that each cell must be mapped before it is multiplied.
+    Extreme,
+}
 
 pub(in crate::kernel) const FACTOR: usize = 0;
 pub(in crate::kernel) const SHIFT: usize = 1;
@@ -63,7 +87,22 @@ impl<T: Real> Affine<T> {
             let rest = (map.reference * map.factor + shift.to_f64()) + map.remainder * map.factor;
             [*factor, *inverse_scale, *offset] = [map.factor, map.inverse_scale, -rest * map.inverse_scale].map(T::from_f64);
         });
-        Ok(Self(terms))
+        Ok(Self { terms, form: OnceLock::new() })
+    }
+
+    /// The columns are scanned on the first call only.
+    pub(in crate::kernel) fn form(&self) -> Form {
+        *self.form.get_or_init(|| {
+            let [factors, shifts, scales, offsets] = [FACTOR, SHIFT, INVERSE_SCALE, OFFSET].map(|i| self.terms.row(i));
+            let is_ordinary =
+                all(factors, |x| x == 1.0) && all(shifts, |x| x.abs() < MODERATE) && all(scales, is_moderate);
+            match is_ordinary {
+                false => Form::Extreme,
+                _ if !all(scales, |x| x == 1.0) => Form::Moderate,
+                _ if all(offsets, |x| x == 0.0) => Form::Shift,
+                _ => Form::Offset,
+            }
+        })
     }
 
     /// Maps in place whole strips of one row, from column `first` on, and tells whether their sum is finite.
@@ -72,12 +111,11 @@ impl<T: Real> Affine<T> {
         let (lanes, mut sum) = (Vector::<S, T>::LEN, Vector::<S, T>::splat(simd, T::default()));
         for (index, cells) in cells.chunks_exact_mut(lanes).enumerate() {
             let mut vector = Vector::<S, T>::from_slice(simd, cells);
+            let term =
+                |term: usize| &self.terms.padded()[term * self.terms.stride() + first + index * lanes..][..lanes];
             for (times, plus) in [(FACTOR, SHIFT), (INVERSE_SCALE, OFFSET)] {
-                let term = |term: usize| &self.0.padded()[term * self.0.stride() + first + index * lanes..][..lanes];
-                vector = vector.mul_add(
-                    Vector::<S, T>::from_slice(simd, term(times)),
-                    Vector::<S, T>::from_slice(simd, term(plus)),
-                );
+                let times = Vector::<S, T>::from_slice(simd, term(times));
+                vector = vector.mul_add(times, Vector::<S, T>::from_slice(simd, term(plus)));
             }
             vector.store_slice(cells);
             sum += vector;
@@ -86,12 +124,12 @@ impl<T: Real> Affine<T> {
     }
 }
 
-/// A table as the products see it: mapped, each row times the root of its weight, and perhaps transposed.
+/// A table as the products see it: mapped, each row times the square root of its weight, and perhaps transposed.
 #[derive(Debug, Clone, Copy)]
-pub struct Source<'a, T> {
+pub struct Source<'a, T = f64> {
     pub table: Table<'a>,
     pub affine: Option<&'a Affine<T>>,
-    /// A row whose root is 0 is all zeros, whatever it holds.
+    /// A row whose weight is 0 is all zeros, whatever it holds.
     pub sqrt_weights: Option<&'a [f64]>,
     pub transposed: bool,
 }
@@ -111,14 +149,10 @@ impl<'a, T: Real> Source<'a, T> {
     }
 
     /// The same source, if `T` is `f64`.
-    pub(in crate::kernel) fn in_f64(&self) -> Option<Source<'a, f64>> {
+    pub(in crate::kernel) fn in_f64(&self) -> Option<Source<'a>> {
         let affine = self.affine.and_then(|affine| (affine as &dyn Any).downcast_ref());
-        (T::KIND == Kind::F64).then_some(Source {
-            table: self.table,
-            affine,
-            sqrt_weights: self.sqrt_weights,
-            transposed: self.transposed,
-        })
+        let Self { table, sqrt_weights, transposed, .. } = *self;
+        (Kind::of::<T>() == Kind::F64).then_some(Source { table, affine, sqrt_weights, transposed })
     }
 
     /// The cells of the table that make this block.
@@ -132,6 +166,7 @@ impl<'a, T: Real> Source<'a, T> {
         (self.table.nearest_order() == Order::Columns) != self.transposed
     }
 
+    /// A pair for the rows and the columns of the source as one for those of the table, or the other way.
     pub(in crate::kernel) fn orient<P>(&self, down: P, across: P) -> (P, P) {
         if self.transposed { (across, down) } else { (down, across) }
     }

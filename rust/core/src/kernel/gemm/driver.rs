@@ -1,4 +1,4 @@
-//! Products of matrices in memory, cut into blocks and shared among threads.
+//! C = A B, C + A B or C - A B for matrices in memory, like GEMM: the outer loops, and their sharing among threads.
 
 use std::ops::Range;
 
@@ -12,9 +12,11 @@ use crate::kernel::data::table::Table;
 use crate::kernel::simd::Real;
 use crate::kernel::simd::prefetch::Prefetch;
 use crate::runtime::cost::{self, FMA_NANOS};
-use crate::runtime::{partition, pool};
+use crate::runtime::partition::{self, GRAIN, TASKS_PER_THREAD};
+use crate::runtime::pool;
 
-/// A second factor is read in place by up to this many rows, or if it has no more than `IN_PLACE_CELLS`.
+/// Packing the second factor does not repay if the first has at most this many rows, or if it has at most this many
+/// cells.
 const IN_PLACE_ROWS: usize = 32;
 const IN_PLACE_CELLS: usize = 128 * 128;
 
@@ -26,7 +28,7 @@ pub fn product(a: View, b: View) -> Result<Matrix> {
 }
 
 /// Updates `out` with a b.
-pub fn multiply(out: Target<f64>, update: Update, a: View, b: View) -> Result<()> {
+pub fn multiply(out: Target, update: Update, a: View, b: View) -> Result<()> {
     let (depth, cols) = b.shape();
     let operand = Operand::of(b);
     if operand.has_whole_strips() && (a.shape().0 <= IN_PLACE_ROWS || depth * cols <= IN_PLACE_CELLS) {
@@ -34,16 +36,16 @@ pub fn multiply(out: Target<f64>, update: Update, a: View, b: View) -> Result<()
     } else if cols <= NC {
         multiply_packed(out, update, Operand::of(a.t()), Panel::of(b)?.operand())
     } else {
-        multiply_source(out, update, a, &Source::plain(Table::of(b)))
+        multiply_wide(out, update, a, b)
     }
 }
 
 /// Updates `out` with aᵀ b, for factors that need no packing.
-pub fn multiply_packed<T: Real>(mut out: Target<f64>, update: Update, a: Operand<T>, b: Operand<T>) -> Result<()> {
+pub fn multiply_packed<T: Real>(mut out: Target, update: Update, a: Operand<T>, b: Operand<T>) -> Result<()> {
     let depth = b.depth();
-    let run = |out: &mut Target<f64>, a: Operand<T>, b: Operand<T>| {
-        // A whole panel of `f32` is one stage, so that its bits are those of a single update.
-        for (range, update) in stages_of(depth, KC * size_of::<f64>() / size_of::<T>(), update) {
+    let run = |out: &mut Target, a: Operand<T>, b: Operand<T>| {
+        // A whole panel of `f32` is one run, so that its bits are those of a single update.
+        for (range, update) in runs(depth, KC * size_of::<f64>() / size_of::<T>(), update) {
             out.update(update, a.depths(range.clone()), b.depths(range), &mut Prefetch::default());
         }
     };
@@ -59,44 +61,56 @@ pub fn multiply_packed<T: Real>(mut out: Target<f64>, update: Update, a: Operand
 }
 
 /// Updates `out` with a b, packing b a block at a time.
-pub fn multiply_source(out: Target<f64>, update: Update, a: View, b: &Source<f64>) -> Result<()> {
-    let depth = b.shape().0;
-    let (height, nanos) = task_size(&out, depth);
-    let nanos = nanos + (depth * b.shape().1) as f64 * cost::CELL_NANOS;
-    let workspace = || Ok((Panel::strips(depth.min(KC), NC)?, Prefetch::default()));
-    pool::for_each_with(out.grid(height, NC).into_iter(), nanos, workspace, |(panel, ahead), (rows, cols, mut out)| {
-        for (range, update) in stages(depth, update) {
-            panel.pack(b, range.clone(), cols.clone(), None)?;
-            let next = b.block(range.end..depth.min(range.end + KC), cols.clone());
-            ahead.aim::<f64>(next, rows.len() * cols.len() * range.len());
-            out.update(update, Operand::of(a.rows(rows.clone()).cols(range).t()), panel.operand(), ahead);
-        }
-        Ok(())
+fn multiply_wide(out: Target, update: Update, a: View, b: View) -> Result<()> {
+    let (height, nanos) = task_size(&out, b.rows);
+    let nanos = nanos + (b.rows * b.cols) as f64 * cost::CELL_NANOS;
+    let workspace = || Workspace::new(b.rows.min(KC), NC);
+    pool::for_each_with(out.grid(height, NC).into_iter(), nanos, workspace, |workspace, (rows, cols, mut out)| {
+        let b = Source::plain(Table::of(b.cols(cols)));
+        workspace.multiply(&mut out, update, Operand::of(a.rows(rows).t()), &b, b.table.rows(0..0))
     })
 }
 
-/// The runs into which a sum over `depth` is cut, each with what it does to the output. There is at least one.
-pub fn stages(depth: usize, update: Update) -> impl Iterator<Item = (Range<usize>, Update)> {
-    stages_of(depth, KC, update)
+/// One thread's room for products whose second factor is packed a run of rows at a time.
+pub struct Workspace {
+    panel: Panel,
+    prefetch: Prefetch,
+    depth: usize,
 }
 
-/// As [`stages`], in runs of `longest`.
-pub(in crate::kernel) fn stages_of(
-    depth: usize,
-    longest: usize,
-    update: Update,
-) -> impl Iterator<Item = (Range<usize>, Update)> {
+impl Workspace {
+    /// Room for runs of `depth` rows and up to `cols` columns.
+    pub fn new(depth: usize, cols: usize) -> Result<Self> {
+        Ok(Self { panel: Panel::strips(depth, cols)?, prefetch: Prefetch::default(), depth: depth.max(1) })
+    }
+
+    /// Updates `out` with aᵀ b. Each run prefetches the next, and the last prefetches `then`.
+    pub fn multiply(&mut self, out: &mut Target, update: Update, a: Operand, b: &Source, then: Table) -> Result<()> {
+        let cols = 0..b.shape().1;
+        for (run, update) in runs(a.depth, self.depth, update) {
+            self.panel.pack(b, run.clone(), cols.clone(), None)?;
+            let next = run.end..a.depth.min(run.end + self.depth);
+            let next = if next.is_empty() { then } else { b.block(next, cols.clone()) };
+            self.prefetch.aim::<f64>(next, a.lanes * cols.len() * run.len());
+            out.update(update, a.depths(run), self.panel.operand(), &mut self.prefetch);
+        }
+        Ok(())
+    }
+}
+
+/// Cuts a sum over `depth` into at least one run of up to `longest`, each with what it does to the output.
+pub fn runs(depth: usize, longest: usize, update: Update) -> impl Iterator<Item = (Range<usize>, Update)> {
     partition::cut(depth.max(1), longest).map(move |range| {
         let update = if range.start > 0 { update.continued() } else { update };
         (range.start..range.end.min(depth), update)
     })
 }
 
-/// The rows of one task, few enough to give every thread several, and the time of them all.
-fn task_size(out: &Target<f64>, depth: usize) -> (usize, f64) {
+/// The rows of one task, few enough to give every thread several, and the time of the whole product.
+fn task_size(out: &Target, depth: usize) -> (usize, f64) {
     let (rows, cols) = out.shape();
-    let nanos = rows as f64 * cols.max(16) as f64 * depth as f64 * FMA_NANOS;
-    let tasks = if pool::share(nanos) > 1 { 4 * pool::threads() } else { 1 };
+    let nanos = rows as f64 * cols.max(GRAIN) as f64 * depth as f64 * FMA_NANOS;
+    let tasks = if pool::share(nanos) > 1 { TASKS_PER_THREAD * pool::threads() } else { 1 };
     let cuts = tasks.div_ceil(cols.div_ceil(NC).max(1));
-    (rows.div_ceil(cuts).next_multiple_of(16).clamp(16, TASK_ROWS), nanos)
+    (rows.div_ceil(cuts).next_multiple_of(GRAIN).clamp(GRAIN, TASK_ROWS), nanos)
 }

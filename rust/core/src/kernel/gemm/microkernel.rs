@@ -1,32 +1,31 @@
-//! The one multiplication kernel: a tile of sums held in registers.
+//! The GEMM micro-kernel: a tile Σₖ aₖ bₖᵀ of up to [`MR`] rows by [`NR`] vectors, summed in registers.
+//!
+//! After any change, check the assembly for AVX-512 and for AVX2: a sum that spills to the stack halves the speed.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use super::block_sizes::{MR, MR_EDGE, MR_NARROW, NR, NR_NARROW};
 use super::operand::Operand;
 use crate::kernel::simd::prefetch::{BURST, NEAR, Prefetch, SPACING, touch};
 use crate::kernel::simd::{Real, Simd, Vector, load};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
 
-/// The rows of the largest tile, and the vectors across it.
-pub(in crate::kernel) const MR: usize = 8;
-pub(in crate::kernel) const NR: usize = 3;
-/// The rows of a tile at the edge.
-pub(in crate::kernel) const SHORT: usize = 4;
-/// Bytes ahead in the first factor, which may lie in a far cache, that the largest adjacent tile fetches.
+/// The first factor may lie in a far cache, so the largest tile prefetches it this many bytes ahead.
 const LOOKAHEAD: usize = 512;
 
-pub(in crate::kernel) type Sums<S, T> = [[MaybeUninit<Vector<S, T>>; NR]; MR];
-type Tile<S, T> = unsafe fn(S, &Side<T, MR>, &Side<T, NR>, Range<usize>, &mut Sums<S, T>, &mut Prefetch);
+pub(in crate::kernel) type Accumulators<S, T> = [[MaybeUninit<Vector<S, T>>; NR]; MR];
+type Microkernel<S, T> =
+    unsafe fn(S, &MicroPanel<T, MR>, &MicroPanel<T, NR>, Range<usize>, &mut Accumulators<S, T>, &mut Prefetch);
 
-/// Where a tile finds the lanes that it takes of an operand.
-pub(in crate::kernel) struct Side<T, const N: usize> {
+/// The part of an operand that one tile reads: where it starts, and where each of its lanes is.
+pub(in crate::kernel) struct MicroPanel<T, const N: usize> {
     start: *const T,
     depth_step: usize,
     offsets: [usize; N],
 }
 
-impl<T: Real, const N: usize> Side<T, N> {
+impl<T: Real, const N: usize> MicroPanel<T, N> {
     /// Every `step`-th lane from `first` on. Those past the edge repeat the last, and their sums are dropped.
     #[inline(always)]
     pub fn new(operand: &Operand<T>, first: usize, step: usize) -> Self {
@@ -42,26 +41,27 @@ impl<T: Real, const N: usize> Side<T, N> {
     }
 }
 
-/// Whether vectors are whole strips, of which there are 32 registers: room for 8 by 3 sums. Otherwise it is 6 by 2.
-pub(in crate::kernel) const fn is_roomy<S: Simd, T: Real>() -> bool {
+/// Whether vectors are whole strips, as with AVX-512. Its 32 registers hold a tile of [`MR`] by [`NR`] vectors.
+pub(in crate::kernel) const fn has_wide_vectors<S: Simd, T: Real>() -> bool {
     Vector::<S, T>::LEN == T::STRIP
 }
 
+/// The micro-kernel for a tile of `rows` by `width` vectors. The rows are `adjacent` in memory if `a` has whole strips.
 #[inline(always)]
-pub(in crate::kernel) fn choose<S: Simd, T: Real>(rows: usize, width: usize, adjacent: bool) -> Tile<S, T> {
-    if const { is_roomy::<S, T>() } {
-        let tiles: [[Tile<S, T>; NR]; 3] = [
-            [tile::<S, T, SHORT, 1, false>, tile::<S, T, SHORT, 2, false>, tile::<S, T, SHORT, 3, false>],
+pub(in crate::kernel) fn choose<S: Simd, T: Real>(rows: usize, width: usize, adjacent: bool) -> Microkernel<S, T> {
+    if const { has_wide_vectors::<S, T>() } {
+        let tiles: [[Microkernel<S, T>; NR]; 3] = [
+            [tile::<S, T, MR_EDGE, 1, false>, tile::<S, T, MR_EDGE, 2, false>, tile::<S, T, MR_EDGE, 3, false>],
             [tile::<S, T, MR, 1, false>, tile::<S, T, MR, 2, false>, tile::<S, T, MR, 3, false>],
             [tile::<S, T, MR, 1, true>, tile::<S, T, MR, 2, true>, tile::<S, T, MR, 3, true>],
         ];
-        tiles[if rows <= SHORT { 0 } else { 1 + usize::from(adjacent) }][width - 1]
+        tiles[if rows <= MR_EDGE { 0 } else { 1 + usize::from(adjacent) }][width - 1]
     } else {
-        let tiles: [[Tile<S, T>; 2]; 2] = [
-            [tile::<S, T, SHORT, 1, false>, tile::<S, T, SHORT, 2, false>],
-            [tile::<S, T, 6, 1, false>, tile::<S, T, 6, 2, false>],
+        let tiles: [[Microkernel<S, T>; NR_NARROW]; 2] = [
+            [tile::<S, T, MR_EDGE, 1, false>, tile::<S, T, MR_EDGE, 2, false>],
+            [tile::<S, T, MR_NARROW, 1, false>, tile::<S, T, MR_NARROW, 2, false>],
         ];
-        tiles[usize::from(rows > SHORT)][width - 1]
+        tiles[usize::from(rows > MR_EDGE)][width - 1]
     }
 }
 
@@ -74,10 +74,10 @@ pub(in crate::kernel) fn choose<S: Simd, T: Real>(rows: usize, width: usize, adj
 /// vectors of an operand that has whole strips. Both operands are borrowed, and have the `depths`.
 unsafe fn tile<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize, const ADJACENT: bool>(
     simd: S,
-    a: &Side<T, MR>,
-    b: &Side<T, NR>,
+    a: &MicroPanel<T, MR>,
+    b: &MicroPanel<T, NR>,
     depths: Range<usize>,
-    finished: &mut Sums<S, T>,
+    finished: &mut Accumulators<S, T>,
     prefetch: &mut Prefetch,
 ) {
     simd.vectorize(
@@ -94,9 +94,9 @@ unsafe fn tile<S: Simd, T: Real, const ROWS: usize, const WIDTH: usize, const AD
             let (left_step, right_step) = (a.depth_step, b.depth_step);
             let mut sums = [[Vector::<S, T>::splat(simd, T::default()); WIDTH]; ROWS];
             let (mut cursor, mut steps) = (prefetch.cursor, depths.len());
-            // Of a known length the inner loop is unrolled. Each tile has the form in which none of its sums spills to
-            // the stack, which halves its speed: check the assembly after any change.
-            let pace = if const { is_roomy::<S, T>() } { BURST } else { 2 * BURST };
+            // The compiler unrolls the inner loop if it knows its length. The smaller tiles would then spill sums to the
+            // stack, so the length is hidden from it there.
+            let pace = if const { has_wide_vectors::<S, T>() } { BURST } else { 2 * BURST };
             let longest = if ADJACENT || WIDTH == NR { pace } else { std::hint::black_box(pace) };
             while steps > 0 {
                 cursor.fetch(prefetch, pace * ROWS * WIDTH / SPACING);

@@ -1,4 +1,9 @@
-//! The general matrix product, in the layers of BLIS.
+//! The matrix product C ± A B (GEMM), in the layers of BLIS. It imports `simd` and `data`.
+//!
+//! The [`driver`] cuts a product into blocks and tasks. [`pack`] copies a block of a table into a panel, by way of
+//! [`pack_loop`], which standardises the cells, and [`widen`], which converts them. The [`macrokernel`] covers a block
+//! of the [`target`] with tiles, and the [`microkernel`] computes one tile from two [`operand`]s. [`block_sizes`] has
+//! all sizes.
 
 pub mod block_sizes;
 pub mod driver;
@@ -7,4 +12,5 @@ pub mod microkernel;
 pub mod operand;
 pub mod pack;
 pub mod pack_loop;
+pub mod target;
 pub mod widen;

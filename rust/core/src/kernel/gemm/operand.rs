@@ -1,15 +1,15 @@
-//! How a tile finds the entries of its factors.
+//! A factor of a product as the micro-kernel addresses it, whether it is a packed panel or a matrix in place.
 
 use std::ops::Range;
 
 use crate::kernel::data::matrix::View;
 use crate::kernel::simd::Real;
 
-/// A factor of a product, as a matrix of depth by lanes: the product of `a` and `b` is aᵀ b.
+/// A factor of a product, as a matrix of depth by lanes. The product of `a` and `b` is aᵀ b, which sums over the depth.
 ///
 /// Entry (k, i) is at `k * depth_step + i / STRIP * strip_step + i % STRIP * lane_step`, within `values`.
 #[derive(Debug, Clone, Copy)]
-pub struct Operand<'a, T> {
+pub struct Operand<'a, T = f64> {
     pub(in crate::kernel) values: &'a [T],
     pub(in crate::kernel) depth: usize,
     pub(in crate::kernel) lanes: usize,
@@ -19,12 +19,7 @@ pub struct Operand<'a, T> {
 }
 
 impl<'a, T: Real> Operand<'a, T> {
-    pub(in crate::kernel) fn new(
-        values: &'a [T],
-        (depth, lanes): (usize, usize),
-        depth_step: usize,
-        strip_step: usize,
-    ) -> Self {
+    pub(super) fn new(values: &'a [T], (depth, lanes): (usize, usize), depth_step: usize, strip_step: usize) -> Self {
         let operand = Self { values, depth, lanes, depth_step, lane_step: 1, strip_step };
         assert!(operand.has_whole_strips());
         operand
@@ -32,14 +27,8 @@ impl<'a, T: Real> Operand<'a, T> {
 
     pub fn of(view: View<'a, T>) -> Self {
         let View { values, rows, cols, row_step, col_step } = view;
-        Self {
-            values,
-            depth: rows,
-            lanes: cols,
-            depth_step: row_step,
-            lane_step: col_step,
-            strip_step: T::STRIP * col_step,
-        }
+        let strip_step = T::STRIP * col_step;
+        Self { values, depth: rows, lanes: cols, depth_step: row_step, lane_step: col_step, strip_step }
     }
 
     /// Whether whole vectors can be read, as they must be from the second factor.

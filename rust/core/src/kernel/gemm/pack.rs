@@ -1,10 +1,10 @@
-//! Copies blocks of a table into panels for the tiles, centring, scaling and weighing them on the way.
+//! GEMM packing: copies a block of Z into a panel, in the order in which the micro-kernel reads it.
 
 use std::ops::Range;
 
 use super::block_sizes;
 use super::macrokernel::Operand;
-use super::pack_loop::{Sink, Square, Squares, stops_at};
+use super::pack_loop::{PackLoop, Sink, Square, stops_at};
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
 use crate::kernel::data::standardized::Source;
@@ -38,18 +38,18 @@ impl<T: Real> Totals<T> {
         self.0.row(1).iter().map(|&bits| bits != T::default()).collect()
     }
 
-    fn parts(&mut self) -> Parts<'_, T> {
+    fn parts(&mut self) -> SumsAndBits<'_, T> {
         let stride = self.0.stride();
         self.0.padded_mut().split_at_mut(stride)
     }
 }
 
 /// The sums and the bits of [`Totals`].
-pub(in crate::kernel) type Parts<'a, T> = (&'a mut [T], &'a mut [T]);
+pub(in crate::kernel) type SumsAndBits<'a, T> = (&'a mut [T], &'a mut [T]);
 
-/// A packed block: strips one cache line wide, or whole rows.
+/// A packed block, stored either as strips of columns that are one cache line wide, or as whole rows.
 #[derive(Debug)]
-pub struct Panel<T> {
+pub struct Panel<T = f64> {
     values: Matrix<T>,
     row_step: usize,
     strip_step: usize,
@@ -93,7 +93,7 @@ impl<T: Real> Panel<T> {
         Operand::new(self.values.padded(), self.shape, self.row_step, self.strip_step)
     }
 
-    /// Multiplies each row of a panel in strips by its gain.
+    /// Multiplies each row of a panel in strips by its inverse scale.
     pub(in crate::kernel) fn scale_rows(&mut self, inverse_scales: &[f64]) {
         assert_eq!(self.row_step, T::STRIP);
         dispatch!(_ => for strip in self.values.padded_mut().chunks_exact_mut(self.strip_step) {
@@ -108,10 +108,10 @@ impl<T: Real> Panel<T> {
         self.shape = shape;
     }
 
-    /// What fills the panel to this shape, with the table's rows or, if `transposed`, with its columns.
-    pub(in crate::kernel) fn store(&mut self, shape: (usize, usize), transposed: bool) -> Store<'_, T> {
+    /// A sink that fills the panel to this shape, with the table's rows or, if `transposed`, with its columns.
+    pub(in crate::kernel) fn store(&mut self, shape: (usize, usize), transposed: bool) -> PanelWriter<'_, T> {
         self.reshape(shape);
-        Store::new(self.values.padded_mut(), shape, (self.row_step, self.strip_step), transposed)
+        PanelWriter::new(self.values.padded_mut(), shape, (self.row_step, self.strip_step), transposed)
     }
 
     /// Fills the panel with a block of `source`, which must start at a whole strip of the table's columns.
@@ -127,12 +127,9 @@ impl<T: Real> Panel<T> {
         let totals = totals.map(Totals::parts);
         let (shape, steps) = ((rows.len(), cols.len()), (self.row_step, self.strip_step));
         let nanos = (rows.len() * cols.len()) as f64 * cost::CELL_NANOS;
-        if self.row_step != T::STRIP
-            || cols.len() <= block_sizes::NC
-            || (totals.is_some() && source.transposed)
-            || pool::share(nanos) == 1
-        {
-            Squares::new(source, rows, cols, totals).feed(self.store(shape, source.transposed));
+        let has_bands = self.row_step == T::STRIP && cols.len() > block_sizes::NC;
+        if !has_bands || (totals.is_some() && source.transposed) || pool::share(nanos) == 1 {
+            PackLoop::new(source, rows, cols, totals).feed(self.store(shape, source.transposed));
             return Ok(());
         }
         self.reshape(shape);
@@ -142,22 +139,22 @@ impl<T: Real> Panel<T> {
             .zip(self.values.padded_mut().chunks_mut(block_sizes::NC / T::STRIP * self.strip_step))
             .map(|band| (band, totals.as_mut().and_then(Iterator::next)));
         pool::for_each(bands, nanos, |((band, out), totals)| {
-            let store = Store::new(out, (rows.len(), band.len()), steps, source.transposed);
-            Squares::new(source, rows.clone(), cols.start + band.start..cols.start + band.end, totals).feed(store);
+            let store = PanelWriter::new(out, (rows.len(), band.len()), steps, source.transposed);
+            PackLoop::new(source, rows.clone(), cols.start + band.start..cols.start + band.end, totals).feed(store);
             Ok(())
         })
     }
 }
 
 /// Writes squares to a panel's values, which hold whole strips to a depth of whole squares.
-pub(in crate::kernel) struct Store<'a, T> {
+pub(in crate::kernel) struct PanelWriter<'a, T> {
     out: &'a mut [T],
     shape: (usize, usize),
     steps: (usize, usize),
     transposed: bool,
 }
 
-impl<'a, T: Real> Store<'a, T> {
+impl<'a, T: Real> PanelWriter<'a, T> {
     fn new(out: &'a mut [T], (rows, cols): (usize, usize), steps: (usize, usize), transposed: bool) -> Self {
         let (depth, strips) = (rows.next_multiple_of(T::STRIP), cols.div_ceil(T::STRIP));
         assert!(depth * strips == 0 || (depth - 1) * steps.0 + (strips - 1) * steps.1 + T::STRIP <= out.len());
@@ -165,7 +162,7 @@ impl<'a, T: Real> Store<'a, T> {
     }
 }
 
-impl<T: Real> Sink<T> for Store<'_, T> {
+impl<T: Real> Sink<T> for PanelWriter<'_, T> {
     fn shape(&self) -> (usize, usize) {
         self.shape
     }

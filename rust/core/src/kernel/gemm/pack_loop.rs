@@ -1,39 +1,43 @@
-//! The loop that reads a block of a table: square after square, a vector's length each way, in the order of memory.
+//! The packing loop: reads a block of a table in the order of its memory, standardises it, and feeds it to a `Sink`.
+//!
+//! Its unit is a `Square` of as many vectors as a vector has lanes, which can be transposed in registers. The sink either
+//! stores the squares in a panel or multiplies them at once.
 
 use std::ops::Range;
 
-use super::microkernel::is_roomy;
-use super::pack::Parts;
-use super::widen::Stage;
+use super::microkernel::has_wide_vectors;
+use super::pack::SumsAndBits;
+use super::widen::Widened;
 use crate::kernel::data::standardized::{Affine, FACTOR, INVERSE_SCALE, OFFSET, SHIFT, Source};
 use crate::kernel::data::table::{Kind, Order, Table};
 use crate::kernel::simd::prefetch::{NEAR, touch};
 use crate::kernel::simd::{MAX_LANES, Real, Simd, Vector, dispatch, load, store, transpose};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
 
-/// Stretches of a column and of a row up to these lengths end before the processor's own prefetcher has caught on.
+/// A stretch of a column, or of a row, of up to this many bytes ends before the processor's own prefetcher has caught on.
 const SHORT_BYTES: [usize; 2] = [1024, 2048];
 /// About this much is fetched before it is needed.
 const AHEAD_BYTES: usize = 4096;
 
-/// What a loop can know beforehand, as bits: cells are mapped, weighed and totalled, and the table and the sink have rows.
+/// Facts that a copy of the loop knows at compile time, as bits: whether cells are mapped, weighted and summed by column,
+/// and whether the table and the sink run along rows.
 const MAPPED: u8 = 1;
-const WEIGHED: u8 = 2;
-const TOTALLED: u8 = 4;
+const WEIGHTED: u8 = 2;
+const TOSYRKED: u8 = 4;
 const FROM_ROWS: u8 = 8;
 const TO_ROWS: u8 = 16;
-/// The usual cases.
-const COLUMNS_KEPT: u8 = MAPPED;
-const ROWS_TURNED: u8 = MAPPED | FROM_ROWS;
-const ROWS_KEPT: u8 = ROWS_TURNED | TO_ROWS;
-const TALL: u8 = ROWS_KEPT | TOTALLED;
-const TALL_WEIGHED: u8 = TALL | WEIGHED;
-const TALL_TURNED: u8 = TALL & !FROM_ROWS;
+/// The usual combinations. `ANY` knows nothing, and tests the facts as it runs.
+const COLUMNS_TO_COLUMNS: u8 = MAPPED;
+const ROWS_TO_COLUMNS: u8 = MAPPED | FROM_ROWS;
+const ROWS_TO_ROWS: u8 = ROWS_TO_COLUMNS | TO_ROWS;
+const SYRK: u8 = ROWS_TO_ROWS | TOSYRKED;
+const SYRK_WEIGHTED: u8 = SYRK | WEIGHTED;
+const SYRK_FROM_COLUMNS: u8 = SYRK & !FROM_ROWS;
 const ANY: u8 = u8::MAX;
 
 /// What takes the squares of a block, once they are mapped and weighed.
 pub(in crate::kernel) trait Sink<T: Real> {
-    /// That of the block, in the table's orientation.
+    /// The shape of the block, in the table's orientation.
     fn shape(&self) -> (usize, usize);
 
     /// Whether it works on vectors that are rows of the table, or columns.
@@ -47,7 +51,7 @@ pub(in crate::kernel) trait Sink<T: Real> {
     unsafe fn take<S: Simd>(&mut self, simd: S, square: Square<S, T>, order: Order, row: usize, col: usize);
 }
 
-/// Whether a sink stops before vector `l` of a square of which only `present` exist. It looks only now and then.
+/// Whether a sink stops before vector `l` of a square of which only `present` exist. It checks only at powers of two.
 ///
 /// A table of very few rows or columns would otherwise spend much of its time on what is not there.
 #[inline(always)]
@@ -55,20 +59,25 @@ pub(in crate::kernel) fn stops_at(l: usize, present: usize) -> bool {
     l > 1 && l.is_power_of_two() && l >= present
 }
 
-/// A block in the table's orientation. `new` has checked that every slice covers whole strips.
-pub(in crate::kernel) struct Squares<'a, T> {
+/// A block that is about to be read, in the table's orientation. `new` has checked that every slice covers whole strips.
+pub(in crate::kernel) struct PackLoop<'a, T> {
     table: Table<'a>,
     terms: Option<[&'a [T]; 4]>,
     sqrt_weights: Option<&'a [f64]>,
-    totals: Option<Parts<'a, T>>,
+    totals: Option<SumsAndBits<'a, T>>,
 }
 
-impl<'a, T: Real> Squares<'a, T> {
-    pub fn new(source: &Source<'a, T>, rows: Range<usize>, cols: Range<usize>, totals: Option<Parts<'a, T>>) -> Self {
+impl<'a, T: Real> PackLoop<'a, T> {
+    pub fn new(
+        source: &Source<'a, T>,
+        rows: Range<usize>,
+        cols: Range<usize>,
+        totals: Option<SumsAndBits<'a, T>>,
+    ) -> Self {
         let table = source.block(rows.clone(), cols.clone());
         let (rows, cols) = source.orient(rows, cols);
         let width = cols.len().next_multiple_of(T::STRIP);
-        let terms = source.affine.map(|Affine(terms)| {
+        let terms = source.affine.map(|Affine { terms, .. }| {
             let term = |term: usize| &terms.padded()[term * terms.stride()..][..terms.stride()][cols.start..][..width];
             [term(FACTOR), term(SHIFT), term(INVERSE_SCALE), term(OFFSET)]
         });
@@ -76,14 +85,16 @@ impl<'a, T: Real> Squares<'a, T> {
         Self { table, terms, sqrt_weights: source.sqrt_weights.map(|sqrt_weights| &sqrt_weights[rows]), totals }
     }
 
+    /// Reads the whole block into `sink`.
     pub fn feed(self, sink: impl Sink<T>) {
         assert_eq!(sink.shape(), self.table.shape());
         match self.table.kind() {
-            Some(Kind::F32) if T::KIND == Kind::F64 => dispatch!(simd => self.read::<_, f32>(simd, sink)),
+            Some(Kind::F32) if Kind::of::<T>() == Kind::F64 => dispatch!(simd => self.read::<_, f32>(simd, sink)),
             _ => dispatch!(simd => self.read::<_, T>(simd, sink)),
         }
     }
 
+    /// Gapless cells of the type `X` are loaded as they lie. All others go through [`Widened`].
     #[inline(always)]
     fn read<S: Simd, X: Real>(mut self, simd: S, mut sink: impl Sink<T>) {
         let lanes = Vector::<S, T>::LEN;
@@ -91,31 +102,31 @@ impl<'a, T: Real> Squares<'a, T> {
         let (rows, cols) = table.shape();
         let by_rows = table.nearest_order() == Order::Rows;
         let (outer, inner) = if by_rows { (rows, cols) } else { (cols, rows) };
-        let direct = table.order().is_some() && table.kind() == Some(X::KIND);
+        let direct = table.order().is_some() && table.kind() == Some(Kind::of::<X>());
         let (regular, bytes, whole) = (table.lines(), inner * size_of::<X>(), inner.next_multiple_of(lanes));
-        // Short lines ask for those of later squares. On long ones the processor's own prefetcher does better.
+        // Short lines prefetch those of later squares. On long ones the processor's own prefetcher does better.
         let (groups, is_short) =
-            (AHEAD_BYTES.div_ceil(lanes * bytes.max(8)), bytes <= SHORT_BYTES[usize::from(by_rows)]);
+            (AHEAD_BYTES.div_ceil(lanes * bytes.max(size_of::<f64>())), bytes <= SHORT_BYTES[usize::from(by_rows)]);
         let ahead = regular.filter(|_| is_short).map(|(_, step)| step.wrapping_mul((lanes * groups) as isize));
 
         // Most lines lie at one stride and can be read to a whole vector. They get a loop with nothing else in it.
-        let stays = self.stays(&sink);
+        let skips_transpose = self.skips_transpose(&sink);
         let first = match regular.filter(|&(_, step)| direct && step > 0) {
             None => 0,
             // A small square is too little work to hide the branches, so the usual cases have copies without them.
-            Some(lines) if const { !is_roomy::<S, T>() } => match self.case(by_rows, &sink) {
-                TALL => self.run::<S, X, TALL>(simd, lines, ahead, &mut sink),
-                TALL_WEIGHED => self.run::<S, X, TALL_WEIGHED>(simd, lines, ahead, &mut sink),
-                TALL_TURNED => self.run::<S, X, TALL_TURNED>(simd, lines, ahead, &mut sink),
-                ROWS_KEPT => self.run::<S, X, ROWS_KEPT>(simd, lines, ahead, &mut sink),
-                ROWS_TURNED => self.run::<S, X, ROWS_TURNED>(simd, lines, ahead, &mut sink),
-                COLUMNS_KEPT => self.run::<S, X, COLUMNS_KEPT>(simd, lines, ahead, &mut sink),
+            Some(lines) if const { !has_wide_vectors::<S, T>() } => match self.case(by_rows, &sink) {
+                SYRK => self.run::<S, X, SYRK>(simd, lines, ahead, &mut sink),
+                SYRK_WEIGHTED => self.run::<S, X, SYRK_WEIGHTED>(simd, lines, ahead, &mut sink),
+                SYRK_FROM_COLUMNS => self.run::<S, X, SYRK_FROM_COLUMNS>(simd, lines, ahead, &mut sink),
+                ROWS_TO_ROWS => self.run::<S, X, ROWS_TO_ROWS>(simd, lines, ahead, &mut sink),
+                ROWS_TO_COLUMNS => self.run::<S, X, ROWS_TO_COLUMNS>(simd, lines, ahead, &mut sink),
+                COLUMNS_TO_COLUMNS => self.run::<S, X, COLUMNS_TO_COLUMNS>(simd, lines, ahead, &mut sink),
                 _ => self.run::<S, X, ANY>(simd, lines, ahead, &mut sink),
             },
             Some(lines) => self.run::<S, X, ANY>(simd, lines, ahead, &mut sink),
         };
 
-        let (mut stage, width) = (Stage::<T>::default(), Stage::<T>::width(inner));
+        let (mut widened, width) = (Widened::<T>::default(), Widened::<T>::width(inner));
         for first in (first..outer).step_by(lanes) {
             // The rows or columns of these squares. Those past the edge repeat the last.
             let mut lines = [std::ptr::null::<X>(); MAX_LANES];
@@ -145,14 +156,14 @@ impl<'a, T: Real> Squares<'a, T> {
                     square = unsafe { load_square::<S, X, T>(simd, |l| lines[l].wrapping_add(offset), ahead) };
                     lows = None;
                 } else {
-                    if stage.held.0 != first || !stage.held.1.contains(&offset) {
-                        stage.fill(&table, first, offset, lanes);
+                    if widened.held.0 != first || !widened.held.1.contains(&offset) {
+                        widened.fill(&table, first, offset, lanes);
                     }
-                    let start = offset - stage.held.1.start;
-                    square = stage.square(simd, start, width);
-                    lows = stage.has_lows.then_some(lanes * width + start);
+                    let start = offset - widened.held.1.start;
+                    square = widened.square(simd, start, width);
+                    lows = widened.has_lows.then_some(lanes * width + start);
                 }
-                if !by_rows && stays && lows.is_none() && offset + lanes <= inner {
+                if !by_rows && skips_transpose && lows.is_none() && offset + lanes <= inner {
                     self.map_columns::<S>(&mut square, first, outer - first);
                     // SAFETY: as in `finish`.
                     unsafe { sink.take(simd, square, Order::Columns, row, col) };
@@ -163,7 +174,7 @@ impl<'a, T: Real> Squares<'a, T> {
                 }
                 self.multiply_add(simd, &mut square, FACTOR, SHIFT, col);
                 if let Some(start) = lows {
-                    let mut lows: Square<S, T> = stage.square(simd, start, width);
+                    let mut lows: Square<S, T> = widened.square(simd, start, width);
                     if !by_rows {
                         transpose(&mut lows);
                     }
@@ -182,16 +193,17 @@ impl<'a, T: Real> Squares<'a, T> {
 
     /// Whether a square of columns can go to the `sink` without being transposed.
     #[inline(always)]
-    fn stays(&self, sink: &impl Sink<T>) -> bool {
+    fn skips_transpose(&self, sink: &impl Sink<T>) -> bool {
         sink.order() == Order::Columns && self.sqrt_weights.is_none() && self.totals.is_none()
     }
 
+    /// The facts that hold for this block and this `sink`.
     #[inline(always)]
     fn case(&self, by_rows: bool, sink: &impl Sink<T>) -> u8 {
         let bit = |is_set: bool, bit: u8| if is_set { bit } else { 0 };
         bit(self.terms.is_some(), MAPPED)
-            | bit(self.sqrt_weights.is_some(), WEIGHED)
-            | bit(self.totals.is_some(), TOTALLED)
+            | bit(self.sqrt_weights.is_some(), WEIGHTED)
+            | bit(self.totals.is_some(), TOSYRKED)
             | bit(by_rows, FROM_ROWS)
             | bit(sink.order() == Order::Rows, TO_ROWS)
     }
@@ -209,12 +221,12 @@ impl<'a, T: Real> Squares<'a, T> {
         let by_rows = if CASE == ANY { table.nearest_order() == Order::Rows } else { CASE & FROM_ROWS != 0 };
         // Past these checks the compiler knows each of the facts.
         if CASE != ANY {
-            assert!(self.terms.is_some() && self.sqrt_weights.is_some() == (CASE & WEIGHED != 0));
-            assert!(self.totals.is_some() == (CASE & TOTALLED != 0));
+            assert!(self.terms.is_some() && self.sqrt_weights.is_some() == (CASE & WEIGHTED != 0));
+            assert!(self.totals.is_some() == (CASE & TOSYRKED != 0));
             assert!((sink.order() == Order::Rows) == (CASE & TO_ROWS != 0));
         }
         let (outer, inner) = if by_rows { (rows, cols) } else { (cols, rows) };
-        let stays = self.stays(sink);
+        let skips_transpose = self.skips_transpose(sink);
         let (mut first, mut line) = (0, start.cast::<X>());
         let (reach, whole) = ((lanes - 1) as isize * step, inner.next_multiple_of(lanes));
         while first + lanes <= outer && table.reaches(line.wrapping_byte_offset(reach).wrapping_add(whole).cast()) {
@@ -226,7 +238,7 @@ impl<'a, T: Real> Squares<'a, T> {
                 if by_rows {
                     self.multiply_add(simd, &mut square, FACTOR, SHIFT, offset);
                     self.finish(simd, square, (first, offset), lanes, sink);
-                } else if stays && offset + lanes <= inner {
+                } else if skips_transpose && offset + lanes <= inner {
                     self.map_columns::<S>(&mut square, first, lanes);
                     // SAFETY: as in `finish`.
                     unsafe { sink.take(simd, square, Order::Columns, offset, first) };
@@ -246,12 +258,9 @@ impl<'a, T: Real> Squares<'a, T> {
     fn multiply_add<S: Simd>(&self, simd: S, square: &mut Square<S, T>, times: usize, plus: usize, col: usize) {
         if let Some(terms) = &self.terms {
             // SAFETY: the terms cover whole strips, and `col` starts a vector within them.
-            let (times, plus) = unsafe {
-                (
-                    load::<S, T, T>(simd, terms[times].as_ptr().add(col)),
-                    load::<S, T, T>(simd, terms[plus].as_ptr().add(col)),
-                )
-            };
+            let times = unsafe { load::<S, T, T>(simd, terms[times].as_ptr().add(col)) };
+            // SAFETY: as above.
+            let plus = unsafe { load::<S, T, T>(simd, terms[plus].as_ptr().add(col)) };
             for l in 0..Vector::<S, T>::LEN {
                 square[l] = square[l].mul_add(times, plus);
             }
@@ -292,11 +301,11 @@ impl<'a, T: Real> Squares<'a, T> {
         let (mut sum, mut bits) = (zero, zero.to_bits());
         if let Some(sqrt_weights) = self.sqrt_weights {
             for l in 0..lanes {
-                let root = T::from_f64(sqrt_weights.get(row + l).copied().unwrap_or(0.0));
-                let cells = if root == T::default() { zero } else { square[l] };
+                let sqrt_weight = T::from_f64(sqrt_weights.get(row + l).copied().unwrap_or(0.0));
+                let cells = if sqrt_weight == T::default() { zero } else { square[l] };
                 bits |= cells.to_bits();
-                square[l] = cells * root;
-                sum = square[l].mul_add(root, sum);
+                square[l] = cells * sqrt_weight;
+                sum = square[l].mul_add(sqrt_weight, sum);
             }
         } else if self.totals.is_some() {
             for l in 0..lanes {
@@ -319,6 +328,7 @@ impl<'a, T: Real> Squares<'a, T> {
     }
 }
 
+/// As many vectors as a vector has lanes. The rest of the array is not used.
 pub(in crate::kernel) type Square<S, T> = [Vector<S, T>; MAX_LANES];
 
 /// Reads a vector at each `place`, and asks for the memory that lies `ahead` of it.

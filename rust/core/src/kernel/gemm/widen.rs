@@ -1,4 +1,4 @@
-//! Converts the cells that a vector cannot load as they are.
+//! Converts cells that a vector cannot load as they are into floats, a few lines at a time, for the packing loop.
 
 use std::ops::Range;
 
@@ -8,25 +8,25 @@ use crate::kernel::simd::SimdBase as _;
 use crate::kernel::simd::{MAX_LANES, Real, Simd, Vector};
 
 /// Cells of each line that are converted at a time, if they cannot be loaded as they are.
-const STAGED: usize = 64;
+const LENGTH: usize = 64;
 
 /// Converted cells of a square's lines: integers, odd strides, mixed types, and the end of the buffer.
 #[derive(Default)]
-pub(in crate::kernel) struct Stage<T> {
-    /// The lines of [`STAGED`] cells, and then those of what large integers leave over.
+pub(in crate::kernel) struct Widened<T> {
+    /// The lines of [`LENGTH`] cells, and then as many lines with the low parts of integers above 2⁵³.
     cells: Vec<T>,
-    /// The first line, and the cells along it, that are here.
+    /// The first line, and the cells along it, that have been converted.
     pub held: (usize, Range<usize>),
     pub has_lows: bool,
 }
 
-impl<T: Real> Stage<T> {
+impl<T: Real> Widened<T> {
     /// Converts `lanes` lines from `first` on, starting at `offset`. Cells past the table's edges keep old values.
     #[inline(never)]
     pub fn fill(&mut self, table: &Table, first: usize, offset: usize, lanes: usize) {
         let (by_rows, (rows, cols)) = (table.nearest_order() == Order::Rows, table.shape());
         let (outer, inner) = if by_rows { (rows, cols) } else { (cols, rows) };
-        let (length, width) = (STAGED.min(inner - offset), Self::width(inner));
+        let (length, width) = (LENGTH.min(inner - offset), Self::width(inner));
         self.cells.resize(2 * lanes * width, T::default());
         let (highs, lows) = self.cells.split_at_mut(lanes * width);
         if std::mem::take(&mut self.has_lows) {
@@ -42,7 +42,7 @@ impl<T: Real> Stage<T> {
 
     /// The room for each line, in a table whose lines have this length.
     pub fn width(length: usize) -> usize {
-        STAGED.min(length.next_multiple_of(T::STRIP))
+        LENGTH.min(length.next_multiple_of(T::STRIP))
     }
 
     /// The square that starts at `start`, whose lines are `width` apart.

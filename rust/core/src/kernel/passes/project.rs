@@ -1,29 +1,30 @@
-//! Scores of a table Z on some vectors, a block of rows at a time.
+//! The scores Z W of a table on some vectors, like GEMM, a block of rows at a time.
 
 use std::ops::Range;
 
 use crate::Result;
 use crate::kernel::blas::level1;
-use crate::kernel::data::matrix::{Matrix, View, ViewMut};
+use crate::kernel::data::matrix::{View, ViewMut};
 use crate::kernel::data::standardized::{Affine, Source};
 use crate::kernel::gemm::block_sizes::{self, KC};
-use crate::kernel::gemm::driver::stages;
+use crate::kernel::gemm::driver::runs;
 use crate::kernel::gemm::macrokernel::{Operand, Target, Update};
 use crate::kernel::gemm::pack::{Panel, Totals};
 use crate::kernel::simd::prefetch::Prefetch;
 use crate::kernel::simd::{Real, dispatch};
-use crate::kernel::skinny::dot;
-use crate::kernel::skinny::fused::{self, Thin};
-use crate::kernel::skinny::lines::Lines;
+use crate::kernel::skinny::fused::{self, FusedProduct};
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
 use crate::runtime::{partition, pool};
 
+/// If a row takes longer than this, every block is a chance to stop.
+const SLOW_ROW_NANOS: f64 = 1e5;
+
 /// One thread's block of rows. It is read and scored in pieces of `width` columns.
 pub struct Block<T> {
-    /// All pieces if they are kept, and otherwise the one that the tiles need, if any.
+    /// All pieces if they are kept, and otherwise the one that GEMM needs, if any.
     pieces: Vec<Panel<T>>,
     /// The transposed scores, if there are few.
-    thin: Option<Thin<T>>,
+    fused: Option<FusedProduct<T>>,
     totals: Totals<T>,
     ahead: Prefetch,
     depth: usize,
@@ -35,20 +36,20 @@ impl<T: Real> Block<T> {
     ///
     /// With `keep`, all pieces can be used again after scoring.
     pub fn new(depth: usize, cols: usize, count: usize, keep: bool) -> Result<Self> {
-        let (width, is_thin) = (block_sizes::scored_width(cols, count), fused::beats_tiles(count));
+        let (width, is_fused) = (block_sizes::scored_width(cols, count), fused::beats_gemm(count));
         let pieces =
-            (0..if keep { cols.div_ceil(width) } else { usize::from(!is_thin) }).map(|_| Panel::rows(depth, width));
+            (0..if keep { cols.div_ceil(width) } else { usize::from(!is_fused) }).map(|_| Panel::rows(depth, width));
         Ok(Self {
             pieces: pieces.collect::<Result<_>>()?,
-            thin: is_thin.then(|| Thin::new(count, depth)).transpose()?,
-            totals: Totals::new(if is_thin { 0 } else { width })?,
+            fused: is_fused.then(|| FusedProduct::new(count, depth)).transpose()?,
+            totals: Totals::new(if is_fused { 0 } else { width })?,
             ahead: Prefetch::default(),
             depth,
             width,
         })
     }
 
-    /// Sets `scores` to rows of `source` times `weights`, starting at the first of `rest`, and aims at the next block.
+    /// Sets `scores` to rows of `source` times `weights`, starting at the first of `rest`, and prefetches the next block.
     ///
     /// Tells whether the cells' sums were finite, which they are not after NaN or infinity.
     pub fn score(
@@ -60,22 +61,19 @@ impl<T: Real> Block<T> {
     ) -> Result<bool> {
         let ((rows, count), cols) = (scores.shape(), source.shape().1);
         let (end, last) = (rest.start + rows, self.pieces.len().saturating_sub(1));
-        let products = rows * cols * count.max(T::STRIP) * if last > 0 && self.thin.is_none() { 2 } else { 1 };
-        self.aim(source, end..rest.end, products);
-        let pieces = partition::cut(cols, self.width).enumerate().map(|(index, range)| {
-            (
-                index.min(last),
-                if index == 0 { Update::Set } else { Update::Add },
-                weights.operand().depths(range.clone()),
-                range,
-            )
-        });
-        if let Some(thin) = &mut self.thin {
+        // Pieces that are kept get multiplied again, which gives the prefetch twice the time.
+        let products = rows * cols * count.max(T::STRIP) * if last > 0 && self.fused.is_none() { 2 } else { 1 };
+        if end < rest.end && !self.pieces.is_empty() {
+            self.ahead.aim::<T>(source.block(end..rest.end.min(end + self.depth), 0..cols), products);
+        }
+        let pieces = runs(cols, self.width, Update::Set).enumerate();
+        let pieces = pieces.map(|(i, (run, update))| (i.min(last), update, weights.operand().depths(run.clone()), run));
+        if let Some(fused) = &mut self.fused {
             for (index, update, weights, range) in pieces {
-                thin.update(update, weights, &source.t(), (range, rest.start..end), self.pieces.get_mut(index));
+                fused.update(update, weights, &source.t(), (range, rest.start..end), self.pieces.get_mut(index));
             }
-            scores.assign(thin.sums().t());
-            return Ok(level1::is_finite(thin.sums()));
+            scores.assign(fused.sums().t());
+            return Ok(level1::is_finite(fused.sums()));
         }
         let (mut target, mut finite) = (Target::of(scores), true);
         for (index, update, weights, range) in pieces {
@@ -83,19 +81,11 @@ impl<T: Real> Block<T> {
             piece.pack(source, rest.start..end, range.clone(), (!source.transposed).then_some(&mut self.totals))?;
             finite &= self.totals.drain_finite(range.len());
             let cells = Operand::of(piece.view().t());
-            for (run, update) in stages(range.len(), update) {
+            for (run, update) in runs(range.len(), KC, update) {
                 target.update(update, cells.depths(run.clone()), weights.depths(run), &mut self.ahead);
             }
         }
         Ok(finite)
-    }
-
-    /// Aims at the first block of `rest`, if the tiles have `products` to do meanwhile.
-    fn aim(&mut self, source: &Source<T>, rest: Range<usize>, products: usize) {
-        if !rest.is_empty() && !self.pieces.is_empty() {
-            let rows = rest.start..rest.end.min(rest.start + self.depth);
-            self.ahead.aim::<T>(source.block(rows, 0..source.shape().1), products);
-        }
     }
 
     /// Visits each kept piece, with its columns among `cols`.
@@ -106,33 +96,13 @@ impl<T: Real> Block<T> {
     }
 }
 
-impl Block<f64> {
-    /// As [`Self::score`] on a few long `vectors`, for a block that is kept. It transposes nothing.
-    pub fn score_long(
-        &mut self,
-        source: &Source<f64>,
-        rest: Range<usize>,
-        vectors: View,
-        scores: &mut Matrix,
-    ) -> Result<()> {
-        let (end, (count, cols)) = (rest.end.min(rest.start + self.depth), vectors.shape());
-        self.aim(source, end..rest.end, self.depth * cols * count);
-        scores.padded_mut().fill(0.0);
-        for (range, piece) in partition::cut(cols, self.width).zip(&mut self.pieces) {
-            piece.pack(source, rest.start..end, range.clone(), None)?;
-            dot::for_each(Lines::of(piece.view()), vectors.cols(range), false, |i, c, sum| scores[(i, c)] += sum);
-        }
-        Ok(())
-    }
-}
-
 /// Rows in a block of `source` that is scored on `count` vectors, and perhaps kept.
 pub fn block_depth<T: Real>(source: &Source<T>, count: usize, keep: bool) -> usize {
     let (rows, cols) = source.shape();
-    let depth = if keep || !fused::beats_tiles(count) {
+    let depth = if keep || !fused::beats_gemm(count) {
         block_sizes::scored_depth(block_sizes::scored_width(cols, count) * size_of::<T>(), count, source.runs_down())
     } else {
-        block_sizes::thin_width(count * size_of::<T>())
+        block_sizes::fused_width(count * size_of::<T>())
     };
     depth.min(rows.max(1))
 }
@@ -154,7 +124,7 @@ pub fn for_each_block<T: Real, W>(
     let part = |(part, out): (Range<usize>, ViewMut<T>)| {
         let (mut space, mut finite) = (workspace()?, true);
         for (index, out) in out.blocks(depth).enumerate() {
-            if index % 16 == 15 || row_nanos > 1e5 {
+            if (index + 1).is_multiple_of(partition::POLLED_BLOCKS) || row_nanos > SLOW_ROW_NANOS {
                 pool::checkpoint()?;
             }
             finite &= visit(&mut space, part.start + index * depth..part.end, out)?;
@@ -162,7 +132,7 @@ pub fn for_each_block<T: Real, W>(
         Ok(finite)
     };
     // Long tasks keep two threads from faulting in the same page of the output.
-    let size = partition::part_rows(rows, row_nanos, 1e3);
+    let size = partition::part_rows(rows, row_nanos, partition::PART_NANOS);
     pool::reduce(partition::cut(rows, size).zip(out.blocks(size)), rows as f64 * row_nanos, part, |all, finite| {
         *all &= finite;
         Ok(())
@@ -186,7 +156,7 @@ pub fn project<T: Real>(source: &Source<T>, weights: &Panel<T>, out: ViewMut<T>)
 /// [`project`] for one row, to the same bits. Allocating and packing a block would take longer than all the rest.
 fn project_row<T: Real>(row: &[T], affine: &Affine<T>, weights: &Panel<T>, out: ViewMut<T>) -> bool {
     let (mut piece, mut target, mut finite) = ([T::default(); KC], Target::of(out), true);
-    for (range, update) in stages(row.len(), Update::Set) {
+    for (range, update) in runs(row.len(), KC, Update::Set) {
         piece[..range.len()].copy_from_slice(&row[range.clone()]);
         finite &=
             dispatch!(simd => affine.map(simd, range.start, &mut piece[..range.len().next_multiple_of(T::STRIP)]));

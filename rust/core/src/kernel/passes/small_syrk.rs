@@ -1,4 +1,6 @@
-//! Sums and products of a few columns, with a row in each lane. Tiles would pad the columns, and compute both triangles.
+//! SYRK for a few columns: Zᵀ Z and the column sums, with a row of Z in each lane.
+//!
+//! The micro-kernel would pad so few columns to a whole tile, and compute both triangles.
 
 use std::ops::Range;
 
@@ -17,13 +19,18 @@ use crate::kernel::simd::{Real, Simd, dispatch};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
 use crate::runtime::pool;
 
-/// Whether this is faster than the tiles. It must repay summing the lanes of every product.
+/// The rows that repay allocating the sums.
+const SETUP_ROWS: usize = 200;
+/// So many of these small blocks are summed between two chances to stop.
+const POLLED_BLOCKS: usize = 64;
+
+/// Whether this is faster than the micro-kernel. The rows must also repay summing the lanes of every product.
 pub fn suits(rows: usize, cols: usize) -> bool {
-    cols <= 20 && rows >= 200 + cols * cols
+    cols <= block_sizes::SMALL_SYRK_COLUMNS && rows >= SETUP_ROWS + cols * cols
 }
 
 /// [`super::syrk::scatter`] of the whole triangle, for a source that is not transposed.
-pub fn scatter(source: &Source<f64>, rows: Range<usize>) -> Result<Sums> {
+pub fn scatter(source: &Source, rows: Range<usize>) -> Result<Sums> {
     let cols = source.shape().1;
     let depth = block_sizes::near_depth(cols * size_of::<f64>()).min(rows.len().max(1));
     // A last tile reads a few columns too many, which a spare strip provides.
@@ -34,7 +41,7 @@ pub fn scatter(source: &Source<f64>, rows: Range<usize>) -> Result<Sums> {
     let mut totals = source.sqrt_weights.map(|_| Totals::new(cols)).transpose()?;
     let mut columns = vec![0.0; cols];
     for (index, start) in rows.clone().step_by(depth).enumerate() {
-        if index % 64 == 63 {
+        if (index + 1).is_multiple_of(POLLED_BLOCKS) {
             pool::checkpoint()?;
         }
         panel.pack(&source.t(), 0..cols, start..rows.end.min(start + depth), totals.as_mut())?;
@@ -47,16 +54,13 @@ pub fn scatter(source: &Source<f64>, rows: Range<usize>) -> Result<Sums> {
         columns[i] += level1::sum(strip(triangle(cols) + i));
     }
     let varies = |j: usize| strip(triangle(cols) + cols + j).iter().any(|&bits| bits != 0.0);
-    Ok(Sums {
-        products,
-        columns,
-        varies: totals.map_or_else(|| (0..cols).map(varies).collect(), |totals| totals.varies()),
-    })
+    let varies = totals.map_or_else(|| (0..cols).map(varies).collect(), |totals| totals.varies());
+    Ok(Sums { products, columns, varies })
 }
 
-/// `block` is the transpose of some rows.
+/// Adds the products of the rows whose transpose is `block` to `lanes`, and `with_totals` also their sums and bits.
 #[inline(always)]
-fn add_block<S: Simd>(simd: S, block: Operand<f64>, lanes: &mut [f64], with_totals: bool) {
+fn add_block<S: Simd>(simd: S, block: Operand, lanes: &mut [f64], with_totals: bool) {
     let (width, cols) = (S::f64s::LEN, block.depth);
     let (ways, stride) = (f64::STRIP / width, block.offset(f64::STRIP) / width);
     // SAFETY: vectors are plain floats.

@@ -1,4 +1,7 @@
-//! Single passes over a table Z: each block is packed once, and the next is fetched while it is multiplied.
+//! The lower triangle of Zᵀ Z, like SYRK, together with the sums of the columns, in one pass over Z.
+//!
+//! Each block of rows is packed once and serves as both factors, and the next is fetched while it is multiplied.
+//! [`scatter`] is where a kernel for a special shape or cell type is chosen.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,6 +21,9 @@ use crate::kernel::simd::prefetch::Prefetch;
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
 use crate::runtime::{partition, pool};
 
+/// Nanoseconds for each column that a part takes to find its centre, and to merge its moments.
+const PART_COLUMN_NANOS: f64 = 60.0;
+
 /// Which products of columns a pass sums.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
@@ -36,32 +42,40 @@ impl Extent {
 
     /// The time of a pass over `rows` by `cols` cells, on one core.
     pub fn nanos(self, rows: usize, cols: usize) -> f64 {
-        rows as f64 * (cols.next_multiple_of(8) as f64 * CELL_NANOS + (self.rows(cols) * cols) as f64 / 2.0 * FMA_NANOS)
+        rows as f64
+            * (cols.next_multiple_of(f64::STRIP) as f64 * CELL_NANOS
+                + (self.rows(cols) * cols) as f64 / 2.0 * FMA_NANOS)
     }
 
     /// How those cells are cut into parts with sums of their own: the rows of each, and the time that the parts share.
     pub fn parts(self, rows: usize, cols: usize) -> (usize, f64) {
-        let part_nanos = 1e3 + 60.0 * cols.next_multiple_of(8) as f64 + (self.rows(cols) * cols) as f64;
-        let (size, nanos) = (partition::part_rows(rows, self.nanos(1, cols), part_nanos), self.nanos(rows, cols));
+        self.parts_of_at_least(0, rows, cols)
+    }
+
+    /// As [`Self::parts`], with no fewer than `least` rows in each.
+    pub fn parts_of_at_least(self, least: usize, rows: usize, cols: usize) -> (usize, f64) {
+        let columns = cols.next_multiple_of(f64::STRIP) as f64 * PART_COLUMN_NANOS;
+        let part_nanos = partition::PART_NANOS + columns + (self.rows(cols) * cols) as f64;
+        let size = partition::part_rows(rows, self.nanos(1, cols), part_nanos).max(least);
         if self != Self::Full || cols <= block_sizes::PRIVATE_SCATTER {
-            return (size, nanos);
+            return (size, self.nanos(rows, cols));
         }
         let most = if cols <= block_sizes::FEW_SCATTERS.0 { block_sizes::FEW_SCATTERS.1 } else { 1 };
-        let size = size.max(rows.div_ceil(most).next_multiple_of(16));
-        (size, pool::if_even(rows.div_ceil(size), nanos))
+        let size = size.max(rows.div_ceil(most).next_multiple_of(partition::GRAIN));
+        (size, pool::if_even(rows.div_ceil(size), self.nanos(rows, cols)))
     }
 }
 
 /// What a pass has summed. NaN or infinity in a column shows in its sum.
 pub struct Sums {
     pub products: Matrix,
-    /// Of each column, weighted. Empty for a transposed source.
+    /// The weighted sum of each column. Empty for a transposed source.
     pub columns: Vec<f64>,
     /// Whether any cell of the column was not 0.
     pub varies: Vec<bool>,
 }
 
-/// Sums these rows of `source`, and their products. Runs of `T` are totalled in `f64`.
+/// Sums these rows of `source`, and the products that `extent` names. Runs of `T` are totalled in `f64`.
 pub fn scatter<T: Real>(source: &Source<T>, rows: Range<usize>, extent: Extent) -> Result<Sums> {
     let (cols, full) = (source.shape().1, extent == Extent::Full);
     if full
@@ -83,9 +97,10 @@ pub fn scatter<T: Real>(source: &Source<T>, rows: Range<usize>, extent: Extent) 
     let totalled = if source.transposed { 0 } else { cols };
     let (mut columns, mut totals, mut ahead) = (vec![0.0; totalled], Totals::new(totalled)?, Prefetch::default());
     let work = cols * (cols + T::STRIP) / 2;
-    let alone = pool::share((depth * work) as f64 * FMA_NANOS / 4.0) == 1;
+    // The threads meet after every block, so they share its product only if that has several tasks for each.
+    let alone = pool::share((depth * work) as f64 * FMA_NANOS / partition::TASKS_PER_THREAD as f64) == 1;
     for (index, start) in rows.clone().step_by(depth).enumerate() {
-        if index % 16 == 15 || cols > block_sizes::PRIVATE_SCATTER {
+        if (index + 1).is_multiple_of(partition::POLLED_BLOCKS) || cols > block_sizes::PRIVATE_SCATTER {
             pool::checkpoint()?;
         }
         let end = rows.end.min(start + depth);
@@ -111,13 +126,12 @@ pub fn gram<T: Real>(source: &Source<T>) -> Result<Matrix> {
     let (rows, cols) = source.shape();
     let (size, nanos) = Extent::Full.parts(rows, cols);
     let part = |rows| Ok(scatter(source, rows, Extent::Full)?.products);
-    pool::reduce(partition::cut(rows, size), nanos, part, add)
+    pool::reduce(partition::cut(rows, size), nanos, part, Matrix::merge)
 }
 
 /// Merges the sums of two parts.
 pub fn add(total: &mut Matrix, part: Matrix) -> Result<()> {
-    level1::add_multiple(total.padded_mut(), 1.0, part.padded());
-    Ok(())
+    total.merge(part)
 }
 
 /// [`Table::check_finite`] for all rows, at the speed of memory where they are finite.

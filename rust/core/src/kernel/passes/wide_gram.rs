@@ -1,11 +1,14 @@
-//! A band of whole columns of a short table. It is read once, and is centred and multiplied while it is in the cache.
+//! The Gram matrix Z Zᵀ of a table with few rows, like SYRK, and the moments of its columns, in one pass.
+//!
+//! A band of whole columns is read once, and is centred, scaled and multiplied while it is in the cache.
 
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::data::standardized::Source;
 use crate::kernel::data::table::{Kind, Order, Table};
+use crate::kernel::gemm::block_sizes::DOT_GRAM_ROWS;
 use crate::kernel::gemm::macrokernel::{Target, Update};
-use crate::kernel::gemm::pack::{Panel, Store};
+use crate::kernel::gemm::pack::{Panel, PanelWriter};
 use crate::kernel::gemm::pack_loop::Sink as _;
 use crate::kernel::simd::prefetch::{NEAR, Prefetch, touch};
 use crate::kernel::simd::{MAX_LANES, Real, Simd, dispatch, load, store};
@@ -19,13 +22,11 @@ const WAYS: usize = 2;
 const STEP: usize = WAYS * f64::STRIP;
 /// Cells of each row that are fetched before they are needed.
 const AHEAD: usize = 24;
-/// Up to this many rows, their dot products are cheaper than transposing them for the tiles.
-const FEW_ROWS: usize = 48;
 
-/// How the rows count.
+/// The weights of the rows.
 #[derive(Clone, Copy)]
 pub struct Masses<'a> {
-    /// The root of each row's weight. A row whose root is 0 is ignored, whatever it holds.
+    /// The square root of each row's weight. A row of weight 0 is ignored, whatever it holds.
     pub sqrt_weights: &'a [f64],
     pub total: f64,
     /// A row with much of the weight. Sums start from it, which makes a constant column exactly 0.
@@ -35,10 +36,10 @@ pub struct Masses<'a> {
 /// One thread's band.
 pub struct Band {
     /// The cells, if they cannot be read where they lie.
-    copy: Option<Panel<f64>>,
+    copy: Option<Panel>,
     /// The centred rows. If they are many, it holds one step of them on its way to `transposed`.
     centered: Matrix,
-    transposed: Option<Panel<f64>>,
+    transposed: Option<Panel>,
     /// The two parts of each column's mean, and its variance.
     moments: Matrix,
     /// Where each row is read.
@@ -50,7 +51,7 @@ pub struct Band {
 impl Band {
     /// Room for `rows` rows of up to `cols` columns.
     pub fn new(rows: usize, cols: usize) -> Result<Self> {
-        let (cols, many) = (cols.next_multiple_of(STEP), rows > FEW_ROWS);
+        let (cols, many) = (cols.next_multiple_of(STEP), rows > DOT_GRAM_ROWS);
         Ok(Self {
             copy: None,
             centered: Matrix::zeros(rows.next_multiple_of(f64::STRIP), if many { STEP } else { cols })?,
@@ -62,7 +63,7 @@ impl Band {
         })
     }
 
-    /// Takes the rows of `table`, less their mean if `centered`, times their roots.
+    /// Takes the rows of `table`, less their mean if `centered`, times the square roots of their weights.
     ///
     /// Returns for each column two floats whose sum is its mean, and its variance with `ddof=0`. That is 0 only for a
     /// constant column, even if it underflows, and is not finite if a cell is not.
@@ -83,8 +84,8 @@ impl Band {
             }
         };
         let regular = table.lines();
-        for (i, (line, &root)) in self.lines.iter_mut().zip(masses.sqrt_weights).enumerate() {
-            let i = if root == 0.0 { masses.heavy } else { i };
+        for (i, (line, &sqrt_weight)) in self.lines.iter_mut().zip(masses.sqrt_weights).enumerate() {
+            let i = if sqrt_weight == 0.0 { masses.heavy } else { i };
             *line = regular
                 .map_or_else(|| table.address(i, 0), |(start, step)| start.wrapping_offset(i as isize * step))
                 .cast();
@@ -105,7 +106,7 @@ impl Band {
         Ok([0, 1, 2].map(|part| &self.moments.row(part)[..cols]))
     }
 
-    /// Multiplies each column by its gain.
+    /// Multiplies each column by its inverse scale.
     pub fn scale(&mut self, inverse_scales: &[f64]) {
         match &mut self.transposed {
             Some(panel) => panel.scale_rows(inverse_scales),
@@ -137,7 +138,7 @@ fn lanes<S: Simd>(_: S) -> usize {
 /// # Safety
 /// `cells` has the store's rows, to whole squares, of [`WAYS`] vectors each.
 #[inline(always)]
-unsafe fn hand_over<S: Simd>(simd: S, (cells, stride): (*mut f64, usize), first: usize, store: &mut Store<f64>) {
+unsafe fn hand_over<S: Simd>(simd: S, (cells, stride): (*mut f64, usize), first: usize, store: &mut PanelWriter<f64>) {
     let (lanes, (rows, cols)) = (S::f64s::LEN, store.shape());
     for row in (0..rows).step_by(lanes) {
         for col in (0..(cols - first).min(WAYS * lanes)).step_by(lanes) {
@@ -173,24 +174,25 @@ unsafe fn center<S: Simd>(
         for w in 0..WAYS {
             origins[w] = load::<S, f64, f64>(simd, lines[heavy].add(first + w * lanes));
         }
-        for (i, (line, &root)) in lines.iter().zip(sqrt_weights).enumerate() {
+        for (i, (line, &sqrt_weight)) in lines.iter().zip(sqrt_weights).enumerate() {
             for w in 0..WAYS {
                 if (w * lanes).is_multiple_of(f64::STRIP) {
                     touch::<NEAR>(line.wrapping_add(first + w * lanes + AHEAD).addr());
                 }
                 let cell = load::<S, f64, f64>(simd, line.add(first + w * lanes));
                 store::<S, f64>(cell, out.add(i * stride + w * lanes));
-                means[w] = (cell - origins[w]).mul_add(root * root * share, means[w]);
+                means[w] = (cell - origins[w]).mul_add(sqrt_weight * sqrt_weight * share, means[w]);
                 spans[w] = S::f64s::from_bits(spans[w].to_bits() | (cell - origins[w]).to_bits());
             }
         }
-        for (i, &root) in sqrt_weights[..lines.len()].iter().enumerate() {
+        for (i, &sqrt_weight) in sqrt_weights[..lines.len()].iter().enumerate() {
             for w in 0..WAYS {
                 let place = out.add(i * stride + w * lanes);
                 let cell = load::<S, f64, f64>(simd, place);
-                let deviation = ((cell - origins[w]) - means[w]) * root;
-                (rests[w], squares[w]) = (deviation.mul_add(root, rests[w]), deviation.mul_add(deviation, squares[w]));
-                store::<S, f64>(if centered { deviation } else { cell * root }, place);
+                let deviation = ((cell - origins[w]) - means[w]) * sqrt_weight;
+                (rests[w], squares[w]) =
+                    (deviation.mul_add(sqrt_weight, rests[w]), deviation.mul_add(deviation, squares[w]));
+                store::<S, f64>(if centered { deviation } else { cell * sqrt_weight }, place);
             }
         }
     }

@@ -3,10 +3,10 @@
 //! A processor waits for only a dozen lines at once. Asked for more, it stalls, so loops that read no memory of their
 //! own call [`Ahead::fetch`] at about the pace at which lines arrive.
 
+use super::CACHE_LINE as LINE;
 use super::prefetch::{FAR, touch};
 
-const LINE: usize = 64;
-/// The most lines that one call adds. No round has the time to fetch more.
+/// The most lines that one call adds. Solving one pack of problems leaves no time to fetch more.
 const MAX_LINES: usize = 768;
 
 /// Asks for the line that holds `place`, which need not be valid.

@@ -1,5 +1,6 @@
 //! Numbers with twice the digits of an `f64`, as the sum of a high and a low part (Dekker, 1971).
 
+use super::Real;
 use super::lanes::Lanes;
 
 pub type DoubleDouble = [f64; 2];
@@ -46,9 +47,9 @@ pub fn rounded([high, low]: DoubleDouble) -> f64 {
 pub fn dot(x: &[f64], y: &[f64]) -> DoubleDouble {
     let mut total = [0.0; 2];
     for (x, y) in x.chunks(RUN).zip(y.chunks(RUN)) {
-        let (mut highs, mut lows) = ([0.0; 8], [0.0; 8]);
-        for (x, y) in x.as_chunks::<8>().0.iter().zip(y.as_chunks::<8>().0) {
-            for lane in 0..8 {
+        let (mut highs, mut lows) = ([0.0; f64::STRIP], [0.0; f64::STRIP]);
+        for (x, y) in x.as_chunks::<{ f64::STRIP }>().0.iter().zip(y.as_chunks::<{ f64::STRIP }>().0) {
+            for lane in 0..f64::STRIP {
                 let product = x[lane] * y[lane];
                 let mut sum = [highs[lane], lows[lane] + x[lane].mul_add(y[lane], -product)];
                 accumulate(&mut sum, product);

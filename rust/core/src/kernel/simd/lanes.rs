@@ -5,10 +5,11 @@
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Not, Sub};
 
-use super::Simd;
+pub use super::math::sqrt as root;
 use super::{Select as _, SimdBase as _, SimdFloat as _, SimdMask as _};
+use super::{Simd, math};
 
-/// Vectors in a [`Pack`]. A solver is one long chain of roots and products, so a second vector is almost free.
+/// Vectors in a [`Pack`]. A solver is one long chain of square roots and products, so a second vector is almost free.
 pub const WAYS: usize = 2;
 /// The most lanes that a [`Pack`] has.
 pub const MAX_PACK: usize = 8 * WAYS;
@@ -41,9 +42,9 @@ pub trait Lanes: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = S
     /// `term - self * factor`.
     fn neg_mul_add(self, factor: Self, term: Self) -> Self;
     fn sqrt(self) -> Self;
-    /// The root of a positive, finite number, within two ε.
+    /// The square root of a positive, finite number, within two ε.
     fn root(self) -> Self;
-    /// One over the root of a positive, finite number, within two ε.
+    /// One over the square root of a positive, finite number, within two ε.
     fn inverse_root(self) -> Self;
     /// False for NaN.
     fn above(self, other: Self) -> Self::Mask;
@@ -81,7 +82,7 @@ impl Lanes for f64 {
 #[repr(transparent)]
 pub struct Pack<S: Simd>(pub [S::f64s; WAYS]);
 
-/// A truth in each lane.
+/// A boolean in each lane.
 #[derive(Clone, Copy)]
 pub struct Flags<S: Simd>(pub [S::mask64s; WAYS]);
 
@@ -164,47 +165,16 @@ impl<S: Simd> Lanes for Pack<S> {
             Self(ways!(w => (-self.0[w]).mul_add(factor.0[w], term.0[w])))
         }
         fn sqrt(self) -> Self { Self(ways!(w => self.0[w].sqrt())) }
-        fn root(self) -> Self { Self(ways!(w => root::<S>(self.0[w]))) }
-        fn inverse_root(self) -> Self { Self(ways!(w => inverse_root::<S>(self.0[w]))) }
+        fn root(self) -> Self { Self(ways!(w => math::sqrt::<S>(self.0[w]))) }
+        fn inverse_root(self) -> Self { Self(ways!(w => math::inverse_sqrt::<S>(self.0[w]))) }
         fn above(self, other: Self) -> Flags<S> { Flags(ways!(w => self.0[w].simd_gt(other.0[w]))) }
         fn select(self, mask: Flags<S>, other: Self) -> Self { Self(ways!(w => mask.0[w].select(self.0[w], other.0[w]))) }
         fn any(mask: Flags<S>) -> bool { mask.any() }
     }
 }
 
-/// [`Lanes::root`] for one vector.
-#[inline(always)]
-pub fn root<S: Simd>(x: S::f64s) -> S::f64s {
-    if estimate::<S>(x).is_some() { x * inverse_root::<S>(x) } else { x.sqrt() }
-}
-
-#[inline(always)]
-fn inverse_root<S: Simd>(x: S::f64s) -> S::f64s {
-    let Some(y) = estimate::<S>(x) else { return x.sqrt().recip() };
-    // Three terms of the series of (1 - e)^(-1/2) take 14 bits to 54.
-    let e = (-(x * y)).mul_add(y, 1.0);
-    (y * e).mul_add(e.mul_add(0.3125, 0.375).mul_add(e, 0.5), y)
-}
-
-/// The inverse root to 14 bits, on processors that have it. Their exact root and quotient take ten times as long.
-#[inline(always)]
-pub(in crate::kernel) fn estimate<S: Simd>(x: S::f64s) -> Option<S::f64s> {
-    #[cfg(target_arch = "x86_64")]
-    {
-        use std::arch::x86_64::{_mm512_loadu_pd, _mm512_rsqrt14_pd, _mm512_storeu_pd};
-        if S::f64s::LEN == 8 && fearless_simd::ExtractToken::token(&x).level().as_avx512().is_some() {
-            let mut y = x;
-            let (from, to) = (x.as_slice().as_ptr(), y.as_mut_slice().as_mut_ptr());
-            // SAFETY: the token proves AVX-512, and both vectors have eight lanes.
-            unsafe { _mm512_storeu_pd(to, _mm512_rsqrt14_pd(_mm512_loadu_pd(from))) };
-            return Some(y);
-        }
-    }
-    let _ = x;
-    None
-}
-
-/// Sorts each lane's `values` downward, and with them as many equal `rows`. Equal values keep their order.
+/// Sorts each lane's `values` downward, and with them `rows`, which has a row of equal length for each value.
+/// Equal values keep their order.
 #[inline(always)]
 pub fn sort<S: Simd>(values: &mut [Pack<S>], rows: &mut [Pack<S>]) {
     let width = rows.len() / values.len();

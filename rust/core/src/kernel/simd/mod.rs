@@ -1,8 +1,12 @@
-//! The choice of instruction set, and the two float types that kernels are generic over.
+//! The choice of instruction set, and the two float types that kernels are generic over. It imports no other folder.
+//!
+//! [`math`] has the elementary functions of vectors, [`lanes`] runs a scalar algorithm on one problem in each lane, and
+//! [`double_double`] doubles the precision of sums. [`prefetch`] and [`ahead`] fetch memory before it is needed.
 
 pub mod ahead;
 pub mod double_double;
 pub mod lanes;
+pub mod math;
 pub mod prefetch;
 
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -10,25 +14,23 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use fearless_simd::Level;
 pub use fearless_simd::prelude::*;
 
-use super::data::table::Kind;
-
 /// The widest vector of `T` that the instruction set `S` has.
 pub type Vector<S, T> = <T as SimdFloatElement>::Native<S>;
 
+/// The bytes in a cache line.
+pub const CACHE_LINE: usize = 64;
 /// The most lanes that any vector has: sixteen of `f32`.
 pub const MAX_LANES: usize = 16;
 
 /// `f32` or `f64`.
 pub trait Real: SimdFloatElement + bytemuck::Pod + Send + Sync {
     /// How many values fill a cache line. Every vector length divides it.
-    const STRIP: usize = 64 / size_of::<Self>();
-    const KIND: Kind;
+    const STRIP: usize = CACHE_LINE / size_of::<Self>();
     fn from_f64(value: f64) -> Self;
     fn to_f64(self) -> f64;
 }
 
 impl Real for f32 {
-    const KIND: Kind = Kind::F32;
     #[inline(always)]
     fn from_f64(value: f64) -> Self {
         value as f32
@@ -40,7 +42,6 @@ impl Real for f32 {
 }
 
 impl Real for f64 {
-    const KIND: Kind = Kind::F64;
     #[inline(always)]
     fn from_f64(value: f64) -> Self {
         value
@@ -150,13 +151,18 @@ macro_rules! dispatch {
 }
 pub(crate) use dispatch;
 
+/// Whether all `values` pass the `test`. Without an early exit, the loop vectorises.
+pub fn all<T: Real>(values: &[T], test: impl Fn(f64) -> bool) -> bool {
+    dispatch!(_ => values.iter().fold(true, |all, x| all & test(x.to_f64())))
+}
+
 /// Reads one vector of `T` from values of type `X`.
 ///
 /// # Safety
 /// A whole vector's count of `X` must be readable at `from`, which need not be aligned.
 #[inline(always)]
 pub unsafe fn load<S: Simd, X: Real, T: Real>(simd: S, from: *const X) -> Vector<S, T> {
-    if X::KIND == T::KIND {
+    if size_of::<X>() == size_of::<T>() {
         // SAFETY: `X` is `T`, a vector's array is plain floats, and the caller vouches for the length.
         let values = unsafe { from.cast::<<Vector<S, T> as SimdBase<S>>::Array>().read_unaligned() };
         return Vector::<S, T>::load_array(simd, values);

@@ -1,19 +1,20 @@
-//! A few weighted sums of long lines.
+//! C ± W L for long lines L and a few rows of weights W: the axpy form of a skinny GEMM.
+//!
+//! Each line, times its weights, is added to sums that are held in registers. Check the assembly for spills after any
+//! change.
 
-use super::fused::MAX_VECTORS;
 use super::lines::{self, Line, Lines, specialize};
 use crate::kernel::data::matrix::View;
+use crate::kernel::gemm::block_sizes::MAX_VECTORS;
 use crate::kernel::gemm::macrokernel::{Target, Update};
-use crate::kernel::gemm::microkernel::is_roomy;
+use crate::kernel::gemm::microkernel::has_wide_vectors;
 use crate::kernel::simd::prefetch::{NEAR, touch};
 use crate::kernel::simd::{Real, Simd, load, store};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
 use crate::runtime::partition;
 
-/// The cells that are best taken at a time: memory is fast in such stretches, and their sums stay in the cache.
-pub const STRETCH: usize = 1024;
 /// The fewest cells in a line.
-pub const SHORTEST: usize = WIDTH * f64::STRIP;
+const SHORTEST: usize = WIDTH * f64::STRIP;
 /// The most lines that are read side by side.
 const GROUP: usize = 24;
 /// Vectors of each line that share the load of a weight.
@@ -27,11 +28,10 @@ pub fn suits(count: usize, len: usize) -> bool {
 }
 
 /// Updates `out` with `weights` times the `lines`, on this thread.
-pub fn update(out: &mut Target<f64>, update: Update, weights: View, lines: Lines) {
+pub fn update(out: &mut Target, update: Update, weights: View, lines: Lines) {
     let (count, (rows, len)) = (weights.rows, lines.shape());
     assert!(suits(count, len) && out.shape() == (count, len) && weights.cols == rows);
-    let (sign, size) =
-        (if update == Update::Subtract { -1.0 } else { 1.0 }, rows.div_ceil(rows.div_ceil(GROUP).max(1)));
+    let (sign, size) = (update.sign(), rows.div_ceil(rows.div_ceil(GROUP).max(1)));
     let mut all = [((std::ptr::null(), 0.0), [0.0; MAX_VECTORS]); GROUP];
     for part in partition::cut(rows.max(1), size.max(1)) {
         let some = &mut all[..part.len().min(rows)];
@@ -57,9 +57,9 @@ struct Group<'a> {
 /// # Safety
 /// `X` and `SHIFT` are the form of the lines. They are as long as `out` is wide, which is at least one step.
 #[inline(always)]
-unsafe fn add<S: Simd, X: Real, const SHIFT: u8>(simd: S, group: &Group, out: &mut Target<f64>) {
+unsafe fn add<S: Simd, X: Real, const SHIFT: u8>(simd: S, group: &Group, out: &mut Target) {
     let count = out.shape().0;
-    let sweep = if const { is_roomy::<S, f64>() } {
+    let sweep = if const { has_wide_vectors::<S, f64>() } {
         match count {
             ..=2 => sweep::<S, X, SHIFT, 2>,
             3..=4 => sweep::<S, X, SHIFT, 4>,
@@ -83,7 +83,7 @@ unsafe fn add<S: Simd, X: Real, const SHIFT: u8>(simd: S, group: &Group, out: &m
 ///
 /// # Safety
 /// As for [`add`].
-unsafe fn sweep<S: Simd, X: Real, const SHIFT: u8, const COUNT: usize>(simd: S, group: &Group, out: &mut Target<f64>) {
+unsafe fn sweep<S: Simd, X: Real, const SHIFT: u8, const COUNT: usize>(simd: S, group: &Group, out: &mut Target) {
     let (Group { lines, along, sets }, (count, len), (start, row_step)) = (*group, out.shape(), out.entries());
     assert!(count.next_multiple_of(COUNT) <= MAX_VECTORS);
     simd.vectorize(
@@ -135,7 +135,8 @@ unsafe fn sweep<S: Simd, X: Real, const SHIFT: u8, const COUNT: usize>(simd: S, 
     );
 }
 
-/// A step of zeros, and a step of ones.
+/// A step of zeros and then a step of ones. A load from within it masks the lanes that the last step has in common with
+/// the one before.
 static EDGE: [f64; 2 * SHORTEST] = {
     let mut edge = [0.0; 2 * SHORTEST];
     let mut at = SHORTEST;

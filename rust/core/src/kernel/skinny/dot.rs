@@ -1,10 +1,12 @@
-//! Dot products of long lines with a few vectors, summed along the lines, so that neither is transposed.
+//! L Vᵀ for long lines L and a few vectors V: the dot form of a skinny GEMM, like several GEMVs that share their loads.
+//!
+//! The sums run along the lines, so that neither factor is transposed. Check the assembly for spills after any change.
 
 use std::ops::Range;
 
 use super::lines::{self, Line, Lines, specialize};
 use crate::kernel::data::matrix::View;
-use crate::kernel::gemm::microkernel::is_roomy;
+use crate::kernel::gemm::microkernel::has_wide_vectors;
 use crate::kernel::simd::prefetch::{NEAR, touch};
 use crate::kernel::simd::{Real, Simd, load};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
@@ -12,11 +14,11 @@ use crate::runtime::partition;
 
 /// The lines and the vectors whose sums are kept in lanes until they are complete.
 const GROUP: [usize; 2] = [24, 8];
-/// The same for the largest tile, whose sums are in registers.
+/// The lines and the vectors of the largest tile, whose sums are in registers.
 const TILE: [usize; 2] = [6, 4];
-/// The length of a group's vectors that stays in the first-level cache.
+/// The vectors of a group are taken in runs of this length, which stay in the first-level cache.
 const RUN: usize = 256;
-/// With so few vectors reading is what takes time, and memory is faster in long stretches.
+/// With up to this many vectors reading is what takes time, so the runs are longer, as memory prefers.
 const FEW: usize = 5;
 const LONG_RUN: usize = 2048;
 
@@ -106,7 +108,7 @@ fn sum_group<S: Simd, X: Real, const SHIFT: u8>(simd: S, group: &Group, totals: 
 
 /// The lines in a tile.
 const fn height<S: Simd>() -> usize {
-    if is_roomy::<S, f64>() { TILE[0] } else { TILE[0] / 2 }
+    if has_wide_vectors::<S, f64>() { TILE[0] } else { TILE[0] / 2 }
 }
 
 /// Adds the products over `run` of the first lines with the vectors from `j` on, of which those past the edge repeat the

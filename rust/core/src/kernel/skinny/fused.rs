@@ -1,4 +1,6 @@
-//! Products of a table with a few vectors, summed as its squares are read, so that reading and arithmetic overlap.
+//! Wᵀ Z for any table Z and a few vectors W: the fused form of a skinny GEMM.
+//!
+//! It is a sink of the packing loop that multiplies each square instead of storing it, so reading and arithmetic overlap.
 
 use std::ops::Range;
 
@@ -6,29 +8,27 @@ use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::data::standardized::Source;
 use crate::kernel::data::table::Order;
-use crate::kernel::gemm::block_sizes::KC;
+use crate::kernel::gemm::block_sizes::{KC, MAX_FUSED_NARROW, MAX_VECTORS};
 use crate::kernel::gemm::macrokernel::{Operand, Update};
-use crate::kernel::gemm::pack::{Panel, Store};
-use crate::kernel::gemm::pack_loop::{Sink, Square, Squares, stops_at};
+use crate::kernel::gemm::pack::{Panel, PanelWriter};
+use crate::kernel::gemm::pack_loop::{PackLoop, Sink, Square, stops_at};
 use crate::kernel::simd::{InstructionSet, Real, Simd, Vector, load, store, transpose};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
 
-/// The most vectors that count as few, here and for [`super::axpy`].
-pub const MAX_VECTORS: usize = 12;
-
-/// Whether this is faster than packing for the tiles. Small squares hardly repay loading and storing many sums.
-pub fn beats_tiles(count: usize) -> bool {
-    (1..=if InstructionSet::current() == InstructionSet::Avx512 { MAX_VECTORS } else { 5 }).contains(&count)
+/// Whether this kernel is faster for `count` vectors than packing for GEMM.
+pub fn beats_gemm(count: usize) -> bool {
+    (1..=if InstructionSet::current() == InstructionSet::Avx512 { MAX_VECTORS } else { MAX_FUSED_NARROW })
+        .contains(&count)
 }
 
-/// A few weighted sums of a block's rows. They have the bits that tiles give in [`crate::kernel::gemm::driver::stages`].
-pub struct Thin<T> {
+/// A few weighted sums of a block's rows. They have the bits that GEMM gives, which also sums runs of [`KC`].
+pub struct FusedProduct<T> {
     /// The totals, and then the sums of the current run.
     sums: Matrix<T>,
     cols: usize,
 }
 
-impl<T: Real> Thin<T> {
+impl<T: Real> FusedProduct<T> {
     /// Room for `count` sums of rows that have up to `cols` columns.
     pub fn new(count: usize, cols: usize) -> Result<Self> {
         Ok(Self { sums: Matrix::zeros(2 * count, cols)?, cols: 0 })
@@ -54,15 +54,12 @@ impl<T: Real> Thin<T> {
         keep: Option<&mut Panel<T>>,
     ) {
         let (count, stride) = (self.sums.rows() / 2, self.sums.stride());
-        assert!(
-            count <= MAX_VECTORS && update != Update::Subtract && !rows.is_empty() && cols.len() <= self.sums.cols()
-        );
+        assert!(count <= MAX_VECTORS && update != Update::Subtract && !rows.is_empty());
         assert!((weights.depth, weights.lanes, weights.depth_step) == (rows.len(), count, T::STRIP));
-        assert!(
-            weights.offset(count - 1) + (rows.len().next_multiple_of(T::STRIP) - 1) * T::STRIP < weights.values.len()
-        );
+        let last = weights.offset(count - 1) + (rows.len().next_multiple_of(T::STRIP) - 1) * T::STRIP;
+        assert!(last < weights.values.len() && cols.len() <= self.sums.cols());
         self.cols = cols.len();
-        let sink = Summer {
+        let sink = Accumulator {
             weights,
             sums: self.sums.padded_mut(),
             stride,
@@ -71,24 +68,27 @@ impl<T: Real> Thin<T> {
             shape: source.orient(rows.len(), cols.len()),
             keep: keep.map(|panel| panel.store((cols.len(), rows.len()), !source.transposed)),
         };
-        Squares::new(source, rows, cols, None).feed(sink);
+        PackLoop::new(source, rows, cols, None).feed(sink);
     }
 }
 
-/// `Thin::update` has checked that the weights reach a whole square's depth, and that the sums cover whole strips.
-struct Summer<'a, T> {
+/// The sink that adds each square to the sums.
+///
+/// `FusedProduct::update` has checked that the weights reach a whole square's depth, and that the sums cover whole
+/// strips.
+struct Accumulator<'a, T> {
     weights: Operand<'a, T>,
     sums: &'a mut [T],
     stride: usize,
     transposed: bool,
-    /// Down to this depth the run's sums are the totals.
+    /// Down to this depth the first run is summed straight into the totals.
     direct: usize,
     shape: (usize, usize),
-    keep: Option<Store<'a, T>>,
+    keep: Option<PanelWriter<'a, T>>,
 }
 
-impl<T: Real> Summer<'_, T> {
-    /// Adds the square to `COUNT` sums of the `run` from `first` on. Side by side, none waits for its last step.
+impl<T: Real> Accumulator<'_, T> {
+    /// Adds the square to `COUNT` sums of the `run` from `first` on. Being independent, they hide each other's latency.
     ///
     /// # Safety
     /// Those sums exist and lie in one strip of the weights, and `depth` starts a square within the shape.
@@ -104,7 +104,7 @@ impl<T: Real> Summer<'_, T> {
         let mut sums = [Vector::<S, T>::splat(simd, T::default()); COUNT];
         // SAFETY: the caller vouches for it.
         unsafe {
-            // Hidden from the optimiser, whose addresses of two registers would cost each multiply-add a second step.
+            // The optimiser would address the weights by two registers, which costs each multiply-add a second micro-op.
             let weights =
                 std::hint::black_box(self.weights.values.as_ptr().add(depth * T::STRIP + self.weights.offset(first)));
             if !depth.is_multiple_of(KC) {
@@ -127,7 +127,7 @@ impl<T: Real> Summer<'_, T> {
     }
 }
 
-impl<T: Real> Sink<T> for Summer<'_, T> {
+impl<T: Real> Sink<T> for Accumulator<'_, T> {
     fn shape(&self) -> (usize, usize) {
         self.shape
     }
@@ -148,7 +148,8 @@ impl<T: Real> Sink<T> for Summer<'_, T> {
         if order != self.order() {
             transpose(&mut square);
         }
-        if present < lanes {
+        // Rows of the table past the edge arrive as 0, but its columns there may hold anything.
+        if self.transposed && present < lanes {
             for l in 1..lanes {
                 square[l] = if l < present { square[l] } else { zero };
             }

@@ -1,7 +1,7 @@
-//! Long, gapless rows or columns of floats, which [`super::dot`] and [`super::axpy`] read where they lie.
+//! L = X + 1 sᵀ: gapless rows or columns of floats and a shift for each column, read where they lie.
 //!
-//! A product with a few vectors does so little with each cell that packing would take most of its time. So a cell is
-//! only shifted, and the rest of its map is applied to the vectors and to the sums.
+//! This is the input of [`super::dot`] and [`super::axpy`]. Another cell type that a vector can load needs an arm of
+//! `specialize!`, and a place in [`Lines::shape_of`].
 
 use std::ops::Range;
 
@@ -9,9 +9,6 @@ use crate::kernel::data::matrix::View;
 use crate::kernel::data::table::{Kind, Order, Table};
 use crate::kernel::simd::{Real, Simd, load};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
-
-/// Lines this long repay summing the lanes of each dot product.
-pub const LONG: usize = 192;
 
 /// What is added to the cells: nothing, a value for each place along the lines, or one for each line.
 pub(in crate::kernel) const PLAIN: u8 = 0;

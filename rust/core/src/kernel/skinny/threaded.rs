@@ -1,24 +1,30 @@
-//! Products of long rows, whose length the tasks share. A few rows are bound by reading, and are not packed.
+//! A Bᵀ, C - W A and W A for matrices of long rows, as orthogonalisation needs them. The threads share the rows' length.
+//!
+//! A few rows take the skinny kernels, and more take GEMM.
 
 use std::ops::Range;
 
-use super::axpy::{self, STRETCH};
-use super::dot;
+use super::axpy;
 use super::lines::Lines;
+use super::operator::Operator;
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
-use crate::kernel::gemm::block_sizes;
+use crate::kernel::data::standardized::Source;
+use crate::kernel::data::table::Table;
+use crate::kernel::gemm::block_sizes::{self, STRETCH};
 use crate::kernel::gemm::driver::{multiply, product};
 use crate::kernel::gemm::macrokernel::{Target, Update};
-use crate::kernel::passes::syrk;
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
 use crate::runtime::{partition, pool};
 
-/// More rows than this repay packing, and so do rows shorter than one stretch.
+/// Up to this many rows take the skinny kernels, if they are at least one stretch long.
 const FEW: usize = 8;
 /// From this length even many rows are taken a stretch at a time, for a whole copy would leave the cache.
 const MANY_STRETCHES: usize = 4 * STRETCH;
+/// Nanoseconds to merge the small matrix that a part of [`dots`] has summed.
+const MERGE_NANOS: f64 = 100.0;
 
+/// Whether the skinny kernels suit a few rows of this shape, and the `others` that they meet.
 fn suits(few: (usize, usize), others: View) -> bool {
     few.0 <= FEW && few.1 >= STRETCH && others.col_step == 1
 }
@@ -29,26 +35,24 @@ fn nanos(few: usize, others: View) -> f64 {
 
 /// The matrix a bᵀ. It is fastest if b has few rows.
 pub fn dots(a: View, b: View) -> Result<Matrix> {
-    let few = suits(b.shape(), a) && b.col_step == 1;
-    if !few && a.cols < MANY_STRETCHES {
+    if suits(b.shape(), a) && a.rows > 0 && b.rows > 0 {
+        let mut transpose = Matrix::zeros(b.rows, a.rows)?;
+        Operator::new(Source::plain(Table::of(a)).t()).multiply(transpose.view_mut(), b)?;
+        return Matrix::of(transpose.view().t());
+    }
+    if a.cols < MANY_STRETCHES {
         return product(a, b.t());
     }
     let part = |part: Range<usize>| {
         let mut sums = Matrix::zeros(a.rows, b.rows)?;
-        for within in partition::cut(part.len(), if few { STRETCH } else { block_sizes::KC }) {
-            let cols = part.start + within.start..part.start + within.end;
-            let (a, b) = (a.cols(cols.clone()), b.cols(cols));
-            if few {
-                dot::for_each(Lines::of(a), b, false, |i, j, sum| sums[(i, j)] += sum);
-            } else {
-                multiply(Target::of(sums.view_padded()), Update::Add, a, b.t())?;
-            }
+        for run in partition::cut_range(part, block_sizes::KC) {
+            multiply(Target::of(sums.view_padded()), Update::Add, a.cols(run.clone()), b.cols(run).t())?;
         }
         Ok(sums)
     };
     let nanos = nanos(b.rows, a);
-    let size = partition::part_rows(a.cols, nanos / a.cols as f64, 100.0);
-    pool::reduce(partition::cut(a.cols, size), nanos, part, syrk::add)
+    let size = partition::part_rows(a.cols, nanos / a.cols as f64, MERGE_NANOS);
+    pool::reduce(partition::cut(a.cols, size), nanos, part, Matrix::merge)
 }
 
 /// Calls `task` with the columns of each stretch of `out`, and with its rows there. All take `nanos` on one core.
@@ -88,13 +92,13 @@ pub fn mix(rows: ViewMut, weights: View) -> Result<()> {
     } else {
         2 * block_sizes::NC
     };
-    pool::for_each(Target::of(rows).grid(count.max(1), width).into_iter(), nanos, |(_, _, part)| {
+    pool::for_each(Target::of(rows).grid(count.max(1), width).into_iter(), nanos, |(_, _, mut part)| {
         let before = part.copy()?;
         update(part, Update::Set, weights, before.view())
     })
 }
 
-fn update(mut out: Target<f64>, update: Update, weights: View, rows: View) -> Result<()> {
+fn update(mut out: Target, update: Update, weights: View, rows: View) -> Result<()> {
     if !axpy::suits(weights.rows, rows.cols) || rows.col_step != 1 {
         return multiply(out, update, weights, rows);
     }

@@ -4,20 +4,21 @@
 //!
 //! Σ (within n_c + between (n - n_c)) S_c + between n Σ n_c (m_c - m)(m_c - m)ᵀ,
 //!
-//! in which no term is negative. Each class is summed about an anchor: its first row, or if that strays, its mean.
+//! in which no term is negative. Each class is summed about an anchor: its first row, or if that is far out, its mean.
 
 use std::ops::Range;
 
 use super::ordinary::Units;
-use super::terms::{Sink, add};
+use super::terms::Sink;
 use super::{Ordinary, Scatter, Task, Terms};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::table::Table;
-use crate::kernel::distance::pairs::{Anchors, deviate, line};
+use crate::kernel::distance::pairs::{Anchors, center_by_class, padded_row};
 use crate::kernel::gemm::block_sizes;
 use crate::kernel::gemm::pack::Panel;
+use crate::kernel::simd::Real;
 use crate::kernel::simd::prefetch::Prefetch;
 use crate::model::Options;
 use crate::moments::{ColumnMoments, Extent, Moments, Tally};
@@ -28,6 +29,10 @@ use crate::runtime::{memory, partition, pool};
 const MAX_LOSS: f64 = 32.0;
 /// Between this and its inverse, a column's variance needs no change of units.
 const SAFE_VARIANCE: f64 = 1e100;
+/// Each part of a pass has sums for all classes, which this many rows for each class repay.
+const ROWS_PER_CLASS: usize = 16;
+/// However few the columns, a row takes as long as this many multiply-adds, which paces the prefetch.
+const LEAST_PRODUCTS: usize = 192;
 
 #[derive(Debug, Clone, Copy)]
 pub struct ClassWeights<'a> {
@@ -42,11 +47,11 @@ pub struct ClassWeights<'a> {
 pub(super) struct Classes<'a> {
     table: Table<'a>,
     labels: Vec<u32>,
-    /// For each class: its rows, the first of them, and the root of the weight of its scatter.
+    /// For each class: its rows, the first of them, and the square root of the weight of its scatter.
     sizes: Vec<f64>,
     firsts: Vec<usize>,
     sqrt_weights: Vec<f64>,
-    /// The root of between n.
+    /// The square root of `between` times n.
     apart: f64,
     mass: f64,
 }
@@ -151,16 +156,16 @@ impl<'a> Located<'a> {
     fn new(classes: Classes<'a>, units: Units, task: Task) -> Result<(Self, [Matrix; 2])> {
         let (anchors, steps) = (units.read(classes.table.pick(&classes.firsts))?, Matrix::zeros(0, 0)?);
         let mut this = Self { classes, units, anchors, steps, middle: Vec::new(), within: Vec::new() };
-        let (mut totals, strays) = this.settle(task)?;
+        let (mut totals, strays) = this.find_means(task)?;
         if strays {
-            add(&mut this.anchors, &this.steps);
-            totals = this.settle(task)?.0;
+            this.anchors.add(&this.steps);
+            totals = this.find_means(task)?.0;
         }
         Ok((this, totals))
     }
 
     /// Sums about the anchors and sets the means. Also tells whether too much cancelled.
-    fn settle(&mut self, task: Task) -> Result<([Matrix; 2], bool)> {
+    fn find_means(&mut self, task: Task) -> Result<([Matrix; 2], bool)> {
         let (Sweep { total, sums, squares }, (rows, cols)) = (self.sweep(task)?, self.classes.table.shape());
         let [mut middle, mut lost, mut offset] = [(); 3].map(|()| vec![0.0; cols]);
         (self.steps, self.middle) = (sums, middle.clone());
@@ -183,31 +188,33 @@ impl<'a> Located<'a> {
     fn sweep(&self, task: Task) -> Result<Sweep> {
         let (Classes { table, labels, sqrt_weights, .. }, (rows, cols)) = (&self.classes, self.classes.table.shape());
         let (source, anchors) = (self.units.source(*table), Anchors { points: &self.anchors, sqrt_weights });
-        let (size, nanos) =
-            if matches!(task, Task::Nothing) { Extent::Diagonal } else { Extent::Full }.parts(rows, cols);
-        // Each part has sums for all classes, which should be few beside its rows.
-        let size = size.max((16 * sqrt_weights.len()).min(rows.div_ceil(2)));
+        let extent = if matches!(task, Task::Nothing) { Extent::Diagonal } else { Extent::Full };
+        let least = (ROWS_PER_CLASS * sqrt_weights.len()).min(rows.div_ceil(2));
+        let (size, nanos) = extent.parts_of_at_least(least, rows, cols);
         let part = |part: Range<usize>| {
             let depth = task.depth(cols).min(part.len());
             let (mut panel, mut ahead) = (Panel::rows(depth, cols)?, Prefetch::default());
             let (mut total, mut sums, mut squares) =
                 (task.zeros(cols)?, Matrix::zeros(sqrt_weights.len(), cols)?, Matrix::zeros(1, cols)?);
             for (index, start) in part.clone().step_by(depth).enumerate() {
-                if index % 16 == 15 || cols > block_sizes::NC {
+                if (index + 1).is_multiple_of(partition::POLLED_BLOCKS) || cols > block_sizes::NC {
                     pool::checkpoint()?;
                 }
                 let end = part.end.min(start + depth);
                 panel.pack(&source, start..end, 0..cols, None)?;
-                deviate(panel.view_mut(end - start), &labels[start..end], &anchors, &mut sums, &mut squares);
-                ahead.aim::<f64>(table.rows(end..part.end.min(end + depth)), depth * (cols * (cols + 8) / 2).max(192));
+                center_by_class(panel.view_mut(end - start), &labels[start..end], &anchors, &mut sums, &mut squares);
+                ahead.aim::<f64>(
+                    table.rows(end..part.end.min(end + depth)),
+                    depth * (cols * (cols + f64::STRIP) / 2).max(LEAST_PRODUCTS),
+                );
                 task.add(&mut total, panel.view(), &mut ahead)?;
             }
             Ok(Sweep { total, sums, squares })
         };
         pool::reduce(partition::cut(rows, size), nanos, part, |all, part| {
-            add(&mut all.total, &part.total);
-            add(&mut all.sums, &part.sums);
-            add(&mut all.squares, &part.squares);
+            all.total.add(&part.total);
+            all.sums.add(&part.sums);
+            all.squares.add(&part.squares);
             Ok(())
         })
     }
@@ -234,9 +241,9 @@ impl<'a> Located<'a> {
             };
             task.over(sizes.len(), (sizes.len() as f64, self.anchors.cols()), make).map(|(total, _)| total)
         };
-        add(&mut total, &over(&|class, row| self.offset(class, apart * sizes[class].sqrt(), row))?);
+        total.add(&over(&|class, row| self.offset(class, apart * sizes[class].sqrt(), row))?);
         let minus = over(&|class, row| {
-            row.copy_from_slice(line(&self.steps, class));
+            row.copy_from_slice(padded_row(&self.steps, class));
             level1::scale(row, sqrt_weights[class] * sizes[class].sqrt());
         })?;
         Ok([total, minus])

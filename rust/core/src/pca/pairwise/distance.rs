@@ -10,19 +10,22 @@ use super::terms::late_first;
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
-use crate::kernel::distance::inverse_power::{Falloff, Side};
-use crate::kernel::distance::pairs::{Edge, line, squared_distance, squared_distances, tally};
+use crate::kernel::distance::inverse_power::InversePower;
+use crate::kernel::distance::pairs::{Edge, padded_row, row_and_column_sums, squared_distance, squared_distances};
+use crate::kernel::distance::tile::PointSet;
 use crate::kernel::gemm::pack::Panel;
+use crate::kernel::simd::Real;
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
-use crate::runtime::{memory, pool};
+use crate::runtime::{memory, partition, pool};
 
 /// A pair is near if its squared distance is under this share of |x|² + |y|². Others lose at most 8 bits.
 const NEAR: f64 = 1.0 / 256.0;
 /// So is one that would weigh more than this, or whose squared distance would be under its inverse.
 const MAX_WEIGHT: f64 = 1e100;
-/// A sum of squares above this has lost nothing to underflow, and this factor lifts any other above it.
+/// A sum of squares above this has lost nothing to underflow, and any other does not once its terms are multiplied by
+/// this.
 const SAFE_SQUARE: f64 = 1e-280;
-const OFFSET: f64 = 1e150;
+const MAGNIFIER: f64 = 1e150;
 /// Rows closer than this, where the furthest are about 1 apart, count as identical: their weight has no float.
 const IDENTICAL: f64 = 1e-290;
 /// Rows of a task, and the shape of a block, which stays in the first-level cache. Its height divides its width.
@@ -30,11 +33,11 @@ const BAND: usize = 256;
 const HEIGHT: usize = 32;
 const WIDTH: usize = 96;
 
-pub(super) struct Inverse {
+pub(super) struct InverseDistance {
     power: f64,
     /// From the points to units in which no distance exceeds 1, so that no weight underflows. Padded.
     inverse_scales: Vec<f64>,
-    far: Option<Far>,
+    far: Option<FarPairs>,
     /// For each band of rows, which tiles hold near pairs.
     near: Vec<Vec<bool>>,
     /// The unit of length for edges.
@@ -42,29 +45,30 @@ pub(super) struct Inverse {
     rows: usize,
 }
 
-/// What it takes to weigh far pairs.
-struct Far {
+/// The points as the pair tile takes them, and its epilogue, for the pairs that are not near.
+struct FarPairs {
     /// These three have zeros up to a whole tile. The second is the transpose of the first, and the norms are squared.
     centered: Matrix,
-    points: Panel<f64>,
+    points: Panel,
     norms: Vec<f64>,
-    falloff: Falloff,
+    epilogue: InversePower,
 }
 
-impl Inverse {
+impl InverseDistance {
     pub fn new(power: f64) -> Self {
         Self { power, inverse_scales: Vec::new(), far: None, near: Vec::new(), unit: 1.0, rows: 0 }
     }
 
-    /// Sets the gains, and returns the squared norms.
+    /// Sets the inverse scales, and returns the squared norms.
     fn measure(&mut self, points: &Points) -> Result<Vec<f64>> {
         self.rows = points.rows.rows();
         self.inverse_scales = points.inverse_scales.clone();
-        self.inverse_scales.resize(self.inverse_scales.len().next_multiple_of(8), 0.0);
+        self.inverse_scales.resize(self.inverse_scales.len().next_multiple_of(f64::STRIP), 0.0);
         let mut norms = memory::zeros::<f64>(self.rows.next_multiple_of(WIDTH))?;
         for (i, norm) in norms[..self.rows].iter_mut().enumerate() {
-            *norm = squared_distance(line(&points.rows, i), line(&points.center, 0), &self.inverse_scales);
+            *norm = squared_distance(padded_row(&points.rows, i), padded_row(&points.center, 0), &self.inverse_scales);
         }
+        // No norm then exceeds a half, and so no distance exceeds 1.
         let shrink = 0.25 / level1::largest(&norms).max(SAFE_SQUARE);
         level1::scale(&mut norms, shrink);
         level1::scale(&mut self.inverse_scales, shrink.sqrt());
@@ -73,15 +77,15 @@ impl Inverse {
 
     /// Gives each edge from row `i` its length, and drops those to identical rows.
     fn lengths(&self, points: &Points, i: usize, edges: &mut Vec<Edge>) {
-        let x = line(&points.rows, i);
+        let x = padded_row(&points.rows, i);
         squared_distances(x, &points.rows, &self.inverse_scales, edges);
         edges.retain_mut(|(j, length)| {
             *length = if *length > SAFE_SQUARE {
                 length.sqrt()
             } else {
-                let steps = x.iter().zip(line(&points.rows, *j)).zip(&self.inverse_scales);
-                steps.map(|((x, y), inverse_scale)| ((x - y) * OFFSET * inverse_scale).powi(2)).sum::<f64>().sqrt()
-                    / OFFSET
+                let steps = x.iter().zip(padded_row(&points.rows, *j)).zip(&self.inverse_scales);
+                steps.map(|((x, y), inverse_scale)| ((x - y) * MAGNIFIER * inverse_scale).powi(2)).sum::<f64>().sqrt()
+                    / MAGNIFIER
             };
             *length > IDENTICAL
         });
@@ -94,9 +98,10 @@ impl Inverse {
         pool::checkpoint().map(|()| edges)
     }
 
-    /// The root of the weight, but for a common factor that leaves a pair at the unit distance an edge of length 1.
+    /// The square root of the weight, but for a common factor that leaves a pair at the unit distance an edge of length
+    /// 1.
     #[inline]
-    fn root(&self, distance: f64) -> f64 {
+    fn sqrt_weight(&self, distance: f64) -> f64 {
         match self.power {
             1.0 => 1.0 / distance.sqrt(),
             2.0 => 1.0 / distance,
@@ -109,12 +114,12 @@ impl Inverse {
     /// Near pairs, and those outside the lower triangle, have weight 0. The bits do not depend on the band.
     fn weigh(
         &self,
-        far: &Far,
+        far: &FarPairs,
         band: Range<usize>,
         wanted: impl Fn(usize) -> bool,
         mut visit: impl FnMut(Range<usize>, Range<usize>, View, bool) -> Result<()>,
     ) -> Result<()> {
-        let (Far { centered, points, norms, falloff }, first) = (far, band.start / HEIGHT * HEIGHT);
+        let (FarPairs { centered, points, norms, epilogue }, first) = (far, band.start / HEIGHT * HEIGHT);
         let (cols, span) = (centered.cols(), (band.end - first).next_multiple_of(HEIGHT));
         let doubled =
             |j: usize, i: usize| -2.0 * self.inverse_scales[j] * self.inverse_scales[j] * centered[(first + i, j)];
@@ -122,12 +127,13 @@ impl Inverse {
             (Panel::of(Matrix::from_fn(cols, span, doubled)?.view())?, Matrix::zeros(HEIGHT, WIDTH)?);
         for start in (0..band.end - 1).step_by(WIDTH).filter(|start| wanted(start / WIDTH)) {
             pool::checkpoint()?;
-            let across = Side { points: points.operand().lanes(start..start + WIDTH), norms: &norms[start..][..WIDTH] };
+            let across =
+                PointSet { points: points.operand().lanes(start..start + WIDTH), norms: &norms[start..][..WIDTH] };
             let tile = start..self.rows.min(start + WIDTH);
             for top in (first..band.end).step_by(HEIGHT).filter(|top| top + HEIGHT > start + 1) {
                 let points = left.operand().lanes(top - first..top - first + HEIGHT);
                 let mut near =
-                    falloff.weigh(weights.view_mut(), Side { points, norms: &norms[top..][..HEIGHT] }, across);
+                    epilogue.weigh(weights.view_mut(), PointSet { points, norms: &norms[top..][..HEIGHT] }, across);
                 let rows = top.max(band.start)..band.end.min(top + HEIGHT);
                 if top < start + WIDTH || rows.len() < HEIGHT {
                     // Only the band's pairs in the triangle count. Each row is near itself.
@@ -146,33 +152,26 @@ impl Inverse {
     }
 }
 
-impl Links for Inverse {
+impl Links for InverseDistance {
     fn laplacian(&mut self, points: &Points) -> Result<Option<Laplacian>> {
         let (rows, cols) = points.rows.view().shape();
-        let falloff = Falloff { power: self.power, share: NEAR, floor: MAX_WEIGHT.powf(-2.0 / self.power.max(2.0)) };
+        let epilogue =
+            InversePower { power: self.power, share: NEAR, floor: MAX_WEIGHT.powf(-2.0 / self.power.max(2.0)) };
         let (norms, centered) = (self.measure(points)?, points.centered(rows.next_multiple_of(WIDTH))?);
-        let far = Far { points: Panel::of(centered.view().t())?, centered, norms, falloff };
+        let far = FarPairs { points: Panel::of(centered.view().t())?, centered, norms, epilogue };
         let mut sums = Matrix::zeros(rows, cols)?;
         let outputs: Vec<ViewMut> = sums.view_padded().blocks(BAND).collect();
         let sweep = |(band, mut sums): (Range<usize>, ViewMut)| {
             let (mut degrees, mut own) = (memory::zeros::<f64>(rows.min(band.end + WIDTH))?, vec![0.0; band.len()]);
             let mut near = vec![false; band.end.div_ceil(WIDTH)];
-            self.weigh(
-                &far,
-                band.clone(),
-                |_| true,
-                |rows, cols, weights, any| {
-                    let rows = rows.start - band.start..rows.end - band.start;
-                    near[cols.start / WIDTH] |= any;
-                    Laplacian::absorb(
-                        sums.reborrow().rows(rows.clone()),
-                        weights,
-                        far.centered.view().rows(cols.clone()),
-                    );
-                    tally(weights, &[1.0; WIDTH], &mut own[rows], [(&[1.0; WIDTH], &mut degrees[cols])]);
-                    Ok(())
-                },
-            )?;
+            let add = |rows: Range<usize>, cols: Range<usize>, weights: View, any: bool| {
+                let rows = rows.start - band.start..rows.end - band.start;
+                near[cols.start / WIDTH] |= any;
+                Laplacian::absorb(sums.reborrow().rows(rows.clone()), weights, far.centered.view().rows(cols.clone()));
+                row_and_column_sums(weights, &[1.0; WIDTH], &mut own[rows], [(&[1.0; WIDTH], &mut degrees[cols])]);
+                Ok(())
+            };
+            self.weigh(&far, band.clone(), |_| true, add)?;
             level1::add_multiple(&mut degrees[band], 1.0, &own);
             Ok((degrees, vec![near]))
         };
@@ -199,7 +198,7 @@ impl Links for Inverse {
                 })
             };
             let nanos = self.count() * self.inverse_scales.len() as f64 * CELL_NANOS;
-            self.unit = pool::reduce(late_first(self.rows, 16), nanos, closest, |least, part| {
+            self.unit = pool::reduce(late_first(self.rows, partition::GRAIN), nanos, closest, |least, part| {
                 *least = least.min(part);
                 Ok(())
             })?;
@@ -209,38 +208,33 @@ impl Links for Inverse {
 
     fn edges(&self, points: &Points, rows: Range<usize>, visit: Visit) -> Result<()> {
         let mut list = |i: usize, edges: &mut [Edge]| {
-            edges.iter_mut().for_each(|(_, length)| *length = self.root(*length));
+            edges.iter_mut().for_each(|(_, length)| *length = self.sqrt_weight(*length));
             visit(i, edges)
         };
         let Some(far) = &self.far else {
             return { rows }.try_for_each(|i| list(i, &mut self.all_lengths(points, i)?));
         };
         let mut edges = Vec::new();
+        let mut list_near = |rows: Range<usize>, cols: Range<usize>, weights: View, any: bool| {
+            for (a, i) in rows.enumerate().filter(|_| any) {
+                // Near pairs come in no order, so a branch on each would be mispredicted.
+                edges.resize(WIDTH, (0, 0.0));
+                let mut count = 0;
+                for j in cols.start..cols.end.min(i) {
+                    edges[count].0 = j;
+                    count += usize::from(weights.at(a, j - cols.start) == 0.0);
+                }
+                edges.truncate(count);
+                self.lengths(points, i, &mut edges);
+                list(i, &mut edges)?;
+            }
+            Ok(())
+        };
         for (index, near) in self.near.iter().enumerate().filter(|(_, near)| near.contains(&true)) {
             let band = rows.start.max(index * BAND)..rows.end.min((index + 1) * BAND);
-            if band.is_empty() {
-                continue;
+            if !band.is_empty() {
+                self.weigh(far, band, |tile| near[tile], &mut list_near)?;
             }
-            self.weigh(
-                far,
-                band,
-                |tile| near[tile],
-                |rows, cols, weights, any| {
-                    for (a, i) in rows.enumerate().filter(|_| any) {
-                        // Counting, unlike a branch, does not stall on near pairs in no order.
-                        edges.resize(WIDTH, (0, 0.0));
-                        let mut count = 0;
-                        for j in cols.start..cols.end.min(i) {
-                            edges[count].0 = j;
-                            count += usize::from(weights.at(a, j - cols.start) == 0.0);
-                        }
-                        edges.truncate(count);
-                        self.lengths(points, i, &mut edges);
-                        list(i, &mut edges)?;
-                    }
-                    Ok(())
-                },
-            )?;
         }
         Ok(())
     }

@@ -12,16 +12,19 @@ use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::table::Table;
-use crate::kernel::distance::pairs::pull;
+use crate::kernel::distance::pairs::laplacian_rows;
 use crate::kernel::gemm::driver::multiply;
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::model::Options;
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
 use crate::runtime::{partition, pool};
 
-/// Rows that are eliminated, or pulled, together.
+/// Rows that are eliminated, or multiplied, together.
 const BLOCK: usize = 32;
-/// The largest root is put at this power of two, which leaves most of the range for the squares of the smaller ones.
+/// Rows whose weights one task lists. Their costs differ, so the tasks are small.
+const TASK_ROWS: usize = 8;
+/// The square root of the largest weight is put at this power of two, which leaves most of the range for the squares of
+/// the smaller ones.
 const TOP_EXPONENT: i32 = 350;
 
 /// Rows whose scatter about their mean is the sum over pairs, and Σ d if the matrix is divided by that.
@@ -40,7 +43,7 @@ pub(super) fn factor(
     let mut rows = Matrix::zeros(size, cols)?;
     let outputs: Vec<_> = partition::cut(size, BLOCK).zip(rows.view_padded().blocks(BLOCK)).collect();
     pool::for_each(outputs.into_iter().rev(), (size as f64).powi(2) * cols as f64 * FMA_NANOS, |(block, out)| {
-        pull(out, block.start, &weights, &points.rows);
+        laplacian_rows(out, block.start, &weights, &points.rows);
         Ok(())
     })?;
     // The first row is 0. With this in its place, the scatter about the mean is what it was about 0.
@@ -53,15 +56,19 @@ pub(super) fn factor(
 fn lower_weights(links: &dyn Links, points: &Points) -> Result<Matrix> {
     let (size, cols) = points.rows.view().shape();
     let mut weights = Matrix::zeros(size, size)?;
-    let parts = partition::cut(size, 8).zip(weights.view_mut().blocks(8));
+    let parts = partition::cut(size, TASK_ROWS).zip(weights.view_mut().blocks(TASK_ROWS));
     pool::for_each(parts, links.count() * cols as f64 * CELL_NANOS, |(rows, mut out)| {
         links.edges(points, rows.clone(), &mut |i, edges| {
-            edges.iter().for_each(|&(j, root)| out.row(i - rows.start)[j] = root);
+            edges.iter().for_each(|&(j, sqrt_weight)| out.row(i - rows.start)[j] = sqrt_weight);
             Ok(())
         })
     })?;
-    let lift = TOP_EXPONENT - ilogb(level1::largest(weights.padded()).max(f64::MIN_POSITIVE));
-    weights.padded_mut().iter_mut().filter(|root| **root > 0.0).for_each(|root| *root = scalbn(*root, lift).powi(2));
+    let exponent = TOP_EXPONENT - ilogb(level1::largest(weights.padded()).max(f64::MIN_POSITIVE));
+    weights
+        .padded_mut()
+        .iter_mut()
+        .filter(|sqrt_weight| **sqrt_weight > 0.0)
+        .for_each(|sqrt_weight| *sqrt_weight = scalbn(*sqrt_weight, exponent).powi(2));
     Ok(weights)
 }
 

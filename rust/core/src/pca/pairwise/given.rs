@@ -28,9 +28,9 @@ pub(super) fn marks(rows: usize) -> Result<Vec<f64>> {
 
 /// Sums over some of the weights, for each row.
 pub(super) struct Audit {
-    /// Of its row and its column in the lower triangle.
+    /// The sum of its row and its column in the lower triangle.
     pub degrees: Vec<f64>,
-    /// Of its row right of the diagonal, and of its column below it, each entry times the mark of the other index.
+    /// The sums of its row right of the diagonal and of its column below it, each entry times the other index's mark.
     pub right: Vec<f64>,
     pub below: Vec<f64>,
     pub least: f64,
@@ -78,7 +78,7 @@ impl Audit {
 /// What has been seen of the entries and their mirror images.
 #[derive(Default)]
 pub(super) struct Inspection {
-    /// In the lower triangle.
+    /// The largest entry of the lower triangle.
     largest: f64,
     /// The entry that differs most from its mirror image, and that image.
     worst: ((usize, usize), f64, f64),
@@ -106,7 +106,7 @@ impl Inspection {
         }
     }
 
-    /// Judges the whole, and returns the power of two that brings the largest weight's root near 1.
+    /// Judges the whole, and returns the power of two that brings the largest weight's square root near 1.
     pub fn conclude(&self, single: bool) -> Result<f64> {
         let (place, weight, image) = self.worst;
         if (weight - image).abs() > ASYMMETRY[usize::from(single)] * self.largest {

@@ -8,7 +8,7 @@ use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::table::Kind;
-use crate::kernel::distance::pairs::line;
+use crate::kernel::distance::pairs::padded_row;
 use crate::pca::sparse::{Buffer, Compressed};
 use crate::runtime::cost::CELL_NANOS;
 use crate::runtime::{memory, partition, pool};
@@ -17,10 +17,12 @@ use crate::runtime::{memory, partition, pool};
 const LINES: usize = 1024;
 /// With so few columns, an edge's products cost little more than fetching its rows.
 const EDGE_COLS: usize = 16;
+/// Up to this many entries in a row, which are half as many edges, are cheaper than the Laplacian form.
+const FEW_ENTRIES: usize = 6;
 
 pub(super) struct Graph<'a> {
     matrix: Compressed<'a>,
-    /// Once the weights are checked, what their roots are multiplied by.
+    /// Once the weights are checked, what their square roots are multiplied by.
     unit: Option<f64>,
     listed: bool,
 }
@@ -93,7 +95,7 @@ impl Links for Graph<'_> {
     fn laplacian(&mut self, points: &Points) -> Result<Option<Laplacian>> {
         let (audit, (rows, cols)) = (self.check()?, points.rows.view().shape());
         // The Laplacian form multiplies two rows for each of the data's, which a few edges do not repay.
-        if !audit.is_moderate() || cols <= EDGE_COLS || self.matrix.entries() <= 6 * rows {
+        if !audit.is_moderate() || cols <= EDGE_COLS || self.matrix.entries() <= FEW_ENTRIES * rows {
             return Ok(None);
         }
         let (centered, mut sums) = (points.centered(points.rows.rows())?, Matrix::zeros(rows, cols)?);
@@ -102,7 +104,7 @@ impl Links for Graph<'_> {
             self.lines(lines.clone(), |i, positions, weights| {
                 let sum = sums.row(i - lines.start);
                 lower(i, positions, weights)
-                    .for_each(|(j, weight)| level1::add_multiple(sum, weight, line(&centered, j)));
+                    .for_each(|(j, weight)| level1::add_multiple(sum, weight, padded_row(&centered, j)));
                 Ok(())
             })
         })?;

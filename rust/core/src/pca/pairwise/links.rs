@@ -6,14 +6,15 @@
 
 use std::ops::Range;
 
-use super::terms::{Sink, add};
+use super::terms::Sink;
 use super::{Ordinary, Scatter, Task, Terms};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
 use crate::kernel::data::table::Table;
-use crate::kernel::distance::pairs::{Edge, difference, line, squared_distance};
+use crate::kernel::distance::pairs::{Edge, difference, padded_row, squared_distance};
 use crate::kernel::gemm::macrokernel::{Operand, Target, Update};
+use crate::kernel::simd::Real;
 use crate::kernel::simd::prefetch::Prefetch;
 use crate::model::Options;
 
@@ -26,7 +27,7 @@ const MAX_TRACE: f64 = 1e280;
 /// The centre is found from up to this many rows.
 const SAMPLE: usize = 63;
 
-/// Takes a row i, and edges from it to rows j < i, each with the root of its weight.
+/// Takes a row i, and edges from it to rows j < i, each with the square root of its weight.
 pub(super) type Visit<'a> = &'a mut dyn FnMut(usize, &[Edge]) -> Result<()>;
 
 pub(super) trait Links: Sync {
@@ -50,7 +51,7 @@ pub(super) struct Points {
     /// The mean of the half of a sample that is nearest to its medians. The mean of all would follow an outlier, and
     /// make the other rows close by comparison. The medians would leave the plane of dependent columns.
     pub center: Matrix,
-    /// See [`Ordinary::gains`].
+    /// As in [`Ordinary`].
     pub inverse_scales: Vec<f64>,
 }
 
@@ -64,11 +65,11 @@ impl Points {
             cells.iter_mut().zip(&sample).for_each(|(cell, &i)| *cell = rows[(i, j)]);
             *cells.select_nth_unstable_by(count / 2, f64::total_cmp).1
         })?;
-        let ones = vec![1.0; cols.next_multiple_of(8)];
-        sample.sort_by_cached_key(|&i| squared_distance(line(&rows, i), line(&center, 0), &ones).to_bits());
+        let ones = vec![1.0; cols.next_multiple_of(f64::STRIP)];
+        sample.sort_by_cached_key(|&i| squared_distance(padded_row(&rows, i), padded_row(&center, 0), &ones).to_bits());
         let (inner, mut step, mut shift) = (count.div_ceil(2), ones, vec![0.0; cols]);
         for &i in &sample[..inner] {
-            difference(&mut step, line(&rows, i), line(&center, 0), 1.0 / inner as f64);
+            difference(&mut step, padded_row(&rows, i), padded_row(&center, 0), 1.0 / inner as f64);
             level1::add_multiple(&mut shift, 1.0, &step);
         }
         level1::add_multiple(center.row_mut(0), 1.0, &shift);
@@ -80,7 +81,7 @@ impl Points {
         let mut centered = Matrix::zeros(count, self.rows.cols())?;
         let stride = centered.stride();
         for (i, out) in centered.padded_mut().chunks_mut(stride).take(self.rows.rows()).enumerate() {
-            difference(out, line(&self.rows, i), line(&self.center, 0), 1.0);
+            difference(out, padded_row(&self.rows, i), padded_row(&self.center, 0), 1.0);
         }
         Ok(centered)
     }
@@ -105,14 +106,10 @@ impl Laplacian {
         let total = |subtracted: bool| {
             let make = |rows: Range<usize>, sink: &mut Sink| {
                 for i in rows.filter(|&i| self.degrees[i] > 0.0) {
-                    let (row, root) = (sink.row()?, self.degrees[i].sqrt());
-                    difference(
-                        row,
-                        line(&points.rows, i),
-                        line(&points.center, 0),
-                        if subtracted { 0.0 } else { root },
-                    );
-                    level1::add_multiple(row, -1.0 / root, line(&self.sums, i));
+                    let (row, sqrt_weight) = (sink.row()?, self.degrees[i].sqrt());
+                    let factor = if subtracted { 0.0 } else { sqrt_weight };
+                    difference(row, padded_row(&points.rows, i), padded_row(&points.center, 0), factor);
+                    level1::add_multiple(row, -1.0 / sqrt_weight, padded_row(&self.sums, i));
                 }
                 Ok(())
             };
@@ -153,11 +150,11 @@ impl<'a> Linked<'a> {
         let Self { points, links, laplacian } = self;
         let (rows, cols) = points.rows.view().shape();
         let (mut plus, mass) = task.over(rows, (links.count(), cols), |rows, sink| {
-            links.edges(points, rows, &mut |i, edges| sink.edges(line(&points.rows, i), &points.rows, edges))
+            links.edges(points, rows, &mut |i, edges| sink.edges(padded_row(&points.rows, i), &points.rows, edges))
         })?;
         let Some(laplacian) = laplacian else { return Ok(([plus, task.zeros(cols)?], mass)) };
         let [more, minus] = laplacian.totals(points, task)?;
-        add(&mut plus, &more);
+        plus.add(&more);
         Ok(([plus, minus], mass + level1::sum(&laplacian.degrees) / 2.0))
     }
 }

@@ -8,32 +8,34 @@ use super::terms::late_first;
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, ViewMut};
 use crate::kernel::data::table::{Kind, Table};
-use crate::kernel::distance::pairs::{Blocks, tally};
+use crate::kernel::distance::pairs::{BlockReader, row_and_column_sums};
 use crate::kernel::gemm::pack::Panel;
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
 use crate::runtime::{partition, pool};
 
-/// Columns of a block that is multiplied and then tallied while it is in the cache.
+/// Columns of a block that is multiplied and then summed while it is in the cache.
 const WIDTH: usize = 256;
 const ONES: [f64; WIDTH] = [1.0; WIDTH];
 /// Cells of Z that stay in the second-level cache while the weights stream past them.
 const RESIDENT_CELLS: usize = 32 << 10;
 /// The side of a square that is compared with its mirror image.
 const SQUARE: usize = 64;
+/// The fewest rows of weights that are read side by side.
+const FEW_ROWS: usize = 8;
 /// Parts into which the rows are cut. Each has sums for all columns.
 const PARTS: usize = 32;
 
 pub(super) struct Dense<'a> {
-    blocks: Blocks<'a>,
+    blocks: BlockReader<'a>,
     size: usize,
-    /// Once the weights are checked, what their roots are multiplied by.
+    /// Once the weights are checked, what their square roots are multiplied by.
     unit: Option<f64>,
     listed: bool,
 }
 
 impl<'a> Dense<'a> {
     pub fn new(table: Table<'a>) -> Self {
-        Self { blocks: Blocks::new(table), size: table.shape().0, unit: None, listed: false }
+        Self { blocks: BlockReader::new(table), size: table.shape().0, unit: None, listed: false }
     }
 
     fn part_rows(&self) -> usize {
@@ -42,20 +44,23 @@ impl<'a> Dense<'a> {
 
     /// Audits the rows of `part`, and multiplies their lower triangle with `centered` into `sums`.
     fn sweep(&self, part: Range<usize>, mut sums: ViewMut, centered: &Matrix, marks: &[f64]) -> Result<Audit> {
-        // Few rows of weights keep the processor's streams going, and many share the reading of long rows of Z.
-        let (height, span) =
-            ((centered.cols() / 16 * 8).clamp(8, 64), (RESIDENT_CELLS / centered.cols()).next_multiple_of(WIDTH));
-        let groups = partition::cut(part.len(), height).map(|own| (part.start + own.start..part.start + own.end, own));
+        // The processor prefetches only a few rows of weights at once, but long rows of Z need many to repay reading
+        // them.
+        let (height, span) = (
+            (centered.cols() / 2 / FEW_ROWS * FEW_ROWS).clamp(FEW_ROWS, SQUARE),
+            (RESIDENT_CELLS / centered.cols()).next_multiple_of(WIDTH),
+        );
+        let groups = partition::cut_range(part.clone(), height).zip(partition::cut(part.len(), height));
         let (mut audit, mut panel) = (Audit::new(part.end)?, Panel::rows(height, WIDTH)?);
         for stretch in partition::cut(part.end, span.max(WIDTH)) {
             pool::checkpoint()?;
             for (rows, own) in groups.clone() {
                 let (before, degrees) = audit.degrees.split_at_mut(rows.start);
-                for cols in pieces(stretch.start..stretch.end.min(rows.start), WIDTH) {
+                for cols in partition::cut_range(stretch.start..stretch.end.min(rows.start), WIDTH) {
                     let block = self.blocks.read(rows.clone(), cols.clone(), &mut panel)?;
                     Laplacian::absorb(sums.reborrow().rows(own.clone()), block, centered.view().rows(cols.clone()));
                     let down = [(&ONES[..], &mut before[cols.clone()]), (&marks[rows.clone()], &mut audit.below[cols])];
-                    audit.least = audit.least.min(tally(block, &ONES, degrees, down));
+                    audit.least = audit.least.min(row_and_column_sums(block, &ONES, degrees, down));
                 }
             }
         }
@@ -68,9 +73,10 @@ impl<'a> Dense<'a> {
             }
             let lower = corner.view().rows(0..rows.len()).cols(0..rows.len());
             Laplacian::absorb(sums.reborrow().rows(own), lower, centered.view().rows(rows.clone()));
-            for cols in pieces(rows.end..self.size, WIDTH) {
+            for cols in partition::cut_range(rows.end..self.size, WIDTH) {
                 let block = self.blocks.read(rows.clone(), cols.clone(), &mut panel)?;
-                audit.least = audit.least.min(tally(block, &marks[cols], &mut audit.right[rows.clone()], []));
+                audit.least =
+                    audit.least.min(row_and_column_sums(block, &marks[cols], &mut audit.right[rows.clone()], []));
             }
         }
         Ok(audit)
@@ -100,11 +106,6 @@ impl<'a> Dense<'a> {
     }
 }
 
-/// Cuts `range`, which may be reversed and so empty, into ranges of `step`.
-fn pieces(range: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> {
-    partition::cut(range.len(), step).map(move |piece| range.start + piece.start..range.start + piece.end)
-}
-
 impl Links for Dense<'_> {
     fn laplacian(&mut self, points: &Points) -> Result<Option<Laplacian>> {
         let (centered, marks, step) = (points.centered(self.size)?, marks(self.size)?, self.part_rows());
@@ -128,8 +129,8 @@ impl Links for Dense<'_> {
 
     fn edges(&self, _: &Points, rows: Range<usize>, visit: Visit) -> Result<()> {
         let Some(unit) = self.unit.filter(|_| self.listed) else { return Ok(()) };
-        let (mut panel, mut edges) = (Panel::rows(8, WIDTH)?, Vec::new());
-        for rows in pieces(rows, 8) {
+        let (mut panel, mut edges) = (Panel::rows(FEW_ROWS, WIDTH)?, Vec::new());
+        for rows in partition::cut_range(rows, FEW_ROWS) {
             pool::checkpoint()?;
             for cols in partition::cut(rows.end, WIDTH) {
                 let block = self.blocks.read(rows.clone(), cols.clone(), &mut panel)?;

@@ -1,7 +1,7 @@
 //! A weight d for each pair of rows, and the matrix Σ d (x - y)(x - y)ᵀ / (2 Σ d).
 //!
 //! Every kind of weight writes that sum as [`Terms`]: the products of some rows with themselves, less those of a few
-//! others. Classes do so directly. The rest are [`links`], between copies of the rows that keep differences exact.
+//! others. Classes do so directly. The rest are `links`, between copies of the rows that keep differences exact.
 
 mod classes;
 mod distance;
@@ -96,7 +96,7 @@ pub fn equivalent_rows(table: Table, weights: PairWeights, options: &Options) ->
     };
     let mut squares = vec![0.0; rows.cols()];
     if mass.is_none() {
-        // The first row only makes up for the mean.
+        // The first row is no term of the sum: it only brings the mean to 0.
         level1::add_squares(&mut squares, rows.view().rows(1..rows.rows()));
     }
     let root = ordinary.share(mass, &squares).sqrt() * (rows.rows() as f64).sqrt();
@@ -132,7 +132,7 @@ impl<'a> Kind<'a> {
             PairWeights::Classes(weights) => return Classes::new(table, weights).map(Self::Classes),
             PairWeights::Matrix(matrix) => check(matrix.shape()).map(|()| Box::new(matrix::Dense::new(matrix)))?,
             PairWeights::Graph(graph) => check(graph.shape()).map(|()| Box::new(graph::Graph::new(graph)))?,
-            PairWeights::InverseDistance(power) => Box::new(distance::Inverse::new(power)),
+            PairWeights::InverseDistance(power) => Box::new(distance::InverseDistance::new(power)),
         }))
     }
 }

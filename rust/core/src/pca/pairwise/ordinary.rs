@@ -10,12 +10,15 @@ use crate::kernel::data::table::Table;
 use crate::model::{Options, Standardization};
 use crate::moments::{ColumnMoments, Extent, Moments, Precision, Weighting};
 
+/// Two to this power and its inverse are both normal numbers.
+const MAX_EXPONENT: i32 = 1020;
+
 /// A map of the cells that rounds none of them, so that the difference of two close rows stays exact.
 pub struct Units {
     /// A column is read as `(x - origin) / 2^exponent`. Only integers, which may not fit a float, have an origin.
     pub(super) exponents: Vec<i32>,
     pub(super) origins: Vec<f64>,
-    affine: Affine<f64>,
+    affine: Affine,
 }
 
 impl Units {
@@ -31,7 +34,7 @@ impl Units {
         Ok(Self { exponents, origins, affine })
     }
 
-    pub(super) fn source<'a>(&'a self, table: Table<'a>) -> Source<'a, f64> {
+    pub(super) fn source<'a>(&'a self, table: Table<'a>) -> Source<'a> {
         Source { affine: Some(&self.affine), ..Source::plain(table) }
     }
 
@@ -43,6 +46,7 @@ impl Units {
     }
 }
 
+/// The unweighted moments of the rows, as ordinary PCA has them.
 pub struct Ordinary {
     pub scaling: Standardization,
     pub(super) moments: Moments,
@@ -56,7 +60,7 @@ impl Ordinary {
     pub(super) fn of(table: Table, options: &Options) -> Result<Self> {
         let moments = Moments::of(table, Weighting::default(), Extent::Diagonal, Precision::Double)?;
         let exponent = |(j, column): (usize, &ColumnMoments)| match moments.variance(j).sqrt() {
-            deviation if deviation > 0.0 => (ilogb(deviation) + column.exponent).clamp(-1020, 1020),
+            deviation if deviation > 0.0 => (ilogb(deviation) + column.exponent).clamp(-MAX_EXPONENT, MAX_EXPONENT),
             _ => 0,
         };
         let units = Units::new(table, moments.columns.iter().enumerate().map(exponent).collect())?;
@@ -86,11 +90,7 @@ impl Ordinary {
 
     /// The trace, once scaled, of a matrix with this diagonal.
     pub(super) fn trace(&self, diagonal: &[f64]) -> f64 {
-        diagonal
-            .iter()
-            .zip(&self.inverse_scales)
-            .map(|(square, inverse_scale)| square * inverse_scale * inverse_scale)
-            .sum()
+        diagonal.iter().zip(&self.inverse_scales).map(|(square, inverse)| square * inverse * inverse).sum()
     }
 
     /// What a sum over pairs with this diagonal is multiplied by, for its `mass` or else to get the ordinary trace.
@@ -98,7 +98,7 @@ impl Ordinary {
         let (rows, trace) = (self.moments.tally.count, self.trace(diagonal));
         match mass {
             Some(mass) => 0.5 / mass,
-            // The gains include the root of n / (n - 1).
+            // The inverse scales include the square root of n / (n - 1).
             None if trace > 0.0 => self.scaling.trace() / trace * rows / (rows - 1.0),
             None => 0.0,
         }

@@ -13,14 +13,19 @@ use crate::kernel::gemm::driver::multiply_packed;
 use crate::kernel::gemm::macrokernel::{Operand, Target, Update};
 use crate::kernel::gemm::pack::Panel;
 use crate::kernel::passes::normal_operator;
+use crate::kernel::simd::Real;
 use crate::kernel::simd::prefetch::Prefetch;
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
+use crate::runtime::partition::{self, MAX_PARTS};
 use crate::runtime::pool;
 
 /// Longer rows are multiplied faster once they are packed into strips.
 const UNPACKED_COLS: usize = 96;
-/// The most parts for rows whose costs differ, which is enough to share them evenly.
-const MAX_PARTS: usize = 64;
+/// Nanoseconds to make a row, apart from its cells.
+const ROW_NANOS: f64 = 10.0;
+/// Nanoseconds of work that repay a part, and each entry of its own sums.
+const PART_NANOS: f64 = 50e3;
+const ENTRY_NANOS: f64 = 20.0;
 
 pub trait Terms {
     /// The totals of `task` over A and over B.
@@ -41,9 +46,9 @@ pub enum Task<'a> {
     /// The lower triangle of Yᵀ Y.
     Products,
     /// The vectors times Zᵀ Z.
-    Apply(&'a Affine<f64>, View<'a>),
+    Apply(&'a Affine, View<'a>),
     /// The squares of Z outside the span of the vectors, as one entry.
-    Residual(&'a Affine<f64>, &'a Matrix),
+    Residual(&'a Affine, &'a Matrix),
 }
 
 impl Task<'_> {
@@ -58,8 +63,10 @@ impl Task<'_> {
     /// The best number of rows in a block.
     pub(super) fn depth(self, cols: usize) -> usize {
         match self {
-            Self::Nothing => block_sizes::near_depth(8 * cols),
-            Self::Products => block_sizes::panel_depth(8 * cols).max(if cols > UNPACKED_COLS { KC } else { 0 }),
+            Self::Nothing => block_sizes::near_depth(size_of::<f64>() * cols),
+            Self::Products => {
+                block_sizes::panel_depth(size_of::<f64>() * cols).max(if cols > UNPACKED_COLS { KC } else { 0 })
+            }
             _ => 4 * KC,
         }
     }
@@ -76,7 +83,7 @@ impl Task<'_> {
                 let panel = Panel::of(block)?;
                 multiply_packed(Target::lower(total.view_padded()), Update::Add, panel.operand(), panel.operand())?;
             }
-            Self::Apply(affine, vectors) => add(total, &normal_operator::apply(&source(affine), vectors)?),
+            Self::Apply(affine, vectors) => total.add(&normal_operator::apply(&source(affine), vectors)?),
             Self::Residual(affine, vectors) => total[(0, 0)] += normal_operator::residual(&source(affine), vectors)?,
         }
         Ok(())
@@ -90,17 +97,21 @@ impl Task<'_> {
         make: impl Fn(Range<usize>, &mut Sink) -> Result<()> + Sync,
     ) -> Result<(Matrix, f64)> {
         let products = (cols * cols) as f64;
-        let nanos = rows * (10.0 + cols as f64 * CELL_NANOS + products / 2.0 * FMA_NANOS);
-        let parts = if cols > block_sizes::PRIVATE_SCATTER { 1 } else { (nanos / (20.0 * products + 50e3)) as usize };
+        let nanos = rows * (ROW_NANOS + cols as f64 * CELL_NANOS + products / 2.0 * FMA_NANOS);
+        let parts = if cols > block_sizes::PRIVATE_SCATTER {
+            1
+        } else {
+            (nanos / (ENTRY_NANOS * products + PART_NANOS)) as usize
+        };
         let part = |items| {
-            let block = Matrix::zeros(self.depth(cols).min(rows as usize + 8), cols)?;
+            let block = Matrix::zeros(self.depth(cols).min(rows as usize + f64::STRIP), cols)?;
             let mut sink = Sink { task: self, total: self.zeros(cols)?, block, filled: 0, mass: 0.0 };
             make(items, &mut sink)?;
             sink.flush()?;
             Ok((sink.total, sink.mass))
         };
         pool::reduce(late_first(items, items.div_ceil(parts.clamp(1, MAX_PARTS))), nanos, part, |total, part| {
-            add(&mut total.0, &part.0);
+            total.0.add(&part.0);
             total.1 += part.1;
             Ok(())
         })
@@ -109,11 +120,7 @@ impl Task<'_> {
 
 /// Cuts `0..len` into ranges of `step`, from the last: a late row has the most pairs before it, and should start soon.
 pub(super) fn late_first(len: usize, step: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Send {
-    (0..len.div_ceil(step)).rev().map(move |i| i * step..len.min((i + 1) * step))
-}
-
-pub(super) fn add(total: &mut Matrix, part: &Matrix) {
-    level1::add_multiple(total.padded_mut(), 1.0, part.padded());
+    partition::cut(len, step).rev()
 }
 
 /// Gathers rows into blocks for a task.
@@ -126,20 +133,20 @@ pub(super) struct Sink<'a> {
 }
 
 impl Sink<'_> {
-    /// The next row, with its padding. It holds an earlier one.
+    /// The next row to write, with its padding. It still holds the values of an earlier one.
     #[inline]
     pub fn row(&mut self) -> Result<&mut [f64]> {
         if self.filled == self.block.rows() {
             self.flush()?;
         }
         self.filled += 1;
-        let (stride, width) = (self.block.stride(), self.block.cols().next_multiple_of(8));
+        let (stride, width) = (self.block.stride(), self.block.cols().next_multiple_of(f64::STRIP));
         Ok(&mut self.block.padded_mut()[(self.filled - 1) * stride..][..width])
     }
 
-    /// Adds the row (x - y) root for each edge from `x`, and notes their weights.
+    /// Adds the row (x - y) √d for each edge from `x`, and notes their weights.
     pub fn edges(&mut self, x: &[f64], points: &Matrix, mut edges: &[Edge]) -> Result<()> {
-        self.mass += edges.iter().map(|(_, root)| root * root).sum::<f64>();
+        self.mass += edges.iter().map(|(_, sqrt_weight)| sqrt_weight * sqrt_weight).sum::<f64>();
         while !edges.is_empty() {
             if self.filled == self.block.rows() {
                 self.flush()?;

@@ -1,12 +1,15 @@
-//! Rank-one terms of a table whose cells all count alike. It is read in place, and never changed.
+//! Rank-one alternating least squares (ALS) for a tensor without gaps or weights. It is read in place, and never changed.
 //!
-//! A pass for eight patterns costs little more than one for a single pattern. So eight terms are improved at once, each
-//! on what those before it leave. They start from the leading singular vectors, and a term that grows larger than one
-//! before it takes that one's place: the later ones are the further starts of the earlier.
+//! A term is a score for each observation times a *pattern*, the outer product of a factor for each other axis. The
+//! *face* of some scores is the sum of the observations that they weigh, and a step fits the factors to that.
+//!
+//! A pass for eight patterns costs little more than one for a single pattern. So eight candidates are improved at once,
+//! each on what those before it leave. They start from the leading singular vectors, and one that grows larger than an
+//! earlier one takes its place. So the later candidates also serve as restarts for the earlier.
 
 use super::cells::{COUNT, Cells};
 use super::factors::{Axes, FIRST_CYCLES, Factors, ratio};
-use super::lane::{Lane, Point, SLACK};
+use super::lane::{Candidate, Point, SLACK};
 use super::survey::{Survey, random_scores};
 use super::{NEGLIGIBLE, Term};
 use crate::kernel::blas::level1;
@@ -30,14 +33,16 @@ const KEPT: usize = 5;
 const MARGIN: f64 = 1.0 + 1e-9;
 /// The error of a product with the table, as a share of its length. A tiny term's factors cannot settle any closer.
 const ROUNDING: f64 = 64.0 * f64::EPSILON;
-/// A rival rests once it could not catch up if its square grew by this many times the error of its factors.
+/// A later candidate is no longer improved if it could not catch up by growing this many times the error of its factors.
 const HOPE: f64 = 100.0;
-/// The products of up to this many columns take as long as a few steps. They repay that with this many rows for each.
-const ROOT_COLUMNS: usize = 400;
-const ROOT_ROWS: usize = 3;
-/// Their rounding is below the first share of the total, so they show a term with the second to nine digits.
-const ROOT_ROUNDING: f64 = 1e-14;
-const ROOT_SHARE: f64 = 1e-5;
+/// With up to this many columns, and this many rows for each, the Cholesky factor of Zᵀ Z takes the place of the table.
+/// Forming it takes as long as a few steps.
+const FACTOR_COLUMNS: usize = 400;
+const FACTOR_ROWS: usize = 3;
+/// The rounding of Zᵀ Z is below the first share of the total, so a term that has the second share is right to nine
+/// digits.
+const FACTOR_ROUNDING: f64 = 1e-14;
+const FACTOR_SHARE: f64 = 1e-5;
 
 /// The first `count` terms, and the frame that they are in.
 pub fn fit(
@@ -55,18 +60,18 @@ pub fn fit(
         let components =
             dense::fit(&table, Weighting::default(), &Options { keep: Keep::Count(count), ..*options })?.components;
         search.adopt((0..count).map(|r| Factors::new(axes, components.row(r))))?;
-    } else if cols <= ROOT_COLUMNS
-        && rows >= ROOT_ROWS * cols
-        && let Some(root) = search.root(axes)?
+    } else if cols <= FACTOR_COLUMNS
+        && rows >= FACTOR_ROWS * cols
+        && let Some(factor) = search.cholesky_factor(axes)?
     {
         let (plain, options) = (Axes { reversed: false, ..axes }, Options { center: false, ..*options });
-        let terms = fit(Table::of(root.view()), plain, count, &options, draw, progress)?.1;
-        let clear = terms.iter().take_while(|term| term.share > ROOT_SHARE);
+        let terms = fit(Table::of(factor.view()), plain, count, &options, draw, progress)?.1;
+        let clear = terms.iter().take_while(|term| term.share > FACTOR_SHARE);
         search.adopt(clear.map(|term| Factors::new(axes, &term.factors.entries())))?;
     }
     while search.terms.len() < count {
-        let lanes = search.start(axes, images.take(), draw)?;
-        search.extend(lanes, KEPT.min(count - search.terms.len()), progress)?;
+        let candidates = search.start(axes, images.take(), draw)?;
+        search.extend(candidates, KEPT.min(count - search.terms.len()), progress)?;
     }
     let terms = search.terms;
     Ok((frame, terms))
@@ -79,7 +84,7 @@ struct Search<'a> {
     /// The sum of the squares of the cells.
     total: f64,
     terms: Vec<Term>,
-    /// A row for each lane that is moving: its face, and then its pattern.
+    /// A row for each candidate that is moving: its face, and then its pattern.
     work: Matrix,
 }
 
@@ -87,11 +92,11 @@ impl Search<'_> {
     /// A square table whose columns have the same products, and whose terms therefore have the same patterns.
     ///
     /// Its columns are in C order, so that a seed leads to the same terms in either.
-    fn root(&self, axes: Axes) -> Result<Option<Matrix>> {
-        let (Some(gram), order) = (self.cells.gram()?, axes.columns()) else { return Ok(None) };
+    fn cholesky_factor(&self, axes: Axes) -> Result<Option<Matrix>> {
+        let (gram, order) = (self.cells.gram()?, axes.columns());
         let mut upper =
             Matrix::from_fn(order.len(), order.len(), |i, j| gram[(order[i].max(order[j]), order[i].min(order[j]))])?;
-        let is_definite = cholesky(&mut upper, ROOT_ROUNDING * self.total)?;
+        let is_definite = cholesky(&mut upper, FACTOR_ROUNDING * self.total)?;
         (0..upper.rows()).for_each(|i| upper.row_mut(i)[..i].fill(0.0));
         Ok(is_definite.then_some(upper))
     }
@@ -113,16 +118,16 @@ impl Search<'_> {
         self.terms.push(Term::new(factors, scores, share));
     }
 
-    /// The factors and the scores of the terms, and then of the `lanes`.
-    fn earlier<'s>(&'s self, lanes: &'s [Lane]) -> impl Iterator<Item = (&'s Factors, &'s [f64])> {
+    /// The factors and the scores of the terms, and then of the `candidates`.
+    fn earlier<'s>(&'s self, candidates: &'s [Candidate]) -> impl Iterator<Item = (&'s Factors, &'s [f64])> {
         let terms = self.terms.iter().map(|term| (&term.factors, &term.scores[..]));
-        terms.chain(lanes.iter().map(|lane| (&lane.point.factors, &lane.scores[..])))
+        terms.chain(candidates.iter().map(|candidate| (&candidate.point.factors, &candidate.scores[..])))
     }
 
-    /// What the terms and the `lanes` leave of the `products` of a pattern with the observations.
-    fn left(&self, factors: &Factors, products: &[f64], lanes: &[Lane]) -> Vec<f64> {
+    /// What the terms and the `candidates` leave of the `products` of a pattern with the observations.
+    fn left(&self, factors: &Factors, products: &[f64], candidates: &[Candidate]) -> Vec<f64> {
         let mut left = products.to_vec();
-        self.earlier(lanes)
+        self.earlier(candidates)
             .for_each(|(other, scores)| level1::add_multiple(&mut left, -factors.overlap(other), scores));
         left
     }
@@ -154,8 +159,9 @@ impl Search<'_> {
         Ok(scores)
     }
 
-    /// Lanes from the leading singular vectors of what is left, which a step of subspace iteration finds well enough.
-    fn start(&mut self, axes: Axes, images: Option<Matrix>, draw: &mut Draw) -> Result<Vec<Lane>> {
+    /// Candidates from the leading singular vectors of what is left, which a step of subspace iteration finds well
+    /// enough.
+    fn start(&mut self, axes: Axes, images: Option<Matrix>, draw: &mut Draw) -> Result<Vec<Candidate>> {
         let mut scores = images.map_or_else(|| self.images(draw), Ok)?;
         orthonormalize(scores.view_mut(), 0, draw)?;
         self.sum_faces(&scores)?;
@@ -167,87 +173,89 @@ impl Search<'_> {
         (count..COUNT).for_each(|r| {
             self.work.padded_mut().copy_within((r - count) * stride..(r - count + 1) * stride, r * stride)
         });
-        let mut lanes: Vec<Lane> = Vec::new();
+        let mut candidates: Vec<Candidate> = Vec::new();
         for r in 0..COUNT {
             let mut less: Vec<(f64, &Factors)> = Vec::new();
-            for (l, Lane { point: Point { factors, .. }, .. }) in lanes.iter().enumerate() {
+            for (l, Candidate { point: Point { factors, .. }, .. }) in candidates.iter().enumerate() {
                 let taken: f64 = less.iter().map(|(along, other)| along * factors.overlap(other)).sum();
                 less.push((level1::dot(self.work.row(r), self.work.row(l)) - taken, factors));
             }
             let mut factors = Factors::random(axes, draw);
             factors.refit(self.work.row(r), &less, None, FIRST_CYCLES);
             factors.write_pattern(self.work.row_mut(r));
-            lanes.push(Lane::new(factors));
+            candidates.push(Candidate::new(factors));
         }
-        Ok(lanes)
+        Ok(candidates)
     }
 
-    /// Improves the `lanes`, whose patterns are in `work`, and adds the first `kept` to the terms.
-    fn extend(&mut self, mut lanes: Vec<Lane>, kept: usize, progress: Progress) -> Result<()> {
+    /// Improves the `candidates`, whose patterns are in `work`, and adds the first `kept` to the terms.
+    fn extend(&mut self, mut candidates: Vec<Candidate>, kept: usize, progress: Progress) -> Result<()> {
         let (mut steps, mut moving) = (Steps::new("A term of the tensor", progress), Vec::from_iter(0..COUNT));
         loop {
             steps.take()?;
             let products = self.cells.scores(self.work.view().rows(0..moving.len()))?;
-            moving.iter().enumerate().for_each(|(row, &r)| lanes[r].point.products = products.row(row).to_vec());
-            self.rank(&mut lanes);
-            let is_done = |lane: &Lane| {
-                let blur = ROUNDING * (self.total / lane.size).sqrt();
-                lane.error <= blur.max(SLACK * steps.tolerance()) || lane.size <= NEGLIGIBLE * self.total
+            moving.iter().enumerate().for_each(|(row, &r)| candidates[r].point.products = products.row(row).to_vec());
+            self.rank(&mut candidates);
+            let is_done = |candidate: &Candidate| {
+                let blur = ROUNDING * (self.total / candidate.size).sqrt();
+                candidate.error <= blur.max(SLACK * steps.tolerance()) || candidate.size <= NEGLIGIBLE * self.total
             };
-            let Some(first) = lanes[..kept].iter().position(|lane| !is_done(lane)) else { break };
-            let has_hope = |lane: &Lane| lane.size * (1.0 + HOPE * lane.error) >= lanes[kept - 1].size;
-            moving = (first..COUNT).filter(|&r| r < kept || has_hope(&lanes[r])).collect();
-            self.improve(&mut lanes, &moving)?;
+            let Some(first) = candidates[..kept].iter().position(|candidate| !is_done(candidate)) else { break };
+            let has_hope =
+                |candidate: &Candidate| candidate.size * (1.0 + HOPE * candidate.error) >= candidates[kept - 1].size;
+            moving = (first..COUNT).filter(|&r| r < kept || has_hope(&candidates[r])).collect();
+            self.improve(&mut candidates, &moving)?;
         }
-        lanes.into_iter().take(kept).for_each(|lane| self.keep(lane.point.factors, lane.scores));
+        candidates.into_iter().take(kept).for_each(|candidate| self.keep(candidate.point.factors, candidate.scores));
         Ok(())
     }
 
-    /// Gives each lane its scores on what those before it leave. One that beats another goes before it.
-    fn rank(&self, lanes: &mut [Lane]) {
-        lanes.iter_mut().for_each(|lane| lane.scores = self.left(&lane.point.factors, &lane.point.products, &[]));
-        for r in 0..lanes.len() {
-            lanes[r..].iter_mut().for_each(|lane| lane.size = level1::squared_norm(&lane.scores));
-            let best =
-                (r..lanes.len()).fold(r, |best, l| if lanes[l].size > MARGIN * lanes[best].size { l } else { best });
+    /// Gives each candidate its scores on what those before it leave. One that beats another goes before it.
+    fn rank(&self, candidates: &mut [Candidate]) {
+        candidates.iter_mut().for_each(|candidate| {
+            candidate.scores = self.left(&candidate.point.factors, &candidate.point.products, &[])
+        });
+        for r in 0..candidates.len() {
+            candidates[r..].iter_mut().for_each(|candidate| candidate.size = level1::squared_norm(&candidate.scores));
+            let best = (r..candidates.len())
+                .fold(r, |best, l| if candidates[l].size > MARGIN * candidates[best].size { l } else { best });
             if best > r {
-                lanes[r..=best].rotate_right(1);
-                lanes[r..].iter_mut().for_each(Lane::restart);
+                candidates[r..=best].rotate_right(1);
+                candidates[r..].iter_mut().for_each(Candidate::restart);
             }
-            let (before, [lane, after @ ..]) = lanes.split_at_mut(r) else { unreachable!("r is one of the lanes") };
-            if let Some(Point { factors, products }) = lane.origin.take() {
-                let rounding = ROUNDING * (lane.size * self.total).sqrt();
-                if lane.size + rounding < level1::squared_norm(&self.left(&factors, &products, before)) {
-                    lane.fall();
+            let (before, [candidate, after @ ..]) = candidates.split_at_mut(r) else {
+                unreachable!("r is one of the candidates")
+            };
+            if let Some(Point { factors, products }) = candidate.origin.take() {
+                let rounding = ROUNDING * (candidate.size * self.total).sqrt();
+                if candidate.size + rounding < level1::squared_norm(&self.left(&factors, &products, before)) {
+                    candidate.fall();
                 }
             }
             for later in after {
-                level1::add_multiple(
-                    &mut later.scores,
-                    -later.point.factors.overlap(&lane.point.factors),
-                    &lane.scores,
-                );
+                let overlap = later.point.factors.overlap(&candidate.point.factors);
+                level1::add_multiple(&mut later.scores, -overlap, &candidate.scores);
             }
         }
     }
 
-    /// One step of the lanes that are `moving`, which leaves their patterns in `work`.
-    fn improve(&mut self, lanes: &mut [Lane], moving: &[usize]) -> Result<()> {
+    /// One step of the candidates that are `moving`, which leaves their patterns in `work`.
+    fn improve(&mut self, candidates: &mut [Candidate], moving: &[usize]) -> Result<()> {
         let mut scores = Matrix::zeros(moving.len(), self.rows)?;
-        moving.iter().enumerate().for_each(|(row, &r)| scores.row_mut(row).copy_from_slice(&lanes[r].scores));
+        moving.iter().enumerate().for_each(|(row, &r)| scores.row_mut(row).copy_from_slice(&candidates[r].scores));
         self.cells.faces(scores.view(), self.work.view_mut().rows(0..moving.len()))?;
-        let factors = Vec::from_iter(self.earlier(lanes).map(|(factors, _)| factors.clone()));
+        let factors = Vec::from_iter(self.earlier(candidates).map(|(factors, _)| factors.clone()));
         let less = |&r: &usize| {
-            let along = self.earlier(&lanes[..r]).map(|(_, scores)| level1::dot(&lanes[r].scores, scores));
+            let along = self.earlier(&candidates[..r]).map(|(_, scores)| level1::dot(&candidates[r].scores, scores));
             Vec::from_iter(along.zip(&factors))
         };
         let less = Vec::from_iter(moving.iter().map(less));
-        let lanes = Vec::from_iter(lanes.iter_mut().enumerate().filter(|(r, _)| moving.contains(r)));
+        let candidates = Vec::from_iter(candidates.iter_mut().enumerate().filter(|(r, _)| moving.contains(r)));
         let nanos = (2 * moving.len() * self.work.cols()) as f64 * CELL_NANOS;
-        let parts = lanes.into_iter().zip(less).zip(self.work.view_mut().blocks(1));
-        pool::for_each(parts, nanos, |(((_, lane), less), mut work)| {
-            lane.improve(work.row(0), &less)?;
-            lane.point.factors.write_pattern(work.row(0));
+        let parts = candidates.into_iter().zip(less).zip(self.work.view_mut().blocks(1));
+        pool::for_each(parts, nanos, |(((_, candidate), less), mut work)| {
+            candidate.improve(work.row(0), &less)?;
+            candidate.point.factors.write_pattern(work.row(0));
             Ok(())
         })
     }

@@ -1,4 +1,4 @@
-//! A term of a tensor without gaps, while it is being improved.
+//! A candidate for a term of a tensor without gaps, and its ALS step with Anderson acceleration.
 
 use super::factors::{CYCLES, Factors};
 use crate::Result;
@@ -7,11 +7,11 @@ use crate::linalg::anderson::Anderson;
 
 /// The loss is flat at its minimum: factors within this many tolerances of it leave the magnitude right to rounding.
 pub const SLACK: f64 = 100.0;
-/// No step is trusted to leave less than this share of its own length to go.
+/// The *lag* is the distance that is left to go, as a multiple of the last step. It is never taken to be less than this.
 const LEAST_LAG: f64 = 0.01;
-/// Where plain steps leave less than this share, leaps gain nothing on them.
+/// Below this lag, plain steps converge as fast as extrapolated ones.
 const LEAP_LAG: f64 = 0.1;
-/// Anderson mix fast directions into the steps, which then understate that share by up to this factor.
+/// Extrapolation mixes fast directions into the steps, which then understate the lag by up to this factor.
 const LEAP_DOUBT: f64 = 5.0;
 
 /// Some factors, and the products of their pattern with the observations.
@@ -21,21 +21,21 @@ pub struct Point {
     pub products: Vec<f64>,
 }
 
-pub struct Lane {
+pub struct Candidate {
     pub point: Point,
-    /// Where it was before its last move, if that was a leap.
+    /// Where it was before its last move, if that was an extrapolation.
     pub origin: Option<Point>,
     /// What the terms before it leave of the products, and the squared length of that.
     pub scores: Vec<f64>,
     pub size: f64,
     /// How far the factors seem to be from their limit.
     pub error: f64,
-    /// Whether the last leap made it smaller.
+    /// Whether the last extrapolation made it smaller.
     has_fallen: bool,
     anderson: Anderson,
 }
 
-impl Lane {
+impl Candidate {
     pub fn new(factors: Factors) -> Self {
         let (point, anderson) = (Point { factors, products: Vec::new() }, Anderson::default());
         Self { point, origin: None, scores: Vec::new(), size: 0.0, error: f64::INFINITY, has_fallen: false, anderson }
@@ -46,7 +46,7 @@ impl Lane {
         (self.origin, self.error, self.has_fallen, self.anderson) = (None, f64::INFINITY, false, Anderson::default());
     }
 
-    /// Marks the last leap as one to take back.
+    /// Marks the last extrapolation as one to take back.
     pub fn fall(&mut self) {
         (self.has_fallen, self.error) = (true, f64::INFINITY);
     }

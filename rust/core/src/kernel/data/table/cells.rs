@@ -1,4 +1,6 @@
-//! The number types of users' data, and their conversion.
+//! The number types of users' data, and their conversion to floats.
+//!
+//! A new type needs a [`Kind`], a [`Cell`] and an arm of `with_cell!`. Every kernel can then read it through packing.
 
 use crate::kernel::simd::{Real, dispatch};
 
@@ -22,6 +24,11 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// The kind of a float type.
+    pub const fn of<T: Real>() -> Self {
+        if size_of::<T>() == size_of::<f32>() { Self::F32 } else { Self::F64 }
+    }
+
     pub fn size(self) -> usize {
         match self {
             Self::I8 | Self::U8 | Self::Bool => 1,
@@ -66,6 +73,7 @@ cells!(f64 => |value| (value, 0.0));
 cells!(f32, i8, i16, i32, u8, u16, u32 => |value| (f64::from(value), 0.0));
 cells!(Truth => |value| (f64::from(value.0.min(1)), 0.0));
 cells!(i64, u64 => |value| {
+    // Without its lowest 11 bits, the integer fits the 53 bits of a float.
     let low = if (value as f64).abs() < (1u64 << 53) as f64 { 0 } else { value & 0x7ff };
     ((value - low) as f64, low as i32 as f64)
 });

@@ -109,7 +109,8 @@ impl<'a> Table<'a> {
 
     pub fn of<T: Real>(view: View<'a, T>) -> Self {
         let size = size_of::<T>() as isize;
-        let first = Column { start: view.values.as_ptr().cast(), step: view.row_step as isize * size, kind: T::KIND };
+        let first =
+            Column { start: view.values.as_ptr().cast(), step: view.row_step as isize * size, kind: Kind::of::<T>() };
         // SAFETY: every entry of a view lies within the slice that it borrows.
         unsafe { Self::strided(first, view.col_step as isize * size, view.rows, view.cols) }
     }

@@ -2,8 +2,12 @@
 
 use super::cells::{Cell, with_cell};
 use super::{Column, Kind, Layout, Order, Table};
-use crate::kernel::simd::Real;
+use crate::kernel::simd::prefetch::Prefetch;
+use crate::kernel::simd::{CACHE_LINE, Real};
 use crate::runtime::{partition, pool};
+
+/// Rows that are searched at a time. They stay in the cache while each column is read.
+const CHECKED_ROWS: usize = 64;
 
 impl<'a> Table<'a> {
     /// Calls `visit(i, j, high, low)` for every cell, a column at a time. The cell is exactly `high + low`, and `low`
@@ -28,7 +32,7 @@ impl<'a> Table<'a> {
 
     /// The first cell, row by row, that is not finite, among the rows that `counts`.
     pub fn check_finite(&self, counts: impl Fn(usize) -> bool) -> crate::Result<()> {
-        for rows in partition::cut(self.rows, 64) {
+        for rows in partition::cut(self.rows, CHECKED_ROWS) {
             pool::checkpoint()?;
             let mut first = None;
             self.rows(rows.clone()).for_each(|i, j, value, _| {
@@ -68,9 +72,31 @@ impl<'a> Table<'a> {
 
     /// The cells of a table that is one aligned, gapless row of `T`.
     pub(crate) fn single_row<T: Real>(&self) -> Option<&'a [T]> {
-        let plain = self.rows == 1 && self.cols > 0 && self.order == Some(Order::Rows) && self.kind == Some(T::KIND);
+        let plain =
+            self.rows == 1 && self.cols > 0 && self.order == Some(Order::Rows) && self.kind == Some(Kind::of::<T>());
         let start = plain.then(|| self.address(0, 0).cast::<T>()).filter(|start| start.is_aligned())?;
         // SAFETY: as just checked, these are the table's cells.
         Some(unsafe { std::slice::from_raw_parts(start, self.cols) })
+    }
+}
+
+impl Prefetch {
+    /// Aims at `block`, to be fetched in the course of `products` multiply-adds of the type `T`.
+    pub fn aim<T>(&mut self, block: Table, products: usize) {
+        let ((rows, cols), by_rows) = (block.shape(), block.nearest_order() == Order::Rows);
+        if rows == 0 || cols == 0 || (!by_rows && block.is_picked()) {
+            return self.aim_at::<T>(std::iter::empty(), 0, products);
+        }
+        // The start and the length of the memory between two cells.
+        let stretch = |(i, j), (k, l)| {
+            let (from, to) = (block.address(i, j).addr(), block.address(k, l).addr());
+            (from.min(to), from.abs_diff(to) + size_of::<f64>())
+        };
+        let line = |at| if by_rows { stretch((at, 0), (at, cols - 1)) } else { stretch((0, at), (rows - 1, at)) };
+        let (start, bytes) = stretch((0, 0), (rows - 1, cols - 1));
+        if by_rows && !block.is_picked() && bytes <= rows * (line(0).1 + CACHE_LINE) {
+            return self.aim_at::<T>(std::iter::once(start), bytes, products);
+        }
+        self.aim_at::<T>((0..if by_rows { rows } else { cols }).map(|at| line(at).0), line(0).1, products);
     }
 }
