@@ -115,6 +115,17 @@ def test_a_batch_finds_the_keys_in_a_table(form):
     assert_allclose(BATCH.transform(form(TODAY[:2])), RIGHT[:2])
 
 
+def test_a_single_row_is_scored_by_the_key_that_it_holds():
+    for row in (TODAY.iloc[0], TODAY.iloc[0].to_dict(), next(TODAY.itertuples())):
+        assert_allclose(BATCH.transform(row), RIGHT[0])
+
+
+def test_a_multi_index_is_labels_and_keys():
+    index = pd.MultiIndex.from_arrays([SITES["site"], np.ones(N, int)])
+    batch = kl.fit_groups(FRAME, index, 2)
+    assert_allclose(batch.transform(FRAME[:3].set_axis(index[[2, 0, 1]])), RIGHT)
+
+
 def test_a_list_of_tables_is_scored_by_their_key_column():
     assert_allclose(np.vstack(BATCH.transform([TODAY[:1], TODAY[1:2], TODAY[2:]])), RIGHT)
 

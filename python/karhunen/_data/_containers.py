@@ -97,10 +97,10 @@ def unpack(data: Data, name: str) -> tuple[Array, Array | None]:
     if kind == "polars":
         return _from_polars(data, name)
     if kind == "pandas":
-        column: Data = getattr(data, "array", data)
-        if is_instance(column.dtype, "pandas", "ArrowDtype"):
+        if is_instance(data.dtype, "pandas", "ArrowDtype"):
+            column: Data = getattr(data, "array", data)
             return _from_arrow(column.__arrow_array__(), name)
-        return np.asarray(column), None
+        return np.asarray(data.to_numpy()), None
     if not isinstance(data, Mapping):
         if any(hasattr(data, protocol) for protocol in _ARRAY_PROTOCOLS):
             # Unlike `asarray`, this keeps a mask that the conversion reveals, as that of a netCDF variable does.

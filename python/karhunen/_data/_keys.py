@@ -124,6 +124,12 @@ class Directory:
         found = self._names and column(X, self._names[0])
         return found[1] if found else None
 
+    def is_keyed_row(self, X: Data) -> bool:
+        """Whether `X` is a single labelled row that holds its key, as opposed to a table or a dict of tables."""
+        if not self._names or _frames.is_frame(X) or (keys := self.key_column([X])) is None:
+            return False
+        return _containers.depth(keys[0]) < 2
+
     def keys_of(self, X: Data, rows: Rows) -> tuple[Data, str]:
         """The keys that a table has for its rows, or None if they go by position, and what messages call them."""
         if type(X) is np.ndarray and not X.dtype.names:

@@ -265,7 +265,7 @@ class PCABatch(Immutable, Saveable):
         ----------
         X : array-like, table, list or dict
             A stack (m, n, p); a list of m tables, or a dict of them by key; one row for each problem, shape (m, p);
-            or any rows that have keys.
+            or any rows that have keys, such as a single labelled one.
         keys : array-like of shape (n,), or a name, optional
             The key of each row's problem, or the name of the column of `X` that holds it.
         whiten : bool, default False
@@ -293,6 +293,8 @@ class PCABatch(Immutable, Saveable):
         if keys is None and type(X) is np.ndarray and X.ndim == 3:
             return self._transform_stack(X, whiten)
         if keys is None and type(X) is not np.ndarray:
+            if self._directory.is_keyed_row(X):
+                return self.transform([X], whiten=whiten)[0]
             if isinstance(X, Mapping):
                 own = _containers.items(self.keys)
                 return dict(zip(own, self._transform_tables(_stacks.by_key(X, own, "X"), whiten), strict=True))
