@@ -1,7 +1,7 @@
 //! All eigenpairs of a tridiagonal matrix by divide and conquer (Cuppen, 1981).
 //!
 //! The matrix is two halves plus a term of rank one. In the halves' eigenvectors it is D + ρ z zᵀ, which
-//! [`secular`] solves once the pairs that the term leaves alone are set aside.
+//! [`super::secular`] solves once the pairs that the term leaves alone are set aside.
 
 use super::ql;
 use super::secular::Secular;
