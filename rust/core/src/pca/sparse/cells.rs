@@ -10,17 +10,17 @@ use super::compressed::{Buffer, Compressed};
 use crate::Result;
 use crate::kernel::blas::spmm::Entries;
 use crate::kernel::data::standardized::{ColumnMap, is_moderate};
+use crate::linalg::tolerances::Centering;
 use crate::runtime::memory;
 
-/// Centring after a product multiplies a column's rounding error by its mean square over its variance. Above this ratio
-/// the column is centred explicitly.
-const MAX_LOSS: f64 = 4.0;
 /// A column's unit is at least 2 to this power, so that the factor which it becomes is a normal `f64`.
 const MIN_EXPONENT: i32 = -1000;
 
-/// Whether subtracting this mean after a product would lose more than [`MAX_LOSS`] allows.
+/// Whether subtracting this mean after a product would lose too many digits of the variance.
 pub fn cancels(squared_mean: f64, variance: f64) -> bool {
-    squared_mean > (MAX_LOSS - 1.0) * variance
+    // The square of a huge mean may have overflowed, and infinity exceeds no share of itself.
+    let squared_mean = if squared_mean > f64::MAX { f64::MAX } else { squared_mean };
+    Centering::Implicit.cancels(squared_mean, squared_mean + variance)
 }
 
 /// A column that is centred as it is read, and its mean in two parts, both times its factor.
