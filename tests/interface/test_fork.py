@@ -7,7 +7,7 @@ from support import run_python
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
-#: `failures(work, check)` forks while two threads repeat `work`, and counts the children in which `check` fails or hangs.
+#: `failures(work, check)` forks while two threads repeat `work`, and is 0 unless `check` fails or hangs in a child.
 FORKS = """
 import os, pickle, signal, sys, threading, time, numpy as np, pandas as pd, karhunen as kl
 
