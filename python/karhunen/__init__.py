@@ -15,6 +15,7 @@ from karhunen._core import VERSION as __version__
 from karhunen._core import ConvergenceError
 from karhunen._pca._covariance import fit_covariance
 from karhunen._pca._fit import fit
+from karhunen._pca._gap_model import GapModel
 from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ __all__ = [
     "ClassWeights",
     "Clustering",
     "ConvergenceError",
+    "GapModel",
     "InverseDistance",
     "Moments",
     "PCABatch",

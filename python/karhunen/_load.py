@@ -10,7 +10,7 @@ from karhunen._pca._batch import PCABatch
 from karhunen._pca._moments import Moments
 from karhunen._pca._result import PCAResult
 from karhunen._pca._tensor import TensorResult
-from karhunen._saving import Saveable, files
+from karhunen._saving import Saveable, Stored, files
 
 if TYPE_CHECKING:
     from karhunen._base._types import File
@@ -24,7 +24,7 @@ KINDS: dict[str, type[Saveable]] = {kind.__name__: kind for kind in get_args(Sav
 def load(path: File, kind: None = None) -> Saved: ...
 @overload
 def load(path: File, kind: type[Kind]) -> Kind: ...
-def load(path: File, kind: type[Saveable] | None = None) -> Saveable:
+def load(path: File, kind: type[Saveable] | None = None) -> Stored:
     """Read a result that `save` wrote, in this or any earlier release. Nothing in the file is run.
 
     Parameters

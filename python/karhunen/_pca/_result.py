@@ -15,6 +15,7 @@ from karhunen._base._units import times_power
 from karhunen._data import _input
 from karhunen._data._display import Table, component_names, feature_labels
 from karhunen._pca import _gaps, _scoring, _spectrum
+from karhunen._pca._gap_model import GapModel
 from karhunen._saving import Saveable
 from karhunen._saving import fields as saved
 
@@ -67,6 +68,8 @@ class PCAResult(Immutable, Saveable):
         The names of the columns, if they came in a table.
     solver : str
         The solver that ran.
+    gap_model : GapModel or None
+        The estimator that ran, if the table had gaps or cell weights.
 
     Examples
     --------
@@ -79,10 +82,14 @@ class PCAResult(Immutable, Saveable):
     _model: _core.Model
     #: The names of the columns, if they came in a table.
     feature_names: Names | None
+    #: The estimator that ran, if the table had gaps or cell weights.
+    gap_model: GapModel | None = None
 
-    def __init__(self, model: _core.Model, feature_names: Names | None = None) -> None:
+    def __init__(self, model: _core.Model, feature_names: Names | None = None, gap_model: GapModel | None = None):
         fields = self.__dict__
         fields["_model"], fields["feature_names"] = model, feature_names
+        if gap_model is not None:
+            fields["gap_model"] = gap_model
 
     @derived
     def _state(self) -> State:
@@ -93,10 +100,11 @@ class PCAResult(Immutable, Saveable):
     def _replace(self, **changes: Any) -> PCAResult:
         """A model with these fields changed. What was known of the old eigenvalues does not pass to new ones."""
         outdated = {"estimate": None, "whitening_floor": 0.0} if "eigenvalues" in changes else {}
-        return _rebuild({**self._state, **outdated, **changes}, self.feature_names)
+        return _rebuild({**self._state, **outdated, **changes}, self.feature_names, self.gap_model)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, ({**self._state, "components": np.ascontiguousarray(self.components)}, self.feature_names)
+        state = {**self._state, "components": np.ascontiguousarray(self.components)}
+        return _rebuild, (state, self.feature_names, self.gap_model)
 
     def _true(self, values: Any, power: int = 2) -> Any:
         """Variances, or with `power=1` deviations, in true units. The model's own stay in range when these do not."""
@@ -138,8 +146,14 @@ class PCAResult(Immutable, Saveable):
 
     @derived
     def mean(self) -> FloatArray:
-        """What is subtracted from each column, shape (p,)."""
-        return self._state["reference"]
+        """What is subtracted from each column, shape (p,). It is NaN for a column in which nothing was observed."""
+        return self._state["reference"] if self._absent is None else np.where(self._absent, np.nan, self._state["reference"])
+
+    @derived
+    def _absent(self) -> Array | None:
+        """Whether nothing was observed in each column, if there are any such. The extension takes their mean for 0."""
+        absent = None if self.gap_model is None else np.isnan(self.gap_model._mean)
+        return absent if absent is not None and absent.any() else None
 
     @derived
     def scale(self) -> FloatArray:
@@ -239,7 +253,7 @@ class PCAResult(Immutable, Saveable):
     @derived
     def _scorer(self) -> _core.Model:
         """The model, if it knows enough to score rows."""
-        for name, values in (("mean", self.mean), ("std", self.scale)):
+        for name, values in (("mean", self._state["reference"]), ("std", self.scale)):
             if math.isnan(values[0]):
                 raise ValueError(
                     f"This model cannot score rows, for it lacks their {name}. "
@@ -266,19 +280,19 @@ class PCAResult(Immutable, Saveable):
 
     @overload
     def transform(
-        self, X: object, *, whiten: bool = ..., ridge: float = ..., missing: Missing = ..., out: Array
+        self, X: object, *, whiten: bool = ..., ridge: float = ..., missing: Missing = ..., cell_weights: object = ..., out: Array
     ) -> Floats: ...
     @overload
     def transform(
-        self, X: Numbers, *, whiten: bool = ..., ridge: float = ..., missing: Missing = ..., out: None = ...
+        self, X: Numbers, *, whiten: bool = ..., ridge: float = ..., missing: Missing = ..., cell_weights: object = ..., out: None = ...
     ) -> Floats: ...
     @overload
     def transform(
-        self, X: Frame, *, whiten: bool = ..., ridge: float = ..., missing: Missing = ..., out: None = ...
+        self, X: Frame, *, whiten: bool = ..., ridge: float = ..., missing: Missing = ..., cell_weights: object = ..., out: None = ...
     ) -> Frame: ...
     @overload
     def transform(
-        self, X: object, *, whiten: bool = ..., ridge: float = ..., missing: Missing = ..., out: None = ...
+        self, X: object, *, whiten: bool = ..., ridge: float = ..., missing: Missing = ..., cell_weights: object = ..., out: None = ...
     ) -> Any: ...
     def transform(
         self,
@@ -287,6 +301,7 @@ class PCAResult(Immutable, Saveable):
         whiten: bool = False,
         ridge: float = _NO_RIDGE,
         missing: Missing = RAISE,
+        cell_weights: Data = None,
         out: Array | None = None,
     ) -> Data:
         """Return the scores of rows.
@@ -301,6 +316,9 @@ class PCAResult(Immutable, Saveable):
             Whitening then divides by sqrt(eigenvalue + ridge) on every component, like faiss's `epsilon`.
         missing : {"raise", "fit"}, default "raise"
             "fit" scores a row with gaps as `impute` fills it.
+        cell_weights : array-like or table, optional
+            One over the variance of each cell's error. The scores are then those of weighted least squares. A cell of
+            weight 0 is a gap.
         out : ndarray, optional
             An array of the scores' shape and type to write them to.
 
@@ -321,13 +339,15 @@ class PCAResult(Immutable, Saveable):
         >>> pca.transform([9, 12]).round(9), pca.transform([9, 12], whiten=True, ridge=75).round(9)
         (array([10.]), array([1.]))
         """
-        if ridge is not _NO_RIDGE:
+        if ridge is not _NO_RIDGE and _scoring.read_ridge(ridge, whiten):
+            if missing is RAISE and cell_weights is None:
+                return self._ridged(ridge, whiten).transform(X, whiten=True, out=out)
             # Gaps are filled by the model as it was fitted.
-            rows = self.impute(X) if _gaps.allows_gaps(missing) and not _input.is_sparse(X) else X
-            return self._ridged(ridge, whiten).transform(rows, whiten=whiten, missing=missing, out=out)
+            units = 1 / np.hypot(self._true(np.sqrt(self._state["eigenvalues"]), 1), math.sqrt(ridge))
+            return _scoring.transform(self, X, False, out, _gaps.allows_gaps(missing), cell_weights, units)
         if type(X) is list:
             X = _input.numbers(X, "X")
-        if type(X) is np.ndarray and missing is RAISE and (whiten is False or whiten is True):
+        if type(X) is np.ndarray and missing is RAISE and cell_weights is None and (whiten is False or whiten is True):
             try:
                 if out is None:
                     if (scores := self._scorer.project(X, whiten, None)) is not None:
@@ -336,7 +356,7 @@ class PCAResult(Immutable, Saveable):
                     return out
             except _core.NotFiniteError:
                 pass
-        return _scoring.transform(self, X, _arguments.flag(whiten, "whiten"), out, _gaps.allows_gaps(missing))
+        return _scoring.transform(self, X, _arguments.flag(whiten, "whiten"), out, _gaps.allows_gaps(missing), cell_weights)
 
     @overload
     def impute(self, X: Numbers) -> Floats: ...
@@ -355,7 +375,7 @@ class PCAResult(Immutable, Saveable):
         Returns
         -------
         ndarray or table, shape (n, p) or (p,)
-            A copy, whose other cells are as they were.
+            A copy, whose other cells are as they were. Gaps stay NaN in a column in which the fit observed nothing.
 
         Raises
         ------
@@ -369,7 +389,7 @@ class PCAResult(Immutable, Saveable):
         array([ 9., 12.])
         """
         rows = _scoring.read_features(self, X)
-        return rows.wrap(_gaps.fill(self._scorer, rows), rows.names)
+        return rows.wrap(_gaps.fill(self._scorer, self.gap_model, rows), rows.names)
 
     @overload
     def inverse_transform(self, scores: Numbers, *, whiten: bool = ..., ridge: float = ...) -> Floats: ...
@@ -410,18 +430,20 @@ class PCAResult(Immutable, Saveable):
         return _scoring.restore(pca, scores, "whitened" if whiten else "scores")
 
     @overload
-    def reconstruct(self, X: Numbers) -> Floats: ...
+    def reconstruct(self, X: Numbers, *, missing: Missing = ...) -> Floats: ...
     @overload
-    def reconstruct(self, X: Frame) -> Frame: ...
+    def reconstruct(self, X: Frame, *, missing: Missing = ...) -> Frame: ...
     @overload
-    def reconstruct(self, X: object) -> Any: ...
-    def reconstruct(self, X: Data) -> Data:
+    def reconstruct(self, X: object, *, missing: Missing = ...) -> Any: ...
+    def reconstruct(self, X: Data, *, missing: Missing = RAISE) -> Data:
         """Return the part of each row that the components explain.
 
         Parameters
         ----------
         X : array-like, table or sparse matrix, shape (n, p) or (p,)
             A table's columns are matched by name.
+        missing : {"raise", "fit"}, default "raise"
+            "fit" reconstructs a row with gaps as `impute` fills it.
 
         Returns
         -------
@@ -439,21 +461,23 @@ class PCAResult(Immutable, Saveable):
         >>> kl.fit([[0, 0], [3, 4], [6, 8]], 1).reconstruct([7, 1]).round(9)
         array([3., 4.])
         """
-        return _scoring.restore(self, X, "reconstruction")
+        return _scoring.restore(self, X, "reconstruction", missing is not RAISE and _gaps.allows_gaps(missing))
 
     @overload
-    def residuals(self, X: Numbers) -> Floats: ...
+    def residuals(self, X: Numbers, *, missing: Missing = ...) -> Floats: ...
     @overload
-    def residuals(self, X: Frame) -> Frame: ...
+    def residuals(self, X: Frame, *, missing: Missing = ...) -> Frame: ...
     @overload
-    def residuals(self, X: object) -> Any: ...
-    def residuals(self, X: Data) -> Data:
+    def residuals(self, X: object, *, missing: Missing = ...) -> Any: ...
+    def residuals(self, X: Data, *, missing: Missing = RAISE) -> Data:
         """Return the part of each row that the components do not explain.
 
         Parameters
         ----------
         X : array-like, table or sparse matrix, shape (n, p) or (p,)
             A table's columns are matched by name.
+        missing : {"raise", "fit"}, default "raise"
+            "fit" takes a row with gaps as `impute` fills it. The residual of a gap is NaN.
 
         Returns
         -------
@@ -471,7 +495,7 @@ class PCAResult(Immutable, Saveable):
         >>> kl.fit([[0, 0], [3, 4], [6, 8]], 1).residuals([7, 1]).round(9)
         array([ 4., -3.])
         """
-        return _scoring.restore(self, X, "residuals")
+        return _scoring.restore(self, X, "residuals", missing is not RAISE and _gaps.allows_gaps(missing))
 
     def reproduced(self, component: int | None = None) -> FloatArray:
         """Return the covariance of z that the kept components give.
@@ -585,7 +609,8 @@ class PCAResult(Immutable, Saveable):
         >>> new.components.round(9).tolist(), new.align(old).components.round(9).tolist()
         ([[-0.6, 0.8]], [[0.6, -0.8]])
         """
-        return PCAResult(self._model.aligned(_scoring.matched_components(self, reference)), self.feature_names)
+        model = self._model.aligned(_scoring.matched_components(self, reference))
+        return PCAResult(model, self.feature_names, self.gap_model)
 
     def affine(self, whiten: bool = False, *, ridge: float = _NO_RIDGE) -> tuple[FloatArray, FloatArray]:
         """Return W and b such that the scores are `X @ W + b`, for use in other software.
@@ -697,10 +722,11 @@ class PCAResult(Immutable, Saveable):
         "estimate": saved.VARIANCES._replace(optional=True, since=3),
         "known": saved.Field("i", 0, 1, optional=True, since=3),
         "ceiling": saved.VARIANCE._replace(optional=True, since=3),
+        "gap_model": saved.Nested(GapModel, optional=True, since=3),
     }
 
     def _to_saved(self) -> dict[str, Any]:
-        fields: dict[str, Any] = {**self._state, "feature_names": self.feature_names}
+        fields: dict[str, Any] = {**self._state, "feature_names": self.feature_names, "gap_model": self.gap_model}
         fields["fit_kind"] = fields.pop("kind")
         return fields
 
@@ -708,7 +734,9 @@ class PCAResult(Immutable, Saveable):
     def _from_saved(cls, fields: dict[str, Any]) -> PCAResult:
         if "fit_kind" in fields:
             fields["kind"] = fields.pop("fit_kind")
-        pca, values, spectrum = _rebuild(fields, fields["feature_names"]), fields["eigenvalues"], fields["spectrum"]
+        pca = _rebuild(fields, fields["feature_names"], fields.get("gap_model"))
+        values, spectrum = fields["eigenvalues"], fields["spectrum"]
+        saved.require(pca.gap_model is None or len(pca.gap_model._mean) == pca.n_features, "gap_model has other columns.")
         saved.check_model(fields, values if spectrum is None else spectrum)
         saved.check_names(pca.feature_names, pca.n_features)
         begins = spectrum is None or spectrum[: len(values)] == values
@@ -727,9 +755,9 @@ class PCAResult(Immutable, Saveable):
         )
 
 
-def _rebuild(state: dict[str, Any], feature_names: Names | None) -> PCAResult:
+def _rebuild(state: dict[str, Any], feature_names: Names | None, gap_model: GapModel | None = None) -> PCAResult:
     """The result that has this state, which may be of a batch, or from a file or a pickle of an earlier release."""
-    return PCAResult(_core.Model(state if "kind" in state else state | _inferred(state)), feature_names)
+    return PCAResult(_core.Model(state if "kind" in state else state | _inferred(state)), feature_names, gap_model)
 
 
 def _inferred(state: dict[str, Any]) -> dict[str, Any]:

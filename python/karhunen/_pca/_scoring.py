@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 Restored = Literal["scores", "whitened", "reconstruction", "residuals"]
 
-_SCORE_GAPS = 'Pass missing="fit" to transform, or fill the gaps with impute.'
 #: Up to this many scores, `out` is filled from a copy, which is quicker than checking the rows first.
 _COPIED_SCORES = 1 << 16
 
@@ -61,25 +60,53 @@ def read_ridge(ridge: object, whiten: object) -> float:
     return value
 
 
-def transform(pca: PCAResult, X: Data, whiten: bool, out: Array | None, gaps: bool = False) -> Data:
+def transform(
+    pca: PCAResult,
+    X: Data,
+    whiten: bool,
+    out: Array | None,
+    gaps: bool = False,
+    cell_weights: Data = None,
+    units: FloatArray | None = None,
+) -> Data:
+    """Return the scores of `X`, each component's times its entry of `units`, in the form that `X` or `out` has."""
     model, rows = pca._scorer, read_features(pca, X, sparse=True)
+    directly = out is not None and _takes_scores_directly(out, rows, pca.n_components) and units is None
     try:
-        if out is not None and _takes_scores_directly(out, rows, pca.n_components):
+        if cell_weights is not None:
+            weights = _gaps.read_cell_weights(cell_weights, rows, getattr(rows.cells, "shape", rows.shape))
+            scores: Array | None = _gaps.fill(model, pca.gap_model, rows, whiten, weights, gaps)
+        elif directly:
             _core.check_finite(rows.cells)
             return model.project(rows.cells, whiten, out)
-        if isinstance(rows, SparseRows):
-            scores: Array | None = model.project_sparse(rows.cells, whiten)
+        elif isinstance(rows, SparseRows):
+            scores = model.project_sparse(rows.cells, whiten)
         else:
             scores = model.project(rows.in_place, whiten, None)
     except _core.NotFiniteError as error:
         if not gaps:
-            raise rows.not_finite(error, _SCORE_GAPS) from None
-        scores = _gaps.fill(model, rows, whiten)
+            raise rows.not_finite(error, _gaps.FILL) from None
+        scores = _gaps.fill(model, pca.gap_model, rows, whiten)
     assert scores is not None
+    if units is not None:
+        scores *= units
     if out is None:
         return scores if rows.frame is None else rows.wrap(scores, component_names(pca.n_components))
     out[...] = scores
     return out
+
+
+def filled(pca: PCAResult, rows: Rows) -> tuple[Rows, Array | None]:
+    """Return the rows with their gaps filled, and where those were, or None if there were none.
+
+    A column in which the fit observed nothing is set to 0, which is where the extension takes its mean to be.
+    """
+    if not _gaps.has_gap(rows).any():
+        return rows, None
+    cells = _gaps.fill(pca._scorer, pca.gap_model, rows)
+    if pca._absent is not None:
+        cells[..., pca._absent] = 0
+    return Rows(cells, rows.name, rows.names, rows.frame), np.isnan(rows.array()).reshape(cells.shape)
 
 
 def fills_small(out: Array, model: _core.Model, X: Array, whiten: bool) -> bool:
@@ -117,9 +144,9 @@ def restored(pca: PCAResult, rows: Rows, what: Restored) -> Array:
     return values
 
 
-def restore(pca: PCAResult, data: Data, what: Restored) -> Data:
-    """Rows in the units of X, from scores or from rows."""
-    if type(data) is np.ndarray:
+def restore(pca: PCAResult, data: Data, what: Restored, fills: bool = False) -> Data:
+    """Return rows in the units of X, from scores or from rows, whose gaps are filled first if it `fills`."""
+    if type(data) is np.ndarray and pca._absent is None:
         try:
             if (values := pca._scorer.restore(data, what)) is not None:
                 return values
@@ -127,12 +154,15 @@ def restore(pca: PCAResult, data: Data, what: Restored) -> Data:
             pass
     from_scores = what in ("scores", "whitened")
     rows = read_scores(data, pca.n_components) if from_scores else read_features(pca, data, sparse=True)
+    rows, gaps = filled(pca, rows) if fills else (rows, None)
     try:
         values = restored(pca, rows, what)
     except _core.NotFiniteError as error:
-        raise rows.not_finite(
-            error, "Use 0 for an unknown score." if from_scores else "Fill the gaps with impute."
-        ) from None
+        raise rows.not_finite(error, "Use 0 for an unknown score." if from_scores else _gaps.FILL) from None
+    if pca._absent is not None:
+        values[..., pca._absent] = np.nan
+    if gaps is not None and what == "residuals":
+        values[gaps] = np.nan
     return rows.wrap(values, pca.feature_names if from_scores else rows.names)
 
 

@@ -61,11 +61,11 @@ def fit_tensor(
         raise ValueError("T has 1 observation, so it has no variance. Pass at least two, or center=False.")
     # No array has a higher rank than the number of its lines along its longest axis.
     count = _arguments.integer(n_components, "n_components", 1, math.prod(shape) // max(shape))
-    data = (rows.cells, _gaps.allows_gaps(missing), _gaps.read_cell_weights(cell_weights, rows, shape), None, None)
+    data = _incomplete(rows, shape, missing, cell_weights)
     try:
         with progress_bar(progress, "fit_tensor", "step") as advance:
             state = _core.fit_tensor(data, (shape[1:], reverse), count, center, _arguments.seed(seed), advance)
-    except (_core.NotFiniteError, _core.EmptyColumnError) as error:
+    except _core.NotFiniteError as error:
         raise _refusal(error, rows, shape, reverse) from None
     if reverse:
         state |= {key: _reversed(state[key], shape[:0:-1]) for key in ("reference", "remainder")}
@@ -95,6 +95,11 @@ def _read(
     return Rows(cells, "T", names), array.shape, reverse
 
 
+def _incomplete(rows: Rows, shape: tuple[int, ...], missing: Missing, cell_weights: Data) -> _gaps.Incomplete:
+    weights = _gaps.read_cell_weights(cell_weights, rows, shape)
+    return _gaps.Incomplete(rows.cells, _gaps.allows_gaps(missing), cell_weights=weights)
+
+
 def _reversed(cells: FloatArray, sizes: tuple[int, ...]) -> FloatArray:
     """Rows that run through axes of these `sizes`, as rows that run through them in reverse order."""
     return np.ascontiguousarray(cells.reshape(-1, *sizes).transpose(0, *range(len(sizes), 0, -1))).reshape(cells.shape)
@@ -102,10 +107,6 @@ def _reversed(cells: FloatArray, sizes: tuple[int, ...]) -> FloatArray:
 
 def _refusal(error: ValueError, rows: Rows, shape: tuple[int, ...], reverse: bool) -> ValueError:
     """Words what the extension found in the cells of `rows`, which came as an array of this `shape`."""
-    if isinstance(error, _core.EmptyColumnError):
-        index = ", ".join(map(str, np.unravel_index(error.args[0], shape[1:])))
-        place = f"T[:, {index}]" if rows.names is None else _input.column_label(error.args[0], rows.names)
-        return ValueError(f"T has no observed value with a weight above 0 in {place}. Drop it, or fill it with zeros.")
     if len(shape) == 2 and shape == rows.shape:
         return rows.not_finite(error, _gaps.FIT_OR_WEIGH)
     row, column, missing = error.args
@@ -205,7 +206,7 @@ class TensorResult(Immutable, Saveable):
         rows, shape, reverse = _read(T, missing, cell_weights, self.feature_names, sizes)
         if sizes not in (shape, shape[1:]):
             raise ValueError(f"T has the shape {shape}, but the model was fitted on observations of the shape {sizes}.")
-        data = (rows.cells, _gaps.allows_gaps(missing), _gaps.read_cell_weights(cell_weights, rows, shape), None, None)
+        data = _incomplete(rows, shape, missing, cell_weights)
         arrays = (state["reference"], state["remainder"], self._patterns)
         reference, remainder, patterns = (_reversed(array, sizes) if reverse else array for array in arrays)
         try:

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from karhunen._saving.fields import Declaration
 
 
-class Saveable:
-    """A result that `save` writes and `karhunen.load` reads. The file names its kind by the name of the class."""
+class Stored:
+    """A result, or a part of one, that declares its arrays."""
 
     __slots__ = ()
 
@@ -35,6 +35,12 @@ class Saveable:
         `fields` lacks those that are newer than the file.
         """
         raise NotImplementedError
+
+
+class Saveable(Stored):
+    """A result that `save` writes and `karhunen.load` reads. The file names its kind by the name of the class."""
+
+    __slots__ = ()
 
     def save(self, path: File) -> None:
         """Write this to an .npz file without pickles, which `karhunen.load` reads in this and every later release.

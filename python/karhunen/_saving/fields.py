@@ -9,7 +9,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from karhunen._base._types import FloatArray
-    from karhunen._saving import Saveable
+    from karhunen._saving import Stored
 
 TINY = 5e-324
 #: No fit makes a variance in its own units, or a count, this large. Sums of smaller ones stay finite.
@@ -49,7 +49,7 @@ class Numbered(NamedTuple):
 class Nested(NamedTuple):
     """Another result, whose arrays have this name and a dot as their prefix."""
 
-    kind: type[Saveable]
+    kind: type[Stored]
     optional: bool = False
     since: int = 1
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from karhunen import _core
-from karhunen._saving import Saveable, archive, labels
+from karhunen._saving import Stored, archive, labels
 from karhunen._saving.fields import TEXT, Field, Labels, Nested, Numbered, require
 
 if TYPE_CHECKING:
@@ -21,19 +21,19 @@ if TYPE_CHECKING:
 _TYPES = {"f": np.float64, "i": np.int64, "b": np.bool_, "U": np.str_}
 
 
-def version_of(kind: type[Saveable]) -> int:
+def version_of(kind: type[Stored]) -> int:
     """The oldest format version that holds this kind. It is saved in that one, which the most releases can read."""
     nested = [version_of(field.kind) for field in kind._SAVED.values() if isinstance(field, Nested)]
     return max([*nested, *(field.since for field in kind._SAVED.values())])
 
 
-def save(result: Saveable, path: File) -> None:
+def save(result: Stored, path: File) -> None:
     kind = next(base for base in type(result).__mro__ if "_SAVED" in vars(base))
     arrays = {"format_version": np.array(version_of(kind), np.int64), "kind": np.array(kind.__name__)}
     archive.write(path if hasattr(path, "write") else _name(path), arrays | _store(result, ""))
 
 
-def load(path: File, kinds: Mapping[str, type[Saveable]]) -> Saveable:
+def load(path: File, kinds: Mapping[str, type[Stored]]) -> Stored:
     """The result in a file, which must be of one of these kinds."""
     name = None if hasattr(path, "read") else _name(path)
     with nullcontext(path) if name is None else open(name, "rb") as file:
@@ -49,7 +49,7 @@ def _name(path: Any) -> str:
     return os.fsdecode(path)
 
 
-def _store(result: Saveable, prefix: str) -> dict[str, Array]:
+def _store(result: Stored, prefix: str) -> dict[str, Array]:
     values = result._to_saved()
     arrays: dict[str, Array] = {}
     assert values.keys() <= result._SAVED.keys(), f"The file format lacks {values.keys() - result._SAVED.keys()}."
@@ -72,7 +72,7 @@ def _array(value: Any, field: Field | Labels) -> Array:
     return np.empty(0) if value is None else np.array(labels.dumps(value))
 
 
-def _read(arrays: archive.Reader, kinds: Mapping[str, type[Saveable]]) -> Saveable:
+def _read(arrays: archive.Reader, kinds: Mapping[str, type[Stored]]) -> Stored:
     if not {"format_version", "kind"} <= arrays.unread.keys():
         raise ValueError("It is not a file that karhunen saved: it lacks format_version or kind.")
     version, newest = _numbers(arrays, "format_version", Field("i", 0, 1)), max(map(version_of, kinds.values()))
@@ -95,7 +95,7 @@ def _read(arrays: archive.Reader, kinds: Mapping[str, type[Saveable]]) -> Saveab
     return result
 
 
-def _restore(kind: type[Saveable], arrays: archive.Reader, prefix: str, version: int) -> Saveable:
+def _restore(kind: type[Stored], arrays: archive.Reader, prefix: str, version: int) -> Stored:
     fields: dict[str, Any] = {}
     for name, field in kind._SAVED.items():
         if field.since > version:

@@ -1,50 +1,99 @@
 //! Fits and scores of tables with gaps or cell weights.
 
 use karhunen_core::kernel::data::table::Kind;
-use karhunen_core::pca::missing::observed::Incomplete;
-use karhunen_core::pca::missing::{self, Fill};
+use karhunen_core::pca::missing::incomplete::Incomplete;
+use karhunen_core::pca::missing::{self, Estimator, Fill, Normal};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
-use crate::arrays::{Cells, Values};
+use crate::arrays::{self, Cells, Values};
 use crate::fit::Settings;
 use crate::model::{Job, Model};
 use crate::progress::run_reporting;
 
-/// The tuple (cells, whether NaN is a gap, cell weights, weights, counts).
+/// A `karhunen._pca._gaps.Incomplete`.
 #[derive(FromPyObject)]
-pub struct Data<'py>(Cells<'py>, bool, Option<Values<'py>>, Option<Values<'py>>, Option<Values<'py>>);
+pub struct Data<'py> {
+    cells: Cells<'py>,
+    gaps: bool,
+    mask: Option<Values<'py, u8>>,
+    cell_weights: Option<Values<'py>>,
+    weights: Option<Values<'py>>,
+    counts: Option<Values<'py>>,
+}
 
 impl Data<'_> {
     pub fn incomplete(&self) -> PyResult<Incomplete<'_>> {
-        let (table, [cell_weights, weights, counts]) =
-            (self.0.table()?, [&self.2, &self.3, &self.4].map(|values| values.as_ref().map(Values::slice)));
-        if cell_weights.is_some_and(|all| Some(all.len()) != table.shape().0.checked_mul(table.shape().1)) {
-            return Err(PyValueError::new_err("Expected a weight for each cell."));
+        let (table, mask) = (self.cells.table()?, self.mask.as_ref().map(Values::slice));
+        let [cell_weights, weights, counts] =
+            [&self.cell_weights, &self.weights, &self.counts].map(|values| values.as_ref().map(Values::slice));
+        let mut sizes = cell_weights.map(<[f64]>::len).into_iter().chain(mask.map(<[u8]>::len));
+        if sizes.any(|size| Some(size) != table.shape().0.checked_mul(table.shape().1)) {
+            return Err(PyValueError::new_err("Expected a weight and a mask for each cell."));
         }
-        Ok(Incomplete { table, gaps: self.1, cell_weights, weights, counts })
+        Ok(Incomplete { table, gaps: self.gaps, mask, cell_weights, weights, counts })
     }
 }
 
+/// The model, and the fields of its `GapModel` unless the table is complete. An unknown `estimator` leaves the choice open.
 #[pyfunction]
-fn fit_incomplete(py: Python, data: Data, settings: Settings, advance: Option<Py<PyAny>>) -> PyResult<Model> {
+fn fit_incomplete<'py>(
+    py: Python<'py>,
+    data: Data,
+    settings: Settings,
+    estimator: &str,
+    advance: Option<Py<PyAny>>,
+) -> PyResult<(Model, Option<Bound<'py, PyDict>>)> {
     let (data, options) = (data.incomplete()?, settings.options());
-    run_reporting(py, f64::INFINITY, advance, |progress| missing::fit(&data, &options, progress)).map(Model::from)
+    let estimator = Estimator::ALL.into_iter().find(|known| known.name() == estimator);
+    let (model, gap_model) =
+        run_reporting(py, f64::INFINITY, advance, |progress| missing::fit(&data, &options, estimator, progress))?;
+    let Some(gap_model) = gap_model else { return Ok((model.into(), None)) };
+    let fields = PyDict::new(py);
+    fields.set_item("name", gap_model.estimator.name())?;
+    fields.set_item("rank", gap_model.rank)?;
+    fields.set_item("ridge", gap_model.ridge)?;
+    fields.set_item("shared_rows", gap_model.shared_rows)?;
+    fields.set_item("_mean", arrays::vector(py, &gap_model.normal.mean))?;
+    fields.set_item("_loadings", arrays::matrix(py, gap_model.normal.loadings.view())?)?;
+    fields.set_item("_noise", arrays::vector(py, &gap_model.normal.noise))?;
+    Ok((model.into(), Some(fields)))
+}
+
+/// A `GapModel`, as far as filling needs it.
+#[derive(FromPyObject)]
+struct GapModel<'py> {
+    _mean: Values<'py>,
+    _loadings: Values<'py>,
+    _noise: Values<'py>,
 }
 
 /// The rows with their gaps filled, or given `whiten` the scores of those.
 #[pyfunction]
-fn fill_gaps<'py>(py: Python<'py>, model: &Model, cells: Cells, whiten: Option<bool>) -> PyResult<Bound<'py, PyAny>> {
-    let (model, table) = (&model.model, cells.table()?);
+fn fill_gaps<'py>(
+    py: Python<'py>,
+    model: &Model,
+    gap_model: Option<GapModel>,
+    data: Data,
+    whiten: Option<bool>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (flat, data) = (data.cells.is_flat(), data.incomplete()?);
+    model.require_width(data.table.shape().1)?;
+    let read = |GapModel { _mean, _loadings, _noise }| {
+        let normal =
+            Normal { mean: _mean.slice().to_vec(), loadings: _loadings.matrix()?, noise: _noise.slice().to_vec() };
+        let widths = [normal.mean.len(), normal.loadings.cols(), normal.noise.len()];
+        widths.into_iter().try_for_each(|width| model.require_width(width)).map(|()| normal)
+    };
+    let (normal, model) = (gap_model.map(read).transpose()?, &model.model);
     let (kept, cols) = model.components.view().shape();
-    if table.shape().1 != cols {
-        return Err(PyValueError::new_err(format!("Expected {cols} columns.")));
-    }
     let (what, width) = whiten.map_or((Fill::Cells, cols), |whiten| (Fill::Scores { whiten }, kept));
-    let job = Job { py, rows: table.shape().0, flat: cells.is_flat(), width, products: kept * kept * cols, out: None };
-    match table.kind() {
-        Some(Kind::F32) => job.run::<f32>(|out| model.fill(table, what, out)),
-        _ => job.run::<f64>(|out| model.fill(table, what, out)),
+    let rank = normal.as_ref().map_or(kept, |normal| normal.loadings.rows());
+    let job = Job { py, rows: data.table.shape().0, flat, width, products: rank * rank * cols, out: None };
+    match data.table.kind() {
+        Some(Kind::F32) => job.run::<f32>(|out| missing::fill(model, normal.as_ref(), &data, what, out)),
+        _ => job.run::<f64>(|out| missing::fill(model, normal.as_ref(), &data, what, out)),
     }
 }
 

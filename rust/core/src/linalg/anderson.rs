@@ -17,12 +17,12 @@ const STRETCH: usize = 2048;
 const RIDGE: f64 = 1e-10;
 /// The least trust radius, as a multiple of the plain step.
 const MIN_RADIUS: f64 = 2.0;
-/// An iteration has settled when a step moves no entry by more than this.
+/// By default, an iteration has settled when a step moves no entry by more than this.
 const TOLERANCE: f64 = 1e-9;
 /// One that needs more than `PATIENCE` steps is crossing a loss so flat that the data hardly determines the answer. Its
-/// tolerance grows as the cube of the count, up to `FLAT_TOLERANCE`.
+/// tolerance then grows as the cube of the count, up to `MOST_SLACK` times.
 const PATIENCE: f64 = 100.0;
-const FLAT_TOLERANCE: f64 = 1e-6;
+const MOST_SLACK: f64 = 1e3;
 const MAX_STEPS: usize = 20_000;
 
 /// Counts the steps of an iteration, reports them, and ends it at the limit.
@@ -30,12 +30,18 @@ pub struct Steps<'a> {
     count: usize,
     progress: Progress<'a>,
     subject: &'static str,
+    tolerance: f64,
 }
 
 impl<'a> Steps<'a> {
     /// `subject` names the iteration in an error.
     pub fn new(subject: &'static str, progress: Progress<'a>) -> Self {
-        Self { count: 0, progress, subject }
+        Self { count: 0, progress, subject, tolerance: TOLERANCE }
+    }
+
+    /// The same with another tolerance.
+    pub fn to(self, tolerance: f64) -> Self {
+        Self { tolerance, ..self }
     }
 
     pub fn take(&mut self) -> Result<()> {
@@ -43,16 +49,21 @@ impl<'a> Steps<'a> {
         self.count += 1;
         if self.count > MAX_STEPS {
             return Err(Error::Convergence(format!(
-                "{} did not converge in {MAX_STEPS} steps, for the data hardly determines it. Ask for fewer \
-                 components, or leave out the rows and columns that are mostly missing.",
+                "{} did not converge in {MAX_STEPS} steps, for the data hardly determines it. Leave out the \
+                 rows and columns that are mostly missing.",
                 self.subject
             )));
         }
         (self.progress)(1)
     }
 
+    /// What a tolerance is multiplied by after this many steps.
+    pub fn slack(&self) -> f64 {
+        (self.count as f64 / PATIENCE).powi(3).clamp(1.0, MOST_SLACK)
+    }
+
     pub fn tolerance(&self) -> f64 {
-        (TOLERANCE * (self.count as f64 / PATIENCE).powi(3)).clamp(TOLERANCE, FLAT_TOLERANCE)
+        self.tolerance * self.slack()
     }
 }
 

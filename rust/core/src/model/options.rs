@@ -14,6 +14,20 @@ pub enum Keep {
 }
 
 impl Keep {
+    /// How many to keep of this many `dimensions`, given all eigenvalues.
+    pub fn resolve(self, values: &[f64], dimensions: usize) -> usize {
+        match self {
+            Self::All => dimensions,
+            Self::Count(count) => count,
+            Self::Rule(rule) => {
+                let mut spectrum: Vec<f64> = values.iter().map(|value| value.max(0.0)).collect();
+                spectrum.sort_by(|a, b| b.total_cmp(a));
+                spectrum.resize(dimensions, 0.0);
+                rule.count(&spectrum).max(1)
+            }
+        }
+    }
+
     pub fn count(self) -> Option<usize> {
         if let Self::Count(count) = self { Some(count) } else { None }
     }

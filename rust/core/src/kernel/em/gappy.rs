@@ -70,11 +70,6 @@ impl Gappy {
         &self.columns[self.starts[row]..self.starts[row + 1]]
     }
 
-    /// The number of gaps.
-    pub(in crate::kernel) fn count(&self) -> usize {
-        self.columns.len()
-    }
-
     /// The most gaps that a row has.
     pub(in crate::kernel) fn most(&self) -> usize {
         self.order.first().map_or(0, |&row| self.gaps(row).len())
@@ -100,7 +95,7 @@ pub(in crate::kernel) fn poll(work: usize) -> Result<()> {
 
 /// The place of entry (i, j) of a symmetric matrix that is stored as the rows of its lower triangle.
 #[inline(always)]
-pub(in crate::kernel) fn place(i: usize, j: usize) -> usize {
+pub fn place(i: usize, j: usize) -> usize {
     i.max(j) * (i.max(j) + 1) / 2 + i.min(j)
 }
 

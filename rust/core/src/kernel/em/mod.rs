@@ -1,6 +1,9 @@
-//! The E-steps of fits around gaps.
+//! The E-steps of fits around gaps: many small symmetric systems, solved one in each lane.
+//!
+//! [`gappy`] lists the gaps of a block and inverts the systems. [`precision`] serves the whole covariance, [`posterior`]
+//! the factor models, and [`conditional`] the filling of new rows. It may import `simd`, `data`, `gemm` and `blas`.
 
 pub mod conditional;
-pub mod expectation;
 pub mod gappy;
+pub mod posterior;
 pub mod precision;

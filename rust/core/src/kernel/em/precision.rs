@@ -18,6 +18,11 @@ const FETCHED_LINES: usize = 8;
 /// The most vectors of a row that are held in registers.
 const HELD: usize = 14;
 
+/// The time that [`add`] takes on one core for a row of `cols` cells with this many `gaps`.
+pub fn row_nanos(gaps: f64, cols: usize) -> f64 {
+    20.0 + gaps * (3.0 + 0.15 * cols as f64 + gaps * (1.2 + 0.03 * gaps))
+}
+
 /// Adds the rows of `block`, which have these `masses`, to `sums`, which are p + 2 by p + 2.
 ///
 /// `negative` is as large. It starts with -P, which is 0 for a column that takes no part, and its last column is P times the

@@ -146,17 +146,7 @@ impl Request<'_> {
 
     /// How many components to keep, given all eigenvalues.
     fn kept(&self, values: &[f64]) -> usize {
-        let dimensions = self.scaling.sample.dimensions;
-        match self.options.keep {
-            Keep::All => dimensions,
-            Keep::Count(count) => count,
-            Keep::Rule(rule) => {
-                let mut spectrum: Vec<f64> = values.iter().map(|value| value.max(0.0)).collect();
-                spectrum.sort_by(|a, b| b.total_cmp(a));
-                spectrum.resize(dimensions, 0.0);
-                rule.count(&spectrum).max(1)
-            }
-        }
+        self.options.keep.resolve(values, self.scaling.sample.dimensions)
     }
 
     pub fn iterate(&self, operator: &dyn Operator, fallback: Fallback) -> Result<Outcome<(Pairs, Option<Quadrature>)>> {

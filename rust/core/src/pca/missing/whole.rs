@@ -1,10 +1,12 @@
-//! EM on the whole covariance matrix, whose eigenvalues beyond the first k are drawn toward a common level.
+//! EM for the whole covariance matrix, with a ridge in its regressions (Dempster, Laird and Rubin, 1977; Schneider, 2001).
 //!
-//! The prior weighs as much as p rows. So many rows give the plain estimate of the matrix, whatever its structure, and few
-//! give probabilistic PCA (Tipping and Bishop, 1999).
+//! Each step fills the gaps, and finds their covariance, under Σ = S + λ I, where S is the last expected covariance.
+//! That lowers -2 log likelihood + λ Σ_j m_j (Σ⁻¹)_jj, where m_j is the observed share of column j, so the steps can be
+//! extrapolated safely. With λ = 0 the result is the maximum-likelihood estimate.
 
-use super::normal::{NOISE_FLOOR, Prior};
-use super::rows::{Expected, Rows};
+use super::incomplete::Tile;
+use super::normal::{NOISE_FLOOR, Normal};
+use super::working::Working;
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
@@ -16,147 +18,186 @@ use crate::kernel::passes::fold::{add, sum_blocks};
 use crate::linalg::anderson::{Step, Steps, fixed_point};
 use crate::linalg::cholesky::cholesky;
 use crate::linalg::eigen::{Pairs, direct};
+use crate::linalg::orthonormalize::inverse_factor;
 use crate::runtime::cost::FMA_NANOS;
 use crate::runtime::memory;
 
 /// The iteration holds about as much as this many matrices.
 const MATRICES: f64 = 32.0;
-/// The prior's rows have more variance in a column whose [`Rows::tails`] exceed the ordinary: as much more as this many further
-/// rows would bring for each unit of the excess. That raises the column's floor too, so there is a limit.
-const ORDINARY_TAILS: f64 = 3.0;
-const TAIL_ROWS: f64 = 32.0;
-const MAX_STRETCH: f64 = 1e3;
+/// The tiles of a table with up to this many cells are kept between the steps. Those of a larger one are read again.
+const KEPT_CELLS: usize = 1 << 21;
+/// With more columns than this for each row, it is the ridge that makes up for sampling.
+const MOST_SHRUNK_RATIO: f64 = 0.25;
 
-/// The iteration. Its entries are the expected mean of the live columns, and a Cholesky factor of their covariance.
-pub struct Whole<'r, 'a> {
-    rows: &'r mut Rows<'a>,
-    /// How many eigenvalues are left as they are.
-    rank: usize,
-    prior: Prior,
-    /// For each live column, the factor from the units of the rows to those of the prior.
-    inverse_scales: Vec<f64>,
+pub struct Whole<'a> {
+    table: &'a Working<'a>,
+    tiles: Vec<(Tile, Option<Gappy>)>,
     /// The weighted products of the rows with 0 in each gap.
     products: Matrix,
-    /// What the last step expects, for every column.
-    mean: Vec<f64>,
-    covariance: Matrix,
+    ridge: f64,
+    /// What the last step expects, for every column. The covariance is S, without the ridge.
+    pub mean: Vec<f64>,
+    pub covariance: Matrix,
 }
 
-impl<'r, 'a> Whole<'r, 'a> {
-    /// It starts from the correlations of the cells with 0 in each gap, and the variances of those observed.
+impl<'a> Whole<'a> {
+    /// It starts from the products of the cells with 0 in each gap, scaled to the observed variances.
     ///
     /// They understate the correlations, so the noise starts high and falls, which keeps clear of poor local optima.
-    pub fn new(rows: &'r mut Rows<'a>, count: usize) -> Result<Self> {
-        let (cols, live) = (rows.cols(), rows.live.len());
-        memory::ensure(MATRICES * 8.0 * cols as f64 * cols as f64, || "Ask for fewer components.".into())?;
-        let visit = |total: &mut Matrix, (block, masses): &mut (Gappy, &[f64])| {
+    pub fn new(table: &'a Working<'a>) -> Result<Self> {
+        let (rows, cols) = table.shape();
+        memory::ensure(MATRICES * 8.0 * cols as f64 * cols as f64, || "Pass gap_model=\"factors\".".into())?;
+        let mut tiles = Vec::from_iter(table.data.row_tiles().into_iter().map(|tile| (tile, None)));
+        let nanos = table.data.nanos() + rows as f64 * (cols * cols) as f64 * FMA_NANOS;
+        let mut products = sum_tiles(table, &mut tiles, nanos, cols, |total, block, masses| {
             let mut weighted = Matrix::of(block.cells.view())?;
             masses.iter().enumerate().for_each(|(i, &mass)| level1::scale(weighted.row_mut(i), mass));
             let total = Target::lower(total.view_padded());
             multiply_packed(total, Update::Add, Operand::of(weighted.view()), block.cells.operand())
-        };
-        let count_of_rows: usize = rows.blocks.iter().map(|(_, masses)| masses.len()).sum();
-        let nanos = count_of_rows as f64 * (cols * cols) as f64 * FMA_NANOS;
-        let mut products = sum_blocks(&mut rows.blocks, nanos, (cols, cols), visit, add)?;
+        })?;
         products.mirror();
-        let inverse_scales: Vec<f64> = rows.observed.row(0).iter().map(|mass| 1.0 / mass.sqrt()).collect();
-        let covariance = Matrix::from_fn(cols, cols, |i, j| products[(i, j)] * inverse_scales[i] * inverse_scales[j])?;
-        let rank = count.min(live);
-        let prior = Prior { weights: vec![live as f64 / rows.freedom(rank); live - rank] };
-        let stretch = |j: usize| 1.0 + TAIL_ROWS * (rows.tails(j) - ORDINARY_TAILS).max(0.0) / live as f64;
-        let inverse_scale = |&j: &usize| stretch(j).min(MAX_STRETCH).sqrt().recip();
-        Ok(Self {
-            inverse_scales: rows.live.iter().map(inverse_scale).collect(),
-            rows,
-            rank,
-            prior,
-            products,
-            mean: vec![0.0; cols],
-            covariance,
-        })
+        let roots = Vec::from_iter(table.columns.iter().map(|c| if c.is_live { c.mass.sqrt().recip() } else { 0.0 }));
+        let covariance = Matrix::from_fn(cols, cols, |i, j| products[(i, j)] * roots[i] * roots[j])?;
+        Ok(Self { table, tiles, products, ridge: 0.0, mean: vec![0.0; cols], covariance })
     }
 
-    /// The expected moments under the model that suits them best.
-    pub fn settle(mut self, steps: Steps) -> Result<(Matrix, Expected)> {
-        if !self.rows.live.is_empty() {
-            fixed_point(self.entries()?, steps, |entries| self.step(entries))?;
+    /// Goes on from the estimate of `other`, which saw the same columns.
+    pub fn continuing(self, other: Whole) -> Self {
+        Self { mean: other.mean, covariance: other.covariance, ..self }
+    }
+
+    /// Iterates to the estimate for this `ridge`.
+    pub fn settle(&mut self, ridge: f64, steps: Steps) -> Result<()> {
+        self.ridge = ridge.max(NOISE_FLOOR);
+        fixed_point(self.entries()?, steps, |entries| self.step(entries)).map(drop)
+    }
+
+    /// The distribution under which rows are filled: Σ, with the spread that sampling gave its eigenvalues taken out.
+    pub fn normal(&self, ridge: f64) -> Result<Normal> {
+        let (live, cols, model) = (&self.table.live, self.mean.len(), self.model(ridge.max(NOISE_FLOOR))?);
+        // In units of each column's deviation given all others, the eigenvalues of mere noise lie together.
+        let mut precisions = vec![0.0; live.len()];
+        level1::add_squares(&mut precisions, inverse_factor(&model)?.0.view());
+        let scaled = |i: usize, j: usize| model[(i, j)] * (precisions[i] * precisions[j]).sqrt();
+        let Pairs { mut values, vectors } = direct::solve(&Matrix::from_fn(live.len(), live.len(), scaled)?)?;
+        values.iter_mut().for_each(|value| *value = value.max(1.0 / live.len() as f64));
+        let ratio = live.len() as f64 / self.table.overlap.typical;
+        if ratio < MOST_SHRUNK_RATIO {
+            values = shrink_eigenvalues(&values, ratio);
         }
-        let variances = self.covariance.diagonal();
-        Ok((self.covariance, Expected { mean: self.mean, variances }))
-    }
-
-    /// The expected covariance, one step on from that of another model.
-    pub fn step_from(mut self, covariance: Matrix, mean: &[f64]) -> Result<Matrix> {
-        (self.covariance, self.mean) = (covariance, mean.to_vec());
-        self.step(&self.entries()?).map(|_| self.covariance)
-    }
-
-    /// Unlike the matrix itself, its factor stays definite in a leap, and shows how far its small eigenvalues have to go.
-    pub fn entries(&self) -> Result<Vec<f64>> {
-        let (live, inverse_scales, mut shift) = (&self.rows.live, &self.inverse_scales, NOISE_FLOOR);
-        loop {
-            let mut upper = Matrix::from_fn(live.len(), live.len(), |i, j| {
-                self.covariance[(live[i], live[j])] * inverse_scales[i] * inverse_scales[j]
-            })?;
-            if cholesky(&mut upper, shift)? || shift > 1.0 {
-                let mut entries: Vec<f64> = live.iter().map(|&j| self.mean[j]).collect();
-                (0..live.len()).for_each(|i| entries.extend(&upper.row(i)[i..]));
-                return Ok(entries);
-            }
-            shift *= 4.0;
+        let level = values.iter().copied().fold(f64::MAX, f64::min);
+        let (mut loadings, mut noise) = (Matrix::zeros(live.len(), cols)?, vec![0.0; cols]);
+        let lengths = Vec::from_iter(values.iter().map(|value| (value - level).sqrt()));
+        for ((place, &j), unit) in live.iter().enumerate().zip(precisions.iter().map(|x| x.sqrt().recip())) {
+            (0..live.len()).for_each(|r| loadings[(r, j)] = lengths[r] * vectors[(r, place)] * unit);
+            noise[j] = level.sqrt() * unit;
         }
+        Ok(Normal { mean: self.mean.clone(), loadings, noise })
     }
 
-    pub fn step(&mut self, entries: &[f64]) -> Result<Step> {
-        let (cols, size) = (self.rows.cols(), self.rows.live.len());
+    /// Σ for the live columns.
+    fn model(&self, ridge: f64) -> Result<Matrix> {
+        let live = &self.table.live;
+        let mut matrix = Matrix::from_fn(live.len(), live.len(), |i, j| self.covariance[(live[i], live[j])])?;
+        (0..live.len()).for_each(|i| matrix[(i, i)] += ridge);
+        Ok(matrix)
+    }
+
+    /// The entries of the iteration: the mean of the live columns, and a Cholesky factor of Σ.
+    ///
+    /// Unlike Σ itself, the factor stays definite when it is extrapolated, and shows how far small eigenvalues have to go.
+    pub(super) fn entries(&self) -> Result<Vec<f64>> {
+        let (live, upper) = (&self.table.live, factor(|| self.model(self.ridge))?);
+        let mut entries = Vec::from_iter(live.iter().map(|&j| self.mean[j]));
+        (0..live.len()).for_each(|i| entries.extend(&upper.row(i)[i..]));
+        Ok(entries)
+    }
+
+    pub(super) fn step(&mut self, entries: &[f64]) -> Result<Step> {
+        let (table, (rows, cols), size) = (self.table, self.table.shape(), self.table.live.len());
         let ((mean, mut rest), mut upper) = (entries.split_at(size), Matrix::zeros(size, size)?);
         (0..size).for_each(|i| upper.row_mut(i)[i..].copy_from_slice(rest.split_off(..size - i).unwrap_or_default()));
-        let Pairs { mut values, mut vectors } = direct::solve(&product(upper.view().t(), upper.view())?)?;
-        values.iter_mut().for_each(|value| *value = (*value - NOISE_FLOOR).max(0.0));
-        let (kept, dropped) = values.split_at_mut(self.rank);
-        kept.iter_mut().for_each(|value| *value = value.max(NOISE_FLOOR));
-        self.prior.shrink(dropped);
-        let logarithms = self.prior.penalty(dropped) + values.iter().map(|value| value.ln()).sum::<f64>();
-        for (r, root) in values.iter().map(|value| value.sqrt().recip()).enumerate() {
-            vectors
-                .row_mut(r)
-                .iter_mut()
-                .zip(&self.inverse_scales)
-                .for_each(|(x, inverse_scale)| *x *= inverse_scale * root);
-        }
-        let (inverse, squares) = self.lay_out(mean, &product(vectors.view().t(), vectors.view())?)?;
+        let inverse = inverse_factor(&product(upper.view().t(), upper.view())?)?.0;
+        let precision = product(inverse.view().t(), inverse.view())?;
+        let logarithm: f64 = inverse.diagonal().iter().map(|pivot| -2.0 * pivot.ln()).sum();
+        let seen = table.live.iter().map(|&j| table.columns[j].mass);
+        let penalty = self.ridge * seen.zip(precision.diagonal()).map(|(mass, entry)| mass * entry).sum::<f64>();
+        let (negative, squares) = self.lay_out(mean, &precision)?;
 
-        let visit =
-            |sums: &mut Matrix, (block, masses): &mut (Gappy, &[f64])| precision::add(&inverse, block, masses, sums);
-        let nanos = self.rows.whole_nanos();
-        let sums = sum_blocks(&mut self.rows.blocks, nanos, (cols + 2, cols + 2), visit, add)?;
-        for &j in &self.rows.live {
-            self.mean[j] = self.rows.mean(j, sums[(j, cols + 1)]);
-        }
-        for (place, &i) in self.rows.live.iter().enumerate() {
+        let nanos = rows as f64 * precision::row_nanos(table.overlap.gaps, cols);
+        let sums = sum_tiles(table, &mut self.tiles, nanos, cols + 2, |sums, block, masses| {
+            precision::add(&negative, block, masses, sums)
+        })?;
+        table.live.iter().for_each(|&j| self.mean[j] = table.columns[j].sum + sums[(j, cols + 1)]);
+        for (place, &i) in table.live.iter().enumerate() {
             let (products, own, mean) = (self.products.row(i), sums.row(i), self.mean[i]);
-            for &j in &self.rows.live[..=place] {
+            for &j in &table.live[..=place] {
                 let entry = products[j] + (own[j] + sums[(j, i)]) - mean * self.mean[j];
                 (self.covariance[(i, j)], self.covariance[(j, i)]) = (entry, entry);
             }
+            // The variance of a gap under Σ includes the ridge, which is no part of the data.
+            self.covariance[(i, i)] -= self.ridge * (1.0 - table.columns[i].mass);
         }
-        self.rows.admit(&self.covariance.diagonal())?;
-        let rounding = 64.0 * f64::EPSILON * (values.iter().map(|value| 1.0 / value).sum::<f64>() + logarithms.abs());
-        Ok(Step { next: self.entries()?, loss: logarithms + (squares + sums[(cols + 1, cols + 1)]), rounding })
+        let rounding = 64.0 * f64::EPSILON * (level1::sum(&precision.diagonal()) + logarithm.abs());
+        let loss = logarithm + penalty + (squares + sums[(cols + 1, cols + 1)]);
+        Ok(Step { next: self.entries()?, loss, rounding })
     }
 
-    /// The model with this `mean` and this inverse P of the covariance, as [`precision::add`] takes it, and the mean of (x - mean)ᵀ P (x - mean) over
-    /// the rows with 0 in each gap.
+    /// The model with this `mean` and this inverse P of Σ as [`precision::add`] takes it, and the mean of
+    /// (x - mean)ᵀ P (x - mean) over the rows with 0 in each gap.
     fn lay_out(&self, mean: &[f64], precision: &Matrix) -> Result<(Matrix, f64)> {
-        let (cols, live, mut squares) = (self.rows.cols(), &self.rows.live, 0.0);
+        let (cols, live, mut squares) = (self.mean.len(), &self.table.live, 0.0);
         let mut negative = Matrix::zeros(cols + 2, cols + 2)?;
         for (i, &column) in live.iter().enumerate() {
             let (line, pull) = (negative.row_mut(column), level1::dot(precision.row(i), mean));
             live.iter().zip(precision.row(i)).for_each(|(&j, entry)| line[j] = -entry);
             line[cols + 1] = pull;
-            squares += pull * (mean[i] - 2.0 * self.rows.observed[(1, column)]);
+            squares += pull * (mean[i] - 2.0 * self.table.columns[column].sum);
             squares -= level1::dot(self.products.row(column), line);
         }
         Ok((negative, squares))
     }
+}
+
+/// The variances along the eigenvectors of a sample covariance with this `ratio` of columns to rows, from its eigenvalues.
+///
+/// This is the linear-inverse shrinkage of Ledoit and Wolf (2022): Stein's formula, smoothed over neighbouring values.
+fn shrink_eigenvalues(values: &[f64], ratio: f64) -> Vec<f64> {
+    let bandwidth = (ratio * ratio / values.len() as f64).powf(0.35);
+    let shrunk = |own: &f64| {
+        let pull = |other: &f64| (1.0 - other / own) / ((1.0 - other / own).powi(2) + bandwidth * bandwidth);
+        own / (1.0 + ratio * (2.0 * values.iter().map(pull).sum::<f64>() / values.len() as f64 - 1.0)).clamp(0.5, 2.0)
+    };
+    values.iter().map(shrunk).collect()
+}
+
+/// The upper Cholesky factor of `matrix`, after the least shift that makes up for its rounding.
+fn factor(matrix: impl Fn() -> Result<Matrix>) -> Result<Matrix> {
+    let mut shift = 0.0;
+    loop {
+        let mut upper = matrix()?;
+        if cholesky(&mut upper, shift)? || shift > 1.0 {
+            return Ok(upper);
+        }
+        shift = (4.0 * shift).max(0.01 * NOISE_FLOOR);
+    }
+}
+
+/// Sums a square matrix of this `size` over the tiles, each with its gaps listed and the masses of its rows.
+fn sum_tiles(
+    table: &Working,
+    tiles: &mut [(Tile, Option<Gappy>)],
+    nanos: f64,
+    size: usize,
+    add_tile: impl Fn(&mut Matrix, &Gappy, &[f64]) -> Result<()> + Sync,
+) -> Result<Matrix> {
+    let is_kept = table.shape().0 * table.shape().1 <= KEPT_CELLS;
+    let visit = |sums: &mut Matrix, (tile, kept): &mut (Tile, Option<Gappy>)| {
+        let masses = &table.masses[tile.rows.clone()];
+        let block = kept.take().map_or_else(|| Gappy::new(table.read(tile)?, |i| masses[i] > 0.0), Ok)?;
+        add_tile(sums, &block, masses)?;
+        *kept = is_kept.then_some(block);
+        Ok(())
+    };
+    sum_blocks(tiles, nanos, (size, size), visit, add)
 }

@@ -4,35 +4,44 @@ use super::factors::{Axes, CYCLES, FIRST_CYCLES, Factors, normalize, ratio};
 use super::{NEGLIGIBLE, Term};
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
+use crate::kernel::data::standardized::Affine;
+use crate::kernel::gemm::pack::Panel;
 use crate::kernel::passes::fold::{add, map_blocks, sum_blocks};
 use crate::kernel::simd::{Simd, dispatch};
 use crate::linalg::anderson::{Step, Steps, fixed_point};
 use crate::linalg::orthonormalize::Draw;
-use crate::pca::missing::observed::{Block, Incomplete};
+use crate::model::Frame;
+use crate::pca::missing::incomplete::{Incomplete, Tile};
 use crate::runtime::memory;
 use crate::{Progress, Result};
 
-/// Power steps on the weighted cells before each start. Many lead to the leading pattern, and few to others.
-const POWER_STEPS: [usize; 3] = [8, 2, 0];
+/// The most power steps on the weighted cells before each start. The first leads to the leading singular vector, and the
+/// others to rival patterns.
+const POWER_STEPS: [usize; 3] = [60, 2, 0];
+/// Power steps end once they raise the singular value's square by less than this share.
+const POWER_TOLERANCE: f64 = 1e-4;
 /// Steps that each start gets before the best is picked.
 const TRIAL_STEPS: usize = 3;
+/// A pattern that lies mostly in an observation's gaps hardly determines its score, which least squares would let grow without
+/// bound. The score shrinks where the observed cells hold less than this much of their even share of the pattern's squares.
+const LEAST_COVERAGE: f64 = 0.25;
 
 /// Some rows: the weights of their cells, and their residuals times those.
 pub struct Weighed {
-    block: Block,
+    cells: Panel<f64>,
     weights: Matrix,
     /// The scores on the last pattern.
     pub scores: Vec<f64>,
-    /// Room for a 1 at each cell of a row that counts.
-    counted: Vec<f64>,
+    /// For each row, the share of its cells that count.
+    shares: Vec<f64>,
 }
 
 impl Weighed {
     /// `unit(i)` multiplies the cell weights of row `i`.
-    pub fn new(data: &Incomplete, mut block: Block, unit: impl Fn(usize) -> f64) -> Result<Self> {
-        let (count, cols) = (block.rows.len(), data.table.shape().1);
-        let (mut weights, mut cells) = (Matrix::zeros(count, cols)?, block.cells.view_mut(count));
-        for (i, row) in block.rows.clone().enumerate() {
+    pub fn new(data: &Incomplete, affine: &Affine<f64>, tile: &Tile, unit: impl Fn(usize) -> f64) -> Result<Self> {
+        let (count, cols, mut panel) = (tile.rows.len(), tile.cols.len(), data.read_checked(affine, tile)?);
+        let (mut weights, mut cells) = (Matrix::zeros(count, cols)?, panel.view_mut(count));
+        for (i, row) in tile.rows.clone().enumerate() {
             let (weights, unit) = (weights.row_mut(i), unit(row));
             match data.weights_of(row) {
                 Some(given) => weights.copy_from_slice(given),
@@ -42,40 +51,40 @@ impl Weighed {
                 (*x, *weight) = if x.is_nan() { (0.0, 0.0) } else { (*x * (*weight * unit), *weight * unit) };
             });
         }
-        Ok(Self { block, weights, scores: vec![0.0; count], counted: vec![0.0; cols] })
+        let share = |i: usize| weights.row(i).iter().filter(|&&weight| weight > 0.0).count() as f64 / cols as f64;
+        Ok(Self { cells: panel, shares: (0..count).map(share).collect(), weights, scores: vec![0.0; count] })
     }
 
-    /// Scores row `i` on a pattern, given its `squares`. Returns the score, and the fall in the loss that it brings.
+    /// For row `i` and a unit pattern v with these `squares`: Σ w x v, Σ w v², and the row's coverage over
+    /// [`LEAST_COVERAGE`], up to 1. The least-squares score is the first over the second.
     #[inline(always)]
-    fn score<S: Simd>(&self, simd: S, i: usize, pattern: &[f64], squares: &[f64]) -> (f64, f64) {
-        let along = level1::dot_with(simd, self.cells(i), pattern);
-        let score = ratio(along, level1::dot_with(simd, self.weights.row(i), squares));
-        (score, score * along)
-    }
-
-    /// The mean of the `squares` over the cells of row `i` that count, beside that over all.
-    #[inline(always)]
-    fn coverage<S: Simd>(&mut self, simd: S, i: usize, squares: &[f64]) -> f64 {
-        self.counted.iter_mut().zip(self.weights.row(i)).for_each(|(is, &weight)| *is = f64::from(weight > 0.0));
-        let sum = level1::dot_with(simd, &self.counted, squares);
-        ratio(sum * squares.len() as f64, level1::dot_with(simd, &self.counted, &self.counted))
+    fn products<S: Simd>(&self, simd: S, i: usize, pattern: &[f64], squares: &[f64]) -> [f64; 3] {
+        let (weights, mut covered) = (self.weights.row(i), [0.0; 8]);
+        if self.shares[i] < 1.0 {
+            for (weights, squares) in weights.chunks(covered.len()).zip(squares.chunks(covered.len())) {
+                for ((sum, &weight), &square) in covered.iter_mut().zip(weights).zip(squares) {
+                    *sum += if weight > 0.0 { square } else { 0.0 };
+                }
+            }
+        }
+        let coverage = if self.shares[i] < 1.0 { ratio(covered.iter().sum(), self.shares[i]) } else { 1.0 };
+        let (along, weight) =
+            (level1::dot_with(simd, self.cells(i), pattern), level1::dot_with(simd, weights, squares));
+        [along, weight, (coverage / LEAST_COVERAGE).min(1.0)]
     }
 
     #[inline(always)]
     fn cells(&self, i: usize) -> &[f64] {
-        self.block.cells.view().row(i)
+        self.cells.view().row(i)
     }
 
     /// Scores the rows on a pattern, subtracts the term, and returns the fall in the loss.
-    ///
-    /// A row's score shrinks in proportion if its cells hold less than `least` times their even share of the `squares`.
-    pub fn subtract(&mut self, pattern: &[f64], squares: &[f64], least: f64) -> f64 {
+    pub fn subtract(&mut self, pattern: &[f64], squares: &[f64]) -> f64 {
         let (mut total, count) = (0.0, self.scores.len());
         dispatch!(simd => for i in 0..count {
-            let (score, fall) = self.score(simd, i, pattern, squares);
-            let kept = if least > 0.0 { (self.coverage(simd, i, squares) / least).min(1.0) } else { 1.0 };
-            let (score, mut cells) = (score * kept, self.block.cells.view_mut(count));
-            (self.scores[i], total) = (score, total + fall * kept * (2.0 - kept));
+            let [along, weight, kept] = self.products(simd, i, pattern, squares);
+            let (score, mut cells) = (ratio(along, weight) * kept, self.cells.view_mut(count));
+            (self.scores[i], total) = (score, total + score * along * (2.0 - kept));
             cells.row(i).iter_mut().zip(self.weights.row(i)).zip(pattern).for_each(|((x, w), v)| *x -= score * v * w);
         });
         total
@@ -125,10 +134,10 @@ pub struct Residuals {
 }
 
 impl Residuals {
-    pub fn new(data: &Incomplete, blocks: Vec<Block>, masses: &[f64]) -> Result<Self> {
-        let unit = data.weight_unit();
-        let weigh = |block| Weighed::new(data, block, |i| unit * masses[i]);
-        let blocks = map_blocks(blocks.into_iter(), data.nanos(), weigh)?;
+    pub fn new(data: &Incomplete, frame: &Frame, masses: &[f64]) -> Result<Self> {
+        let (unit, affine) = (data.weight_unit(), Affine::new(data.table.shape().1, |j| frame.column(j))?);
+        let weigh = |tile| Weighed::new(data, &affine, &tile, |i| unit * masses[i]);
+        let blocks = map_blocks(data.row_tiles().into_iter(), data.nanos(), weigh)?;
         let mut residuals = Self {
             blocks,
             cols: data.table.shape().1,
@@ -162,31 +171,38 @@ impl Residuals {
         sum_blocks(&mut self.blocks, self.nanos, (4, self.cols), visit, add)
     }
 
-    /// One pass: the best scores for `factors`, and then the best factors for those. Returns the fall in the loss that
-    /// the term brought before that.
-    fn improve(&mut self, factors: &mut Factors) -> Result<f64> {
+    /// One pass: the best scores for `factors`, and then the best factors for those. Returns what they gained before that,
+    /// and the fall in the loss that [`Self::subtract`] would have brought.
+    ///
+    /// Plain least squares gains by moving the pattern into the gaps of some rows, whose scores then shrink away. So for a
+    /// row whose coverage is κ < 1 of the least, the gain is its fall in the loss times 2 κ / (1 + κ²), which is smooth at 1.
+    fn improve(&mut self, factors: &mut Factors) -> Result<[f64; 2]> {
         let pattern = factors.pattern();
         let squares = squares(&pattern);
         let visit = |sums: &mut Matrix, rows: &mut Weighed| {
-            let mut total = 0.0;
             dispatch!(simd => for i in 0..rows.scores.len() {
-                let (score, fall) = rows.score(simd, i, &pattern, &squares);
-                total += fall;
+                let [along, weight, kept] = rows.products(simd, i, &pattern, &squares);
+                let score = ratio(along, weight) * 2.0 * kept / (1.0 + kept * kept);
                 level1::add_multiple_with(simd, sums.row_mut(0), score, rows.cells(i));
-                level1::add_multiple_with(simd, sums.row_mut(1), score * score, rows.weights.row(i));
+                level1::add_multiple_with(simd, sums.row_mut(1), score * score * kept, rows.weights.row(i));
+                // The penalty acts as a weight on every cell of the row, gaps included.
+                sums[(2, 0)] += score * score * ratio(weight * (1.0 - kept * kept), 2.0 * kept);
+                sums[(3, 0)] += score * along;
+                sums[(4, 0)] += ratio(along, weight) * along * kept * (2.0 - kept);
             });
-            sums[(2, 0)] += total;
             Ok(())
         };
-        let sums = sum_blocks(&mut self.blocks, self.nanos, (3, self.cols), visit, add)?;
-        factors.refit(sums.row(0), &[], Some(sums.row(1)), CYCLES);
-        Ok(sums[(2, 0)])
+        let sums = sum_blocks(&mut self.blocks, self.nanos, (5, self.cols), visit, add)?;
+        let weights = Vec::from_iter(sums.row(1).iter().map(|weight| weight + sums[(2, 0)]));
+        factors.refit(sums.row(0), &[], Some(&weights), CYCLES);
+        Ok([sums[(3, 0)], sums[(4, 0)]])
     }
 
+    /// The factors after some power steps and trial steps, and the fall in the loss that they bring.
     fn start(&mut self, axes: Axes, power_steps: usize, draw: &mut Draw) -> Result<(f64, Factors)> {
-        let (mut factors, mut face) = (Factors::random(axes, draw), memory::zeros(self.cols)?);
+        let (mut factors, mut face, mut value) = (Factors::random(axes, draw), memory::zeros(self.cols)?, 0.0);
         draw(&mut face);
-        for _ in 0..=power_steps {
+        for step in 0..=power_steps {
             let visit = |sums: &mut Matrix, rows: &mut Weighed| {
                 dispatch!(simd => for i in 0..rows.scores.len() {
                     let cells = rows.cells(i);
@@ -195,42 +211,49 @@ impl Residuals {
                 Ok(())
             };
             face = sum_blocks(&mut self.blocks, self.nanos, (1, self.cols), visit, add)?.row(0).to_vec();
-            normalize(&mut face);
+            let last = std::mem::replace(&mut value, normalize(&mut face));
+            if step > 1 && value <= last * (1.0 + POWER_TOLERANCE) {
+                break;
+            }
         }
         factors.refit(&face, &[], None, FIRST_CYCLES);
-        let fall = (0..TRIAL_STEPS).try_fold(0.0, |_, _| self.improve(&mut factors))?;
-        Ok((fall, factors))
+        (0..TRIAL_STEPS).try_for_each(|_| self.improve(&mut factors).map(drop))?;
+        self.judged(factors)
+    }
+
+    fn judged(&mut self, factors: Factors) -> Result<(f64, Factors)> {
+        Ok((self.improve(&mut factors.clone())?[1], factors))
     }
 
     /// The factors of the term that lowers the loss most, as far as a few starts can tell.
     pub fn best(&mut self, axes: Axes, draw: &mut Draw, progress: Progress) -> Result<Factors> {
+        let better = |best: (f64, Factors), other: (f64, Factors)| if other.0 > best.0 { other } else { best };
         let mut best = self.start(axes, POWER_STEPS[0], draw)?;
         for &power_steps in &POWER_STEPS[1..] {
-            let other = self.start(axes, power_steps, draw)?;
-            if other.0 > best.0 {
-                best = other;
-            }
+            best = better(best, self.start(axes, power_steps, draw)?);
         }
         if best.0 <= NEGLIGIBLE * self.total {
             return Ok(best.1);
         }
-        let steps = Steps::new("A weighted component", progress);
-        let metric = Metric::new(axes, &self.weights);
-        Ok(metric.factors(&fixed_point(metric.entries(&best.1), steps, |entries| self.step(entries, &metric))?))
+        let (steps, metric) = (Steps::new("A weighted term", progress), Metric::new(axes, &self.weights));
+        let settled =
+            metric.factors(&fixed_point(metric.entries(&best.1), steps, |entries| self.step(entries, &metric))?);
+        // The gain is not quite the fall where scores shrink, so the start may still be the better term.
+        Ok(better(self.judged(settled)?, (best.0 * (1.0 - POWER_TOLERANCE), best.1)).1)
     }
 
     fn step(&mut self, entries: &[f64], metric: &Metric) -> Result<Step> {
         let mut factors = metric.factors(entries);
-        let fall = self.improve(&mut factors)?;
-        Ok(Step { next: metric.entries(&factors), loss: -fall, rounding: 16.0 * f64::EPSILON * fall })
+        let [gain, _] = self.improve(&mut factors)?;
+        Ok(Step { next: metric.entries(&factors), loss: -gain, rounding: 16.0 * f64::EPSILON * gain })
     }
 
     /// Takes away the term with these factors and their scores. See [`Weighed::subtract`].
-    pub fn subtract(&mut self, factors: Factors, least: f64) -> Result<Term> {
+    pub fn subtract(&mut self, factors: Factors) -> Result<Term> {
         let pattern = factors.pattern();
         let squares = squares(&pattern);
         let visit = |sum: &mut Matrix, rows: &mut Weighed| {
-            sum[(0, 0)] += rows.subtract(&pattern, &squares, least);
+            sum[(0, 0)] += rows.subtract(&pattern, &squares);
             Ok(())
         };
         let fall = sum_blocks(&mut self.blocks, self.nanos, (1, 1), visit, add)?[(0, 0)];
@@ -244,15 +267,16 @@ mod tests {
     use super::*;
     use crate::linalg::anderson::tests::assert_descends;
     use crate::linalg::orthonormalize::random_rows;
-    use crate::model::Options;
+    use crate::model::{Options, Standardization};
     use crate::pca::missing::tests::for_each_table;
 
     #[test]
     fn the_loss_of_a_weighted_term_never_rises() {
         for sizes in [&[24][..], &[4, 6], &[2, 3, 4]] {
             for_each_table(24, |data| {
-                let observed = data.observe(&Options::default()).unwrap();
-                let mut residuals = Residuals::new(data, observed.blocks, &observed.masses).unwrap();
+                let survey = data.survey(None).unwrap();
+                let frame = Standardization::new(&survey.moments, &Options::default()).unwrap().frame;
+                let mut residuals = Residuals::new(data, &frame, &survey.masses).unwrap();
                 let axes = Axes { sizes, reversed: false };
                 let start = Factors::random(axes, &mut random_rows(0, |_| false));
                 let metric = Metric::new(axes, &residuals.weights);

@@ -1,0 +1,152 @@
+//! The table as the estimators see it: each column has a mean of 0 and a variance of about 1 in its observed cells.
+//!
+//! The cells are mapped as they are read, and never copied whole.
+
+use super::incomplete::{Incomplete, Tile};
+use super::survey::{Survey, split_rows};
+use crate::Result;
+use crate::kernel::data::matrix::Matrix;
+use crate::kernel::data::standardized::Affine;
+use crate::kernel::gemm::driver::multiply;
+use crate::kernel::gemm::macrokernel::{Target, Update};
+use crate::kernel::gemm::pack::Panel;
+use crate::kernel::passes::fold::fold_blocks;
+use crate::kernel::passes::syrk;
+use crate::kernel::simd::dispatch;
+use crate::model::{Keep, Options, Scale, Standardization};
+
+/// The rows that two columns share are counted for up to this many evenly spaced columns.
+const PAIRED_COLUMNS: usize = 256;
+
+/// A row, and some of its observed cells by their columns, ascending.
+pub type Hidden = (usize, Vec<u32>);
+
+pub struct Working<'a> {
+    pub data: &'a Incomplete<'a>,
+    /// Each row's share of the weight.
+    pub masses: &'a [f64],
+    /// The effective number of rows.
+    pub size: f64,
+    /// The columns that vary. The others read as 0 throughout, and take no part.
+    pub live: Vec<usize>,
+    pub columns: Vec<Column>,
+    pub overlap: Overlap,
+    dead: Vec<usize>,
+    affine: Affine<f64>,
+    /// Cells that read as gaps, so that a model can be tested on them. The rows ascend.
+    hidden: &'a [Hidden],
+    survey: &'a Survey,
+}
+
+/// Sums over the observed cells of a column, each weighted by its row's share.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Column {
+    pub is_live: bool,
+    pub mass: f64,
+    pub sum: f64,
+    pub squares: f64,
+    /// The effective number of cells.
+    pub count: f64,
+    /// As many normal cells would determine the variance equally well. They are few if it lies in a few rows.
+    pub support: f64,
+}
+
+/// How the gaps lie.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Overlap {
+    /// The fewest rows that two columns share.
+    pub least: f64,
+    /// The harmonic mean of the rows that two columns share, over the pairs that share any.
+    pub typical: f64,
+    /// The cube root of the mean cube of the rows' numbers of gaps.
+    pub gaps: f64,
+}
+
+impl<'a> Working<'a> {
+    pub fn new(data: &'a Incomplete<'a>, survey: &'a Survey, hidden: &'a [Hidden]) -> Result<Self> {
+        let Survey { moments, masses, .. } = survey;
+        let options = Options { keep: Keep::Count(1), scale: Scale::Deviation, ddof: 0.0, ..Options::default() };
+        let (frame, cols) = (Standardization::new(moments, &options)?.frame, moments.columns.len());
+        let (live, dead) = (0..cols).partition(|&j| moments.variance(j) > 0.0);
+        let (affine, size) = (Affine::new(cols, |j| frame.column(j))?, moments.tally.effective_size());
+        let (columns, overlap) = Default::default();
+        let mut working = Self { data, masses, size, live, columns, overlap, dead, affine, hidden, survey };
+        working.measure()?;
+        Ok(working)
+    }
+
+    /// The same table with gaps in the `hidden` cells.
+    pub fn without(&self, hidden: &'a [Hidden]) -> Result<Self> {
+        Self::new(self.data, self.survey, hidden)
+    }
+
+    pub fn shape(&self) -> (usize, usize) {
+        self.data.table.shape()
+    }
+
+    /// The cells of `tile`, with NaN in the gaps.
+    pub fn read(&self, tile: &Tile) -> Result<Panel<f64>> {
+        let (Tile { rows, cols }, mut panel) = (tile, self.data.read(&self.affine, tile)?);
+        let mut cells = panel.view_mut(rows.len());
+        let dead = &self.dead[self.dead.partition_point(|&j| j < cols.start)..];
+        for j in dead.iter().take_while(|&&j| j < cols.end) {
+            (0..rows.len()).for_each(|i| cells.row(i)[j - cols.start] = 0.0);
+        }
+        let hidden = &self.hidden[self.hidden.partition_point(|(row, _)| *row < rows.start)..];
+        for (row, columns) in hidden.iter().take_while(|(row, _)| *row < rows.end) {
+            let columns = &columns[columns.partition_point(|&j| (j as usize) < cols.start)..];
+            for j in columns.iter().map(|&j| j as usize).take_while(|&j| j < cols.end) {
+                cells.row(row - rows.start)[j - cols.start] = f64::NAN;
+            }
+        }
+        Ok(panel)
+    }
+
+    /// Sets `columns` and `overlap`, in one pass.
+    fn measure(&mut self) -> Result<()> {
+        let cols = self.shape().1;
+        let paired = Vec::from_iter(self.live.iter().copied().step_by(self.live.len().div_ceil(PAIRED_COLUMNS).max(1)));
+        let start = || Ok((Matrix::zeros(5, cols)?, Matrix::zeros(paired.len(), paired.len())?, 0.0));
+        let visit = |(sums, shared, cubes): &mut (Matrix, Matrix, f64), tile: &mut Tile| {
+            let (cells, mut seen) = (self.read(tile)?, Matrix::zeros(tile.rows.len(), paired.len())?);
+            let [masses, firsts, seconds, mass_squares, fourths] = split_rows(sums);
+            dispatch!(_ => for (i, row) in tile.rows.clone().enumerate().filter(|&(_, row)| self.masses[row] > 0.0) {
+                let (cells, mass, mut gaps) = (&cells.view().row(i)[..cols], self.masses[row], 0usize);
+                // A count stands for that many rows, each with a part of the mass.
+                let (root, single) = (mass.sqrt(), mass / self.data.counts.map_or(1.0, |all| all[row]).sqrt());
+                for j in 0..cols {
+                    let (x, is_seen) = if cells[j].is_nan() { (0.0, 0.0) } else { (cells[j], 1.0) };
+                    (masses[j], firsts[j]) = (masses[j] + mass * is_seen, firsts[j] + mass * x);
+                    (seconds[j], mass_squares[j]) = (seconds[j] + mass * x * x, mass_squares[j] + single * single * is_seen);
+                    fourths[j] += (single * x * x).powi(2);
+                    gaps += usize::from(cells[j].is_nan());
+                }
+                *cubes += mass * (gaps as f64).powi(3);
+                seen.row_mut(i).iter_mut().zip(&paired).for_each(|(seen, &j)| *seen = if cells[j].is_nan() { 0.0 } else { root });
+            });
+            multiply(Target::lower(shared.view_padded()), Update::Add, seen.view().t(), seen.view())
+        };
+        let merge = |total: &mut (Matrix, Matrix, f64), (sums, shared, cubes)| {
+            total.2 += cubes;
+            syrk::add(&mut total.0, sums).and(syrk::add(&mut total.1, shared))
+        };
+        let entries = 5 * cols + paired.len().pow(2);
+        let (sums, shared, cubes) =
+            fold_blocks(&mut self.data.row_tiles(), 2.0 * self.data.nanos(), entries, start, visit, merge)?;
+
+        self.columns = vec![Column::default(); cols];
+        for &j in &self.live {
+            let [mass, sum, squares, mass_squares, fourths] = [0, 1, 2, 3, 4].map(|power| sums[(power, j)]);
+            let count = (mass * mass / mass_squares).max(1.0);
+            let support = count.min(3.0 * squares * squares / fourths);
+            self.columns[j] = Column { is_live: true, mass: mass.max(f64::MIN_POSITIVE), sum, squares, count, support };
+        }
+        let pairs = || (0..paired.len()).flat_map(|i| &shared.row(i)[..i]).map(|share| share * self.size);
+        let (count, sum) =
+            pairs().filter(|&rows| rows > 0.0).fold((0.0, 0.0), |(n, sum), rows| (n + 1.0, sum + 1.0 / rows));
+        let alone = self.live.first().map_or(self.size, |&j| self.columns[j].count);
+        let typical = if count > 0.0 { (count / sum).min(self.size) } else { alone };
+        self.overlap = Overlap { least: pairs().fold(alone, f64::min), typical, gaps: cubes.cbrt() };
+        Ok(())
+    }
+}
