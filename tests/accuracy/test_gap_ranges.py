@@ -21,26 +21,24 @@ def test_a_far_first_row_of_no_account_changes_nothing(shape, size):
     rest = with_gaps(factors(*shape), 0.2)
     X, weights = np.vstack([size * factors(*shape)[-1], rest]), np.r_[size**-3, np.ones(len(rest))]
     cells = np.broadcast_to(weights[:, None], X.shape)
-    for found, expected in [
-        (kl.fit(X, 3, missing="fit", weights=weights), kl.fit(rest, 3, missing="fit")),
-        (
-            kl.fit(X, 3, missing="fit", cell_weights=cells, ddof=0),
-            kl.fit(rest, 3, missing="fit", cell_weights=cells[1:], ddof=0),
-        ),
-    ]:
-        assert_allclose(found.eigenvalues, expected.eigenvalues, rtol=1e-7)
-        assert_allclose(found.components, expected.components, atol=1e-7)
-        assert_allclose(found.mean, expected.mean, atol=1e-7)
+    found, expected = kl.fit(X, 3, missing="fit", weights=weights), kl.fit(rest, 3, missing="fit")
+    assert_allclose(found.eigenvalues, expected.eigenvalues, rtol=1e-7)
+    assert_allclose(found.components, expected.components, atol=1e-7)
+    assert_allclose(found.mean, expected.mean, atol=1e-7)
+    # Cells of little weight are as good as unknown, so that row is one more whose values are left to the model.
+    found = kl.fit(X, 3, missing="fit", cell_weights=cells)
+    assert_allclose(found.eigenvalues, expected.eigenvalues, rtol=0.02)
+    assert_allclose(found.components, expected.components, atol=0.02)
     found, expected = kl.fit_tensor(X, 2, missing="fit", cell_weights=cells), kl.fit_tensor(rest, 2, missing="fit")
     assert_allclose(found.factors[1], expected.factors[1], atol=1e-7)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("size", [1e8, 1e60])
-def test_weights_that_undo_a_columns_units_give_the_component_without_those(shape, size):
-    X, units = factors(*shape, noise=8), np.r_[size, np.ones(shape[1] - 1)]
-    found = kl.fit(X * units, 1, cell_weights=np.ones(shape) / units**2).components / units
-    assert_same_up_to_sign(found / np.linalg.norm(found), np.linalg.svd(X - X.mean(axis=0))[2][:1], atol=1e-7)
+def test_weights_that_undo_a_columns_units_keep_its_signal_and_that_of_the_others(shape, size):
+    X, units = factors(*shape, noise=0.01), np.r_[size, np.ones(shape[1] - 1)]
+    found = kl.fit(X * units, 3, scale=True, cell_weights=np.ones(shape) / units**2)
+    assert_allclose(found.components, kl.fit(X, 3, scale=True).components, atol=1e-3)
 
 
 def test_weights_that_undo_the_units_along_each_axis_give_the_term_without_those():
@@ -53,14 +51,13 @@ def test_weights_that_undo_the_units_along_each_axis_give_the_term_without_those
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_column_seen_only_in_light_rows_keeps_its_variance_or_is_refused(shape):
+@pytest.mark.parametrize("weight", [1e-4, 1e-6, 1e-12])
+def test_a_column_seen_only_in_light_rows_keeps_its_variance(shape, weight):
     X, early = factors(*shape), np.arange(shape[0]) < shape[0] // 2
     deviation = X[~early, 1].std()
     X[~early, 1] = np.nan
-    pca = kl.fit(X, 3, missing="fit", weights=np.where(early, 1e-4, 1), scale=True, ddof=0)
+    pca = kl.fit(X, 3, missing="fit", weights=np.where(early, weight, 1), scale=True, ddof=0)
     assert_allclose(pca.scale[1], deviation, rtol=0.1)
-    with pytest.raises(kl.ConvergenceError, match="column 1 is observed in under 3e-5 of the rows"):
-        kl.fit(X, 3, missing="fit", weights=np.where(early, 1e-6, 1))
 
 
 @pytest.mark.parametrize("units", [np.r_[1e10, np.ones(299)], np.r_[1e30, np.ones(299)], np.geomspace(1, 1e16, 300)])

@@ -13,30 +13,6 @@ from sklearn.datasets import load_digits
 from support import B, assert_orthonormal, correlated, dataset, rotation, signed, tables, with_gaps
 
 
-def shrunk(values, weights):
-    """Each value with `weights` times as many rows added, whose variance is the harmonic mean of the results."""
-    weights, level = np.broadcast_to(weights, values.shape), values.mean()
-    for _ in range(200):
-        result = (values + weights * level) / (1 + weights)
-        level = weights.sum() / np.sum(weights / result)
-    return result
-
-
-def whole_model(C, k, units, freedom):
-    """C, with the eigenvalues beyond the first k, in these units, drawn together by as many rows as it has columns."""
-    values, V = np.linalg.eigh(C / np.outer(units, units))
-    if k < len(C):
-        values[:-k] = shrunk(values[:-k], len(C) / (freedom - k))
-    return V * values @ V.T * np.outer(units, units)
-
-
-def factor_model(C, k, noise, units, weights):
-    """The best k factors for the last `noise`, and the best noise for those."""
-    values, V = np.linalg.eigh(C / np.sqrt(np.outer(noise, noise)))
-    W = np.sqrt(noise)[:, None] * V[:, -k:] * np.sqrt(values[-k:] - 1)
-    return W, units**2 * shrunk((C.diagonal() - np.sum(W**2, axis=1)) / units**2, weights)
-
-
 def conditional(row, mean, C):
     """The row with its gaps filled, and the covariance of what is unknown."""
     gaps, filled, spread = np.isnan(row), row.copy(), np.zeros_like(C)
@@ -46,22 +22,20 @@ def conditional(row, mean, C):
     return filled, spread
 
 
-def plain_em(X, k, *, scale=False, center=True, weights=None, factors=False):
+def plain_em(X, *, weights=None, ridge=0.0):
+    """The mean and covariance by EM, a row at a time, with this share of each observed variance as a ridge."""
     shares = np.full(len(X), 1 / len(X)) if weights is None else weights / weights.sum()
-    cells, freedom = np.ma.masked_invalid(X), 1 / (shares @ shares) - center
-    mean = center * np.ma.average(cells, 0, shares).data
-    squares, fourths = (np.ma.average((cells - mean) ** power, 0, shares).data for power in (2, 4))
-    units, noise = np.sqrt(squares), squares
-    C = np.ma.dot((cells - mean).T * shares, cells - mean).data
+    cells = np.ma.masked_invalid(X)
+    mean = np.ma.average(cells, 0, shares).data
+    C = np.diag(variances := np.ma.average((cells - mean) ** 2, 0, shares).data)
     for _ in range(2000):
-        if factors:
-            W, noise = factor_model(C, k, noise, units, 4 * np.maximum(fourths / squares**2 / 3, 1) / (freedom - k))
-        model = W @ W.T + np.diag(noise) if factors else whole_model(C, k, units, freedom)
+        model = C + np.diag(ridge * variances)
         filled, spreads = map(np.array, zip(*(conditional(row, mean, model) for row in X), strict=True))
-        before, mean = C, center * shares @ filled
+        before, mean = C, shares @ filled
         C = (filled - mean).T * shares @ (filled - mean) + np.tensordot(shares, spreads, 1)
+        C -= np.diag(ridge * variances * (shares @ np.isnan(X)))
         if np.abs(C - before).max() < 1e-10 * C.max():
-            return mean, C / (1 - shares @ shares)
+            return mean, C
     raise AssertionError("the reference did not converge")
 
 
@@ -71,46 +45,39 @@ def low_rank(rows, cols, noise, seed=0):
     return signal + noise * rng.standard_normal((rows, cols)) + rng.normal(0, 3, cols)
 
 
-@pytest.mark.parametrize(
-    ("k", "options"),
-    [
-        (1, {}),
-        (2, {}),
-        (6, {}),
-        (2, {"scale": True}),
-        (2, {"center": False}),
-        (3, {"weights": np.linspace(0.2, 2, 70)}),
-    ],
-)
-def test_the_fit_is_the_fixed_point_of_plain_em(k, options):
-    X = with_gaps(correlated(70, 6), 0.2)
-    mean, C = plain_em(X, k, **options)
+@pytest.mark.parametrize("k", [1, 2, 6])
+@pytest.mark.parametrize("options", [{}, {"scale": True}, {"center": False}, {"weights": np.linspace(0.5, 2, 140)}])
+def test_with_many_rows_the_fit_is_the_fixed_point_of_plain_em(k, options):
+    X, weights = with_gaps(correlated(140, 6), 0.2), options.get("weights", np.ones(140))
+    mean, C = plain_em(X, weights=weights)
+    if not options.get("center", True):
+        mean, C = np.zeros(6), C + np.outer(mean, mean)
+    C /= 1 - weights @ weights / weights.sum() ** 2
     units = np.sqrt(C.diagonal()) if options.get("scale") else np.ones(6)
     values, V = np.linalg.eigh(C / np.outer(units, units))
     pca = kl.fit(X, k, missing="fit", **options)
+    assert (pca.gap_model.name, pca.gap_model.rank, pca.gap_model.ridge) == ("covariance", 6, 0)
     assert_allclose(pca.spectrum, values[::-1], rtol=1e-6)
     assert_allclose(pca.components, signed(V.T[::-1][:k]), atol=1e-6)
     assert_allclose(pca.mean, mean, atol=1e-7)
     assert_allclose(pca.scale, units, rtol=1e-7)
 
 
-@pytest.mark.parametrize("share", [0.01, 0.03, 0.2])
-def test_wide_data_gives_the_fixed_point_of_plain_em_on_factors_without_forming_the_matrix(share):
-    X = with_gaps(low_rank(20, 90, np.geomspace(0.03, 0.1, 90)), share)
-    mean, C = plain_em(X, 3, factors=True)
-    for scale, units in ((False, np.ones(90)), (True, np.sqrt(C.diagonal()))):
-        values, V = np.linalg.eigh(C / np.outer(units, units))
-        pca, whole = (kl.fit(X, 3, missing="fit", scale=scale, solver=solver) for solver in ("krylov", "auto"))
-        assert pca.spectrum is None
-        assert_allclose(pca.eigenvalues, values[:-4:-1], rtol=1e-7)
-        assert_allclose(pca.components, signed(V.T[:-4:-1]), atol=1e-7)
-        assert_allclose([pca.mean, pca.scale], [mean, units], atol=1e-7)
-        assert_allclose(whole.spectrum, values[::-1], atol=1e-7 * values[-1])
+@pytest.mark.parametrize(("shape", "share"), [((40, 20), 0.2), ((25, 60), 0.1), ((30, 260), 0.45)])
+def test_with_few_rows_the_covariance_is_the_fixed_point_of_em_with_its_ridge(shape, share):
+    X = with_gaps(low_rank(*shape, 0.3), share)
+    pca = kl.fit(X, 3, missing="fit", scale=True, ddof=0, gap_model="covariance")
+    mean, C = plain_em(X, ridge=pca.gap_model.ridge)
+    units = np.sqrt(C.diagonal())
+    assert pca.gap_model.ridge > 0
+    # The iteration stops far within the error of sampling, which is over 20% here.
+    assert_allclose(pca.eigenvalues, np.linalg.eigvalsh(C / np.outer(units, units))[:-4:-1], rtol=0.02)
+    assert_allclose((pca.mean - mean) / units, 0, atol=0.02)
 
 
 @pytest.mark.parametrize("k", [1, 4, 25, 30])
 @pytest.mark.parametrize("scale", [False, True])
-def test_impute_gives_the_conditional_mean_under_any_model(k, scale):
+def test_a_model_of_complete_rows_fills_most_scattered_gaps_with_their_conditional_mean(k, scale):
     X = correlated(200, 30)
     pca, holed = kl.fit(X, k, scale=scale), with_gaps(X[:41], np.linspace(0, 1, 39)[:, None])
     full = np.corrcoef(X.T) if scale else np.cov(X.T)
@@ -118,8 +85,10 @@ def test_impute_gives_the_conditional_mean_under_any_model(k, scale):
     C = V[:, -k:] * (values[-k:] - values[: max(30 - k, 1)].mean()) @ V[:, -k:].T
     np.fill_diagonal(C, full.diagonal())
     C *= np.outer(pca.scale, pca.scale)
-    filled = np.array([conditional(row, pca.mean, C)[0] for row in holed])
-    assert_allclose(pca.impute(holed), filled, atol=1e-10)
+    filled, expected = pca.impute(holed), np.array([conditional(row, pca.mean, C)[0] for row in holed])
+    # In the other rows the gaps follow the components by chance, and are filled with more caution.
+    assert np.isclose(filled, expected, rtol=0, atol=1e-10).all(axis=1).mean() > 0.75
+    assert np.linalg.norm(filled - X[:41]) < 1.02 * np.linalg.norm(expected - X[:41])
     for whiten in (False, True):
         scores = pca.transform(holed, missing="fit", whiten=whiten)
         assert_allclose(scores, pca.transform(filled, whiten=whiten), atol=1e-9)
@@ -214,7 +183,7 @@ def test_the_units_of_the_columns_do_not_change_the_correlations(cols):
     X = with_gaps(low_rank(100, cols, 0.3), 0.3)
     pca, expected = (kl.fit(data, 3, scale=True, missing="fit") for data in (X * np.geomspace(1e-9, 1e9, cols), X))
     assert_allclose(pca.components, expected.components, atol=1e-7)
-    assert_allclose(kl.fit(X, 3, missing="fit").mean, expected.mean, atol=1e-7)
+    assert_allclose(pca.mean / np.geomspace(1e-9, 1e9, cols), expected.mean, atol=1e-7)
 
 
 @pytest.mark.parametrize("mechanism", ["random", "column"])
@@ -285,7 +254,7 @@ def test_size_and_offset_change_nothing(method, scale, factor, offset):
 
 def test_columns_of_very_different_sizes_keep_their_small_eigenvalues():
     X, sizes = with_gaps(B, 0.2), np.array([1, 1e6, 1e12])
-    C = plain_em(X, 3)[1]
+    C = plain_em(X)[1] * 200 / 199
     # For sizes this far apart, each eigenvalue is a column's variance given the larger columns.
     expected = (np.linalg.cholesky(C[::-1, ::-1]).diagonal() * sizes[::-1]) ** 2
     assert_allclose(kl.fit(X * sizes, 3, missing="fit").eigenvalues, expected, rtol=1e-5)

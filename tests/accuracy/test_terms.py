@@ -1,4 +1,4 @@
-"""Tensors and cell weights, against planted terms, the SVD and the conditions for a least-squares fit."""
+"""Tensors, against planted terms, the SVD and the conditions for a least-squares fit."""
 
 import karhunen as kl
 import numpy as np
@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
-from support import assert_orthonormal, assert_same_up_to_sign, correlated, dataset, rotation, signed, tables, with_gaps
+from support import assert_same_up_to_sign, correlated, rotation, signed, with_gaps
 
 
 def total(magnitudes, factors):
@@ -156,47 +156,23 @@ def test_images_of_digits_converge(gaps):
     assert result.cumulative_variance_ratio[-1] > 0.6
 
 
-@pytest.mark.parametrize("options", [{}, {"scale": True}, {"center": False}, {"counts": np.arange(90) % 3}])
-@pytest.mark.parametrize(("unevenness", "tolerance"), [(0, 0), (1e-12, 1e-7)])
-def test_equal_cell_weights_give_the_plain_fit(options, unevenness, tolerance):
-    X = correlated(90, 8)
-    weights = 1e200 * (1 + unevenness * np.random.default_rng(0).random(X.shape))
-    pca, expected = kl.fit(X, 4, cell_weights=weights, **options), kl.fit(X, 4, **options)
-    for name in ("eigenvalues", "components", "mean", "scale", "residual_variance", "correlations"):
-        assert_allclose(getattr(pca, name), getattr(expected, name), rtol=tolerance, atol=tolerance)
+def test_a_band_that_every_observation_lacks_is_filled_from_the_rest():
+    T = np.einsum("n,i,j", np.linspace(1, 2, 12), np.hanning(22)[1:-1], np.hanning(28)[1:-1])
+    holed = np.where(np.abs(np.arange(20)[:, None] - np.arange(26)) < 2, np.nan, T)
+    assert_allclose(kl.fit_tensor(holed, 1, center=False, missing="fit").reconstruct(), T, atol=1e-7)
 
 
-def test_cell_weights_that_are_equal_within_rows_are_the_masses_of_the_rows():
-    X, masses = correlated(90, 8), np.linspace(0.1, 3, 90)
-    pca = kl.fit(X, 3, cell_weights=np.outer(masses, np.ones(8)), ddof=0)
-    expected = kl.fit(X, 3, weights=masses, ddof=0)
-    assert_allclose(pca.eigenvalues, expected.eigenvalues, rtol=1e-8)
-    assert_allclose(pca.components, expected.components, atol=1e-7)
-
-
-def test_the_first_weighted_component_is_that_of_the_scaled_svd_for_weights_of_rank_one():
-    X, rows, cols = correlated(50, 6), np.linspace(0.1, 3, 50), np.linspace(5, 1, 6)
-    Z = X - np.average(X, axis=0, weights=rows)
-    pattern = np.linalg.svd(Z * np.sqrt(np.outer(rows, cols)))[2][0] / np.sqrt(cols)
-    pca = kl.fit(X, 2, cell_weights=np.outer(rows, cols))
-    assert_allclose(pca.components[0], signed(pattern / np.linalg.norm(pattern)), atol=1e-7)
-
-
-@settings(max_examples=40, deadline=None, derandomize=True)
-@given(tables(max_rows=25, max_cols=10), st.booleans())
-def test_weighted_components_are_orthonormal_and_ignore_cells_without_weight(X, scale):
-    weights = np.nan_to_num(with_gaps(np.random.default_rng(0).uniform(0.1, 1, X.shape), 0.2))
-    pca = kl.fit(X, min(X.shape), cell_weights=weights, scale=scale)
-    assert_orthonormal(pca.components)
-    spoilt = kl.fit(np.where(weights > 0, X, np.nan), min(X.shape), cell_weights=weights, scale=scale)
-    assert_array_equal(spoilt.eigenvalues, pca.eigenvalues)
-
-
-@pytest.mark.parametrize("share", [0.1, 0.3, 0.5])
-def test_a_row_without_weight_on_a_component_does_not_swamp_its_eigenvalue(share):
-    X = dataset("wine")[0]
-    pca = kl.fit(X, 13, cell_weights=~np.isnan(with_gaps(X, share)))
-    assert_allclose(pca.eigenvalues[0], kl.fit(X, 1).eigenvalues[0], rtol=0.25)
+@pytest.mark.parametrize("seed", range(30))
+def test_a_term_of_blocks_with_gaps_is_as_good_as_the_leading_singular_vector(seed):
+    rng = np.random.default_rng(seed)
+    own = rng.integers(8, size=(50, 1)) == np.arange(32) // 4
+    holed = with_gaps(own * (rng.standard_normal((50, 1)) + 0.3 * rng.standard_normal((50, 32))), 0.2, seed)
+    seen, Z = ~np.isnan(holed), np.nan_to_num(holed - np.nanmean(holed, axis=0))
+    v = np.linalg.svd(Z)[2][0]
+    # A score is shrunk where a row's cells hold under a quarter of their share of the pattern.
+    scores = Z @ v / np.maximum(seen @ v**2, seen.mean(axis=1) / 4)
+    share = 1 - np.sum((Z - seen * np.outer(scores, v)) ** 2) / np.sum(Z**2)
+    assert kl.fit_tensor(holed, 1, missing="fit").explained_variance_ratio[0] >= share
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

@@ -19,13 +19,6 @@ FAMILIES = {
     "rowwise": (c.WEIGHTS | c.LABELS | c.COLOURS, c.COLUMNS, c.VALUES),
 }
 CALLS = [(family, name) for family, (calls, *_) in FAMILIES.items() for name in calls]
-#: These calls do not yet ask `_input.is_table` whether their argument has labels.
-PENDING = {
-    *(("rows", f"{kind}.transform") for kind in ("PCAResult", "Rotation", "TensorResult")),
-    *(("rows", name) for name in ("fit_tensor", "stats.supplementary Y", "plot.scores", "plot.biplot")),
-    *(("cells", name) for name in c.CELLS),
-}
-MARKED = [pytest.param(*case, marks=[pytest.mark.xfail(strict=True)] * (case in PENDING)) for case in CALLS]
 
 
 def outcome(call, argument):
@@ -35,7 +28,7 @@ def outcome(call, argument):
         return error
 
 
-@pytest.mark.parametrize(("family", "name"), MARKED)
+@pytest.mark.parametrize(("family", "name"), CALLS)
 def test_a_container_gives_the_clean_result_and_its_gap_is_seen(family, name):
     calls, containers, clean = FAMILIES[family]
     call, gappy = calls[name], clean.copy()

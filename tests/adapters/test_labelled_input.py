@@ -250,6 +250,12 @@ def test_tuples_and_whole_numbers_keep_their_types_in_conversion():
         assert type(rows[0]["rows"]) is int
 
 
+def test_flags_stay_bool_in_conversion():
+    table = kl.stats.monitor(MODEL, FRAME).summary()
+    for converted in (table.to_pandas(), table.to_polars(), table.to_arrow()):
+        assert np.asarray(converted["flagged"]).dtype == bool
+
+
 def test_a_missing_label_is_a_null_in_conversion():
     for labels in (["a", None], [1, None], pd.DatetimeIndex(["2020", None])):
         table = kl.Table([1, 2], labels, ["x"], "")

@@ -4,6 +4,7 @@ import copy
 import pickle
 import signal
 import sys
+import tracemalloc
 
 import karhunen as kl
 import numpy as np
@@ -62,6 +63,83 @@ def test_float32_one_row_no_rows_and_out_work_with_gaps():
     assert pca.impute(X[:0]).shape == (0, 4)
 
 
+@pytest.mark.parametrize("shape", [(40, 4), (20, 90)])
+@pytest.mark.parametrize("keep", [None, 0.8, "kaiser", "broken-stick", "scree"])
+def test_every_form_of_n_components_truncates_one_fit(shape, keep):
+    holed = with_gaps(correlated(*shape), 0.2)
+    pca, whole = kl.fit(holed, keep, missing="fit", scale=True), kl.fit(holed, missing="fit", scale=True)
+    assert whole.n_components == min(shape[0] - 1, shape[1])
+    assert_allclose(pca.eigenvalues, whole.truncate(keep).eigenvalues, rtol=1e-9)
+    assert_allclose(pca.impute(holed), whole.truncate(1).impute(holed), rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["covariance", "factors"])
+def test_the_estimator_can_be_chosen_and_is_reported(name):
+    pca = kl.fit(X, 2, missing="fit", gap_model=name)
+    assert pca.gap_model.name == name
+    assert_array_equal(kl.fit(X, 2, missing="fit", gap_model=pca.gap_model).components, pca.components)
+    assert kl.fit(FULL, 2, missing="fit", gap_model=name).gap_model is None
+
+
+def test_a_model_fills_alike_after_saving_pickling_and_aligning(tmp_path):
+    holed = FRAME.assign(e=np.nan)
+    pca = kl.fit(holed, 1, missing="fit")
+    pca.save(tmp_path / "model.npz")
+    for twin in (kl.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(pca)), pca.align(pca)):
+        assert repr(twin.gap_model) == repr(pca.gap_model)
+        assert_array_equal(twin.mean, pca.mean)
+        assert_array_equal(twin.impute(holed), pca.impute(holed))
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": True}, {"weights": WEIGHTS[:, 0]}, {"cell_weights": WEIGHTS}])
+def test_dropping_gives_the_fit_of_the_complete_rows(options):
+    kept = ~np.isnan(X).any(axis=1)
+    expected = kl.fit(X[kept], 2, **{name: x[kept] if np.ndim(x) else x for name, x in options.items()})
+    for data in (X, FRAME.astype("Float64")):
+        pca = kl.fit(data, 2, missing="drop", **options)
+        assert (pca.n_samples, pca._state["weighted"]) == (kept.sum(), "weights" in options)
+        assert_allclose(pca.components, expected.components, atol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(60, 6), (20, 90)])
+@pytest.mark.parametrize("options", [{}, {"scale": True}, {"center": False}])
+def test_a_column_that_no_row_has_takes_no_part(shape, options):
+    holed = with_gaps(correlated(*shape), 0.2)
+    wider = np.insert(holed, [0, 3], np.nan, axis=1)
+    absent = np.isnan(wider).all(axis=0)
+    pca, expected = (kl.fit(data, missing="fit", **options) for data in (wider, holed))
+    assert_allclose(pca.eigenvalues, expected.eigenvalues, rtol=1e-7)
+    assert not pca.components[:, absent].any()
+    assert_allclose(pca.transform(wider, missing="fit"), expected.transform(holed, missing="fit"), atol=1e-6)
+    for values in (pca.mean[None], pca.impute(wider), pca.reconstruct(wider, missing="fit")):
+        assert (np.isnan(values) == absent).all()
+    assert_allclose(
+        pca.transform(np.nan_to_num(wider, nan=5)), expected.transform(np.nan_to_num(holed, nan=5)), atol=1e-6
+    )
+
+
+def test_reconstructions_and_residuals_take_the_filled_rows():
+    pca = kl.fit(FRAME, 2, missing="fit")
+    reconstructed = pca.reconstruct(FRAME, missing="fit")
+    pd.testing.assert_frame_equal(reconstructed, pca.reconstruct(pca.impute(FRAME)))
+    pd.testing.assert_frame_equal(pca.residuals(FRAME, missing="fit"), FRAME - reconstructed)
+    row = int(np.isnan(X).any(axis=1).argmax())
+    assert_allclose(pca.residuals(X[row], missing="fit"), (FRAME - reconstructed).iloc[row])
+
+
+@pytest.mark.parametrize("shape", [(3000, 40), (40, 3000)])
+def test_a_masked_table_of_small_integers_is_not_copied(shape):
+    cells = np.random.default_rng(0).integers(0, 3, shape, np.int8)
+    masked = np.ma.array(cells, mask=np.isnan(with_gaps(cells, 0.05)))
+    expected = kl.fit(masked.astype(float).filled(np.nan), 2, missing="fit")
+    tracemalloc.start()
+    pca = kl.fit(masked, 2, missing="fit")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * cells.nbytes
+    assert_allclose(pca.eigenvalues, expected.eigenvalues, rtol=1e-9)
+
+
 def test_large_integers_keep_their_differences_under_cell_weights():
     small = (100 * FULL).astype(np.int64)
     expected, pca = (kl.fit(data, 2, cell_weights=WEIGHTS) for data in (small, small + 2**60))
@@ -71,25 +149,25 @@ def test_large_integers_keep_their_differences_under_cell_weights():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: kl.fit(FRAME.assign(c=np.nan), 2, missing="fit"), "no observed value in column 'c'"),
-        (lambda: kl.fit(FULL, 2, cell_weights=changed(WEIGHTS, np.s_[:, 1], 0)), "weight above 0 in column 1"),
         (lambda: kl.fit(FULL, 2, cell_weights=changed(WEIGHTS, (3, 1), -1)), "-1.0 at row 3, column 1"),
         (lambda: kl.fit(FULL, 2, cell_weights=changed(WEIGHTS, (3, 1), np.nan)), "nan at row 3, column 1"),
         (lambda: kl.fit(FULL, 2, cell_weights=WEIGHTS.T), r"shape \(4, 40\), but X has the shape \(40, 4\)"),
         (lambda: kl.fit(changed(FULL, (0, 2), np.nan), 2, cell_weights=WEIGHTS), "missing a value at row 0, column 2"),
         (lambda: kl.fit(changed(X, (30, 2), np.inf), 2, missing="fit"), "infinite value at row 30, column 2"),
         (lambda: kl.fit(FULL, 2).impute(changed(X, (30, 2), np.inf)), "infinite value at row 30, column 2"),
-        (lambda: kl.fit(X, missing="fit"), "needs an int n_components"),
-        (lambda: kl.fit(FULL, 0.9, cell_weights=WEIGHTS), "cell_weights needs an int"),
         (lambda: kl.fit(X, 5, missing="fit"), "at most 4 components"),
-        (lambda: kl.fit(X, 2, missing="drop"), "missing must be one of 'raise', 'fit'"),
+        (lambda: kl.fit(X, 2, missing="skip"), "missing must be one of 'raise', 'fit', 'drop'"),
+        (lambda: kl.fit(FRAME.assign(c=np.nan), 2, missing="drop"), 'Every row of X has a gap.*missing="fit"'),
+        (lambda: kl.fit(X * np.nan, 2, missing="fit"), "no observed value"),
+        (lambda: kl.fit(X, 2, missing="fit", gap_model="em"), "gap_model must be one of"),
+        (lambda: kl.fit(FULL, 2, gap_model="factors"), 'Pass missing="fit" too'),
+        (lambda: kl.fit(FULL, 2, cell_weights=WEIGHTS, gap_model="covariance"), "cannot take unequal cell_weights"),
         (lambda: kl.fit(X, 2, missing="fit", weights=-np.ones(40)), "weights has -1.0 at row 0"),
         (lambda: kl.fit(X[:0], 1, missing="fit"), "no rows"),
         (lambda: kl.fit([[1, 2], [None, None]], 1, missing="fit"), "1 row"),
         (lambda: kl.fit(FULL, 2).transform(X, missing="drop"), "missing must be one of"),
         (lambda: kl.fit_tensor(changed(T, (7, 2, 3), np.nan), 1), r"missing a value at index \(7, 2, 3\)"),
         (lambda: kl.fit_tensor(np.asfortranarray(changed(T, (7, 2, 3), np.inf)), 1), r"at index \(7, 2, 3\)"),
-        (lambda: kl.fit_tensor(changed(T, np.s_[:, 2, 3], np.nan), 1, missing="fit"), r"T\[:, 2, 3\]"),
         (lambda: kl.fit_tensor(T, 1, cell_weights=-np.ones(T.shape)), r"-1.0 at index \(0, 0, 0\)"),
         (lambda: kl.fit_tensor(T[0, 0], 1), "2 or more axes"),
         (lambda: kl.fit_tensor(T[:, :0], 1), "none of them empty"),

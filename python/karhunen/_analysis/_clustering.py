@@ -98,7 +98,9 @@ class Clustering(Record):
         Table
             A row for each point, with its label.
         """
-        return Table(self.labels, self.index, ["cluster"], f"Clusters by {self.method} linkage", "row")
+        return Table(
+            self.labels, self.index, ["cluster"], f"Clusters by {self.method} linkage", "row", types={"cluster": int}
+        )
 
     def summary(self) -> Table:
         """List the clusters.
@@ -110,7 +112,7 @@ class Clustering(Record):
         """
         title = f"{len(self.index):,} points in {self.n_clusters} clusters by {self.method} linkage"
         values = np.column_stack([self.sizes, self.sizes / len(self.index)])
-        return Table(values, range(self.n_clusters), ["size", "share"], title, "cluster")
+        return Table(values, range(self.n_clusters), ["size", "share"], title, "cluster", types={"size": int})
 
     def __repr__(self) -> str:
         return self._describe("method", "n_clusters", "labels")

@@ -23,7 +23,7 @@ Solver: TypeAlias = Literal["auto", "jacobi", "eigh", "power", "krylov"]
 ByFeature: TypeAlias = Literal[
     "loadings", "correlations", "contributions", "components", "communalities", "mean", "scale"
 ]
-Kind: TypeAlias = Literal["ordinary", "pairwise", "gaps", "cell_weights"]
+Kind: TypeAlias = Literal["ordinary", "pairwise", "gaps", "cell_weights", "deflated"]
 Missing: TypeAlias = Literal["raise", "fit"]
 #: Cells, whether NaN is a gap, and the weights of the cells, and the masses and counts of the rows.
 Incomplete: TypeAlias = tuple[Cells, bool, FloatArray | None, FloatArray | None, FloatArray | None]

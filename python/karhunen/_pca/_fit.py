@@ -94,6 +94,7 @@ def fit(
     settings = options(n_components, center, scale, ddof, solver, seed, rows.names)
     if weights is not None or counts is not None:
         weights, counts = read_rowwise(weights, "weights", rows), read_rowwise(counts, "counts", rows)
+    weighted = weights is not None or counts is not None
     if missing == "drop":
         counts = _gaps.without_gaps(rows, counts)
         _gaps.require_complete_rows(counts, "X", 'Pass missing="fit".')
@@ -101,12 +102,15 @@ def fit(
         cell_weights = _gaps.read_cell_weights(cell_weights, rows, rows.shape)
         data = _gaps.Incomplete(_gaps.dense(rows), missing == "fit", mask, cell_weights, weights, counts)
         model, estimator = _gaps.fit(rows, data, settings, gap_model, progress)
-        return PCAResult(model, rows.names, estimator)
-    if progress is not False or gap_model != "auto":
-        flag(progress, "progress")
+        pca = PCAResult(model, rows.names, estimator)
+    else:
+        if progress is not False:
+            flag(progress, "progress")
         if gap_model != "auto":
             raise ValueError('gap_model chooses how gaps are fitted. Pass missing="fit" too, or leave it out.')
-    try:
-        return PCAResult(fit_rows(rows.in_place, weights, counts, settings), rows.names)
-    except _core.NotFiniteError as error:
-        raise rows.not_finite(error, _gaps.FIT_OR_DROP) from None
+        try:
+            pca = PCAResult(fit_rows(rows.in_place, weights, counts, settings), rows.names)
+        except _core.NotFiniteError as error:
+            raise rows.not_finite(error, _gaps.FIT_OR_DROP) from None
+    # Rows were dropped by counts of 0, which are no weights of the user's.
+    return pca if weighted or counts is None else pca._replace(weighted=False)

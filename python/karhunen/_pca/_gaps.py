@@ -11,7 +11,7 @@ from karhunen import _core
 from karhunen._base import _arguments
 from karhunen._base._progress import progress_bar
 from karhunen._data import _frames
-from karhunen._data._input import Rows, column_label, floats, is_sparse, read_rows
+from karhunen._data._input import Rows, column_label, floats, is_sparse, is_table, read_rows
 from karhunen._data._numbers import READABLE
 from karhunen._pca._gap_model import NAMES, GapModel
 
@@ -77,7 +77,7 @@ def read_cell_weights(data: Data, rows: Rows, shape: tuple[int, ...]) -> FloatAr
     """Return a weight for each cell of `rows`, which came as an array of this `shape`, or None."""
     if data is None:
         return None
-    if len(shape) <= 2 and type(data) is not np.ndarray:
+    if is_table(data) or len(shape) == 1:
         _frames.check_index(data, "cell_weights", rows.frame)
         given = read_rows(data, "cell_weights", rows.names, flat=True)
         data = given.array() if len(shape) == 2 else given.cells

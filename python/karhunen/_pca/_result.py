@@ -147,7 +147,11 @@ class PCAResult(Immutable, Saveable):
     @derived
     def mean(self) -> FloatArray:
         """What is subtracted from each column, shape (p,). It is NaN for a column in which nothing was observed."""
-        return self._state["reference"] if self._absent is None else np.where(self._absent, np.nan, self._state["reference"])
+        return (
+            self._state["reference"]
+            if self._absent is None
+            else np.where(self._absent, np.nan, self._state["reference"])
+        )
 
     @derived
     def _absent(self) -> Array | None:
@@ -280,19 +284,47 @@ class PCAResult(Immutable, Saveable):
 
     @overload
     def transform(
-        self, X: object, *, whiten: bool = ..., ridge: float = ..., missing: Missing = ..., cell_weights: object = ..., out: Array
+        self,
+        X: object,
+        *,
+        whiten: bool = ...,
+        ridge: float = ...,
+        missing: Missing = ...,
+        cell_weights: object = ...,
+        out: Array,
     ) -> Floats: ...
     @overload
     def transform(
-        self, X: Numbers, *, whiten: bool = ..., ridge: float = ..., missing: Missing = ..., cell_weights: object = ..., out: None = ...
+        self,
+        X: Numbers,
+        *,
+        whiten: bool = ...,
+        ridge: float = ...,
+        missing: Missing = ...,
+        cell_weights: object = ...,
+        out: None = ...,
     ) -> Floats: ...
     @overload
     def transform(
-        self, X: Frame, *, whiten: bool = ..., ridge: float = ..., missing: Missing = ..., cell_weights: object = ..., out: None = ...
+        self,
+        X: Frame,
+        *,
+        whiten: bool = ...,
+        ridge: float = ...,
+        missing: Missing = ...,
+        cell_weights: object = ...,
+        out: None = ...,
     ) -> Frame: ...
     @overload
     def transform(
-        self, X: object, *, whiten: bool = ..., ridge: float = ..., missing: Missing = ..., cell_weights: object = ..., out: None = ...
+        self,
+        X: object,
+        *,
+        whiten: bool = ...,
+        ridge: float = ...,
+        missing: Missing = ...,
+        cell_weights: object = ...,
+        out: None = ...,
     ) -> Any: ...
     def transform(
         self,
@@ -345,7 +377,7 @@ class PCAResult(Immutable, Saveable):
             # Gaps are filled by the model as it was fitted.
             units = 1 / np.hypot(self._true(np.sqrt(self._state["eigenvalues"]), 1), math.sqrt(ridge))
             return _scoring.transform(self, X, False, out, _gaps.allows_gaps(missing), cell_weights, units)
-        if type(X) is list:
+        if type(X) is list and not _input.is_records(X):
             X = _input.numbers(X, "X")
         if type(X) is np.ndarray and missing is RAISE and cell_weights is None and (whiten is False or whiten is True):
             try:
@@ -356,7 +388,9 @@ class PCAResult(Immutable, Saveable):
                     return out
             except _core.NotFiniteError:
                 pass
-        return _scoring.transform(self, X, _arguments.flag(whiten, "whiten"), out, _gaps.allows_gaps(missing), cell_weights)
+        return _scoring.transform(
+            self, X, _arguments.flag(whiten, "whiten"), out, _gaps.allows_gaps(missing), cell_weights
+        )
 
     @overload
     def impute(self, X: Numbers) -> Floats: ...
@@ -736,7 +770,9 @@ class PCAResult(Immutable, Saveable):
             fields["kind"] = fields.pop("fit_kind")
         pca = _rebuild(fields, fields["feature_names"], fields.get("gap_model"))
         values, spectrum = fields["eigenvalues"], fields["spectrum"]
-        saved.require(pca.gap_model is None or len(pca.gap_model._mean) == pca.n_features, "gap_model has other columns.")
+        saved.require(
+            pca.gap_model is None or len(pca.gap_model._mean) == pca.n_features, "gap_model has other columns."
+        )
         saved.check_model(fields, values if spectrum is None else spectrum)
         saved.check_names(pca.feature_names, pca.n_features)
         begins = spectrum is None or spectrum[: len(values)] == values
@@ -765,7 +801,7 @@ def _inferred(state: dict[str, Any]) -> dict[str, Any]:
     count, size = state["count"], state["effective_size"]
     pairwise = math.isnan(size) and not math.isnan(count)
     inferred = {
-        "kind": "pairwise" if pairwise else "cell_weights" if state["solver"] == "als" else "ordinary",
+        "kind": "pairwise" if pairwise else "deflated" if state["solver"] == "als" else "ordinary",
         "weighted": not math.isnan(size) and bool(size != count),
         "whitening_floor": _core.whitening_floors(state["variances"], False)[0],
         "estimate": None,

@@ -56,14 +56,14 @@ def completions(state: State) -> list[FloatArray]:
 
 def whole(state: State, purpose: str, *, estimate: bool) -> FloatArray:
     """Return every eigenvalue that can be above 0, with estimates for the unknown ones if `estimate` allows it."""
-    values, by_cells = known(state), state["kind"] == "cell_weights"
+    values, by_cells = known(state), state["kind"] == "deflated"
     if len(values) == state["dimensions"] and not by_cells:
         return values
     if estimate and state["estimate"] is not None:
         return state["estimate"]
     raise ValueError(
         f"{purpose} needs every eigenvalue, but the solver {state['solver']!r} found only the first "
-        f"{len(state['eigenvalues'])}. " + ('Fit with missing="fit", without cell_weights.' if by_cells else _REMEDY)
+        f"{len(state['eigenvalues'])}. " + ("Fit it again." if by_cells else _REMEDY)
     )
 
 
@@ -80,8 +80,8 @@ def warn_of_estimate(state: State, purpose: str) -> None:
 def count_by_rule(state: State, rule: str | float, most: int | None = None) -> int:
     """Return how many components a rule or a share keeps. Counts above `most` need not be told apart."""
     purpose = f"The rule {rule!r}" if isinstance(rule, str) else f"A share of {rule}"
-    # Components fitted with cell weights have shares, but are the eigenvectors of no matrix.
-    if isinstance(rule, float) or state["kind"] != "cell_weights":
+    # Components that were deflated one by one have shares, but are the eigenvectors of no matrix.
+    if isinstance(rule, float) or state["kind"] != "deflated":
         counts = [_core.count_by_rule(spectrum, rule) for spectrum in completions(state)]
         if min(counts) == max(counts) or (most is not None and min(counts) > most):
             return min(counts)

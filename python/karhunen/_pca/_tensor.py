@@ -85,7 +85,7 @@ def _read(
 
     That spares the copy of an array in Fortran order. An array of the shape `sizes` is one observation.
     """
-    if _frames.is_frame(T):
+    if _input.is_table(T):
         rows = _input.read_rows(T, "T", names)
         return rows, rows.shape, False
     array = _input.numbers(_frames.by_label(T, "T", names), "T")

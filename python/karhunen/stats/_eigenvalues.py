@@ -83,7 +83,7 @@ def equal_eigenvalues(pca: PCAResult, start: int = 0, stop: int | None = None) -
     start = _arguments.integer(start, "start", 0, most - 2)
     stop = most if stop is None else _arguments.integer(stop, "stop", start + 2, most)
     test = partial(_test_range, pca, start, stop)
-    if stop <= len(known := _spectrum.known(state)) and (stop <= pca.n_components or state["kind"] != "cell_weights"):
+    if stop <= len(known := _spectrum.known(state)) and (stop <= pca.n_components or state["kind"] != "deflated"):
         return test(known)
     return of_whole_spectrum(pca, _PURPOSE, test) if stop == most else test(pca._whole_spectrum(_PURPOSE))
 

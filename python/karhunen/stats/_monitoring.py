@@ -107,7 +107,7 @@ class Monitoring(Record):
         title = f"{int(self.flagged.sum()):,} of {len(self.t2):,} rows flagged"
         notes = [f"Limits at alpha = {self.alpha:g}: T² {self.t2_limit:.5g}, Q {self.q_limit:.5g}"]
         values = np.column_stack([self.t2, self.q, self.flagged])
-        return Table(values, self.index, ["t2", "q", "flagged"], title, "row", notes)
+        return Table(values, self.index, ["t2", "q", "flagged"], title, "row", notes, {"flagged": bool})
 
     def __repr__(self) -> str:
         return self._describe("t2", "q", "t2_limit", "q_limit", "alpha")

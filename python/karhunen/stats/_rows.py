@@ -168,7 +168,7 @@ def supplementary(pca: PCAResult, X: Data, Y: Data, *, weights: Data = None, cou
     correlations = np.clip(products.T / np.where(lengths > 0, lengths, np.inf), -1, 1)
     if _frames.is_frame(Y):
         return _frames.like(Y, correlations, component_names(pca.n_components), getattr(Y, "columns", None))
-    return correlations[0] if np.ndim(Y) == 1 else correlations
+    return correlations[0] if not _input.is_table(Y) and np.ndim(Y) == 1 else correlations
 
 
 def _centered(scores: FloatArray, weights: FloatArray | None) -> FloatArray:

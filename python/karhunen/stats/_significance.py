@@ -137,7 +137,8 @@ def sample_size(pca: PCAResult, purpose: str, above: float) -> float:
     if state["kind"] == "pairwise":
         raise ValueError(f"{purpose} does not hold for a pairwise fit, whose terms are dependent. Use kl.fit(X).")
     _require_centered(pca, purpose)
-    if (size := state["effective_size"]) <= above:
+    size = state["effective_size"] if pca.gap_model is None else pca.gap_model.shared_rows
+    if size <= above:
         kind = "" if size == state["count"] else "effective "
         raise ValueError(
             f"{purpose} needs more than {above:g} rows, but the fit had {size:g} {kind}rows. Fit more rows."

@@ -10,7 +10,6 @@ use pyo3::prelude::*;
 
 create_exception!(karhunen, ConvergenceError, PyRuntimeError, "An iteration ended without meeting its check.");
 create_exception!(karhunen._core, NotFiniteError, PyValueError, "Its arguments are (row, column, whether it is NaN).");
-create_exception!(karhunen._core, EmptyColumnError, PyValueError, "Its argument is a column in which no cell counts.");
 
 /// Less work than this keeps the GIL, for taking it back from a busy thread can cost milliseconds.
 const RELEASE_PRODUCTS: f64 = 50e3;
@@ -56,7 +55,6 @@ fn note_thread(py: Python) -> PyResult<()> {
 pub fn translate(error: Error) -> PyErr {
     match error {
         Error::NotFinite { row, column, missing } => NotFiniteError::new_err((row, column, missing)),
-        Error::EmptyColumn(column) => EmptyColumnError::new_err(column),
         Error::Invalid(message) => PyValueError::new_err(message),
         Error::Memory(message) => PyMemoryError::new_err(message),
         Error::Convergence(message) => ConvergenceError::new_err(message),
@@ -74,6 +72,5 @@ fn signalled() -> bool {
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     pool::on_interrupt(signalled);
     module.add("ConvergenceError", module.py().get_type::<ConvergenceError>())?;
-    module.add("EmptyColumnError", module.py().get_type::<EmptyColumnError>())?;
     module.add("NotFiniteError", module.py().get_type::<NotFiniteError>())
 }

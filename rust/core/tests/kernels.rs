@@ -6,7 +6,7 @@ use common::{EDGES, assert_close, on_each_instruction_set, plain_product, random
 use karhunen_core::Error;
 use karhunen_core::kernel::blas::symv;
 use karhunen_core::kernel::data::matrix::{Matrix, View, ViewMut};
-use karhunen_core::kernel::data::standardized::{Affine, ColumnMap, Source};
+use karhunen_core::kernel::data::standardized::{Affine, ColumnMap, Standardized};
 use karhunen_core::kernel::data::table::Table;
 use karhunen_core::kernel::gemm::driver::multiply;
 use karhunen_core::kernel::gemm::macrokernel::{Target, Update};
@@ -113,7 +113,7 @@ fn passes_over_a_table_and_its_transpose_are_right() {
         for ((rows, cols), count) in shapes().zip([1, 2, 3, 7, 8, 12, 13, 26, 5].into_iter().cycle()) {
             let values = random_values(rows * cols, 4);
             for view in both_orders(&values, rows, cols) {
-                let plain = Source::<f64>::plain(Table::of(view));
+                let plain = Standardized::<f64>::plain(Table::of(view));
                 for (source, z) in [(plain, view), (plain.t(), view.t())] {
                     let (vectors, square) = (random(count, z.shape().1, 5), plain_product(z.t(), z));
                     let mut gram = syrk::gram(&source).unwrap();
@@ -143,7 +143,7 @@ fn long_rows_and_columns_are_scored_and_combined() {
         for (rows, cols, count) in [(9, 4100, 3), (1030, 403, 8), (17, 2049, 12), (257, 401, 13)] {
             let (values, vectors) = (random_values(rows * cols, 9), random(count, cols, 10));
             for z in both_orders(&values, rows, cols) {
-                let (source, scores) = (Source::plain(Table::of(z)), plain_product(vectors.view(), z.t()));
+                let (source, scores) = (Standardized::plain(Table::of(z)), plain_product(vectors.view(), z.t()));
                 let expected = plain_product(scores.view(), z);
                 assert_close(normal_operator::apply(&source, vectors.view()).unwrap().view(), expected.view(), 1e-10);
                 let map = ColumnMap { reference: 0.0, remainder: 0.0, factor: 1.0, inverse_scale: 1.0 };

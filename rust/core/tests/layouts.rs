@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use common::{EDGES, assert_close, on_each_instruction_set, plain_product, random};
 use karhunen_core::kernel::data::matrix::{Matrix, View};
-use karhunen_core::kernel::data::standardized::{Affine, ColumnMap, Source};
+use karhunen_core::kernel::data::standardized::{Affine, ColumnMap, Standardized};
 use karhunen_core::kernel::data::table::{Chunk, Column, Kind, Table};
 use karhunen_core::kernel::distance::pairs::{BlockReader, row_and_column_sums};
 use karhunen_core::kernel::gemm::block_sizes::MAX_VECTORS;
@@ -84,7 +84,7 @@ fn a_panel_holds_the_cells_of_any_type() {
         for (shape, integer) in shapes().zip([I8, I16, I32, I64, U8, U16, U32, U64].into_iter().cycle()) {
             for kind in [F32, F64, integer] {
                 for_each_layout(kind, shape, |table| {
-                    let (cells, source) = (copy(table), Source::<f64>::plain(table));
+                    let (cells, source) = (copy(table), Standardized::<f64>::plain(table));
                     for (source, expected) in [(source, cells.view()), (source.t(), cells.view().t())] {
                         let (rows, cols) = source.shape();
                         let mut panel = Panel::rows(rows, cols).unwrap();
@@ -92,7 +92,7 @@ fn a_panel_holds_the_cells_of_any_type() {
                         assert_close(panel.view(), expected, 0.0);
                     }
                     let mut singles = Panel::<f32>::rows(shape.0, shape.1).unwrap();
-                    singles.pack(&Source::plain(table), 0..shape.0, 0..shape.1, None).unwrap();
+                    singles.pack(&Standardized::plain(table), 0..shape.0, 0..shape.1, None).unwrap();
                     assert_close(copy(Table::of(singles.view())).view(), cells.view(), 0.0);
                 });
             }
@@ -110,7 +110,7 @@ fn any_byte_but_zero_is_a_true_cell() {
             for_each_layout(Kind::Bool, shape, |table| {
                 let (bytes, mut panel) = (bytes.next().unwrap(), Panel::<f64>::rows(shape.0, shape.1).unwrap());
                 let truths = Matrix::from_fn(shape.0, shape.1, |i, j| f64::from(bytes[(i, j)] != 0.0)).unwrap();
-                panel.pack(&Source::plain(table), 0..shape.0, 0..shape.1, None).unwrap();
+                panel.pack(&Standardized::plain(table), 0..shape.0, 0..shape.1, None).unwrap();
                 assert_close(panel.view(), truths.view(), 0.0);
                 assert_close(copy(table).view(), truths.view(), 0.0);
             });
@@ -128,7 +128,7 @@ fn a_few_sums_of_rows_or_of_columns_take_the_cells_of_any_type() {
                         |j: usize| ColumnMap { reference: j as f64, remainder: 0.5, factor: 1.0, inverse_scale: 2.0 };
                     let (cells, affine) = (copy(table), Affine::new(shape.1, map).unwrap());
                     let z = Matrix::from_fn(shape.0, shape.1, |i, j| 2.0 * (cells[(i, j)] - j as f64 - 0.5)).unwrap();
-                    let source = Source { affine: Some(&affine), ..Source::plain(table) };
+                    let source = Standardized { affine: Some(&affine), ..Standardized::plain(table) };
                     for (source, z) in [(source, z.view()), (source.t(), z.view().t())] {
                         let (rows, cols) = z.shape();
                         let (weights, mut fused) = (random(rows, count, 1), FusedProduct::new(count, cols).unwrap());
@@ -195,8 +195,12 @@ fn long_lines_are_mapped_and_weighed_around_their_products() {
                     let cell =
                         |i: usize, j: usize| sqrt_weights[i] * (cells[(i, j)] - 49.0) * factor * map(j).inverse_scale;
                     let z = Matrix::from_fn(rows, cols, cell).unwrap();
-                    let source =
-                        Source { table, affine: Some(&affine), sqrt_weights: Some(&sqrt_weights), transposed: false };
+                    let source = Standardized {
+                        table,
+                        affine: Some(&affine),
+                        sqrt_weights: Some(&sqrt_weights),
+                        transposed: false,
+                    };
                     for (source, z) in [(source, z.view()), (source.t(), z.view().t())] {
                         let vectors = random(count, z.shape().1, 3);
                         let expected = plain_product(plain_product(vectors.view(), z.t()).view(), z);
@@ -291,7 +295,7 @@ fn an_operator_and_its_transpose_multiply_a_few_vectors_in_every_layout() {
             let affine = Affine::new(cols, |_| map).unwrap();
             for_each_layout(kind, (rows, cols), |table| {
                 let (cells, operator) =
-                    (copy(table), Operator::new(Source { affine: Some(&affine), ..Source::plain(table) }));
+                    (copy(table), Operator::new(Standardized { affine: Some(&affine), ..Standardized::plain(table) }));
                 let z = Matrix::from_fn(rows, cols, |i, j| (cells[(i, j)] - 49.5 - remainder) * inverse_scale).unwrap();
                 for (operator, z) in [(operator, z.view()), (operator.t(), z.view().t())] {
                     let (weights, mut out) = (random(count, z.shape().0, 3), random(count, z.shape().1, 4));

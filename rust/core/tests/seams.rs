@@ -4,7 +4,7 @@ mod common;
 
 use common::{assert_close, on_each_instruction_set, plain_product, random, random_values};
 use karhunen_core::kernel::data::matrix::{Matrix, View};
-use karhunen_core::kernel::data::standardized::{Affine, ColumnMap, Source};
+use karhunen_core::kernel::data::standardized::{Affine, ColumnMap, Standardized};
 use karhunen_core::kernel::data::table::Table;
 use karhunen_core::kernel::distance::tile::{PointSet, for_each_pair};
 use karhunen_core::kernel::gemm::pack::Panel;
@@ -88,7 +88,7 @@ fn a_product_map_product_gives_the_step_of_fast_ica_on_every_route() {
             let map = ColumnMap { reference: 0.1, remainder: 0.01, factor, inverse_scale: 0.25 };
             let affine = Affine::new(cols, |_| map).unwrap();
             for x in [View::new(&values, rows, cols, cols), View::new(&values, cols, rows, rows).t()] {
-                let source = Source { affine: Some(&affine), ..Source::plain(Table::of(x)) };
+                let source = Standardized { affine: Some(&affine), ..Standardized::plain(Table::of(x)) };
                 let pass =
                     product_map_product::run(&source, vectors.view(), |slopes: &mut [f64; 17], rows, mut scores| {
                         for (i, c) in (0..rows.len()).flat_map(|i| (0..count).map(move |c| (i, c))) {
@@ -124,7 +124,7 @@ fn a_row_of_weight_zero_may_hold_nan_though_it_is_read_in_place() {
         (x[(3, 7)], x[(99, 205)]) = (f64::NAN, f64::INFINITY);
         let transpose = Matrix::of(x.view().t()).unwrap();
         for x in [x.view(), transpose.view().t()] {
-            let source = Source { sqrt_weights: Some(&sqrt_weights), ..Source::plain(Table::of(x)) };
+            let source = Standardized { sqrt_weights: Some(&sqrt_weights), ..Standardized::plain(Table::of(x)) };
             let (vectors, map) =
                 (random(3, cols, 7), ColumnMap { reference: 0.0, remainder: 0.0, factor: 1.0, inverse_scale: 1.0 });
             let scores = plain_product(vectors.view(), z.view().t());

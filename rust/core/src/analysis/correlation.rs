@@ -6,7 +6,7 @@
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View};
-use crate::kernel::data::standardized::Source;
+use crate::kernel::data::standardized::Standardized;
 use crate::kernel::data::table::Table;
 use crate::kernel::gemm::driver::multiply;
 use crate::kernel::gemm::macrokernel::{Target, Update};
@@ -78,7 +78,7 @@ impl Correlations {
 
 /// Both triangles of Aᵀ A.
 pub(super) fn gram(rows: View) -> Result<Matrix> {
-    let mut matrix = syrk::gram(&Source::<f64>::plain(Table::of(rows)))?;
+    let mut matrix = syrk::gram(&Standardized::<f64>::plain(Table::of(rows)))?;
     matrix.mirror();
     Ok(matrix)
 }

@@ -11,7 +11,7 @@ use super::correlation::gram;
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
-use crate::kernel::data::standardized::{Affine, Source};
+use crate::kernel::data::standardized::{Affine, Standardized};
 use crate::kernel::data::table::Table;
 use crate::kernel::gemm::block_sizes;
 use crate::kernel::gemm::driver::product;
@@ -82,7 +82,7 @@ impl Columns {
         })?;
         let scaling = scaling(table, Weighting::default(), options)?;
         let affine = Affine::new(cols, |j| scaling.column(j, scaling.tally.mass))?;
-        let source = Source { affine: Some(&affine), ..Source::plain(table) };
+        let source = Standardized { affine: Some(&affine), ..Standardized::plain(table) };
         let (mut columns, mut panel) = (Matrix::zeros(cols, rows)?, Panel::rows(rows.min(block_sizes::KC), cols)?);
         for block in partition::cut(rows, block_sizes::KC) {
             pool::checkpoint()?;

@@ -7,7 +7,7 @@ use libm::ilogb;
 
 use super::Sample;
 use crate::Result;
-use crate::kernel::data::blank::Blank;
+use crate::kernel::data::blank::UninitSlices;
 use crate::kernel::simd::dispatch;
 use crate::linalg::tolerances::{PLAIN_EXPONENT, SAFE_DEVIATION};
 use crate::moments::shifted;
@@ -31,7 +31,7 @@ pub(crate) struct Columns<'a> {
 
 /// Consecutive columns that have no numbers yet.
 pub(crate) struct Blanks<'a> {
-    pub values: Blank<'a, 6>,
+    pub values: UninitSlices<'a, 6>,
     /// Their scale, if the user gave one.
     pub given: Option<&'a [f64]>,
     pub sample: &'a Sample,

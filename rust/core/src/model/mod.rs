@@ -93,15 +93,17 @@ pub enum Kind {
     Pairwise,
     /// Those of the expected covariance of rows with gaps.
     Gaps,
-    /// Weighted least-squares components, which are the eigenvectors of no matrix.
+    /// Those of the expected covariance of rows from which the errors of their cells have been taken out.
     CellWeights,
+    /// Weighted least-squares components, the eigenvectors of no matrix. Only files of format version 1 hold them.
+    Deflated,
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::Ordinary, Self::Pairwise, Self::Gaps, Self::CellWeights];
+    pub const ALL: [Self; 5] = [Self::Ordinary, Self::Pairwise, Self::Gaps, Self::CellWeights, Self::Deflated];
 
     pub fn name(self) -> &'static str {
-        ["ordinary", "pairwise", "gaps", "cell_weights"][self as usize]
+        ["ordinary", "pairwise", "gaps", "cell_weights", "deflated"][self as usize]
     }
 }
 

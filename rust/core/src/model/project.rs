@@ -9,11 +9,11 @@ use super::Model;
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
-use crate::kernel::data::standardized::{Affine, ColumnMap, Source};
+use crate::kernel::data::standardized::{Affine, ColumnMap, Standardized};
 use crate::kernel::data::table::Table;
 use crate::kernel::gemm::macrokernel::{Operand, Target, Update};
-use crate::kernel::gemm::pack::{Panel, Totals};
-use crate::kernel::passes::project::{self, Block};
+use crate::kernel::gemm::pack::{ColumnSums, Panel};
+use crate::kernel::passes::project::{self, RowBlock};
 use crate::kernel::simd::prefetch::Prefetch;
 use crate::kernel::simd::{Real, dispatch};
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
@@ -39,7 +39,7 @@ impl<T: Real> Projector<T> {
 
     /// Writes the scores of the rows of `table`. A cell that is not finite is an error, and leaves `out` spoilt.
     pub fn project(&self, table: Table, out: ViewMut<T>) -> Result<()> {
-        let source = Source { affine: Some(&self.affine), ..Source::plain(table) };
+        let source = Standardized { affine: Some(&self.affine), ..Standardized::plain(table) };
         if project::project(&source, &self.weights, out)? { Ok(()) } else { table.check_finite(|_| true) }
     }
 }
@@ -145,7 +145,7 @@ impl Restorer {
 
     fn restore<T: Real>(&self, model: &Model, table: Table, what: Restore, mut out: ViewMut<T>) -> Result<()> {
         let ((kept, cols), frame) = (model.components.view().shape(), &model.frame);
-        let source = Source { affine: Some(&self.affine), ..Source::plain(table) };
+        let source = Standardized { affine: Some(&self.affine), ..Standardized::plain(table) };
         let (update, of_mean) = if what == Restore::Residuals { (Update::Subtract, 0.0) } else { (Update::Set, 1.0) };
         // `piece` holds these columns of Z, if it is the residuals that are wanted.
         let write =
@@ -176,10 +176,10 @@ impl Restorer {
             write(scores, 0..cols, piece, &mut Prefetch::default(), &mut out);
             finite
         } else {
-            let depth = project::block_depth(&Source::<f64>::plain(Table::of(out.view())), kept, true);
+            let depth = project::block_depth(&Standardized::<f64>::plain(Table::of(out.view())), kept, true);
             let row_nanos = cols as f64 * (3.0 * CELL_NANOS + 2.0 * kept as f64 * FMA_NANOS);
             let workspace =
-                || Ok((Block::new(depth, cols, kept, true)?, Panel::rows(depth, kept)?, Totals::new(kept)?));
+                || Ok((RowBlock::new(depth, cols, kept, true)?, Panel::rows(depth, kept)?, ColumnSums::new(kept)?));
             project::for_each_block(out, depth, row_nanos, workspace, |(block, scores, totals), rest, mut out| {
                 let count = out.shape().0;
                 let finite = match &self.weights {

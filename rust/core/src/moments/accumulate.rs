@@ -8,9 +8,9 @@ use std::ops::Range;
 
 use super::{ColumnMoments, Extent, Moments, Precision, SqrtWeights, Weighting, exponent_of, is_safe, shifted};
 use crate::kernel::data::matrix::Matrix;
-use crate::kernel::data::standardized::{Affine, ColumnMap, Source};
+use crate::kernel::data::standardized::{Affine, ColumnMap, Standardized};
 use crate::kernel::data::table::{Kind, Table};
-use crate::kernel::passes::syrk::{self, Sums};
+use crate::kernel::passes::syrk::{self, CrossProducts};
 use crate::kernel::simd::Real;
 use crate::linalg::tolerances::Centering;
 use crate::runtime::{cost, partition, pool};
@@ -116,7 +116,7 @@ fn of_part(table: Table, sqrt_weights: &SqrtWeights, extent: Extent, precision: 
 }
 
 /// Turns sums of products about a point into mean products about the mean.
-fn about_mean(Sums { mut products, mut columns, .. }: Sums, mass: f64, extent: Extent) -> Matrix {
+fn about_mean(CrossProducts { mut products, mut columns, .. }: CrossProducts, mass: f64, extent: Extent) -> Matrix {
     columns.iter_mut().for_each(|sum| *sum /= mass);
     let share = 1.0 / mass;
     for i in 0..products.rows() {
@@ -189,20 +189,24 @@ impl<'a> Part<'a> {
         self.columns.iter_mut().zip(sums).for_each(|(column, sum)| column.shift(sum / mass));
     }
 
-    fn sweep(&self, extent: Extent) -> Result<Sums> {
+    fn sweep(&self, extent: Extent) -> Result<CrossProducts> {
         match self.precision {
             Precision::Single => self.sweep_in::<f32>(extent),
             Precision::Double => self.sweep_in::<f64>(extent),
         }
     }
 
-    fn sweep_in<T: Real>(&self, extent: Extent) -> Result<Sums> {
+    fn sweep_in<T: Real>(&self, extent: Extent) -> Result<CrossProducts> {
         let affine = Affine::<T>::new(self.columns.len(), |j| {
             let ColumnMoments { reference, remainder, exponent, .. } = self.columns[j];
             ColumnMap { reference, remainder, factor: shifted(1.0, -exponent), inverse_scale: 1.0 }
         })?;
-        let source =
-            Source { table: self.table, affine: Some(&affine), sqrt_weights: self.sqrt_weights, transposed: false };
+        let source = Standardized {
+            table: self.table,
+            affine: Some(&affine),
+            sqrt_weights: self.sqrt_weights,
+            transposed: false,
+        };
         syrk::scatter(&source, 0..self.table.shape().0, extent)
     }
 

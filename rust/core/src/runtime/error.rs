@@ -8,8 +8,6 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     /// A cell holds NaN (`missing`) or infinity. The caller words it, for only the caller knows the columns' names.
     NotFinite { row: usize, column: usize, missing: bool },
-    /// No cell of this column counts. The caller words this too.
-    EmptyColumn(usize),
     /// An argument that cannot be used.
     Invalid(String),
     /// A request that does not fit in memory.

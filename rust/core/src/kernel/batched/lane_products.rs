@@ -1,7 +1,7 @@
 //! Batched SYRK and GEMM: Xᵀ X and X Vᵀ for a block X that has a problem in each lane. Its rows lie `stride` vectors
 //! apart.
 
-use crate::kernel::simd::ahead::Ahead;
+use crate::kernel::simd::ahead::PrefetchQueue;
 use crate::kernel::simd::lanes::{Lanes, Pack, triangle, vectorized};
 use crate::kernel::simd::{Real, Simd};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
@@ -49,7 +49,7 @@ pub fn multiply<S: Simd, const STRIPS: bool>(
     (rows, cols): (usize, usize),
     stride: usize,
     add: impl FnMut(usize, S::f64s),
-    ahead: &mut Ahead,
+    ahead: &mut PrefetchQueue,
 ) {
     // Narrower instruction sets have half as many registers, and some sizes waste less of smaller tiles.
     if S::f64s::LEN == 8 && !matches!(cols, 1..=3 | 5 | 6 | 9) {
@@ -66,7 +66,7 @@ fn tiles<S: Simd, const T: usize, const STRIPS: bool>(
     (rows, cols): (usize, usize),
     stride: usize,
     mut add: impl FnMut(usize, S::f64s),
-    ahead: &mut Ahead,
+    ahead: &mut PrefetchQueue,
 ) {
     let step = if STRIPS { f64::STRIP / S::f64s::LEN } else { 1 };
     for i in (0..cols).step_by(T) {

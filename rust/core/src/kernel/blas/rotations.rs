@@ -10,7 +10,7 @@ use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
 
 /// For each pair, the cosine and sine with which its (x, y) becomes (s x + c y, c x - s y), up to a whole pack.
 #[derive(Clone)]
-pub struct Turns {
+pub struct Rotations {
     pub c: Vec<f64>,
     pub s: Vec<f64>,
 }
@@ -18,14 +18,14 @@ pub struct Turns {
 /// A matrix of `2 * pairs + 1` columns. With a shift of 0 or 1, pair i is column `2 * i + shift` and the next.
 ///
 /// A row holds its odd columns and then its even ones, so each side of consecutive pairs is a vector.
-pub struct Neighbors {
+pub struct OddEvenMatrix {
     cells: Matrix,
     pairs: usize,
     /// The pairs up to a whole pack, which is where the even columns start.
     room: usize,
 }
 
-impl Neighbors {
+impl OddEvenMatrix {
     pub fn zeros(rows: usize, pairs: usize) -> Result<Self> {
         let room = pairs.next_multiple_of(MAX_PACK);
         Ok(Self { cells: Matrix::zeros(rows, 2 * room + 1)?, pairs, room })
@@ -60,7 +60,7 @@ impl Neighbors {
     ///
     /// The [`Self::couplings`] are left with any value. The row and column without a partner must hold zeros.
     #[inline(always)]
-    pub fn exchange<S: Simd>(&mut self, simd: S, shift: usize, turns: &Turns) {
+    pub fn exchange<S: Simd>(&mut self, simd: S, shift: usize, turns: &Rotations) {
         let (stride, cosines, sines) = (self.cells.stride(), &turns.c[..self.pairs], &turns.s[..self.pairs]);
         assert!(shift <= 1 && self.cells.rows() > 2 * self.pairs);
         for first in (0..cosines.len()).step_by(S::f64s::LEN) {
@@ -94,7 +94,7 @@ impl Neighbors {
 ///
 /// A place holds some entries of one eigenvector. Doing two rounds at once halves the loads and stores.
 #[inline(always)]
-pub fn exchange_twice<S: Simd>(simd: S, places: &mut [[f64; MAX_PACK]], [even, odd]: &[Turns; 2]) {
+pub fn exchange_twice<S: Simd>(simd: S, places: &mut [[f64; MAX_PACK]], [even, odd]: &[Rotations; 2]) {
     let pairs = places.len() / 2;
     let (even_c, even_s, odd_c, odd_s) = (&even.c[..pairs], &even.s[..pairs], &odd.c[..pairs], &odd.s[..pairs]);
     for first in (0..MAX_PACK).step_by(Pack::<S>::LEN) {

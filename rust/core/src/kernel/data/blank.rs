@@ -9,12 +9,12 @@ use crate::Result;
 use crate::runtime::memory;
 
 /// The same stretch of `N` vectors, which has no values yet.
-pub struct Blank<'a, const N: usize> {
+pub struct UninitSlices<'a, const N: usize> {
     stretches: [&'a mut [MaybeUninit<f64>]; N],
     filled: &'a AtomicUsize,
 }
 
-impl<'a, const N: usize> Blank<'a, N> {
+impl<'a, const N: usize> UninitSlices<'a, N> {
     /// Takes the first `count` places away.
     pub fn split_off(&mut self, count: usize) -> Self {
         let first = |all: &mut &'a mut [_]| all.split_off_mut(..count).expect("there are that many places");
@@ -35,12 +35,12 @@ impl<'a, const N: usize> Blank<'a, N> {
 /// What `fill` returns, and the vectors of `len` values if it has left no place blank.
 pub fn vectors<const N: usize, R>(
     len: usize,
-    fill: impl for<'a> FnOnce(Blank<'a, N>) -> Result<R>,
+    fill: impl for<'a> FnOnce(UninitSlices<'a, N>) -> Result<R>,
 ) -> Result<(R, Option<[Vec<f64>; N]>)> {
     let (mut all, filled) = ([const { Vec::new() }; N], AtomicUsize::new(0));
     all.iter_mut().try_for_each(|values| memory::room(len).map(|room| *values = room))?;
     let stretches = all.each_mut().map(|values| &mut values.spare_capacity_mut()[..len]);
-    let result = fill(Blank { stretches, filled: &filled })?;
+    let result = fill(UninitSlices { stretches, filled: &filled })?;
     let is_whole = filled.into_inner() == len;
     // SAFETY: stretches do not overlap and are counted once, when they are set. So all places are.
     all.iter_mut().filter(|_| is_whole).for_each(|values| unsafe { values.set_len(len) });

@@ -5,7 +5,6 @@
 //! [`view`] borrows one.
 
 pub mod blank;
-pub mod copy;
 pub mod matrix;
 pub mod stack;
 pub mod standardized;

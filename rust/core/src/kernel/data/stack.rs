@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::table::{Column, Table};
-use crate::kernel::simd::ahead::Ahead;
+use crate::kernel::simd::ahead::PrefetchQueue;
 
 /// Tables of one shape and type, evenly spaced in one buffer.
 #[derive(Debug, Clone, Copy)]
@@ -36,7 +36,7 @@ impl<'a> Stack<'a> {
 
     /// Adds these tables to `ahead`, if each fills the space up to the next.
     #[inline]
-    pub fn foresee(&self, tables: Range<usize>, ahead: &mut Ahead) {
+    pub fn foresee(&self, tables: Range<usize>, ahead: &mut PrefetchQueue) {
         let bytes = self.shape[1] * self.shape[2] * self.first.kind.size();
         if self.steps[0] == bytes as isize {
             ahead.add_bytes(self.first.start.wrapping_add(tables.start * bytes), tables.len() * bytes);

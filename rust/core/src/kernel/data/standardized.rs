@@ -126,7 +126,7 @@ impl<T: Real> Affine<T> {
 
 /// A table as the products see it: mapped, each row times the square root of its weight, and perhaps transposed.
 #[derive(Debug, Clone, Copy)]
-pub struct Source<'a, T = f64> {
+pub struct Standardized<'a, T = f64> {
     pub table: Table<'a>,
     pub affine: Option<&'a Affine<T>>,
     /// A row whose weight is 0 is all zeros, whatever it holds.
@@ -134,7 +134,7 @@ pub struct Source<'a, T = f64> {
     pub transposed: bool,
 }
 
-impl<'a, T: Real> Source<'a, T> {
+impl<'a, T: Real> Standardized<'a, T> {
     pub fn plain(table: Table<'a>) -> Self {
         Self { table, affine: None, sqrt_weights: None, transposed: false }
     }
@@ -149,10 +149,10 @@ impl<'a, T: Real> Source<'a, T> {
     }
 
     /// The same source, if `T` is `f64`.
-    pub(in crate::kernel) fn in_f64(&self) -> Option<Source<'a>> {
+    pub(in crate::kernel) fn in_f64(&self) -> Option<Standardized<'a>> {
         let affine = self.affine.and_then(|affine| (affine as &dyn Any).downcast_ref());
         let Self { table, sqrt_weights, transposed, .. } = *self;
-        (Kind::of::<T>() == Kind::F64).then_some(Source { table, affine, sqrt_weights, transposed })
+        (Kind::of::<T>() == Kind::F64).then_some(Standardized { table, affine, sqrt_weights, transposed })
     }
 
     /// The cells of the table that make this block.

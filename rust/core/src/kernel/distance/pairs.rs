@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
-use crate::kernel::data::standardized::Source;
+use crate::kernel::data::standardized::Standardized;
 use crate::kernel::data::table::{Kind, Order, Table};
 use crate::kernel::gemm::pack::Panel;
 use crate::kernel::simd::prefetch::{NEAR, touch};
@@ -41,14 +41,14 @@ pub fn padded_row(matrix: &Matrix, i: usize) -> &[f64] {
 /// A table, or its transpose if its columns are what lies together in memory, read a block at a time.
 #[derive(Clone, Copy)]
 pub struct BlockReader<'a> {
-    pub source: Source<'a>,
+    pub source: Standardized<'a>,
     in_place: Option<View<'a>>,
 }
 
 impl<'a> BlockReader<'a> {
     /// The table must not be empty.
     pub fn new(table: Table<'a>) -> Self {
-        let source = Source { transposed: table.nearest_order() == Order::Columns, ..Source::plain(table) };
+        let source = Standardized { transposed: table.nearest_order() == Order::Columns, ..Standardized::plain(table) };
         let ((rows, cols), start) = (source.shape(), table.address(0, 0).cast::<f64>());
         let last = table.address(table.shape().0 - 1, table.shape().1 - 1).cast::<f64>();
         let gapless = table.kind() == Some(Kind::F64) && table.order().is_some() && !table.is_picked();

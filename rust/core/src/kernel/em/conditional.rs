@@ -10,7 +10,7 @@ use super::gappy::{DEPTH, Gappy, invert_negative, multiply, place, poll};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
-use crate::kernel::data::standardized::Source;
+use crate::kernel::data::standardized::Standardized;
 use crate::kernel::data::table::Table;
 use crate::kernel::gemm::driver::product;
 use crate::kernel::gemm::pack::Panel;
@@ -35,7 +35,7 @@ impl Predictor {
     /// Fills each NaN in the `used` rows of `cells`. The distribution has this `mean`, or 0 if that is empty.
     pub fn fill(&self, cells: &mut Matrix, mean: &[f64], used: impl Fn(usize) -> bool) -> Result<()> {
         let mut deviations = Panel::rows(cells.rows(), cells.cols())?;
-        deviations.pack(&Source::plain(Table::of(cells.view())), 0..cells.rows(), 0..cells.cols(), None)?;
+        deviations.pack(&Standardized::plain(Table::of(cells.view())), 0..cells.rows(), 0..cells.cols(), None)?;
         let mut rows = deviations.view_mut(cells.rows());
         (0..cells.rows()).for_each(|i| rows.row(i).iter_mut().zip(mean).for_each(|(x, mean)| *x -= mean));
         let block = Gappy::new(deviations, used)?;

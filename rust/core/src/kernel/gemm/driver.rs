@@ -7,7 +7,7 @@ use super::macrokernel::{Operand, Target, Update};
 use super::pack::Panel;
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View};
-use crate::kernel::data::standardized::Source;
+use crate::kernel::data::standardized::Standardized;
 use crate::kernel::data::table::Table;
 use crate::kernel::simd::Real;
 use crate::kernel::simd::prefetch::Prefetch;
@@ -66,7 +66,7 @@ fn multiply_wide(out: Target, update: Update, a: View, b: View) -> Result<()> {
     let nanos = nanos + (b.rows * b.cols) as f64 * cost::CELL_NANOS;
     let workspace = || Workspace::new(b.rows.min(KC), NC);
     pool::for_each_with(out.grid(height, NC).into_iter(), nanos, workspace, |workspace, (rows, cols, mut out)| {
-        let b = Source::plain(Table::of(b.cols(cols)));
+        let b = Standardized::plain(Table::of(b.cols(cols)));
         workspace.multiply(&mut out, update, Operand::of(a.rows(rows).t()), &b, b.table.rows(0..0))
     })
 }
@@ -85,7 +85,14 @@ impl Workspace {
     }
 
     /// Updates `out` with aᵀ b. Each run prefetches the next, and the last prefetches `then`.
-    pub fn multiply(&mut self, out: &mut Target, update: Update, a: Operand, b: &Source, then: Table) -> Result<()> {
+    pub fn multiply(
+        &mut self,
+        out: &mut Target,
+        update: Update,
+        a: Operand,
+        b: &Standardized,
+        then: Table,
+    ) -> Result<()> {
         let cols = 0..b.shape().1;
         for (run, update) in runs(a.depth, self.depth, update) {
             self.panel.pack(b, run.clone(), cols.clone(), None)?;

@@ -7,16 +7,16 @@ use super::macrokernel::Operand;
 use super::pack_loop::{PackLoop, Sink, Square, stops_at};
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
-use crate::kernel::data::standardized::Source;
+use crate::kernel::data::standardized::Standardized;
 use crate::kernel::data::table::{Order, Table};
 use crate::kernel::simd::SimdBase as _;
 use crate::kernel::simd::{Real, Simd, Vector, dispatch, store, transpose};
 use crate::runtime::{cost, partition, pool};
 
 /// For each column of a block, the weighted sum of its mapped cells, and their bits or-ed together.
-pub struct Totals<T>(Matrix<T>);
+pub struct ColumnSums<T>(Matrix<T>);
 
-impl<T: Real> Totals<T> {
+impl<T: Real> ColumnSums<T> {
     pub fn new(cols: usize) -> Result<Self> {
         Matrix::zeros(2, cols).map(Self)
     }
@@ -44,7 +44,7 @@ impl<T: Real> Totals<T> {
     }
 }
 
-/// The sums and the bits of [`Totals`].
+/// The sums and the bits of [`ColumnSums`].
 pub(in crate::kernel) type SumsAndBits<'a, T> = (&'a mut [T], &'a mut [T]);
 
 /// A packed block, stored either as strips of columns that are one cache line wide, or as whole rows.
@@ -74,7 +74,7 @@ impl<T: Real> Panel<T> {
     pub fn of(view: View<T>) -> Result<Self> {
         let (rows, cols) = view.shape();
         let mut panel = Self::strips(rows, cols)?;
-        panel.pack(&Source::plain(Table::of(view)), 0..rows, 0..cols, None)?;
+        panel.pack(&Standardized::plain(Table::of(view)), 0..rows, 0..cols, None)?;
         Ok(panel)
     }
 
@@ -119,12 +119,12 @@ impl<T: Real> Panel<T> {
     /// `totals` are those of the table's columns, and start at the block's first.
     pub fn pack(
         &mut self,
-        source: &Source<T>,
+        source: &Standardized<T>,
         rows: Range<usize>,
         cols: Range<usize>,
-        totals: Option<&mut Totals<T>>,
+        totals: Option<&mut ColumnSums<T>>,
     ) -> Result<()> {
-        let totals = totals.map(Totals::parts);
+        let totals = totals.map(ColumnSums::parts);
         let (shape, steps) = ((rows.len(), cols.len()), (self.row_step, self.strip_step));
         let nanos = (rows.len() * cols.len()) as f64 * cost::CELL_NANOS;
         let has_bands = self.row_step == T::STRIP && cols.len() > block_sizes::NC;

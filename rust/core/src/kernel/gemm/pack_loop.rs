@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::microkernel::has_wide_vectors;
 use super::pack::SumsAndBits;
 use super::widen::Widened;
-use crate::kernel::data::standardized::{Affine, FACTOR, INVERSE_SCALE, OFFSET, SHIFT, Source};
+use crate::kernel::data::standardized::{Affine, FACTOR, INVERSE_SCALE, OFFSET, SHIFT, Standardized};
 use crate::kernel::data::table::{Kind, Order, Table};
 use crate::kernel::simd::prefetch::{NEAR, touch};
 use crate::kernel::simd::{MAX_LANES, Real, Simd, Vector, dispatch, load, store, transpose};
@@ -69,7 +69,7 @@ pub(in crate::kernel) struct PackLoop<'a, T> {
 
 impl<'a, T: Real> PackLoop<'a, T> {
     pub fn new(
-        source: &Source<'a, T>,
+        source: &Standardized<'a, T>,
         rows: Range<usize>,
         cols: Range<usize>,
         totals: Option<SumsAndBits<'a, T>>,

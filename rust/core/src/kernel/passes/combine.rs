@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View};
-use crate::kernel::data::standardized::{Affine, Source};
+use crate::kernel::data::standardized::{Affine, Standardized};
 use crate::kernel::gemm::block_sizes::{self, KC, MAX_VECTORS, NC, STRETCH};
 use crate::kernel::gemm::driver::Workspace;
 use crate::kernel::gemm::macrokernel::{Target, Update};
@@ -15,7 +15,11 @@ use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
 use crate::runtime::{partition, pool};
 
 /// `weights` times `source`, whose columns are mapped as `affine` says for each band.
-pub fn rows(weights: View, source: Source, affine: impl Fn(Range<usize>) -> Result<Affine> + Sync) -> Result<Matrix> {
+pub fn rows(
+    weights: View,
+    source: Standardized,
+    affine: impl Fn(Range<usize>) -> Result<Affine> + Sync,
+) -> Result<Matrix> {
     let ((rows, cols), count) = (source.shape(), weights.rows);
     let is_skinny = (1..=MAX_VECTORS).contains(&count) && Operator::suits(source.table);
     let (operator, packed) = (Operator::new(source), (!is_skinny).then(|| Panel::of(weights.t())).transpose()?);
@@ -42,7 +46,7 @@ pub fn rows(weights: View, source: Source, affine: impl Fn(Range<usize>) -> Resu
                     continue;
                 };
                 let next = source.table.rows(0..depth).cols(band.end..part.end.min(band.end + width));
-                let band = Source { table, affine: Some(&affine), ..source };
+                let band = Standardized { table, affine: Some(&affine), ..source };
                 workspace.multiply(&mut out, Update::Set, weights.operand(), &band, next)?;
             }
             Ok(())

@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
-pub use crate::runtime::partition::{fold_blocks, map_blocks};
+use crate::runtime::partition::fold_blocks;
 
 /// Folds `blocks` into sums, which are matrices of the shape `size`, in parts that do not depend on the threads.
 pub fn sum_blocks<B: Send>(

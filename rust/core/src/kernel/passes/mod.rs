@@ -5,6 +5,7 @@
 //! case.
 
 pub mod combine;
+pub mod copy;
 pub mod fold;
 pub mod normal_operator;
 pub mod product_map_product;

@@ -4,7 +4,7 @@ use super::product_map_product::{self, fold_scored_blocks, is_kept};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View};
-use crate::kernel::data::standardized::Source;
+use crate::kernel::data::standardized::Standardized;
 use crate::kernel::gemm::macrokernel::{Operand, Target, Update};
 use crate::kernel::skinny::operator::Operator;
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
@@ -16,7 +16,7 @@ const READINGS: [f64; 4] = [0.9, 1.4, 1.3, 2.2];
 const PRODUCTS: f64 = 2.5;
 
 /// The time that [`apply`] takes for a cell on one core: for the pass, and for each vector.
-pub fn cell_nanos(source: &Source) -> [f64; 2] {
+pub fn cell_nanos(source: &Standardized) -> [f64; 2] {
     let [along, down, once, twice] = READINGS;
     let readings = match (Operator::suits(source.table), source.runs_down()) {
         (true, false) => along,
@@ -28,12 +28,12 @@ pub fn cell_nanos(source: &Source) -> [f64; 2] {
 }
 
 /// The rows of `vectors` times Zᵀ Z.
-pub fn apply(source: &Source, vectors: View) -> Result<Matrix> {
+pub fn apply(source: &Standardized, vectors: View) -> Result<Matrix> {
     product_map_product::run(source, vectors, |(), _, _| ()).map(|(images, _)| images)
 }
 
 /// The sum of the squares of Z - Z Vᵀ V, where the rows of V are `vectors`.
-pub fn residual(source: &Source, vectors: &Matrix) -> Result<f64> {
+pub fn residual(source: &Standardized, vectors: &Matrix) -> Result<f64> {
     let merge = |total: &mut f64, part| {
         *total += part;
         Ok(())

@@ -5,11 +5,11 @@
 
 use std::ops::Range;
 
-use super::project::{Block, block_depth};
+use super::project::{RowBlock, block_depth};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
-use crate::kernel::data::standardized::Source;
+use crate::kernel::data::standardized::Standardized;
 use crate::kernel::gemm::block_sizes::{BLOCK_LINES, KEPT_COLUMNS, LONG_LINE, MAX_VECTORS, STRETCH};
 use crate::kernel::gemm::macrokernel::{Operand, Target, Update};
 use crate::kernel::gemm::pack::Panel;
@@ -28,7 +28,7 @@ pub enum Scores<'a> {
 /// `map` gets the notes of its part, some rows of Z, and their scores, which it changes in place. It must leave NaN as it
 /// is. The parts do not depend on the number of threads.
 pub fn run<N: Default + Send>(
-    source: &Source,
+    source: &Standardized,
     vectors: View,
     map: impl Fn(&mut N, Range<usize>, Scores) + Sync,
 ) -> Result<(Matrix, Vec<N>)> {
@@ -50,7 +50,7 @@ pub fn run<N: Default + Send>(
 }
 
 /// Whether a packed block of rows fits the cache, so that the cells are converted only once.
-pub(super) fn is_kept(source: &Source) -> bool {
+pub(super) fn is_kept(source: &Standardized) -> bool {
     source.shape().1 <= KEPT_COLUMNS[usize::from(source.runs_down())]
 }
 
@@ -107,16 +107,16 @@ fn skinny<N: Default + Send>(
 /// Folds over packed blocks of Z. `visit` gets the total of its part, the rows, their block, and their scores on
 /// `vectors`.
 pub(super) fn fold_scored_blocks<R: Send>(
-    source: &Source,
+    source: &Standardized,
     vectors: View,
     start: impl Fn() -> Result<R> + Sync,
     merge: impl Fn(&mut R, R) -> Result<()> + Sync,
-    visit: impl Fn(&mut R, Range<usize>, &mut Block<f64>, ViewMut) + Sync,
+    visit: impl Fn(&mut R, Range<usize>, &mut RowBlock<f64>, ViewMut) + Sync,
 ) -> Result<R> {
     let (rows, (count, cols)) = (source.shape().0, vectors.shape());
     let (weights, depth) = (Panel::of(vectors.t())?, block_depth(source, count, true));
     let part = |part: Range<usize>| {
-        let (mut total, mut block) = (start()?, Block::new(depth, cols, count, true)?);
+        let (mut total, mut block) = (start()?, RowBlock::new(depth, cols, count, true)?);
         let mut scores = Matrix::zeros(depth, count)?;
         for rows in partition::cut_range(part.clone(), depth) {
             pool::checkpoint()?;

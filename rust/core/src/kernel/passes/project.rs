@@ -5,11 +5,11 @@ use std::ops::Range;
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{View, ViewMut};
-use crate::kernel::data::standardized::{Affine, Source};
+use crate::kernel::data::standardized::{Affine, Standardized};
 use crate::kernel::gemm::block_sizes::{self, KC};
 use crate::kernel::gemm::driver::runs;
 use crate::kernel::gemm::macrokernel::{Operand, Target, Update};
-use crate::kernel::gemm::pack::{Panel, Totals};
+use crate::kernel::gemm::pack::{ColumnSums, Panel};
 use crate::kernel::simd::prefetch::Prefetch;
 use crate::kernel::simd::{Real, dispatch};
 use crate::kernel::skinny::fused::{self, FusedProduct};
@@ -20,18 +20,18 @@ use crate::runtime::{partition, pool};
 const SLOW_ROW_NANOS: f64 = 1e5;
 
 /// One thread's block of rows. It is read and scored in pieces of `width` columns.
-pub struct Block<T> {
+pub struct RowBlock<T> {
     /// All pieces if they are kept, and otherwise the one that GEMM needs, if any.
     pieces: Vec<Panel<T>>,
     /// The transposed scores, if there are few.
     fused: Option<FusedProduct<T>>,
-    totals: Totals<T>,
+    totals: ColumnSums<T>,
     ahead: Prefetch,
     depth: usize,
     width: usize,
 }
 
-impl<T: Real> Block<T> {
+impl<T: Real> RowBlock<T> {
     /// Room for `depth` rows of `cols` columns, to be scored on `count` vectors.
     ///
     /// With `keep`, all pieces can be used again after scoring.
@@ -42,7 +42,7 @@ impl<T: Real> Block<T> {
         Ok(Self {
             pieces: pieces.collect::<Result<_>>()?,
             fused: is_fused.then(|| FusedProduct::new(count, depth)).transpose()?,
-            totals: Totals::new(if is_fused { 0 } else { width })?,
+            totals: ColumnSums::new(if is_fused { 0 } else { width })?,
             ahead: Prefetch::default(),
             depth,
             width,
@@ -54,7 +54,7 @@ impl<T: Real> Block<T> {
     /// Tells whether the cells' sums were finite, which they are not after NaN or infinity.
     pub fn score(
         &mut self,
-        source: &Source<T>,
+        source: &Standardized<T>,
         rest: Range<usize>,
         weights: &Panel<T>,
         mut scores: ViewMut<T>,
@@ -97,7 +97,7 @@ impl<T: Real> Block<T> {
 }
 
 /// Rows in a block of `source` that is scored on `count` vectors, and perhaps kept.
-pub fn block_depth<T: Real>(source: &Source<T>, count: usize, keep: bool) -> usize {
+pub fn block_depth<T: Real>(source: &Standardized<T>, count: usize, keep: bool) -> usize {
     let (rows, cols) = source.shape();
     let depth = if keep || !fused::beats_gemm(count) {
         block_sizes::scored_depth(block_sizes::scored_width(cols, count) * size_of::<T>(), count, source.runs_down())
@@ -140,8 +140,8 @@ pub fn for_each_block<T: Real, W>(
 }
 
 /// Sets `out` to Z W, and tells whether the cells' sums were finite.
-pub fn project<T: Real>(source: &Source<T>, weights: &Panel<T>, out: ViewMut<T>) -> Result<bool> {
-    if let Source { table, affine: Some(affine), sqrt_weights: None, transposed: false } = source
+pub fn project<T: Real>(source: &Standardized<T>, weights: &Panel<T>, out: ViewMut<T>) -> Result<bool> {
+    if let Standardized { table, affine: Some(affine), sqrt_weights: None, transposed: false } = source
         && let Some(row) = table.single_row()
     {
         return Ok(project_row(row, affine, weights, out));
@@ -149,7 +149,7 @@ pub fn project<T: Real>(source: &Source<T>, weights: &Panel<T>, out: ViewMut<T>)
     let (cols, count) = (source.shape().1 as f64, out.shape().1);
     let row_nanos = cols * (CELL_NANOS + count as f64 * FMA_NANOS) + count as f64 * CELL_NANOS;
     let depth = block_depth(source, count, false);
-    let workspace = || Block::new(depth, source.shape().1, count, false);
+    let workspace = || RowBlock::new(depth, source.shape().1, count, false);
     for_each_block(out, depth, row_nanos, workspace, |block, rest, out| block.score(source, rest, weights, out))
 }
 

@@ -4,16 +4,16 @@
 
 use std::ops::Range;
 
-use super::syrk::Sums;
+use super::syrk::CrossProducts;
 use crate::Result;
 use crate::kernel::batched::lane_products::{self, TILE};
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
-use crate::kernel::data::standardized::Source;
+use crate::kernel::data::standardized::Standardized;
 use crate::kernel::gemm::block_sizes;
 use crate::kernel::gemm::macrokernel::Operand;
-use crate::kernel::gemm::pack::{Panel, Totals};
-use crate::kernel::simd::ahead::Ahead;
+use crate::kernel::gemm::pack::{ColumnSums, Panel};
+use crate::kernel::simd::ahead::PrefetchQueue;
 use crate::kernel::simd::lanes::triangle;
 use crate::kernel::simd::{Real, Simd, dispatch};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
@@ -30,7 +30,7 @@ pub fn suits(rows: usize, cols: usize) -> bool {
 }
 
 /// [`super::syrk::scatter`] of the whole triangle, for a source that is not transposed.
-pub fn scatter(source: &Source, rows: Range<usize>) -> Result<Sums> {
+pub fn scatter(source: &Standardized, rows: Range<usize>) -> Result<CrossProducts> {
     let cols = source.shape().1;
     let depth = block_sizes::near_depth(cols * size_of::<f64>()).min(rows.len().max(1));
     // A last tile reads a few columns too many, which a spare strip provides.
@@ -38,7 +38,7 @@ pub fn scatter(source: &Source, rows: Range<usize>) -> Result<Sums> {
     // A strip for each product, for each column's sum, and for its bits.
     let mut lanes = Matrix::zeros(triangle(cols) + 2 * cols, f64::STRIP)?;
     // Once cells are weighed, their sums need the weights again, and a tiny cell may have become 0.
-    let mut totals = source.sqrt_weights.map(|_| Totals::new(cols)).transpose()?;
+    let mut totals = source.sqrt_weights.map(|_| ColumnSums::new(cols)).transpose()?;
     let mut columns = vec![0.0; cols];
     for (index, start) in rows.clone().step_by(depth).enumerate() {
         if (index + 1).is_multiple_of(POLLED_BLOCKS) {
@@ -55,7 +55,7 @@ pub fn scatter(source: &Source, rows: Range<usize>) -> Result<Sums> {
     }
     let varies = |j: usize| strip(triangle(cols) + cols + j).iter().any(|&bits| bits != 0.0);
     let varies = totals.map_or_else(|| (0..cols).map(varies).collect(), |totals| totals.varies());
-    Ok(Sums { products, columns, varies })
+    Ok(CrossProducts { products, columns, varies })
 }
 
 /// Adds the products of the rows whose transpose is `block` to `lanes`, and `with_totals` also their sums and bits.
@@ -72,7 +72,7 @@ fn add_block<S: Simd>(simd: S, block: Operand, lanes: &mut [f64], with_totals: b
     for way in 0..ways {
         let (cells, rows) = (&cells[way..], block.lanes.saturating_sub(way * width).div_ceil(f64::STRIP));
         let add = |at: usize, sum| lanes[at * ways + way] += sum;
-        lane_products::multiply::<S, true>(simd, cells, (rows, cols), stride, add, &mut Ahead::default());
+        lane_products::multiply::<S, true>(simd, cells, (rows, cols), stride, add, &mut PrefetchQueue::default());
         for j in (0..cols).step_by(TILE).filter(|_| with_totals) {
             let zero = S::f64s::splat(simd, 0.0);
             let (mut sums, mut bits) = ([zero; TILE], [zero.to_bits(); TILE]);

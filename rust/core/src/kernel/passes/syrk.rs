@@ -10,12 +10,12 @@ use super::small_syrk;
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
-use crate::kernel::data::standardized::Source;
+use crate::kernel::data::standardized::Standardized;
 use crate::kernel::data::table::Table;
 use crate::kernel::gemm::block_sizes;
 use crate::kernel::gemm::driver::multiply_packed;
 use crate::kernel::gemm::macrokernel::{Target, Update};
-use crate::kernel::gemm::pack::{Panel, Totals};
+use crate::kernel::gemm::pack::{ColumnSums, Panel};
 use crate::kernel::simd::Real;
 use crate::kernel::simd::prefetch::Prefetch;
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
@@ -67,7 +67,7 @@ impl Extent {
 }
 
 /// What a pass has summed. NaN or infinity in a column shows in its sum.
-pub struct Sums {
+pub struct CrossProducts {
     pub products: Matrix,
     /// The weighted sum of each column. Empty for a transposed source.
     pub columns: Vec<f64>,
@@ -76,7 +76,7 @@ pub struct Sums {
 }
 
 /// Sums these rows of `source`, and the products that `extent` names. Runs of `T` are totalled in `f64`.
-pub fn scatter<T: Real>(source: &Source<T>, rows: Range<usize>, extent: Extent) -> Result<Sums> {
+pub fn scatter<T: Real>(source: &Standardized<T>, rows: Range<usize>, extent: Extent) -> Result<CrossProducts> {
     let (cols, full) = (source.shape().1, extent == Extent::Full);
     if full
         && small_syrk::suits(rows.len(), cols)
@@ -95,7 +95,7 @@ pub fn scatter<T: Real>(source: &Source<T>, rows: Range<usize>, extent: Extent) 
     let mut panel = if full { Panel::strips(depth, cols)? } else { Panel::rows(depth, cols)? };
     let mut products = Matrix::from_rows(extent.rows(cols), cols, |_, _| ())?;
     let totalled = if source.transposed { 0 } else { cols };
-    let (mut columns, mut totals, mut ahead) = (vec![0.0; totalled], Totals::new(totalled)?, Prefetch::default());
+    let (mut columns, mut totals, mut ahead) = (vec![0.0; totalled], ColumnSums::new(totalled)?, Prefetch::default());
     let work = cols * (cols + T::STRIP) / 2;
     // The threads meet after every block, so they share its product only if that has several tasks for each.
     let alone = pool::share((depth * work) as f64 * FMA_NANOS / partition::TASKS_PER_THREAD as f64) == 1;
@@ -118,25 +118,20 @@ pub fn scatter<T: Real>(source: &Source<T>, rows: Range<usize>, extent: Extent) 
             level1::add_squares(products.row_mut(0), panel.view());
         }
     }
-    Ok(Sums { products, columns, varies: totals.varies() })
+    Ok(CrossProducts { products, columns, varies: totals.varies() })
 }
 
 /// The lower triangle of Zᵀ Z.
-pub fn gram<T: Real>(source: &Source<T>) -> Result<Matrix> {
+pub fn gram<T: Real>(source: &Standardized<T>) -> Result<Matrix> {
     let (rows, cols) = source.shape();
     let (size, nanos) = Extent::Full.parts(rows, cols);
     let part = |rows| Ok(scatter(source, rows, Extent::Full)?.products);
     pool::reduce(partition::cut(rows, size), nanos, part, Matrix::merge)
 }
 
-/// Merges the sums of two parts.
-pub fn add(total: &mut Matrix, part: Matrix) -> Result<()> {
-    total.merge(part)
-}
-
 /// [`Table::check_finite`] for all rows, at the speed of memory where they are finite.
 pub fn check_finite(table: Table) -> Result<()> {
-    let ((rows, cols), source) = (table.shape(), Source::<f64>::plain(table));
+    let ((rows, cols), source) = (table.shape(), Standardized::<f64>::plain(table));
     let ((size, nanos), finite) = (Extent::Nothing.parts(rows, cols), AtomicBool::new(true));
     pool::for_each(partition::cut(rows, size), nanos, |rows| {
         let sums = scatter(&source, rows, Extent::Nothing)?.columns;

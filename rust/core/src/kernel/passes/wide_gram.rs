@@ -4,7 +4,7 @@
 
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View};
-use crate::kernel::data::standardized::Source;
+use crate::kernel::data::standardized::Standardized;
 use crate::kernel::data::table::{Kind, Order, Table};
 use crate::kernel::gemm::block_sizes::DOT_GRAM_ROWS;
 use crate::kernel::gemm::macrokernel::{Target, Update};
@@ -25,7 +25,7 @@ const AHEAD: usize = 24;
 
 /// The weights of the rows.
 #[derive(Clone, Copy)]
-pub struct Masses<'a> {
+pub struct RowWeights<'a> {
     /// The square root of each row's weight. A row of weight 0 is ignored, whatever it holds.
     pub sqrt_weights: &'a [f64],
     pub total: f64,
@@ -34,7 +34,7 @@ pub struct Masses<'a> {
 }
 
 /// One thread's band.
-pub struct Band {
+pub struct ColumnBand {
     /// The cells, if they cannot be read where they lie.
     copy: Option<Panel>,
     /// The centred rows. If they are many, it holds one step of them on its way to `transposed`.
@@ -48,7 +48,7 @@ pub struct Band {
     ahead: Prefetch,
 }
 
-impl Band {
+impl ColumnBand {
     /// Room for `rows` rows of up to `cols` columns.
     pub fn new(rows: usize, cols: usize) -> Result<Self> {
         let (cols, many) = (cols.next_multiple_of(STEP), rows > DOT_GRAM_ROWS);
@@ -67,7 +67,7 @@ impl Band {
     ///
     /// Returns for each column two floats whose sum is its mean, and its variance with `ddof=0`. That is 0 only for a
     /// constant column, even if it underflows, and is not finite if a cell is not.
-    pub fn read(&mut self, table: Table, masses: Masses, centered: bool) -> Result<[&[f64]; 3]> {
+    pub fn read(&mut self, table: Table, masses: RowWeights, centered: bool) -> Result<[&[f64]; 3]> {
         let ((rows, cols), room) = (table.shape(), self.moments.cols());
         assert!(rows == self.lines.len() && rows == masses.sqrt_weights.len() && cols <= room);
         let in_place =
@@ -79,7 +79,7 @@ impl Band {
                     Some(copy) => copy,
                     None => copy.insert(Panel::rows(rows, room)?),
                 };
-                copy.pack(&Source::plain(table), 0..rows, 0..cols, None)?;
+                copy.pack(&Standardized::plain(table), 0..rows, 0..cols, None)?;
                 Table::of(View::new(copy.view().values, rows, room, copy.view().row_step))
             }
         };
@@ -163,7 +163,7 @@ unsafe fn center<S: Simd>(
     simd: S,
     (lines, out, stride): (&[*const f64], *mut f64, usize),
     first: usize,
-    Masses { sqrt_weights, total, heavy }: Masses,
+    RowWeights { sqrt_weights, total, heavy }: RowWeights,
     centered: bool,
     moments: &mut Matrix,
 ) {

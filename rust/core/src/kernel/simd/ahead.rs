@@ -1,7 +1,7 @@
 //! Fetches the memory of the next problems, a few lines at a time, while the current ones are solved.
 //!
 //! A processor waits for only a dozen lines at once. Asked for more, it stalls, so loops that read no memory of their
-//! own call [`Ahead::fetch`] at about the pace at which lines arrive.
+//! own call [`PrefetchQueue::fetch`] at about the pace at which lines arrive.
 
 use super::CACHE_LINE as LINE;
 use super::prefetch::{FAR, touch};
@@ -17,12 +17,12 @@ pub fn fetch_one<T>(place: *const T) {
 
 /// Addresses that will soon be used. They are never dereferenced, so they need not be valid.
 #[derive(Default)]
-pub struct Ahead {
+pub struct PrefetchQueue {
     lines: Vec<usize>,
     next: usize,
 }
 
-impl Ahead {
+impl PrefetchQueue {
     pub fn clear(&mut self) {
         self.lines.clear();
         self.next = 0;

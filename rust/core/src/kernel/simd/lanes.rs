@@ -5,7 +5,6 @@
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Not, Sub};
 
-pub use super::math::sqrt as root;
 use super::{Select as _, SimdBase as _, SimdFloat as _, SimdMask as _};
 use super::{Simd, math};
 
@@ -43,9 +42,9 @@ pub trait Lanes: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = S
     fn neg_mul_add(self, factor: Self, term: Self) -> Self;
     fn sqrt(self) -> Self;
     /// The square root of a positive, finite number, within two ε.
-    fn root(self) -> Self;
+    fn fast_sqrt(self) -> Self;
     /// One over the square root of a positive, finite number, within two ε.
-    fn inverse_root(self) -> Self;
+    fn inverse_sqrt(self) -> Self;
     /// False for NaN.
     fn above(self, other: Self) -> Self::Mask;
     /// `self` where `mask` holds, and `other` elsewhere.
@@ -69,8 +68,8 @@ impl Lanes for f64 {
         fn mul_add(self, factor: Self, term: Self) -> Self { self * factor + term }
         fn neg_mul_add(self, factor: Self, term: Self) -> Self { term - self * factor }
         fn sqrt(self) -> Self { f64::sqrt(self) }
-        fn root(self) -> Self { f64::sqrt(self) }
-        fn inverse_root(self) -> Self { 1.0 / f64::sqrt(self) }
+        fn fast_sqrt(self) -> Self { f64::sqrt(self) }
+        fn inverse_sqrt(self) -> Self { 1.0 / f64::sqrt(self) }
         fn above(self, other: Self) -> bool { self > other }
         fn select(self, mask: bool, other: Self) -> Self { if mask { self } else { other } }
         fn any(mask: bool) -> bool { mask }
@@ -84,7 +83,7 @@ pub struct Pack<S: Simd>(pub [S::f64s; WAYS]);
 
 /// A boolean in each lane.
 #[derive(Clone, Copy)]
-pub struct Flags<S: Simd>(pub [S::mask64s; WAYS]);
+pub struct PackMask<S: Simd>(pub [S::mask64s; WAYS]);
 
 /// The array of `$value` for each way.
 macro_rules! ways {
@@ -106,14 +105,14 @@ macro_rules! operators {
     )+};
 }
 operators!(Pack: Add add, Sub sub, Mul mul, Div div);
-operators!(Flags: BitAnd bitand, BitOr bitor);
+operators!(PackMask: BitAnd bitand, BitOr bitor);
 
-impl<S: Simd> Not for Flags<S> {
+impl<S: Simd> Not for PackMask<S> {
     type Output = Self;
     inlined! { fn not(self) -> Self { Self(ways!(w => !self.0[w])) } }
 }
 
-impl<S: Simd> Flags<S> {
+impl<S: Simd> PackMask<S> {
     inlined! {
         pub fn new(simd: S, value: bool) -> Self { Self([S::mask64s::splat(simd, value); WAYS]) }
         pub fn any(self) -> bool { (self.0[0] | self.0[1]).any_true() }
@@ -144,16 +143,16 @@ impl<S: Simd> Pack<S> {
         pub fn scaled(self, factor: f64) -> Self { self * self.splat(factor) }
         pub fn min(self, other: Self) -> Self { Self(ways!(w => self.0[w].min(other.0[w]))) }
         /// `self` where `mask` holds, and 0 elsewhere.
-        pub fn only(self, mask: Flags<S>) -> Self { self.select(mask, self.splat(0.0)) }
-        pub fn is_zero(self) -> Flags<S> { Flags(ways!(w => self.0[w].simd_eq(0.0))) }
-        pub fn exceeds(self, bound: f64) -> Flags<S> { self.above(self.splat(bound)) }
+        pub fn only(self, mask: PackMask<S>) -> Self { self.select(mask, self.splat(0.0)) }
+        pub fn is_zero(self) -> PackMask<S> { PackMask(ways!(w => self.0[w].simd_eq(0.0))) }
+        pub fn exceeds(self, bound: f64) -> PackMask<S> { self.above(self.splat(bound)) }
         /// Whether the number lies between `bound` and its inverse.
-        pub fn is_within(self, bound: f64) -> Flags<S> { self.exceeds(1.0 / bound) & self.splat(bound).above(self) }
+        pub fn is_within(self, bound: f64) -> PackMask<S> { self.exceeds(1.0 / bound) & self.splat(bound).above(self) }
     }
 }
 
 impl<S: Simd> Lanes for Pack<S> {
-    type Mask = Flags<S>;
+    type Mask = PackMask<S>;
     inlined! {
         fn splat(self, value: f64) -> Self { Self::new(fearless_simd::ExtractToken::token(&self.0[0]), value) }
         fn abs(self) -> Self { Self(ways!(w => self.0[w].abs())) }
@@ -165,11 +164,11 @@ impl<S: Simd> Lanes for Pack<S> {
             Self(ways!(w => (-self.0[w]).mul_add(factor.0[w], term.0[w])))
         }
         fn sqrt(self) -> Self { Self(ways!(w => self.0[w].sqrt())) }
-        fn root(self) -> Self { Self(ways!(w => math::sqrt::<S>(self.0[w]))) }
-        fn inverse_root(self) -> Self { Self(ways!(w => math::inverse_sqrt::<S>(self.0[w]))) }
-        fn above(self, other: Self) -> Flags<S> { Flags(ways!(w => self.0[w].simd_gt(other.0[w]))) }
-        fn select(self, mask: Flags<S>, other: Self) -> Self { Self(ways!(w => mask.0[w].select(self.0[w], other.0[w]))) }
-        fn any(mask: Flags<S>) -> bool { mask.any() }
+        fn fast_sqrt(self) -> Self { Self(ways!(w => math::sqrt::<S>(self.0[w]))) }
+        fn inverse_sqrt(self) -> Self { Self(ways!(w => math::inverse_sqrt::<S>(self.0[w]))) }
+        fn above(self, other: Self) -> PackMask<S> { PackMask(ways!(w => self.0[w].simd_gt(other.0[w]))) }
+        fn select(self, mask: PackMask<S>, other: Self) -> Self { Self(ways!(w => mask.0[w].select(self.0[w], other.0[w]))) }
+        fn any(mask: PackMask<S>) -> bool { mask.any() }
     }
 }
 

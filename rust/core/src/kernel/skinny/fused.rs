@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View};
-use crate::kernel::data::standardized::Source;
+use crate::kernel::data::standardized::Standardized;
 use crate::kernel::data::table::Order;
 use crate::kernel::gemm::block_sizes::{KC, MAX_FUSED_NARROW, MAX_VECTORS};
 use crate::kernel::gemm::macrokernel::{Operand, Update};
@@ -49,7 +49,7 @@ impl<T: Real> FusedProduct<T> {
         &mut self,
         update: Update,
         weights: Operand<T>,
-        source: &Source<T>,
+        source: &Standardized<T>,
         (rows, cols): (Range<usize>, Range<usize>),
         keep: Option<&mut Panel<T>>,
     ) {

@@ -20,7 +20,7 @@ use super::{axpy, dot};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
-use crate::kernel::data::standardized::{Affine, Form, INVERSE_SCALE, OFFSET, SHIFT, Source, is_moderate};
+use crate::kernel::data::standardized::{Affine, Form, INVERSE_SCALE, OFFSET, SHIFT, Standardized, is_moderate};
 use crate::kernel::data::table::Table;
 use crate::kernel::gemm::block_sizes::{self, LONG_LINE, STRETCH};
 use crate::kernel::gemm::macrokernel::{Target, Update};
@@ -84,7 +84,7 @@ impl Scaling<'_> {
 /// A standardised table, ready for products with up to [`block_sizes::MAX_VECTORS`] vectors.
 #[derive(Clone, Copy)]
 pub struct Operator<'a> {
-    source: Source<'a>,
+    source: Standardized<'a>,
     /// L, if it is read in place. Otherwise the fused kernel applies the whole map, and L stands for Z itself.
     lines: Option<Lines<'a>>,
     pub(in crate::kernel) rows: Scaling<'a>,
@@ -100,7 +100,7 @@ impl<'a> Operator<'a> {
         Lines::shape_of(table).is_some_and(|(_, len)| len >= LONG_LINE)
     }
 
-    pub fn new(source: Source<'a>) -> Self {
+    pub fn new(source: Standardized<'a>) -> Self {
         let sqrt_weights = source.sqrt_weights.unwrap_or_default();
         let (is_moderate, has_zero_weight) = (all(sqrt_weights, is_moderate), !all(sqrt_weights, |x| x != 0.0));
         let (rows, cols) = (Scaling::NONE, Scaling::NONE);
@@ -109,7 +109,7 @@ impl<'a> Operator<'a> {
 
     /// The operator of other columns of the same rows. The weights are not scanned again.
     pub fn of_columns(self, table: Table<'a>, affine: Option<&'a Affine>) -> Self {
-        let fused = Self { source: Source { table, affine, ..self.source }, ..self.fused() };
+        let fused = Self { source: Standardized { table, affine, ..self.source }, ..self.fused() };
         let form = || affine.map_or(Form::Shift, Affine::form);
         if !Self::suits(table) || !self.is_moderate || form() == Form::Extreme {
             return fused;

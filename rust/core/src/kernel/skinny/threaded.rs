@@ -9,7 +9,7 @@ use super::lines::Lines;
 use super::operator::Operator;
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
-use crate::kernel::data::standardized::Source;
+use crate::kernel::data::standardized::Standardized;
 use crate::kernel::data::table::Table;
 use crate::kernel::gemm::block_sizes::{self, STRETCH};
 use crate::kernel::gemm::driver::{multiply, product};
@@ -37,7 +37,7 @@ fn nanos(few: usize, others: View) -> f64 {
 pub fn dots(a: View, b: View) -> Result<Matrix> {
     if suits(b.shape(), a) && a.rows > 0 && b.rows > 0 {
         let mut transpose = Matrix::zeros(b.rows, a.rows)?;
-        Operator::new(Source::plain(Table::of(a)).t()).multiply(transpose.view_mut(), b)?;
+        Operator::new(Standardized::plain(Table::of(a)).t()).multiply(transpose.view_mut(), b)?;
         return Matrix::of(transpose.view().t());
     }
     if a.cols < MANY_STRETCHES {

@@ -6,8 +6,8 @@
 
 use super::direct::jacobi::turn;
 use crate::kernel::simd::Simd;
-use crate::kernel::simd::ahead::Ahead;
-use crate::kernel::simd::lanes::{Flags, Lanes, Pack, sort, triangle, vectorized};
+use crate::kernel::simd::ahead::PrefetchQueue;
+use crate::kernel::simd::lanes::{Lanes, Pack, PackMask, sort, triangle, vectorized};
 use crate::linalg::tolerances::NEGLIGIBLE_SQUARE;
 
 /// Wilkinson's shift takes under two sweeps for each eigenvalue on average.
@@ -40,13 +40,19 @@ impl<S: Simd> BatchedQl<S> {
     /// Sets `values` to the eigenvalues, descending, and the lower [`triangle`] `a` to its reflections.
     ///
     /// Returns the lanes that converged.
-    pub fn values(&mut self, a: &mut [Pack<S>], values: &mut [Pack<S>], ahead: &mut Ahead) -> Flags<S> {
+    pub fn values(&mut self, a: &mut [Pack<S>], values: &mut [Pack<S>], ahead: &mut PrefetchQueue) -> PackMask<S> {
         vectorized!(self.simd, reduce(a, values, &mut self.off, &mut self.places));
         vectorized!(self.simd, self.iterate(values, ahead))
     }
 
     /// Writes the leading eigenvectors as the rows of `vectors`, in the lanes that are `wanted`.
-    pub fn vectors(&mut self, reflections: &[Pack<S>], vectors: &mut [Pack<S>], wanted: Flags<S>, ahead: &mut Ahead) {
+    pub fn vectors(
+        &mut self,
+        reflections: &[Pack<S>],
+        vectors: &mut [Pack<S>],
+        wanted: PackMask<S>,
+        ahead: &mut PrefetchQueue,
+    ) {
         let size = self.places.len();
         for (places, rows) in self.places.chunks(BLOCK).zip(vectors.chunks_mut(BLOCK * size)) {
             vectorized!(self.simd, {
@@ -68,7 +74,7 @@ impl<S: Simd> BatchedQl<S> {
     }
 
     #[inline(always)]
-    fn iterate(&mut self, d: &mut [Pack<S>], ahead: &mut Ahead) -> Flags<S> {
+    fn iterate(&mut self, d: &mut [Pack<S>], ahead: &mut PrefetchQueue) -> PackMask<S> {
         let (size, zero) = (d.len(), Pack::new(self.simd, 0.0));
         let (e, mut norm) = (&mut self.off[..size], zero);
         for i in 0..size {
@@ -80,7 +86,7 @@ impl<S: Simd> BatchedQl<S> {
             *e = e.only(e.abs().above(floor));
         }
         self.sweeps.clear();
-        let (mut first, mut noted, mut sound) = (0, 0, Flags::new(self.simd, true));
+        let (mut first, mut noted, mut sound) = (0, 0, PackMask::new(self.simd, true));
         loop {
             while first < size - 1 && !(!e[first].is_zero()).any() {
                 first += 1;
@@ -122,9 +128,9 @@ fn reduce<S: Simd>(a: &mut [Pack<S>], d: &mut [Pack<S>], e: &mut [Pack<S>], work
         }
         let (needed, pivot) = (rest.above(floor * floor), u[i - 1]);
         let square = pivot.mul_add(pivot, rest);
-        let length = square.root();
+        let length = square.fast_sqrt();
         let length = (zero - length).select(zero.above(pivot), length);
-        let unit = pivot.mul_add(length, square).inverse_root();
+        let unit = pivot.mul_add(length, square).inverse_sqrt();
         (e[i - 1], u[i - 1]) = ((zero - length).select(needed, pivot), pivot + length);
         for x in u.iter_mut() {
             *x = (*x * unit).only(needed);
@@ -160,8 +166,8 @@ fn sweep<S: Simd>(
     e: &mut [Pack<S>],
     floor: Pack<S>,
     notes: &mut [[Pack<S>; 2]],
-    ahead: &mut Ahead,
-) -> Flags<S> {
+    ahead: &mut PrefetchQueue,
+) -> PackMask<S> {
     let (last, zero, one) = (notes.len(), floor.splat(0.0), floor.splat(1.0));
     let (d, e) = (&mut d[..=last], &mut e[..=last]);
     // The shift comes from each lane's first pair that is still coupled.
@@ -175,7 +181,7 @@ fn sweep<S: Simd>(
             (d[i].select(split, upper), d[i + 1].select(split, lower), e[i].select(split, coupling));
     }
     let (half, square) = ((lower - upper).scaled(0.5), coupling * coupling);
-    let run = half.abs() + half.mul_add(half, square).root();
+    let run = half.abs() + half.mul_add(half, square).fast_sqrt();
     let shift = upper - square / (zero - run).select(zero.above(half), run);
 
     let (mut s, mut c, mut p, mut g) = (one, one, zero, d[last] - shift);
@@ -185,7 +191,7 @@ fn sweep<S: Simd>(
         ahead.fetch(3);
         let (split, f, b, lower) = (e[i].is_zero(), s * e[i], c * e[i], d[i + 1] - p);
         let square = g.mul_add(g, f * f);
-        let inverse = square.inverse_root();
+        let inverse = square.inverse_sqrt();
         // Only the products with `inverse` wait for it.
         let swing = (d[i] - lower).mul_add(f, (b + b) * g) * inverse;
         let coupling = g.select(split, square * inverse);
@@ -206,7 +212,7 @@ fn rotate_back<S: Simd>(
     block: &mut [[Pack<S>; BLOCK]],
     rotations: &[[Pack<S>; 2]],
     sweeps: &[usize],
-    ahead: &mut Ahead,
+    ahead: &mut PrefetchQueue,
 ) {
     let (last, mut end) = (block.len() - 1, sweeps.iter().sum::<usize>());
     for &count in sweeps.iter().rev() {

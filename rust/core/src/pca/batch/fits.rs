@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
-use crate::kernel::simd::ahead::Ahead;
+use crate::kernel::simd::ahead::PrefetchQueue;
 use crate::linalg::eigen::choice::Solver;
 use crate::linalg::orthonormalize::{orthonormalize, random_rows};
 use crate::linalg::sign::{EXACT_TIE, orient};
@@ -91,7 +91,7 @@ impl<'a> Fits<'a> {
     }
 
     /// Adds the rows of these problems to `ahead`.
-    pub(super) fn foresee(&self, problems: Range<usize>, ahead: &mut Ahead) {
+    pub(super) fn foresee(&self, problems: Range<usize>, ahead: &mut PrefetchQueue) {
         for (part, width) in self.parts.iter().zip(self.widths).filter(|&(_, width)| width > 0) {
             ahead.add_slice(&part[problems.start * width..problems.end * width]);
         }

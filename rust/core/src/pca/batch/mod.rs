@@ -27,7 +27,7 @@ use std::sync::Mutex;
 pub use self::fits::{Field, Fits};
 use super::dense;
 use crate::kernel::data::table::Table;
-use crate::kernel::simd::ahead::Ahead;
+use crate::kernel::simd::ahead::PrefetchQueue;
 use crate::kernel::simd::lanes::MAX_PACK;
 use crate::model::{Model, Options};
 use crate::moments::{Extent, Moments, Precision, Weighting};
@@ -126,7 +126,7 @@ pub trait Problems: Sync {
     /// A problem, which must be the same whenever it is asked for. An error is that problem's failure.
     fn get<'a>(&'a self, index: usize, scratch: &'a mut Scratch) -> Result<Problem<'a>>;
     /// Tells `ahead` what memory some problems, at least one, are about to read.
-    fn foresee(&self, _indices: Range<usize>, _ahead: &mut Ahead) {}
+    fn foresee(&self, _indices: Range<usize>, _ahead: &mut PrefetchQueue) {}
 }
 
 /// A problem that cannot be fitted. A row in the error is numbered by [`Table::origin`].

@@ -2,8 +2,8 @@
 
 use crate::Result;
 use crate::kernel::simd::Simd;
-use crate::kernel::simd::ahead::Ahead;
-use crate::kernel::simd::lanes::{Flags, Lanes, Pack, set_identity, sort, triangle, vectorized};
+use crate::kernel::simd::ahead::PrefetchQueue;
+use crate::kernel::simd::lanes::{Lanes, Pack, PackMask, set_identity, sort, triangle, vectorized};
 use crate::linalg::eigen::batched::BatchedQl;
 use crate::linalg::eigen::direct::jacobi;
 
@@ -14,7 +14,7 @@ pub struct Pairs<S: Simd> {
     /// A square matrix of rows, of which [`Self::find_vectors`] completes the leading ones.
     pub vectors: Vec<Pack<S>>,
     /// The lanes that Jacobi solved.
-    pub rotated: Flags<S>,
+    pub rotated: PackMask<S>,
     ql: BatchedQl<S>,
     /// Jacobi's matrix, and its eigenvalues.
     copy: Vec<Pack<S>>,
@@ -28,7 +28,7 @@ impl<S: Simd> Pairs<S> {
             simd,
             values: zeros(size),
             vectors: zeros(size * size),
-            rotated: Flags::new(simd, false),
+            rotated: PackMask::new(simd, false),
             ql: BatchedQl::new(simd, size),
             copy: Vec::new(),
             diagonal: zeros(size),
@@ -39,7 +39,12 @@ impl<S: Simd> Pairs<S> {
     ///
     /// Jacobi takes the lanes in `rotated`, which must be all if there is one column.
     #[inline(always)]
-    pub fn find_values(&mut self, matrix: &mut [Pack<S>], rotated: Flags<S>, ahead: &mut Ahead) -> Result<Flags<S>> {
+    pub fn find_values(
+        &mut self,
+        matrix: &mut [Pack<S>],
+        rotated: PackMask<S>,
+        ahead: &mut PrefetchQueue,
+    ) -> Result<PackMask<S>> {
         self.rotated = rotated;
         if rotated.any() {
             self.copy.clear();
@@ -59,7 +64,7 @@ impl<S: Simd> Pairs<S> {
 
     /// Finds the first `count` vectors, given the matrix as [`Self::find_values`] left it.
     #[inline(always)]
-    pub fn find_vectors(&mut self, matrix: &[Pack<S>], count: usize, ahead: &mut Ahead) {
+    pub fn find_vectors(&mut self, matrix: &[Pack<S>], count: usize, ahead: &mut PrefetchQueue) {
         if (!self.rotated).any() {
             self.ql.vectors(matrix, &mut self.vectors[..count * self.values.len()], !self.rotated, ahead);
         }
@@ -73,7 +78,7 @@ pub fn rotate<S: Simd>(
     a: &mut [Pack<S>],
     values: &mut [Pack<S>],
     vectors: &mut [Pack<S>],
-    ahead: &mut Ahead,
+    ahead: &mut PrefetchQueue,
 ) -> Result<()> {
     match values.len() {
         // Points in space are common enough for loops of their own length.
@@ -87,7 +92,7 @@ fn rotate_sized<S: Simd>(
     a: &mut [Pack<S>],
     values: &mut [Pack<S>],
     vectors: &mut [Pack<S>],
-    ahead: &mut Ahead,
+    ahead: &mut PrefetchQueue,
 ) -> Result<()> {
     jacobi::diagonalize(
         a,

@@ -11,8 +11,9 @@ use crate::kernel::batched::lane_products::{TILE, multiply, project};
 use crate::kernel::data::matrix::View;
 use crate::kernel::data::table::Table;
 use crate::kernel::simd::Simd;
-use crate::kernel::simd::ahead::Ahead;
-use crate::kernel::simd::lanes::{Lanes, MAX_PACK, Pack, root, triangle, vectorized};
+use crate::kernel::simd::ahead::PrefetchQueue;
+use crate::kernel::simd::lanes::{Lanes, MAX_PACK, Pack, triangle, vectorized};
+use crate::kernel::simd::math;
 use crate::kernel::simd::{Select as _, SimdBase as _, SimdFloat as _, SimdMask as _};
 
 /// The mean of this many leading rows is the first centre.
@@ -83,7 +84,7 @@ pub struct Scatter<S: Simd> {
     pub squares: Pack<S>,
     pub pairs: Pack<S>,
     /// What the next problems will read.
-    pub ahead: Ahead,
+    pub ahead: PrefetchQueue,
     cells: Vec<S::f64s>,
     scores: Vec<S::f64s>,
     /// The weight of each row of the block, and then its square root.
@@ -108,7 +109,7 @@ impl<S: Simd> Scatter<S> {
             mass: zero,
             squares: zero,
             pairs: zero,
-            ahead: Ahead::default(),
+            ahead: PrefetchQueue::default(),
             cells: block.clone(),
             scores: block,
             sqrt_weights: vec![zero.0[0]; depth],
@@ -257,7 +258,7 @@ impl<S: Simd> Scatter<S> {
             let (weight, live) = (*entry, entry.simd_gt(0.0));
             (squares, pairs) = (weight.mul_add(weight, squares), (weight + weight).mul_add(mass, pairs));
             (count, mass, least) = (count + live.select(one, zero), mass + weight, least.min(weight));
-            *entry = live.select(root::<S>(weight), zero);
+            *entry = live.select(math::sqrt::<S>(weight), zero);
         }
         self.mass.0[way] = least.simd_lt(0.0).select(zero + f64::NAN, mass);
         (self.count.0[way], self.squares.0[way], self.pairs.0[way]) = (count, squares, pairs);

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use super::{Failure, Fits, Problem, Problems, Scratch, Sizes};
-use crate::kernel::data::copy::copy_rows;
 use crate::kernel::data::matrix::{View, ViewMut};
 use crate::kernel::data::stack::Stack;
 use crate::kernel::data::standardized;
 use crate::kernel::data::table::{Kind, Table};
+use crate::kernel::passes::copy::copy_rows;
 use crate::kernel::simd::Real;
-use crate::kernel::simd::ahead::Ahead;
+use crate::kernel::simd::ahead::PrefetchQueue;
 use crate::model::Options;
 use crate::runtime::memory;
 use crate::{Error, Result};
@@ -71,7 +71,7 @@ impl Source<'_> {
     ) -> Result<Option<Failure>> {
         let (rows, cols) = table.shape();
         let mut cells = memory::zeros::<T>(rows * cols)?;
-        copy_rows(&standardized::Source::plain(table), ViewMut::new(&mut cells, rows, cols, cols))?;
+        copy_rows(&standardized::Standardized::plain(table), ViewMut::new(&mut cells, rows, cols, cols))?;
         let rows = Rows::Picked(Table::of(View::new(&cells, rows, cols, cols)), picks);
         super::fit(&Source { rows, ..self }, options, mark, fits)
     }
@@ -89,7 +89,7 @@ fn repays_copy(table: Table, picks: &[usize]) -> bool {
     let is_large = bytes > CACHED_BYTES && cols >= COPIED_COLS && picks.len() >= rows / 2;
     // The table itself, and all else, must still have ample room.
     is_large
-        && standardized::Source::<f64>::plain(table).runs_down()
+        && standardized::Standardized::<f64>::plain(table).runs_down()
         && is_scattered()
         && memory::fits(8.0 * bytes as f64)
 }
@@ -108,7 +108,7 @@ impl Problems for Source<'_> {
     }
 
     #[inline]
-    fn foresee(&self, indices: Range<usize>, ahead: &mut Ahead) {
+    fn foresee(&self, indices: Range<usize>, ahead: &mut PrefetchQueue) {
         let rows = self.sizes.range(indices.start).start..self.sizes.range(indices.end - 1).end;
         match self.rows {
             Rows::Stack(stack) => stack.foresee(indices, ahead),

@@ -6,7 +6,7 @@ use super::pairs::rotate;
 use crate::Result;
 use crate::kernel::batched::interleave::{Slots, store};
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
-use crate::kernel::simd::ahead::Ahead;
+use crate::kernel::simd::ahead::PrefetchQueue;
 use crate::kernel::simd::lanes::{Lanes, Pack, set_identity, triangle, vectorized};
 use crate::kernel::simd::{Simd, dispatch};
 use crate::linalg::eigen::direct::jacobi;
@@ -70,7 +70,7 @@ fn solve_in_lanes<S: Simd>(
             *entry = *entry * unit * unit;
         }
         set_identity(&mut rows, size);
-        rotate(simd, &mut a, &mut diagonal, &mut rows, &mut Ahead::default())?;
+        rotate(simd, &mut a, &mut diagonal, &mut rows, &mut PrefetchQueue::default())?;
         vectorized!(simd, orient_in_lanes(&mut rows, size));
         let back = zero.splat(1.0) / unit;
         for i in 0..size {

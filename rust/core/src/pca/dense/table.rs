@@ -6,7 +6,7 @@ use super::{Data, Rows};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View};
-use crate::kernel::data::standardized::{Affine, Source};
+use crate::kernel::data::standardized::{Affine, Standardized};
 use crate::kernel::data::table::Table;
 use crate::kernel::passes::{combine, normal_operator, syrk};
 use crate::kernel::simd::Real;
@@ -25,7 +25,8 @@ impl Data for Table<'_> {
         let (cells, size) = (rows as f64 * cols as f64, if wide { rows } else { cols });
         let product = if self.precision(size) == Precision::Single { FMA_NANOS / 2.0 } else { FMA_NANOS };
         let matrix = cells * (CELL_NANOS + size as f64 / 2.0 * product);
-        let [pass, vector] = normal_operator::cell_nanos(&Source { transposed: wide, ..Source::plain(*self) });
+        let [pass, vector] =
+            normal_operator::cell_nanos(&Standardized { transposed: wide, ..Standardized::plain(*self) });
         Costs { matrix, pass: cells * pass, vector: cells * vector, sparse: false }
     }
 
@@ -47,11 +48,11 @@ impl Data for Table<'_> {
         weighting: Weighting<'a>,
         wide: bool,
     ) -> Box<dyn Rows + 'a> {
-        Box::new(Standardized { table: *self, scaling, weighting, wide, prepared: OnceCell::new() })
+        Box::new(StandardizedRows { table: *self, scaling, weighting, wide, prepared: OnceCell::new() })
     }
 }
 
-struct Standardized<'a> {
+struct StandardizedRows<'a> {
     table: Table<'a>,
     scaling: &'a Standardization,
     weighting: Weighting<'a>,
@@ -59,7 +60,7 @@ struct Standardized<'a> {
     prepared: OnceCell<(SqrtWeights, Affine<f64>)>,
 }
 
-impl Standardized<'_> {
+impl StandardizedRows<'_> {
     fn prepared(&self) -> Result<&(SqrtWeights, Affine<f64>)> {
         if let Some(prepared) = self.prepared.get() {
             return Ok(prepared);
@@ -74,9 +75,9 @@ impl Standardized<'_> {
     }
 
     /// Z, or Zᵀ if wide: the operator is always this source's transpose times itself.
-    fn source(&self) -> Result<Source<'_, f64>> {
+    fn source(&self) -> Result<Standardized<'_, f64>> {
         let (sqrt_weights, affine) = self.prepared()?;
-        Ok(Source {
+        Ok(Standardized {
             table: self.table,
             affine: Some(affine),
             sqrt_weights: sqrt_weights.values.as_deref(),
@@ -85,7 +86,7 @@ impl Standardized<'_> {
     }
 }
 
-impl Rows for Standardized<'_> {
+impl Rows for StandardizedRows<'_> {
     fn apply(&self, vectors: View) -> Result<Matrix> {
         normal_operator::apply(&self.source()?, vectors)
     }
@@ -101,8 +102,8 @@ impl Rows for Standardized<'_> {
             && self.scaling.frame.suits_single(level1::largest(&self.scaling.variances))
             && (self.wide || self.scaling.variances.iter().all(|&variance| variance == 0.0 || variance > 1e-20));
         let mut matrix = if single {
-            let Source { table, sqrt_weights: values, transposed, .. } = source;
-            syrk::gram(&Source {
+            let Standardized { table, sqrt_weights: values, transposed, .. } = source;
+            syrk::gram(&Standardized {
                 table,
                 affine: Some(&self.affine::<f32>(sqrt_weights)?),
                 sqrt_weights: values,
@@ -121,7 +122,7 @@ impl Rows for Standardized<'_> {
 
     fn combine(&self, weights: View) -> Result<Matrix> {
         let sqrt_weights = self.weighting.sqrt_weights(self.table.shape().0)?;
-        let source = Source { sqrt_weights: sqrt_weights.values.as_deref(), ..Source::plain(self.table) };
+        let source = Standardized { sqrt_weights: sqrt_weights.values.as_deref(), ..Standardized::plain(self.table) };
         combine::rows(weights, source, |cols| self.scaling.affine(cols, sqrt_weights.tally.mass))
     }
 }

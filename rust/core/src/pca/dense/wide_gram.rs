@@ -9,8 +9,7 @@ use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::table::Table;
 use crate::kernel::gemm::block_sizes;
-use crate::kernel::passes::syrk;
-use crate::kernel::passes::wide_gram::{Band, Masses};
+use crate::kernel::passes::wide_gram::{ColumnBand, RowWeights};
 use crate::kernel::simd::dispatch;
 use crate::kernel::simd::double_double::two_sum;
 use crate::model::columns::{Blanks, Columns};
@@ -42,13 +41,13 @@ pub(super) fn scaling_and_gram(
     let sqrt_weights = weighting.sqrt_weights(rows)?;
     let Ok(mut scaling) = Standardization::blank(sqrt_weights.tally, cols, options) else { return Ok(None) };
     let (heavy, values) = (sqrt_weights.heavy_row(), sqrt_weights.values.unwrap_or_else(|| vec![1.0; rows]));
-    let masses = Masses { sqrt_weights: &values, total: sqrt_weights.tally.mass, heavy };
+    let masses = RowWeights { sqrt_weights: &values, total: sqrt_weights.tally.mass, heavy };
 
     let column_nanos = COLUMN_NANOS + rows as f64 * (CELL_NANOS + rows as f64 / 2.0 * FMA_NANOS);
     let width = block_sizes::band_width(rows).min(cols);
     let size = partition::part_rows(cols, column_nanos, 200.0 + (rows * (rows + width)) as f64 / 2.0);
     let part = |(part, mut columns): (Range<usize>, Blanks)| {
-        let (mut band, mut gram) = (Band::new(rows, width.min(size))?, Matrix::zeros(rows, rows)?);
+        let (mut band, mut gram) = (ColumnBand::new(rows, width.min(size))?, Matrix::zeros(rows, rows)?);
         for start in part.clone().step_by(width) {
             let end = part.end.min(start + width);
             let (cells, mut own) = (table.cols(start..end), columns.take(end - start));
@@ -64,7 +63,7 @@ pub(super) fn scaling_and_gram(
     };
     let merge = |total: &mut Option<Matrix>, part: Option<Matrix>| {
         *total = total.take().filter(|_| part.is_some());
-        total.as_mut().zip(part).map_or(Ok(()), |(total, part)| syrk::add(total, part))
+        total.as_mut().zip(part).map_or(Ok(()), |(total, part)| total.merge(part))
     };
     let gram = scaling.fill(cols, options, |mut all| {
         let parts = partition::cut(cols, size).map(move |part| (part.clone(), all.split_off(part.len())));

@@ -16,7 +16,7 @@ use super::weighted_scores::WeightedScorer;
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, ViewMut};
-use crate::kernel::data::standardized::{Affine, Source};
+use crate::kernel::data::standardized::{Affine, Standardized};
 use crate::kernel::em::conditional::Predictor;
 use crate::kernel::gemm::driver::product;
 use crate::kernel::gemm::pack::Panel;
@@ -89,7 +89,7 @@ fn write_cells<T: Real>(
     mut out: ViewMut<T>,
 ) -> Result<()> {
     let (frame, mut given) = (&model.frame, Panel::<f64>::rows(tile.rows.len(), tile.cols.len())?);
-    given.pack(&Source::plain(data.table), tile.rows.clone(), tile.cols.clone(), None)?;
+    given.pack(&Standardized::plain(data.table), tile.rows.clone(), tile.cols.clone(), None)?;
     let units = Vec::from_iter(frame.scale.iter().map(|&scale| scalbn(scale, frame.exponent)));
     for (i, row) in tile.rows.clone().enumerate() {
         for (j, (out, &x)) in out.row(i).iter_mut().zip(given.view().row(i)).enumerate() {

@@ -9,8 +9,8 @@ use super::normal::Normal;
 use super::working::{Hidden, Working};
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
-use crate::kernel::passes::fold::map_blocks;
 use crate::kernel::simd::dispatch;
+use crate::runtime::partition::map_blocks;
 
 /// One row in this many is held, up to a number that tells two models' errors apart to a few per cent.
 const ONE_IN: usize = 3;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use libm::scalbn;
 
 use crate::kernel::blas::level1;
-use crate::kernel::data::standardized::{Affine, Source};
+use crate::kernel::data::standardized::{Affine, Standardized};
 use crate::kernel::data::table::Table;
 use crate::kernel::gemm::pack::Panel;
 use crate::kernel::simd::dispatch;
@@ -104,7 +104,7 @@ impl<'a> Incomplete<'a> {
     /// The cells of `tile`, mapped by `affine`, with NaN in each that does not count.
     pub fn read(&self, affine: &Affine<f64>, tile: &Tile) -> Result<Panel<f64>> {
         let (mut panel, weighting) = (Panel::rows(tile.rows.len(), tile.cols.len())?, self.weighting()?);
-        let source = Source { affine: Some(affine), ..Source::plain(self.table) };
+        let source = Standardized { affine: Some(affine), ..Standardized::plain(self.table) };
         panel.pack(&source, tile.rows.clone(), tile.cols.clone(), None)?;
         if self.mask.is_none() && self.cell_weights.is_none() && weighting.is_uniform() {
             return Ok(panel);

@@ -10,10 +10,9 @@ use crate::kernel::data::standardized::Affine;
 use crate::kernel::gemm::driver::multiply;
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::kernel::gemm::pack::Panel;
-use crate::kernel::passes::fold::fold_blocks;
-use crate::kernel::passes::syrk;
 use crate::kernel::simd::dispatch;
 use crate::model::{Keep, Options, Scale, Standardization};
+use crate::runtime::partition::fold_blocks;
 
 /// The rows that two columns share are counted for up to this many evenly spaced columns.
 const PAIRED_COLUMNS: usize = 256;
@@ -128,7 +127,7 @@ impl<'a> Working<'a> {
         };
         let merge = |total: &mut (Matrix, Matrix, f64), (sums, shared, cubes)| {
             total.2 += cubes;
-            syrk::add(&mut total.0, sums).and(syrk::add(&mut total.1, shared))
+            total.0.merge(sums).and(total.1.merge(shared))
         };
         let entries = 5 * cols + paired.len().pow(2);
         let (sums, shared, cubes) =

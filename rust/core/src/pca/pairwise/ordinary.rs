@@ -3,10 +3,10 @@
 use libm::{ilogb, scalbn};
 
 use crate::Result;
-use crate::kernel::data::copy::copy_rows;
 use crate::kernel::data::matrix::Matrix;
-use crate::kernel::data::standardized::{Affine, ColumnMap, Source};
+use crate::kernel::data::standardized::{Affine, ColumnMap, Standardized};
 use crate::kernel::data::table::Table;
+use crate::kernel::passes::copy::copy_rows;
 use crate::model::{Options, Standardization};
 use crate::moments::{ColumnMoments, Extent, Moments, Precision, Weighting};
 
@@ -34,8 +34,8 @@ impl Units {
         Ok(Self { exponents, origins, affine })
     }
 
-    pub(super) fn source<'a>(&'a self, table: Table<'a>) -> Source<'a> {
-        Source { affine: Some(&self.affine), ..Source::plain(table) }
+    pub(super) fn source<'a>(&'a self, table: Table<'a>) -> Standardized<'a> {
+        Standardized { affine: Some(&self.affine), ..Standardized::plain(table) }
     }
 
     /// A copy of `table` in these units.

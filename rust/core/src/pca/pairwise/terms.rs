@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View};
-use crate::kernel::data::standardized::{Affine, Source};
+use crate::kernel::data::standardized::{Affine, Standardized};
 use crate::kernel::data::table::Table;
 use crate::kernel::distance::pairs::{Edge, differences};
 use crate::kernel::gemm::block_sizes::{self, KC};
@@ -73,7 +73,7 @@ impl Task<'_> {
 
     /// Adds a padded `block` of rows to `total`.
     pub(super) fn add(self, total: &mut Matrix, block: View, ahead: &mut Prefetch) -> Result<()> {
-        let source = |affine| Source { affine: Some(affine), ..Source::plain(Table::of(block)) };
+        let source = |affine| Standardized { affine: Some(affine), ..Standardized::plain(Table::of(block)) };
         match self {
             Self::Nothing => {}
             Self::Products if block.shape().1 <= UNPACKED_COLS => {

@@ -10,7 +10,7 @@ use super::centered::Centered;
 use super::compressed::Compressed;
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
-use crate::kernel::data::standardized::Source;
+use crate::kernel::data::standardized::Standardized;
 use crate::kernel::data::table::Table;
 use crate::kernel::gemm::block_sizes;
 use crate::kernel::passes::syrk;
@@ -245,7 +245,7 @@ impl Slab {
             for (to, (columns, values)) in rows.map(|i| self.row(i)).enumerate() {
                 columns.iter().zip(values).for_each(|(&column, &value)| block[(to, column as usize)] = value);
             }
-            let products = syrk::gram(&Source::<f64>::plain(Table::of(block.view())))?;
+            let products = syrk::gram(&Standardized::<f64>::plain(Table::of(block.view())))?;
             dispatch!(_ => for i in 0..size {
                 let sums = triangle[triangular(i)..].iter_mut().zip(&products.row(i)[..=i]);
                 sums.for_each(|(sum, &product)| double_double::accumulate(sum, product));

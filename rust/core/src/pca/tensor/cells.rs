@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
-use crate::kernel::data::standardized::{Affine, ColumnMap, Source};
+use crate::kernel::data::standardized::{Affine, ColumnMap, Standardized};
 use crate::kernel::data::table::Table;
 use crate::kernel::passes::syrk;
 use crate::kernel::skinny::operator::Operator;
@@ -29,8 +29,8 @@ impl<'a> Cells<'a> {
         Ok(Self { table, affine: Affine::new(table.shape().1, map)? })
     }
 
-    fn source(&self) -> Source<'_> {
-        Source { affine: Some(&self.affine), ..Source::plain(self.table) }
+    fn source(&self) -> Standardized<'_> {
+        Standardized { affine: Some(&self.affine), ..Standardized::plain(self.table) }
     }
 
     /// `patterns` times Zᵀ: for each pattern, its products with the observations.

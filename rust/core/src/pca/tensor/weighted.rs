@@ -6,13 +6,14 @@ use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::Affine;
 use crate::kernel::gemm::pack::Panel;
-use crate::kernel::passes::fold::{add, map_blocks, sum_blocks};
+use crate::kernel::passes::fold::{add, sum_blocks};
 use crate::kernel::simd::{Simd, dispatch};
 use crate::linalg::anderson::{Step, Steps, fixed_point};
 use crate::linalg::orthonormalize::Draw;
 use crate::model::Frame;
 use crate::pca::missing::incomplete::{Incomplete, Tile};
 use crate::runtime::memory;
+use crate::runtime::partition::map_blocks;
 use crate::{Progress, Result};
 
 /// The most power steps on the weighted cells before each start. The first leads to the leading singular vector, and the

@@ -104,9 +104,9 @@ impl<L: Lanes> Rotation<L> {
         let (zero, square) = (first.splat(0.0), coupling * coupling);
         // The angle has the tangent `rise / run`.
         let half = (second - first) * zero.splat(0.5);
-        let run = half.abs() + half.mul_add(half, square).root();
+        let run = half.abs() + half.mul_add(half, square).fast_sqrt();
         let rise = (zero - coupling).select(zero.above(half), coupling);
-        let inverse = run.mul_add(run, square).inverse_root();
+        let inverse = run.mul_add(run, square).inverse_sqrt();
         let (c, s) = ((run * inverse).select(needed, zero.splat(1.0)), (rise * inverse).select(needed, zero));
         Self { c, s, step: (rise / run * coupling).select(needed, zero), rest: zero.select(needed, coupling) }
     }

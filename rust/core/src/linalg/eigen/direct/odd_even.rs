@@ -5,7 +5,7 @@
 
 use super::jacobi::{MAX_SWEEPS, Rotation, is_coupled};
 use crate::Result;
-use crate::kernel::blas::rotations::{Neighbors, Turns, exchange_twice};
+use crate::kernel::blas::rotations::{OddEvenMatrix, Rotations, exchange_twice};
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::simd::lanes::{MAX_PACK, Pack};
 use crate::kernel::simd::{Simd, dispatch};
@@ -50,13 +50,13 @@ fn cell(place: usize, j: usize) -> (usize, usize) {
 /// The rows have the places from 1 to `size`, so that those at the ends have an empty neighbour.
 struct State {
     size: usize,
-    diagonal: Neighbors,
-    below: Neighbors,
+    diagonal: OddEvenMatrix,
+    below: OddEvenMatrix,
     /// A row has a pack of entries of the vector at each place. See [`cell`].
     vectors: Matrix,
     couplings: Vec<f64>,
     /// Of each round since the last look.
-    turns: Vec<Turns>,
+    turns: Vec<Rotations>,
 }
 
 impl State {
@@ -64,13 +64,13 @@ impl State {
     fn new(order: &[usize], entry: impl Fn(usize, usize) -> f64) -> Result<Self> {
         let (size, pairs) = (order.len(), order.len() / 2 + 1);
         let zeros = || vec![0.0; pairs.next_multiple_of(MAX_PACK)];
-        let (mut diagonal, mut below) = (Neighbors::zeros(1, pairs)?, Neighbors::zeros(2 * pairs + 1, pairs)?);
+        let (mut diagonal, mut below) = (OddEvenMatrix::zeros(1, pairs)?, OddEvenMatrix::zeros(2 * pairs + 1, pairs)?);
         let mut vectors = Matrix::zeros(size.div_ceil(MAX_PACK), MAX_PACK * (2 * pairs + 1))?;
         for (place, &i) in (1..).zip(order) {
             (*diagonal.at(0, place), vectors[cell(place, i)]) = (entry(i, i), 1.0);
             (1..place).zip(order).for_each(|(other, &j)| *below.at(place, other) = entry(i.max(j), i.min(j)));
         }
-        let turns = vec![Turns { c: zeros(), s: zeros() }; CHECKED_ROUNDS];
+        let turns = vec![Rotations { c: zeros(), s: zeros() }; CHECKED_ROUNDS];
         Ok(Self { size, diagonal, below, vectors, couplings: zeros(), turns })
     }
 

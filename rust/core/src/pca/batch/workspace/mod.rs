@@ -15,9 +15,9 @@ use crate::Result;
 use crate::kernel::batched::interleave::store;
 use crate::kernel::simd::Simd;
 use crate::kernel::simd::SimdBase as _;
-use crate::kernel::simd::ahead::Ahead;
+use crate::kernel::simd::ahead::PrefetchQueue;
 use crate::kernel::simd::double_double::two_sum;
-use crate::kernel::simd::lanes::{Flags, Lanes, Pack, triangle, vectorized};
+use crate::kernel::simd::lanes::{Lanes, Pack, PackMask, triangle, vectorized};
 use crate::linalg::eigen::choice::Solver;
 use crate::linalg::tolerances::{Centering, PLAIN_EXPONENT};
 use crate::model::{Options, Scale, Standardization};
@@ -38,7 +38,7 @@ pub struct BatchWorkspace<'a, S: Simd> {
     sums: Scatter<S>,
     pairs: Pairs<S>,
     /// The lanes for which all has gone well.
-    sound: Flags<S>,
+    sound: PackMask<S>,
     /// One over the total weight, and over the [`Tally::divisor`].
     per_mass: Pack<S>,
     share: Pack<S>,
@@ -66,7 +66,7 @@ impl<'a, S: Simd> BatchWorkspace<'a, S> {
             plain: scalbn(1.0, 2 * PLAIN_EXPONENT),
             sums: Scatter::new(simd, cols),
             pairs: Pairs::new(simd, cols),
-            sound: Flags::new(simd, false),
+            sound: PackMask::new(simd, false),
             per_mass: zero,
             share: zero,
             remainder: zeros(),
@@ -79,7 +79,7 @@ impl<'a, S: Simd> BatchWorkspace<'a, S> {
         }
     }
 
-    pub fn ahead(&mut self) -> &mut Ahead {
+    pub fn ahead(&mut self) -> &mut PrefetchQueue {
         &mut self.sums.ahead
     }
 
@@ -101,7 +101,7 @@ impl<'a, S: Simd> BatchWorkspace<'a, S> {
         for pass in 1..=MAX_PASSES {
             sums.sum(problems, if pass == 1 { Pass::First } else { Pass::Again });
             self.per_mass = sums.mass.splat(1.0) / sums.mass;
-            let mut cancels = Flags::new(self.simd, false);
+            let mut cancels = PackMask::new(self.simd, false);
             for j in 0..cols {
                 remainder[j] = sums.totals[j] * self.per_mass;
                 cancels = cancels
@@ -148,7 +148,7 @@ impl<'a, S: Simd> BatchWorkspace<'a, S> {
 
             let (constant, variance) = (sums.seen[j].is_zero(), sums.products[triangle(j) + j] * share);
             let mut sound = constant | variance.is_within(*plain);
-            let deviation = variance.root().only(!constant);
+            let deviation = variance.fast_sqrt().only(!constant);
             self.scale[j] = match options.scale {
                 Scale::One => one,
                 Scale::By(given) => one.splat(given[j]),

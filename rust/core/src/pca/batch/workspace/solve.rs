@@ -4,7 +4,7 @@ use super::{BatchWorkspace, about_means};
 use crate::Result;
 use crate::kernel::data::table::Kind;
 use crate::kernel::simd::Simd;
-use crate::kernel::simd::lanes::{Flags, Lanes, Pack, sort, triangle, vectorized};
+use crate::kernel::simd::lanes::{Lanes, Pack, PackMask, sort, triangle, vectorized};
 use crate::linalg::eigen::{choice, direct, refine};
 use crate::linalg::sign;
 use crate::linalg::tolerances::{GRADED, Precision, unless_rounding};
@@ -22,11 +22,11 @@ impl<S: Simd> BatchWorkspace<'_, S> {
             (top, least) = (top.max(variance), least.min(variance).select(varies, least));
             live = live + one.only(varies);
         }
-        let mut rotated = top.above(least.scaled(GRADED)) | Flags::new(self.simd, cols <= choice::LANE_JACOBI_SIZE);
+        let mut rotated = top.above(least.scaled(GRADED)) | PackMask::new(self.simd, cols <= choice::LANE_JACOBI_SIZE);
         if cols > choice::LANE_GRADED_SIZE {
             self.sound = self.sound & !rotated;
         }
-        rotated = (rotated & self.sound) | (!self.sound & Flags::new(self.simd, cols <= choice::LANE_JACOBI_SIZE));
+        rotated = (rotated & self.sound) | (!self.sound & PackMask::new(self.simd, cols <= choice::LANE_JACOBI_SIZE));
         let (matrix, has_empty) = (&mut self.sums.products[..], one.splat(cols as f64).above(live).any());
         if has_empty {
             // A constant column gets a negative variance of its own, so that its unit vector stays apart and sorts last.
@@ -59,7 +59,7 @@ impl<S: Simd> BatchWorkspace<'_, S> {
         let limit = largest * kept;
         let solver_error = largest.scaled(direct::error(cols, 1.0)).only(!rotated);
         let error = solver_error + top.scaled(Precision::Double.matrix_error());
-        let mut unclear = Flags::new(self.simd, false);
+        let mut unclear = PackMask::new(self.simd, false);
         for (i, &value) in self.pairs.values.iter().enumerate() {
             unclear = unclear | (rank.exceeds(i as f64) & (error.above(promise * value) | limit.above(value)));
         }
@@ -86,9 +86,9 @@ impl<S: Simd> BatchWorkspace<'_, S> {
 
     /// Bounds the errors in the `unclear` lanes, measures what is in doubt, and zeroes what rounding explains.
     #[inline(always)]
-    fn resolve(&mut self, problems: &LaneProblems, unclear: Flags<S>, bounds: [Pack<S>; 4]) -> Result<()> {
+    fn resolve(&mut self, problems: &LaneProblems, unclear: PackMask<S>, bounds: [Pack<S>; 4]) -> Result<()> {
         let ([rank, solver_error, promise, limit], cols, zero) = (bounds, self.scale.len(), self.share.splat(0.0));
-        let (mut doubtful, mut dropped, mut dropped_error) = (Flags::new(self.simd, false), zero, zero);
+        let (mut doubtful, mut dropped, mut dropped_error) = (PackMask::new(self.simd, false), zero, zero);
         for i in 0..cols {
             let (value, counts) = (self.pairs.values[i], rank.exceeds(i as f64));
             let error = solver_error + self.size(i).scaled(Precision::Double.matrix_error());
@@ -136,7 +136,7 @@ impl<S: Simd> BatchWorkspace<'_, S> {
 
     /// Solves the `doubtful` lanes again on the scores of their rows, whose matrix is graded and nearly diagonal.
     #[inline(always)]
-    fn measure(&mut self, problems: &LaneProblems, doubtful: Flags<S>) -> Result<()> {
+    fn measure(&mut self, problems: &LaneProblems, doubtful: PackMask<S>) -> Result<()> {
         let (cols, zero) = (self.scale.len(), self.share.splat(0.0));
         let mut spare = std::mem::take(&mut self.spare);
         spare.resize(2 * cols * cols + 3 * cols, zero);

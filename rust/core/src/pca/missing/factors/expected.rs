@@ -13,7 +13,6 @@ use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::gemm::driver::{multiply, product};
 use crate::kernel::gemm::macrokernel::{Target, Update};
-use crate::kernel::passes::syrk;
 use crate::kernel::simd::dispatch;
 use crate::runtime::pool;
 
@@ -81,7 +80,7 @@ impl Factors {
                 Side::Columns => all.mean.extend(part.mean),
             }
             all.variances.extend(part.variances);
-            syrk::add(&mut all.matrix, part.matrix)
+            all.matrix.merge(part.matrix)
         };
         let mut expected = self.sweep(table, size * size, start, visit, merge)?;
         if side == Side::Rows {

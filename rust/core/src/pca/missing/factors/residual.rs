@@ -11,12 +11,11 @@ use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, ViewMut};
 use crate::kernel::gemm::driver::{multiply, product};
 use crate::kernel::gemm::macrokernel::{Target, Update};
-use crate::kernel::passes::fold::fold_blocks;
-use crate::kernel::passes::syrk;
 use crate::kernel::simd::dispatch;
 use crate::linalg::eigen::{Pairs, direct};
 use crate::linalg::orthonormalize::{orthonormalize, random_rows};
 use crate::runtime::cost::FMA_NANOS;
+use crate::runtime::partition::fold_blocks;
 
 /// Passes over the table. They only give a start, which the steps of the model then improve.
 const PASSES: usize = 3;
@@ -78,7 +77,7 @@ impl Factors {
         };
         let merge = |all: &mut (Matrix, f64), (images, total)| {
             all.1 += total;
-            syrk::add(&mut all.0, images)
+            all.0.merge(images)
         };
         let tiles = table.data.row_tiles();
         let size = tiles[0].rows.len();

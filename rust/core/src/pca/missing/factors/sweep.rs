@@ -15,10 +15,9 @@ use crate::kernel::em::posterior::{self, Prior};
 use crate::kernel::gemm::driver::{multiply, multiply_packed, product};
 use crate::kernel::gemm::macrokernel::{Operand, Target, Update};
 use crate::kernel::gemm::pack::Panel;
-use crate::kernel::passes::fold::fold_blocks;
-use crate::kernel::passes::syrk;
 use crate::runtime::cost::FMA_NANOS;
 use crate::runtime::memory;
+use crate::runtime::partition::fold_blocks;
 
 /// Some lines of one side: their sums H and b, or once solved their second moments and their means.
 pub struct Lines {
@@ -45,7 +44,7 @@ impl Lines {
     }
 
     pub fn merge(&mut self, other: Self) -> Result<()> {
-        syrk::add(&mut self.moments, other.moments).and(syrk::add(&mut self.means, other.means))
+        self.moments.merge(other.moments).and(self.means.merge(other.means))
     }
 
     /// Solves the lines of `side` from `first` on. For columns, it returns the mean expected squared residual of each,

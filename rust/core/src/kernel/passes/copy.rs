@@ -1,8 +1,8 @@
 //! A row-major copy of a standardised table, like LACPY, shared among the threads.
 
-use super::matrix::ViewMut;
-use super::standardized::Source;
 use crate::Result;
+use crate::kernel::data::matrix::ViewMut;
+use crate::kernel::data::standardized::Standardized;
 use crate::kernel::gemm::block_sizes;
 use crate::kernel::gemm::pack::Panel;
 use crate::kernel::simd::Real;
@@ -10,7 +10,7 @@ use crate::runtime::cost::CELL_NANOS;
 use crate::runtime::{partition, pool};
 
 /// Sets `out` to all of `source`, which is not empty.
-pub fn copy_rows<T: Real>(source: &Source<T>, out: ViewMut<T>) -> Result<()> {
+pub fn copy_rows<T: Real>(source: &Standardized<T>, out: ViewMut<T>) -> Result<()> {
     let (rows, cols) = source.shape();
     let (depth, nanos) =
         (block_sizes::near_depth(size_of::<f64>() * cols).min(rows), 2.0 * rows as f64 * cols as f64 * CELL_NANOS);
