@@ -77,3 +77,17 @@ def test_a_ridge_needs_whitening_and_a_valid_number():
     for options, message in [({"ridge": 1}, "whiten=True"), ({"ridge": -1, "whiten": True}, "at least 0")]:
         with pytest.raises(ValueError, match=message):
             pca.transform(X, **options)
+
+
+@pytest.mark.parametrize(("dead", "dtype"), [([2e-33, 7e-9], "f4"), ([1e-33, 1e-19], "f8")])
+@pytest.mark.parametrize("ridge", [0, 0.01])
+def test_a_batch_whitens_as_its_single_fits_do(dead, dtype, ridge):
+    stack = np.stack([embeddings(seed, dead, dtype) for seed in range(2)])
+    new = (stack[:, :5] + 1e-4).astype(dtype)
+    kl.fit_many(stack).save(file := io.BytesIO())
+    batch = kl.load(file)
+    scores = batch.transform(new, whiten=True, ridge=ridge)
+    assert np.abs(scores).max() < 10
+    for i, pca in enumerate(batch):
+        assert pca.rank == kl.fit(stack[i]).rank == 46
+        assert_allclose(pca.transform(new[i], whiten=True, ridge=ridge), scores[i], atol=1e-4)

@@ -15,6 +15,7 @@ from karhunen._base._units import times_power
 from karhunen._data import _containers, _frames, _input, _keys, _labels, _stacks
 from karhunen._data._display import Table, component_names, feature_labels
 from karhunen._data._input import Rows
+from karhunen._pca import _scoring
 from karhunen._pca._result import PCAResult, _rebuild
 from karhunen._saving import Saveable
 from karhunen._saving import fields as saved
@@ -74,8 +75,8 @@ class PCABatch(Immutable, Saveable):
     (2, True, [2.0])
     """
 
-    #: The arrays of `_AXES` in each model's own units, and `ddof`, `centered`, `standardized`, `key_names` and
-    #: perhaps `keys`. A `scale` that all problems share has the shape (p,).
+    #: The arrays of `_AXES` in each model's own units, and `ddof`, `centered`, `standardized`, `single` (whether
+    #: the rows were float32), `key_names` and perhaps `keys`. A `scale` that all problems share has the shape (p,).
     _state: dict[str, Any]
     #: The names of the columns, if they came in a table.
     feature_names: Names | None
@@ -105,6 +106,24 @@ class PCABatch(Immutable, Saveable):
     def _total(self) -> FloatArray:
         total: FloatArray = np.einsum("ij->i", self._state["variances"])
         return total
+
+    @derived
+    def _whitening_floors(self) -> FloatArray:
+        return _core.whitening_floors(self._state["variances"], self._state["single"])
+
+    @derived
+    def _whitener(self) -> dict[str, Any]:
+        """The state that whitens scores, in which a dead direction has the eigenvalue 0."""
+        values = self._state["spectrum"][:, : self.n_components]
+        return self._state | {"spectrum": np.where(values <= self._whitening_floors[:, None], 0, values)}
+
+    def _ridged(self, ridge: float) -> PCABatch:
+        """This batch, but whitening with `ridge` added to every eigenvalue."""
+        state, batch = self._state, PCABatch.__new__(PCABatch)
+        ridges = times_power(ridge, -2 * state["exponent"].astype(np.intc))
+        values = state["spectrum"][:, : self.n_components] + ridges[:, None]
+        batch.__dict__.update(self.__dict__, _whitener=state | {"spectrum": values})
+        return batch
 
     @derived
     def eigenvalues(self) -> FloatArray:
@@ -224,6 +243,7 @@ class PCABatch(Immutable, Saveable):
             spectrum=spectrum[: max(kept, dimensions)] if whole else None,
             dimensions=dimensions,
             total_variance=self._total[i],
+            whitening_floor=self._whitening_floors[i],
             solver=_core.SOLVERS[int(item["solver"])],
         )
         return _rebuild(item, self.feature_names)
@@ -255,7 +275,7 @@ class PCABatch(Immutable, Saveable):
         """
         return self[self._directory.find(_labels.as_array([key]))[0]]
 
-    def transform(self, X: Data, keys: Data = None, *, whiten: bool = False) -> Data:
+    def transform(self, X: Data, keys: Data = None, *, whiten: bool = False, ridge: float = 0) -> Data:
         """Score rows, each on the model of its own problem. A problem that failed gives NaN.
 
         Without `keys`, a table's rows find their problems by the column in `key_names`, or else by an index that
@@ -270,6 +290,8 @@ class PCABatch(Immutable, Saveable):
             The key of each row's problem, or the name of the column of `X` that holds it.
         whiten : bool, default False
             Whether to scale each component's scores to unit variance.
+        ridge : float, default 0
+            What whitening adds to each eigenvalue, as for `PCAResult.transform`.
 
         Returns
         -------
@@ -290,6 +312,8 @@ class PCABatch(Immutable, Saveable):
         [[3.0], [3.0]]
         """
         whiten = whiten is not False and _arguments.flag(whiten, "whiten")
+        if (type(ridge) is not int or ridge) and (ridge := _scoring.read_ridge(ridge, whiten)):
+            return self._ridged(ridge).transform(X, keys, whiten=True)
         if keys is None and type(X) is np.ndarray and X.ndim == 3:
             return self._transform_stack(X, whiten)
         if keys is None and type(X) is not np.ndarray:
@@ -344,7 +368,7 @@ class PCABatch(Immutable, Saveable):
                 "Pass one for each, or rows with the keys of their problems."
             )
         try:
-            return _core.score_batch(self._state, given, whiten, single)
+            return _core.score_batch(self._whitener if whiten else self._state, given, whiten, single)
         except _core.NotFiniteError as error:
             row, *rest = error.args
             if isinstance(tables, list):
@@ -433,6 +457,7 @@ class PCABatch(Immutable, Saveable):
         "standardized": saved.FLAG,
         "keys": saved.Labels(keys=True),
         "key_names": saved.Labels(since=3),
+        "single": saved.FLAG._replace(since=3),
         "feature_names": saved.NAMES,
     }
 
@@ -479,5 +504,5 @@ def _checked(state: Mapping[str, Any], names: Names | None) -> dict[str, Any]:
         agree = agree and (not wrong or (wrong == ["scale"] and arrays["scale"].shape == (p,)))
     if not agree:
         raise ValueError("The shapes of the batch's arrays do not agree.")
-    others = {"ddof": float(state["ddof"]), "key_names": state.get("key_names")}
+    others = {"ddof": float(state["ddof"]), "key_names": state.get("key_names"), "single": bool(state.get("single"))}
     return arrays | others | {name: bool(state[name]) for name in ("centered", "standardized")}

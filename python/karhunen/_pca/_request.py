@@ -68,6 +68,8 @@ class Request:
         state.setdefault("residual_variance", np.zeros(len(state["count"])))
         if keys is not None:
             state["keys"] = keys
+        cells = table(0).cells if self.cols >= _core.TYPICAL_COLUMNS else []
+        state["single"] = any(array.dtype.char == "f" for array in (cells if isinstance(cells, list) else [cells]))
         state.update(ddof=float(ddof), centered=center, standardized=scale is True, key_names=key_names)
         return PCABatch._unchecked(state, self.names)
 

@@ -803,9 +803,10 @@ def _inferred(state: dict[str, Any]) -> dict[str, Any]:
     inferred = {
         "kind": "pairwise" if pairwise else "deflated" if state["solver"] == "als" else "ordinary",
         "weighted": not math.isnan(size) and bool(size != count),
-        "whitening_floor": _core.whitening_floors(state["variances"], False)[0],
         "estimate": None,
     }
+    if "whitening_floor" not in state:
+        inferred["whitening_floor"] = _core.whitening_floors(state["variances"], False)[0]
     kept = state["eigenvalues"]
     if state["solver"] == "krylov" and state["spectrum"] is not None and len(kept) < state["dimensions"]:
         # A batch keeps the estimated eigenvalues in the same array as the computed ones.

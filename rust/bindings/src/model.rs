@@ -257,5 +257,6 @@ fn whitening_floors<'py>(py: Python<'py>, variances: Values, single: bool) -> Bo
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(whitening_floors, module)?)?;
     module.add("SOLVERS", pyo3::types::PyTuple::new(module.py(), Solver::ALL.map(Solver::name))?)?;
+    module.add("TYPICAL_COLUMNS", whitening::FEWEST_COLUMNS)?;
     module.add_class::<Model>()
 }

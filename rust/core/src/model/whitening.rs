@@ -9,7 +9,7 @@ use crate::kernel::blas::level1;
 use crate::linalg::tolerances::Precision;
 
 /// Among fewer columns none is typical, and a small one is taken to have its own unit.
-const FEWEST_COLUMNS: usize = 16;
+pub const FEWEST_COLUMNS: usize = 16;
 /// A variance below this share of the total is dead among any columns. Nanoseconds beside millimetres reach only 1e-40.
 const ALWAYS_DEAD: f64 = 1e-48;
 
