@@ -56,3 +56,23 @@ def check():
 print(failures(work, check))
 """
     assert run_python(FORKS + code) == "0\n"
+
+
+def test_a_child_can_score_with_a_model_that_other_threads_were_using_for_the_first_time():
+    code = """
+from scipy import sparse
+
+X = np.random.default_rng(0).standard_normal((2000, 40))
+S, latest = sparse.csr_array(X), [kl.fit(X, 3)]
+expected = latest[0].truncate(3).transform(X)
+
+def check():
+    return np.allclose([latest[0].transform(X), latest[0].transform(S)], expected)
+
+def work():
+    latest[0] = latest[0].truncate(3)
+    check()
+
+print(failures(work, check))
+"""
+    assert run_python(FORKS + code) == "0\n"

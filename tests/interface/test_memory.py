@@ -43,6 +43,7 @@ full = np.random.default_rng(0).normal(9, 1, (400_000, 3)).astype("f4")
         ("sp.csc_array(full)", "kl.Moments().update(X).fit().transform(X)"),
         ("sp.csr_array(full.T)", "kl.fit(X, 1, scale=True).transform(X)"),
         ("full.T", "kl.fit(X, 1).reconstruct(X)"),
+        ("kl.fit(full.T, 2)", "X.align(X).truncate(1)"),
         ("full.T", "kl.fit_pairwise(X, np.ones((3, 3)), 1)"),
         ("full.reshape(-1, 800)", "kl.Moments().update(X).copy().covariance()"),
     ],
@@ -68,6 +69,15 @@ print(pca.eigenvalues[0] * (X.shape[0] - 1), pca.relative_error)
 """
     printed = run_python(LIMITED + code, KARHUNEN_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     np.testing.assert_allclose(np.array(printed.split(), float), [1, 0], atol=1e-9)
+
+
+def test_the_extension_does_not_write_over_the_rows_that_it_reads():
+    rows = np.random.default_rng(0).standard_normal((20, 2))
+    model = kl.fit(rows)._model
+    for cells in (rows[:10], rows[14:4:-1], list(rows[:10].T)):
+        with pytest.raises(TypeError, match="cannot use"):
+            model.project(cells, False, rows[9:19])
+    np.testing.assert_allclose(model.project(rows[:10], False, rows[10:]), model.project(rows[:10], False, None))
 
 
 def test_a_result_beyond_the_machine_is_refused_before_any_work():

@@ -23,7 +23,7 @@ fn rotate<'py>(py: Python<'py>, loadings: Values, gamma: Option<f64>) -> PyResul
 /// The sign that the sign rule gives each column of `loadings`.
 #[pyfunction]
 fn signs<'py>(py: Python<'py>, loadings: Values) -> PyResult<Bound<'py, PyAny>> {
-    Ok(arrays::vector(py, &rotation::signs(loadings.view()?.t()).map_err(translate)?))
+    arrays::vector(py, &rotation::signs(loadings.view()?.t()).map_err(translate)?)
 }
 
 /// The tree of the finite `points`, as SciPy's `linkage` returns it.
@@ -82,13 +82,13 @@ impl Shuffler {
     }
 
     fn spectrum<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        Ok(arrays::vector(py, &run(py, products(self.shape), || self.columns.spectrum())?))
+        arrays::vector(py, &run(py, products(self.shape), || self.columns.spectrum())?)
     }
 
     /// Fills each row of `out` with the spectrum of a draw, from the one numbered `first` on.
     fn draw(&self, py: Python, seed: u64, first: usize, out: Bound<PyAny>) -> PyResult<()> {
         let count = out.len()?;
-        let mut out = Output::given(&out, &[count, self.shape.0.min(self.shape.1)])?;
+        let mut out = Output::given(&out, &[count, self.shape.0.min(self.shape.1)], &[])?;
         let (draws, view) = (Draws { seed, numbers: first..first + count }, out.view());
         run(py, count as f64 * products(self.shape), || self.columns.shuffled_spectra(&draws, view))
     }
@@ -100,7 +100,7 @@ fn bootstrap(cells: Cells, settings: Settings, model: &Model, first: usize, out:
     let (py, table, options, count) = (out.py(), cells.table()?, settings.options(), out.len()?);
     let (kept, cols) = model.model.components.view().shape();
     model.require_width(table.shape().1)?;
-    let mut out = Output::given(&out, &[count, kept, 1 + cols])?;
+    let mut out = Output::given(&out, &[count, kept, 1 + cols], cells.arrays())?;
     let (draws, view) = (Draws { seed: options.seed, numbers: first..first + count }, out.view());
     run(py, count as f64 * products(table.shape()), || resample::bootstrap(table, &options, &model.model, &draws, view))
 }

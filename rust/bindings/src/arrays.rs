@@ -14,7 +14,7 @@ use karhunen_core::runtime::memory;
 use numpy::ndarray::{ArrayView2, ShapeBuilder};
 use numpy::npyffi::{_PyArray_GET_ITEM_DATA as fields, NPY_ARRAY_WRITEABLE, PY_ARRAY_API, npy_intp};
 use numpy::prelude::*;
-use numpy::{Element, PyArray, PyArray2, PyArrayDyn, PyUntypedArray};
+use numpy::{Element, PyArray2, PyArrayDyn, PyUntypedArray};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
@@ -129,6 +129,14 @@ impl<'py> Cells<'py> {
         }
     }
 
+    /// The arrays that hold the cells.
+    pub fn arrays(&self) -> &[Bound<'py, PyUntypedArray>] {
+        match self {
+            Self::Array(array) => std::slice::from_ref(array),
+            Self::Columns(arrays, _) | Self::Chunks(arrays, _) => arrays,
+        }
+    }
+
     /// Whether this is a single row without an axis of rows.
     pub fn is_flat(&self) -> bool {
         matches!(self, Self::Array(array) if array.ndim() == 1)
@@ -150,7 +158,11 @@ impl<'py, T: Element> FromPyObject<'_, 'py> for Values<'py, T> {
     }
 }
 
-impl<T: Element> Values<'_, T> {
+impl<'py, T: Element> Values<'py, T> {
+    pub fn array(&self) -> Bound<'py, PyUntypedArray> {
+        self.0.as_untyped().clone()
+    }
+
     pub fn shape(&self) -> &[usize] {
         self.0.shape()
     }
@@ -162,6 +174,10 @@ impl<T: Element> Values<'_, T> {
 }
 
 impl Values<'_> {
+    pub fn to_vec(&self) -> PyResult<Vec<f64>> {
+        memory::collect(self.slice().iter().copied()).map_err(translate)
+    }
+
     pub fn view(&self) -> PyResult<View<'_>> {
         let &[rows, cols] = self.shape() else { return Err(unreadable()) };
         Ok(View::new(self.slice(), rows, cols, cols))
@@ -170,6 +186,19 @@ impl Values<'_> {
     pub fn matrix(&self) -> PyResult<Matrix> {
         Matrix::of(self.view()?).map_err(translate)
     }
+}
+
+/// The addresses from an array's lowest byte to its highest.
+fn addresses(array: &Bound<PyUntypedArray>) -> std::ops::Range<usize> {
+    // SAFETY: the pointer is to a live array object.
+    let first = unsafe { (*fields(array.as_array_ptr())).data }.addr();
+    if array.is_empty() {
+        return first..first;
+    }
+    let reaches = array.shape().iter().zip(array.strides()).map(|(&size, step)| step.saturating_mul(size as isize - 1));
+    reaches.fold(first..first + array.dtype().itemsize(), |range, reach| {
+        range.start.saturating_add_signed(reach.min(0))..range.end.saturating_add_signed(reach.max(0))
+    })
 }
 
 /// An array in C order that only this call writes to.
@@ -204,12 +233,14 @@ impl<'py, T: Element + Copy> Output<'py, T> {
         }
     }
 
-    /// The caller's array, which must not overlap the inputs.
-    pub fn given(object: &Bound<'py, PyAny>, shape: &[usize]) -> PyResult<Self> {
+    /// The caller's array, unless it may overlap one of the `inputs`, which are all the arrays that the call reads.
+    pub fn given(object: &Bound<'py, PyAny>, shape: &[usize], inputs: &[Bound<PyUntypedArray>]) -> PyResult<Self> {
         let Values::<T>(array) = object.extract()?;
         // SAFETY: the pointer is to a live array object.
         let writeable = unsafe { (*fields(array.as_array_ptr())).flags } & NPY_ARRAY_WRITEABLE != 0;
-        if writeable && array.is(object) && array.shape() == shape {
+        let own = addresses(array.as_untyped());
+        let apart = inputs.iter().map(addresses).all(|other| own.start.max(other.start) >= own.end.min(other.end));
+        if writeable && apart && array.is(object) && array.shape() == shape {
             Ok(Self(array.as_untyped().clone(), PhantomData))
         } else {
             Err(unreadable())
@@ -239,8 +270,10 @@ impl<T: Element + Real> Output<'_, T> {
 }
 
 /// A copy of `values`.
-pub fn vector<'py>(py: Python<'py>, values: &[f64]) -> Bound<'py, PyAny> {
-    PyArray::from_slice(py, values).into_any()
+pub fn vector<'py>(py: Python<'py>, values: &[f64]) -> PyResult<Bound<'py, PyAny>> {
+    let mut out = Output::new(py, &[values.len()])?;
+    out.slice().copy_from_slice(values);
+    Ok(out.into_any())
 }
 
 /// A copy of `view`.

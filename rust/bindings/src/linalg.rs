@@ -72,7 +72,7 @@ fn symmetrize<'py>(py: Python<'py>, matrices: Values, tolerance: f64) -> PyResul
 #[pyfunction]
 fn deviations<'py>(py: Python<'py>, matrix: Values) -> PyResult<Bound<'py, PyAny>> {
     square_size(&matrix)?;
-    Ok(arrays::vector(py, &checks::deviations(matrix.view()?)))
+    arrays::vector(py, &checks::deviations(matrix.view()?))
 }
 
 #[pyfunction]
@@ -83,7 +83,7 @@ fn is_definite(py: Python, matrix: Values, shift: f64) -> PyResult<bool> {
 
 fn eigenpairs(py: Python<'_>, mut pairs: Pairs, tie: f64) -> PyResult<Eigenpairs<'_>> {
     pairs.orient(tie).map_err(crate::call::translate)?;
-    Ok((arrays::vector(py, &pairs.values), arrays::matrix(py, pairs.vectors.view().t())?))
+    Ok((arrays::vector(py, &pairs.values)?, arrays::matrix(py, pairs.vectors.view().t())?))
 }
 
 #[pyfunction]

@@ -9,14 +9,13 @@ use karhunen_core::linalg::tolerances::Precision;
 use karhunen_core::model::project::{Projectors, Restore};
 use karhunen_core::model::{self, Estimate, Frame, Sample, whitening};
 use karhunen_core::pca::sparse;
-use numpy::Element;
+use numpy::{Element, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::arrays::{self, Cells, Output, Values};
-use crate::call::run;
+use crate::call::{intern, run};
 use crate::sparse::Sparse;
 
 #[pyclass(frozen, module = "karhunen._core")]
@@ -45,7 +44,7 @@ impl Model {
     #[new]
     fn new(state: &Bound<PyDict>) -> PyResult<Self> {
         let (py, field) = (state.py(), |name| state.as_any().get_item(name));
-        let vector = |name| Ok::<_, PyErr>(field(name)?.extract::<Values>()?.slice().to_vec());
+        let vector = |name| field(name)?.extract::<Values>()?.to_vec();
         let optional = |name| if field(name)?.is_none() { Ok(None) } else { vector(name).map(Some) };
         let kind = field(intern!(py, "kind"))?;
         let kind =
@@ -89,13 +88,16 @@ impl Model {
     fn state<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyDict>> {
         let (py, model) = (this.py(), &this.get().model);
         let (state, Frame { reference, remainder, scale, exponent }) = (PyDict::new(py), &model.frame);
-        state.set_item(intern!(py, "reference"), arrays::vector(py, reference))?;
-        state.set_item(intern!(py, "remainder"), arrays::vector(py, remainder))?;
-        state.set_item(intern!(py, "scale"), arrays::vector(py, scale))?;
-        state.set_item(intern!(py, "eigenvalues"), arrays::vector(py, &model.eigenvalues))?;
-        state.set_item(intern!(py, "variances"), arrays::vector(py, &model.variances))?;
+        state.set_item(intern!(py, "reference"), arrays::vector(py, reference)?)?;
+        state.set_item(intern!(py, "remainder"), arrays::vector(py, remainder)?)?;
+        state.set_item(intern!(py, "scale"), arrays::vector(py, scale)?)?;
+        state.set_item(intern!(py, "eigenvalues"), arrays::vector(py, &model.eigenvalues)?)?;
+        state.set_item(intern!(py, "variances"), arrays::vector(py, &model.variances)?)?;
         state.set_item(intern!(py, "components"), Self::components(this)?)?;
-        state.set_item(intern!(py, "spectrum"), model.spectrum.as_ref().map(|values| arrays::vector(py, values)))?;
+        state.set_item(
+            intern!(py, "spectrum"),
+            model.spectrum.as_ref().map(|values| arrays::vector(py, values)).transpose()?,
+        )?;
         state.set_item(intern!(py, "exponent"), exponent)?;
         state.set_item(intern!(py, "count"), model.sample.count)?;
         state.set_item(intern!(py, "effective_size"), model.sample.effective_size)?;
@@ -109,7 +111,10 @@ impl Model {
         state.set_item(intern!(py, "weighted"), model.sample.weighted)?;
         state.set_item(intern!(py, "whitening_floor"), model.whitening_floor)?;
         let estimate = model.estimate.as_ref();
-        state.set_item(intern!(py, "estimate"), estimate.map(|estimate| arrays::vector(py, &estimate.spectrum)))?;
+        state.set_item(
+            intern!(py, "estimate"),
+            estimate.map(|estimate| arrays::vector(py, &estimate.spectrum)).transpose()?,
+        )?;
         state.set_item(intern!(py, "known"), estimate.map(|estimate| estimate.known))?;
         state.set_item(intern!(py, "ceiling"), estimate.map(|estimate| estimate.ceiling))?;
         state.set_item(intern!(py, "solver"), &*model.solver)?;
@@ -121,7 +126,7 @@ impl Model {
     }
 
     /// The eigenvalues in true units.
-    fn eigenvalues<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
+    fn eigenvalues<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         arrays::vector(py, &self.model.true_eigenvalues())
     }
 
@@ -185,6 +190,7 @@ impl Model {
         let ((kept, cols), Self { model, projectors, .. }) = (self.shape(), self);
         let Some(table) = cells.table().ok().filter(|table| table.shape().1 == cols) else { return Ok(None) };
         let double = out.as_ref().is_some_and(|out| out.extract::<Values>().is_ok());
+        let out = out.map(|out| (out, cells.arrays().to_vec()));
         let job = Job { py, rows: table.shape().0, flat: cells.is_flat(), width: kept, products: kept * cols, out };
         Ok(Some(match table.kind() {
             Some(Kind::F32) if !double => job.run(|out| projectors.project_single(model, table, whiten, out))?,
@@ -230,7 +236,8 @@ pub struct Job<'py> {
     pub flat: bool,
     pub width: usize,
     pub products: usize,
-    pub out: Option<Bound<'py, PyAny>>,
+    /// The caller's array for the result, and the arrays that the call reads.
+    pub out: Option<(Bound<'py, PyAny>, Vec<Bound<'py, PyUntypedArray>>)>,
 }
 
 impl<'py> Job<'py> {
@@ -239,7 +246,9 @@ impl<'py> Job<'py> {
         work: impl FnOnce(ViewMut<T>) -> karhunen_core::Result<()> + Send,
     ) -> PyResult<Bound<'py, PyAny>> {
         let shape = &[self.rows, self.width][usize::from(self.flat)..];
-        let mut out = self.out.map_or_else(|| Output::new(self.py, shape), |out| Output::given(&out, shape))?;
+        let mut out = self
+            .out
+            .map_or_else(|| Output::new(self.py, shape), |(out, inputs)| Output::given(&out, shape, &inputs))?;
         let view = out.view();
         run(self.py, self.rows as f64 * self.products as f64, || work(view))?;
         Ok(out.into_any())
@@ -248,7 +257,7 @@ impl<'py> Job<'py> {
 
 /// For each row of `variances`, those of one model's columns, the eigenvalue up to which a direction whitens to 0.
 #[pyfunction]
-fn whitening_floors<'py>(py: Python<'py>, variances: Values, single: bool) -> Bound<'py, PyAny> {
+fn whitening_floors<'py>(py: Python<'py>, variances: Values, single: bool) -> PyResult<Bound<'py, PyAny>> {
     let precision = if single { Precision::Single } else { Precision::Double };
     let models = variances.slice().chunks(variances.shape().last().map_or(1, |&cols| cols.max(1)));
     arrays::vector(py, &Vec::from_iter(models.map(|variances| whitening::floor(variances, precision))))

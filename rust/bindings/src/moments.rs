@@ -75,9 +75,9 @@ impl Moments {
         let mut products = Matrix::of(self.0.products.view()).map_err(translate)?;
         products.mirror();
         let exponents: Vec<i64> = self.0.columns.iter().map(|column| column.exponent.into()).collect();
-        state.set_item("reference", self.mean(py))?;
-        state.set_item("remainder", self.columnwise(py, |column| column.remainder))?;
-        state.set_item("rounding", self.columnwise(py, |column| column.rounding))?;
+        state.set_item("reference", self.mean(py)?)?;
+        state.set_item("remainder", self.columnwise(py, |column| column.remainder)?)?;
+        state.set_item("rounding", self.columnwise(py, |column| column.rounding)?)?;
         state.set_item("exponents", numpy::PyArray::from_slice(py, &exponents))?;
         state.set_item("products", arrays::matrix(py, products.view())?)?;
         state.set_item("rows", tally.rows)?;
@@ -132,7 +132,7 @@ impl Moments {
         self.0.tally.count
     }
 
-    fn mean<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
+    fn mean<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         self.columnwise(py, |column| column.reference)
     }
 
@@ -154,7 +154,7 @@ impl Moments {
         Ok(std::mem::replace(&mut self.0, moments::Moments::empty(0, Extent::Full).map_err(translate)?))
     }
 
-    fn columnwise<'py>(&self, py: Python<'py>, part: fn(&ColumnMoments) -> f64) -> Bound<'py, PyAny> {
+    fn columnwise<'py>(&self, py: Python<'py>, part: fn(&ColumnMoments) -> f64) -> PyResult<Bound<'py, PyAny>> {
         arrays::vector(py, &self.0.columns.iter().map(part).collect::<Vec<_>>())
     }
 }

@@ -5,12 +5,11 @@ use karhunen_core::analysis::regression::{self, Regression};
 use karhunen_core::analysis::rows;
 use karhunen_core::kernel::gemm::driver;
 use pyo3::exceptions::PyValueError;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::arrays::{self, Output, Values};
-use crate::call::run;
+use crate::call::{intern, run};
 use crate::fit::{products, weighting};
 
 fn ensure(agree: bool) -> PyResult<()> {
@@ -28,7 +27,7 @@ fn tally<'py>(
 ) -> PyResult<(Bound<'py, PyAny>, f64, f64)> {
     let weighting = weighting(&weights, &counts, rows)?;
     let roots = run(py, rows as f64, || weighting.sqrt_weights(rows))?;
-    Ok((arrays::vector(py, &roots.values.unwrap_or_default()), roots.tally.count, roots.tally.effective_size()))
+    Ok((arrays::vector(py, &roots.values.unwrap_or_default())?, roots.tally.count, roots.tally.effective_size()))
 }
 
 /// The product of two matrices. Unlike NumPy's, it heeds Ctrl-C and has the same bits on any number of threads.
@@ -71,9 +70,9 @@ fn regress<'py>(
     let Regression { coefficients, standard_errors, betas, r2, f, residual_error } =
         run(py, products(scores.shape()), || regression::regress(scores, y, offset, weights, size))?;
     let fields = PyDict::new(py);
-    fields.set_item(intern!(py, "coefficients"), arrays::vector(py, &coefficients))?;
-    fields.set_item(intern!(py, "standard_errors"), arrays::vector(py, &standard_errors))?;
-    fields.set_item(intern!(py, "betas"), arrays::vector(py, &betas))?;
+    fields.set_item(intern!(py, "coefficients"), arrays::vector(py, &coefficients)?)?;
+    fields.set_item(intern!(py, "standard_errors"), arrays::vector(py, &standard_errors)?)?;
+    fields.set_item(intern!(py, "betas"), arrays::vector(py, &betas)?)?;
     fields.set_item(intern!(py, "r2"), r2)?;
     fields.set_item(intern!(py, "f"), f)?;
     fields.set_item(intern!(py, "residual_error"), residual_error)?;
@@ -97,10 +96,11 @@ fn squared_lengths<'py>(py: Python<'py>, matrix: Values) -> PyResult<Bound<'py, 
 /// The cos² of rows with these whitened scores, which it squares, and these squared residuals.
 #[pyfunction]
 fn square_shares<'py>(scores: Bound<'py, PyAny>, eigenvalues: Values, outside: Values) -> PyResult<Bound<'py, PyAny>> {
+    let inputs = [eigenvalues.array(), outside.array()];
     let (py, eigenvalues, outside) = (scores.py(), eigenvalues.slice(), outside.slice());
     let shape = [outside.len(), eigenvalues.len()];
     ensure(shape[1] > 0)?;
-    let (mut scores, mut out) = (Output::given(&scores, &shape)?, Output::new(py, &shape)?);
+    let (mut scores, mut out) = (Output::given(&scores, &shape, &inputs)?, Output::new(py, &shape)?);
     let (scores, shares) = (scores.slice(), out.slice());
     run(py, 4.0 * scores.len() as f64, || rows::shares(scores, eigenvalues, outside, shares))?;
     Ok(out.into_any())

@@ -29,16 +29,16 @@ fn fit_tensor<'py>(
         tensor::fit_tensor(&data, tensor::Axes { sizes: &axes.0, reversed: axes.1 }, count, &options, progress)
     })?;
     let vectors = |term: &tensor::Term| {
-        Vec::from_iter(
+        PyResult::<Vec<_>>::from_iter(
             std::iter::once(&term.scores).chain(&term.factors.vectors).map(|values| arrays::vector(py, values)),
         )
     };
     let found = PyDict::new(py);
-    found.set_item("reference", arrays::vector(py, &frame.reference))?;
-    found.set_item("remainder", arrays::vector(py, &frame.remainder))?;
+    found.set_item("reference", arrays::vector(py, &frame.reference)?)?;
+    found.set_item("remainder", arrays::vector(py, &frame.remainder)?)?;
     found.set_item("exponent", frame.exponent)?;
     found.set_item("shares", Vec::from_iter(terms.iter().map(|term| term.share)))?;
-    found.set_item("terms", Vec::from_iter(terms.iter().map(vectors)))?;
+    found.set_item("terms", terms.iter().map(vectors).collect::<PyResult<Vec<_>>>()?)?;
     Ok(found)
 }
 
@@ -52,8 +52,7 @@ fn score_tensor<'py>(
     patterns: Values,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (data, patterns) = (data.incomplete()?, patterns.matrix()?);
-    let (reference, remainder, (rows, cols)) =
-        (reference.slice().to_vec(), remainder.slice().to_vec(), data.table.shape());
+    let (reference, remainder, (rows, cols)) = (reference.to_vec()?, remainder.to_vec()?, data.table.shape());
     if [reference.len(), remainder.len(), patterns.cols()] != [cols; 3] || patterns.rows() == 0 {
         return Err(PyValueError::new_err("The shapes of the terms and the cells do not agree."));
     }

@@ -146,6 +146,9 @@ pub struct Model {
 impl Model {
     /// A copy, unless there is no memory for the components.
     pub fn try_clone(&self) -> Result<Self> {
+        let (kept, cols) = self.components.view().shape();
+        // Beside the components, a model has four vectors over the columns.
+        crate::runtime::memory::ensure(8.0 * (kept + 4) as f64 * cols as f64, || "Keep fewer components.".into())?;
         Ok(Self {
             frame: self.frame.clone(),
             eigenvalues: self.eigenvalues.clone(),

@@ -1,7 +1,7 @@
 //! Applies a model to rows: scores, and the way back from scores to the units of the data.
 
+use once_cell::race::OnceBox;
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use libm::scalbn;
 
@@ -47,19 +47,15 @@ impl<T: Real> Projector<T> {
 /// A model's projectors, each built when first needed.
 #[derive(Default)]
 pub struct Projectors {
-    double: [OnceLock<Projector<f64>>; 2],
-    single: [OnceLock<Option<Projector<f32>>>; 2],
+    double: [OnceBox<Projector<f64>>; 2],
+    single: [OnceBox<Option<Projector<f32>>>; 2],
     /// From plain scores, from whitened ones, and from rows.
-    restorers: [OnceLock<Restorer>; 3],
+    restorers: [OnceBox<Restorer>; 3],
 }
 
-/// The value in `cell`, built if need be. Two threads may both build it, for a wait could outlive a fork for ever.
-pub(crate) fn cached<T>(cell: &OnceLock<T>, build: impl FnOnce() -> Result<T>) -> Result<&T> {
-    if let Some(value) = cell.get() {
-        return Ok(value);
-    }
-    let value = build()?;
-    Ok(cell.get_or_init(|| value))
+/// The value in `cell`, built if need be. Two threads may both build it, for a fork could leave a lock held for ever.
+fn cached<T>(cell: &OnceBox<T>, build: impl FnOnce() -> Result<T>) -> Result<&T> {
+    cell.get_or_try_init(|| build().map(Box::new))
 }
 
 impl Projectors {
