@@ -13,8 +13,8 @@ import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
-from karhunen._base import _arguments
 from karhunen._data import _input
+from karhunen._pca import _options
 from karhunen._pca._moments import Moments
 from karhunen._pca._result import PCAResult
 
@@ -82,7 +82,7 @@ def fit(
     total = moments(X, weights=weights, counts=counts)
     # Options are checked before the pass, which can take hours.
     sample = _input.read_rows(_no_rows(_whole_rows(X)))
-    keep, _, scaling, *_ = _arguments.options(n_components, center, scale, ddof, solver, seed, sample.names)
+    keep, _, scaling, *_ = _options.options(n_components, center, scale, ddof, solver, seed, sample.names)
     p = sample.shape[1]
     if isinstance(keep, int) and keep > p:
         raise ValueError(f"n_components is {keep}, but X has only {p} columns. Ask for 1 to {p}.")

@@ -16,6 +16,7 @@ from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
 from karhunen._base._draws import collect, quantiles
 from karhunen._data import _input
+from karhunen._pca import _options
 from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
@@ -200,7 +201,7 @@ def parallel(
     quantile, seed = _arguments.share(quantile, "quantile", whole=True), _arguments.seed(seed)
     rows.require_cells()
     try:
-        shuffler = _core.Shuffler(rows.cells, _arguments.options(None, True, scale, 1, names=rows.names))
+        shuffler = _core.Shuffler(rows.cells, _options.options(None, True, scale, 1, names=rows.names))
     except _core.NotFiniteError as error:
         raise rows.not_finite(error, "Drop the row.") from None
     observed = shuffler.spectrum()

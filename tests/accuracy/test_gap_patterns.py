@@ -106,7 +106,7 @@ def borrowed(rng, n, p, share):
     ],
 )
 def test_gaps_give_the_eigenvalues_of_the_complete_table(table, pattern, shape, share, k, factor, fills):
-    """In the median of three tables, no eigenvalue is off by more than `factor`. `fills` bounds the error over the mean's."""
+    """Of three tables, the median has no eigenvalue off by over `factor`, nor an error over `fills` of the mean's."""
     found = []
     for rng in map(np.random.default_rng, (10, 11, 12)):
         complete, gaps = table(rng, *shape), pattern(rng, *shape, share)

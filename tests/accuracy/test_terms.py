@@ -157,7 +157,7 @@ def test_images_of_digits_converge(gaps):
 
 
 def test_a_band_that_every_observation_lacks_is_filled_from_the_rest():
-    T = np.einsum("n,i,j", np.linspace(1, 2, 12), np.hanning(22)[1:-1], np.hanning(28)[1:-1])
+    T = np.einsum("n,i,j->nij", np.linspace(1, 2, 12), np.hanning(22)[1:-1], np.hanning(28)[1:-1])
     holed = np.where(np.abs(np.arange(20)[:, None] - np.arange(26)) < 2, np.nan, T)
     assert_allclose(kl.fit_tensor(holed, 1, center=False, missing="fit").reconstruct(), T, atol=1e-7)
 

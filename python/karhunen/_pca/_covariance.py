@@ -9,6 +9,7 @@ import numpy as np
 from karhunen import _core
 from karhunen._base import _arguments
 from karhunen._data import _frames, _input
+from karhunen._pca import _options
 from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
@@ -74,11 +75,11 @@ def fit_covariance(
     index, names = _frames.row_index(rows.frame), rows.names
     in_order = index is None or tuple(index.tolist()) == names
     matrix = _input.read_symmetric(rows.array() if in_order else C, "C")
-    settings = _arguments.options(n_components, True, scale, 1, solver, 0, names)
+    settings = _options.options(n_components, True, scale, 1, solver, 0, names)
     count = None if n_samples is None else _arguments.integer(n_samples, "n_samples", 2)
     require_semidefinite(matrix, "C", names)
     reference = None if mean is None else _input.read_columnwise(mean, "mean", names)
-    deviations = None if std is None else _arguments.positive_columns(std, "std", names)
+    deviations = None if std is None else _options.positive_columns(std, "std", names)
     return PCAResult(_core.fit_matrix(matrix, count, reference, deviations, settings), names)
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal
 
 from karhunen import _core
-from karhunen._base._arguments import RAISE, choice, flag, options
+from karhunen._base._arguments import RAISE, choice, flag
 from karhunen._data._input import is_sparse, read_rows, read_rowwise
 from karhunen._data._sparse import read_sparse_rows
 from karhunen._pca import _gaps
+from karhunen._pca._options import options
 from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-import numpy as np
-
-from karhunen._base._immutable import Record
-from karhunen._saving import Stored
+from karhunen._saving import StoredRecord
 from karhunen._saving import fields as saved
 
 if TYPE_CHECKING:
@@ -16,7 +13,7 @@ if TYPE_CHECKING:
 NAMES = ("covariance", "factors")
 
 
-class GapModel(Record, Stored):
+class GapModel(StoredRecord):
     """The estimator that a fit with gaps or cell weights used. Its result fills gaps under this model.
 
     Attributes
@@ -33,7 +30,7 @@ class GapModel(Record, Stored):
 
     Examples
     --------
-    >>> import karhunen as kl
+    >>> import karhunen as kl, numpy as np
     >>> X = np.random.default_rng(0).standard_normal((500, 3))
     >>> X[:100, 0] = np.nan
     >>> kl.fit(X, missing="fit").gap_model
@@ -60,15 +57,10 @@ class GapModel(Record, Stored):
         "noise": saved.VARIANCES,
     }
 
-    def _to_saved(self) -> dict[str, Any]:
-        return {name.lstrip("_"): getattr(self, name) for name in self._fields}
-
-    @classmethod
-    def _from_saved(cls, fields: dict[str, Any]) -> GapModel:
-        saved.require(fields["name"] in NAMES, "gap_model has an unknown name.")
-        agree = fields["mean"].shape == fields["noise"].shape == fields["loadings"].shape[1:]
+    def _check_saved(self) -> None:
+        saved.require(self.name in NAMES, "gap_model has an unknown name.")
+        agree = self._mean.shape == self._noise.shape == self._loadings.shape[1:]
         saved.require(agree, "The shapes of the arrays of gap_model do not agree.")
-        return cls({"_" * isinstance(value, np.ndarray) + name: value for name, value in fields.items()})
 
     def __repr__(self) -> str:
         return self._describe("name", "rank", "ridge", "shared_rows")

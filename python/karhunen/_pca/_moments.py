@@ -15,6 +15,7 @@ from karhunen._base._units import times_power
 from karhunen._data import _frames
 from karhunen._data._input import Rows, is_sparse, read_rows, read_rowwise
 from karhunen._data._sparse import read_sparse_rows
+from karhunen._pca import _options
 from karhunen._pca._result import PCAResult
 from karhunen._saving import Saveable
 from karhunen._saving import fields as saved
@@ -284,7 +285,7 @@ class Moments(Saveable):
         """
         with _lock:
             sums, names = self._filled().copy(), self._names
-        return PCAResult(sums.fit(_arguments.options(n_components, center, scale, ddof, solver, seed, names)), names)
+        return PCAResult(sums.fit(_options.options(n_components, center, scale, ddof, solver, seed, names)), names)
 
     # Before the first chunk all of them are None.
     _SAVED: ClassVar = {

@@ -10,6 +10,7 @@ from karhunen._base._immutable import Immutable, frozen
 from karhunen._base._messages import brief
 from karhunen._data import _containers, _frames, _input, _labels
 from karhunen._data._sparse import read_sparse
+from karhunen._pca import _options
 from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
@@ -154,7 +155,7 @@ def fit_pairwise(
     [[0.0, 1.0]]
     """
     rows = _input.read_rows(X)
-    settings = _arguments.options(n_components, True, scale, 1, solver, seed, rows.names)
+    settings = _options.options(n_components, True, scale, 1, solver, seed, rows.names)
     return PCAResult(with_pairs(_core.fit_pairwise, rows, pairs, settings), rows.names)
 
 

@@ -10,6 +10,7 @@ from karhunen import _core
 from karhunen._base import _arguments
 from karhunen._base._messages import show
 from karhunen._data import _input
+from karhunen._pca import _options
 from karhunen._pca._batch import PCABatch
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class Request:
 
     def __init__(self, cols: int, names: Names | None, keep: Any, center: Any, scale: Any, ddof: Any, errors: Any):
         self.cols, self.names = cols, names
-        self.options = keep, _, scale, *_ = _arguments.options(keep, center, scale, ddof, names=names)
+        self.options = keep, _, scale, *_ = _options.options(keep, center, scale, ddof, names=names)
         self.mark = _arguments.choice(errors, "errors", ("raise", "mark")) == "mark"
         if not cols:
             raise ValueError("The tables have no columns.")

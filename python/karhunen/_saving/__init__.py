@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from karhunen._base._immutable import Record
+
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
@@ -65,3 +67,26 @@ class Saveable(Stored):
         from karhunen._saving.files import save
 
         save(self, path)
+
+
+class StoredRecord(Record, Stored):
+    """A record whose fields are its saved arrays. A private field is saved without its underscore."""
+
+    def _to_saved(self) -> dict[str, Any]:
+        return {name.lstrip("_"): getattr(self, name) for name in self._fields}
+
+    @classmethod
+    def _from_saved(cls, fields: dict[str, Any]) -> Self:
+        from inspect import get_annotations
+
+        private = {name for base in cls.__mro__ for name in get_annotations(base)}
+        record = cls({"_" * (f"_{name}" in private) + name: value for name, value in fields.items()})
+        record._check_saved()
+        return record
+
+    def _check_saved(self) -> None:
+        """Raise `ValueError` if the fields, each of which is valid alone, do not fit together."""
+
+
+class Result(StoredRecord, Saveable):
+    """The base of a new method's result: immutable, and pickled and saved as the fields that it declares."""

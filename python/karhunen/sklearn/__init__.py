@@ -15,6 +15,7 @@ from sklearn.utils.validation import validate_data
 
 from karhunen._base import _arguments
 from karhunen._data import _input
+from karhunen._pca import _options
 from karhunen._pca._fit import fit
 from karhunen._pca._moments import Moments
 from karhunen._pca._result import PCAResult
@@ -268,7 +269,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         _arguments.number(self.ridge, "ridge")
         dtype = _reading.float_type(cells)
         keep = _attributes.share_to_exceed(keep, dtype) if isinstance(keep, float) else keep
-        return _Request(keep, _arguments.scale(self.scale, names), names, dtype, counts is not None)
+        return _Request(keep, _options.scale(self.scale, names), names, dtype, counts is not None)
 
     def _check_columns(self, X: Data, count: int, *, reset: bool) -> None:
         """Record or compare the columns. Arrays skip scikit-learn's check, which outlasts a small fit."""

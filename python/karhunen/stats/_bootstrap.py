@@ -13,6 +13,7 @@ from karhunen._base._draws import collect, quantiles
 from karhunen._base._immutable import Record
 from karhunen._data import _input
 from karhunen._data._display import Table, component_names, feature_labels
+from karhunen._pca import _options
 from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
@@ -138,7 +139,7 @@ def bootstrap(
     True
     """
     rows, level = _input.read_rows(X), _arguments.share(level, "level")
-    settings = _arguments.options(n_components, True, scale, 1, "auto", seed, rows.names)
+    settings = _options.options(n_components, True, scale, 1, "auto", seed, rows.names)
     draws = _arguments.integer(draws, "draws", 2)
     try:
         pca = PCAResult(_core.fit_rows(rows.cells, None, None, settings), rows.names)

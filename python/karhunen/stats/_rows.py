@@ -12,6 +12,7 @@ from karhunen._base import _arguments
 from karhunen._base._immutable import Record
 from karhunen._data import _containers, _frames, _input
 from karhunen._data._display import Table, component_names
+from karhunen._pca import _options
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -157,9 +158,7 @@ def supplementary(pca: PCAResult, X: Data, Y: Data, *, weights: Data = None, cou
         raise ValueError("Only 1 row of X has a weight and a count above 0, but a correlation needs 2.")
     scores = _centered(_observations.whitened(pca, seen.rows), seen.weights)
     try:
-        products = _core.combine_standardized(
-            extra.cells, seen.weights, _arguments.options(None, True, True, 0), scores
-        )
+        products = _core.combine_standardized(extra.cells, seen.weights, _options.options(None, True, True, 0), scores)
     except _core.NotFiniteError as error:
         raise extra.not_finite(error, "Leave that row out of X and Y.") from None
     lengths = np.sqrt(np.einsum("ij,ij->j", scores, scores))

@@ -55,9 +55,9 @@ fn fit_incomplete<'py>(
     fields.set_item("rank", gap_model.rank)?;
     fields.set_item("ridge", gap_model.ridge)?;
     fields.set_item("shared_rows", gap_model.shared_rows)?;
-    fields.set_item("_mean", arrays::vector(py, &gap_model.normal.mean))?;
+    fields.set_item("_mean", arrays::vector(py, &gap_model.normal.mean)?)?;
     fields.set_item("_loadings", arrays::matrix(py, gap_model.normal.loadings.view())?)?;
-    fields.set_item("_noise", arrays::vector(py, &gap_model.normal.noise))?;
+    fields.set_item("_noise", arrays::vector(py, &gap_model.normal.noise)?)?;
     Ok((model.into(), Some(fields)))
 }
 

@@ -10,7 +10,7 @@ use karhunen_core::model::{Keep, Model, Options};
 use karhunen_core::moments::Weighting;
 use karhunen_core::pca::dense::fit;
 use karhunen_core::pca::missing;
-use karhunen_core::pca::missing::observed::Incomplete;
+use karhunen_core::pca::missing::incomplete::Incomplete;
 use karhunen_core::pca::sparse::{Compressed, Indices};
 
 #[track_caller]
@@ -57,10 +57,12 @@ fn gaps_are_fitted_as_the_baseline_fits_them() {
             (plain_product(random(rows, count, 1).view(), random(count, cols, 2).view()), random(rows, cols, 3));
         let cell = |i, j| if (3 * i + j * j) % 11 == 0 { f64::NAN } else { signal[(i, j)] + 0.01 * noise[(i, j)] };
         let (x, mut baseline) = (Matrix::from_fn(rows, cols, cell).unwrap(), None);
-        let data =
-            Incomplete { table: Table::of(x.view()), gaps: true, cell_weights: None, weights: None, counts: None };
-        let model =
-            || missing::fit(&data, &Options { keep: Keep::Count(count), ..Options::default() }, &|_| Ok(())).unwrap();
+        let data = Incomplete::with_gaps(Table::of(x.view()));
+        let model = || {
+            missing::fit(&data, &Options { keep: Keep::Count(count), ..Options::default() }, None, &|_| Ok(()))
+                .unwrap()
+                .0
+        };
         on_each_instruction_set(|_| assert_same(&model(), baseline.get_or_insert_with(model), 1e-6));
     }
 }

@@ -16,11 +16,6 @@ use crate::runtime::memory;
 /// A column's unit is at least 2 to this power, so that the factor which it becomes is a normal `f64`.
 const MIN_EXPONENT: i32 = -1000;
 
-/// Whether subtracting this mean after a product would lose too many digits of the variance.
-pub fn cancels(squared_mean: f64, variance: f64) -> bool {
-    // The square of a huge mean may have overflowed, and infinity exceeds no share of itself.
-    let squared_mean = if squared_mean > f64::MAX { f64::MAX } else { squared_mean };
-    Centering::Implicit.cancels(squared_mean, squared_mean + variance)
 /// Whether subtracting this mean after a product would lose more than [`Centering::Implicit`] allows.
 pub fn cancels(squared_mean: f64, variance: f64) -> bool {
     squared_mean > f64::from(Centering::Implicit as u8 - 1) * variance
