@@ -4,6 +4,7 @@
 //! `linalg` and the layers below that.
 
 mod accumulate;
+mod decay;
 mod weights;
 
 use libm::{ilogb, scalbn};

@@ -184,7 +184,7 @@ fn fit_alone(Problem { table, weights, prior }: Problem, options: &Options) -> R
         return dense::fit(&table, weighting, options).map_err(|error| located(error, &table));
     };
     let mut all = moments.try_clone()?;
-    rolling::fade(&mut all, halvings);
+    all.tally.halve(halvings);
     all.merge(moments_of(table, weighting)?);
     dense::fit_moments(all, options)
 }

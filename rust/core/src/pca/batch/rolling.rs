@@ -7,8 +7,6 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use libm::{ilogb, scalbn};
-
 use super::{Failure, Field, Fits, Prior, Problem, Problems, Scratch, Sizes, moments_of};
 use crate::Result;
 use crate::kernel::data::table::Table;
@@ -24,8 +22,6 @@ const FEW_COLS: usize = 6;
 const SHORT: usize = 3;
 /// About the most bytes of moments that wait for their windows to be fitted.
 const WAVE_BYTES: usize = 4 << 20;
-/// Weights that were halved this often are 0 beside any others.
-const FORGOTTEN: f64 = 1e5;
 
 /// Which rows a window holds.
 #[derive(Debug, Clone, Copy)]
@@ -45,17 +41,6 @@ pub struct Rolling<'a> {
     pub memory: Memory,
     pub first: usize,
     pub step: usize,
-}
-
-/// Halves all weights of `moments` so many times.
-pub(super) fn fade(moments: &mut Moments, halvings: f64) {
-    let tally = &mut moments.tally;
-    if halvings > 0.0 && tally.rows > 0 {
-        let halvings = halvings.min(FORGOTTEN);
-        let mass = tally.mass * (-halvings.fract()).exp2();
-        tally.exponent = (tally.exponent + ilogb(mass) - halvings as i32).max(-FORGOTTEN as i32);
-        tally.mass = scalbn(mass, -ilogb(mass));
-    }
 }
 
 /// The moments of some pieces, or the first cell among them that is not finite.
@@ -92,7 +77,7 @@ impl Queue {
             self.newer.push(copied(&piece));
         }
         if let Ok(recent) = &mut self.recent {
-            fade(recent, halvings);
+            recent.tally.halve(halvings);
             match piece {
                 Ok(piece) => recent.merge(piece),
                 spoilt => self.recent = spoilt,
