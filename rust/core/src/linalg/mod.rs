@@ -3,7 +3,7 @@
 //! - [`eigen`] has the eigensolvers, [`sign`] the sign rule for their vectors, and [`tolerances`] the numbers that
 //!   decide accuracy throughout the crate.
 //! - [`cholesky`] and [`orthonormalize`] factorise, and [`checks`] tests a matrix that a user gives.
-//! - [`anderson`] accelerates a fixed-point iteration.
+//! - [`anderson`] accelerates a fixed-point iteration, and [`lbfgs`] minimises a smooth loss.
 //!
 //! The folder may import `kernel` and `runtime`.
 
@@ -11,6 +11,7 @@ pub mod anderson;
 pub mod checks;
 pub mod cholesky;
 pub mod eigen;
+pub mod lbfgs;
 pub mod orthonormalize;
 pub mod sign;
 pub mod tolerances;

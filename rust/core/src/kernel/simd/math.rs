@@ -16,6 +16,8 @@ const FRACTION_BITS: u32 = 52;
 const EXPONENT_BIAS: f64 = 1023.0;
 /// Adding this to a small number leaves its nearest integer in the low bits.
 const ROUNDER: f64 = 1.5 * (1u64 << FRACTION_BITS) as f64;
+/// The least whole power of e that is normal.
+const LEAST_EXPONENT: f64 = -708.0;
 
 /// √x to 2 ε, for a finite x above 0.
 #[inline(always)]
@@ -59,6 +61,12 @@ pub fn exp2<S: Simd>(x: S::f64s) -> S::f64s {
     let whole = x + ROUNDER;
     let rest = polynomial::<S>((x - (whole - ROUNDER)) * LN_2, &EXP);
     S::f64s::from_bits(rest.to_bits() + (whole.to_bits() << FRACTION_BITS))
+}
+
+/// e^x to (2 + |x|) ε, for x up to 709. Anything from -∞ to -708 gives e^-708, which is near the least normal number.
+#[inline(always)]
+pub fn exp<S: Simd>(x: S::f64s) -> S::f64s {
+    exp2::<S>(x.max(splat::<S>(x, LEAST_EXPONENT)) * LOG2_E)
 }
 
 #[inline(always)]
