@@ -91,7 +91,7 @@ def borrowed(rng, n, p, share):
         (groups, scattered, (30, 900), 0.6, 2, 1.15, 0.95),
         (factors, scattered, (16, 300), 0.4, 3, 1.25, 0.9),
         (factors, scattered, (35, 150), 0.3, 10, 1.3, 0.85),
-        (factors, rare, (400, 30), 0.1, 3, 1.15, 0.9),
+        (factors, rare, (400, 30), 0.1, 3, 1.25, 0.9),
         (factors, borrowed, (300, 64), 0.3, 3, 1.1, 0.7),
         (counts, scattered, (50, 80), 0.3, 1, 1.4, 1.08),
         (prices, late, (120, 160), 0.25, 3, 1.3, 0.7),

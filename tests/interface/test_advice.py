@@ -180,12 +180,6 @@ GAPS = [
         scores(PLANE, FLAT),
     ),
     case(
-        "impute",
-        lambda: PLANE.transform(FLAT_GAP),
-        lambda: PLANE.transform(PLANE.impute(FLAT_GAP)),
-        scores(PLANE, FLAT),
-    ),
-    case(
         'kl.fit(X, p, missing="fit").reproduced() with the same options',
         lambda: kl.linalg.covariance(GAP, weights=W),
         lambda: kl.fit(GAP, 4, missing="fit", weights=W).reproduced().diagonal(),

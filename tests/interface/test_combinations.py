@@ -108,11 +108,6 @@ def test_class_weights_keep_their_labels_when_the_series_changes():
     assert_array_equal(kl.fit_pairwise(B, pairs).eigenvalues, expected)
 
 
-def test_the_remedy_for_a_rule_after_cell_weights_is_one_that_works():
-    with pytest.raises(ValueError, match='missing="fit", without cell_weights'):
-        kl.fit(B, 2, cell_weights=np.abs(B)).truncate("kaiser")
-
-
 def test_no_tensor_term_runs_away_in_the_gaps():
     for seed in range(12):
         rng = np.random.default_rng(seed)

@@ -250,11 +250,12 @@ def test_ctrl_c_stops_each_iteration():
     code = """
 import signal, numpy as np, karhunen as kl
 X = np.random.default_rng(0).standard_normal((2000, 900))
-holed = np.where(X.T.reshape(X.shape) > 0, X, np.nan)
+mixed = X[:, :150] @ X[:150]
+holed = np.where(X.T.reshape(X.shape) > 0, mixed, np.nan)
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 for call in (
     lambda: kl.fit(holed, 40, missing="fit"),
-    lambda: kl.fit(X, 200, cell_weights=np.abs(X)),
+    lambda: kl.fit(mixed, 200, cell_weights=np.abs(X)),
     lambda: kl.fit_tensor(X.reshape(2000, 30, 30), 200),
 ):
     try:

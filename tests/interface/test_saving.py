@@ -43,6 +43,7 @@ def through_file(result):
 def fields(result):
     """All that a result holds, in a form that `assert_equal` compares."""
     state, *rest = result.__reduce__()[1]
+    rest = [fields(x) if isinstance(x, kl.GapModel) else x for x in rest]
     return [{name: fields(x) if isinstance(x, kl.PCAResult) else x for name, x in (state or {}).items()}, rest]
 
 

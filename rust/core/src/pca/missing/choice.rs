@@ -5,7 +5,7 @@
 //! | has unequal cell weights | factors |
 //! | has many rows for its columns | the covariance, without a ridge |
 //! | has fairly many | the covariance, with the ridge that best fills held-out cells |
-//! | any other | factors if they fill held-out cells about as well as noise allows, or else whichever fills them better |
+//! | any other | factors if they fill held-out cells about as well as noise allows, or else the better at that |
 
 use super::factors::{Factors, Noise, Side};
 use super::holdout::Holdout;
@@ -28,16 +28,21 @@ const MANY_ROWS: f64 = 5.0;
 const ENOUGH_ROWS: f64 = 8.0;
 /// Factors whose fills err by under this multiple of their noise leave no estimator much to gain.
 const NEAR_NOISE: f64 = 1.5;
-/// Errors within this factor of each other can differ by chance. The factors then win, for the covariance comes out low on
-/// wide tables; unless they err by that multiple of their noise, which shows that they do not describe the gaps.
-const CLOSE_CALL: f64 = 1.1;
+/// But a small table with this many rows for each column can hold weak structure that factors drop, so both are tried.
+const SMALL_COLUMNS: f64 = 100.0;
+const SMALL_ROWS: f64 = 2.0;
+/// The covariance comes out low on wide tables, so there its error must be clearly lower: this share of the factors'.
+const WIDE_ALLOWANCE: f64 = 0.9;
+/// Factors that err by this multiple of their noise have shown that they do not describe the gaps, and are then at their
+/// worst where no cell can be held out. The covariance wins unless its error is that multiple of theirs.
 const FAR_FROM_NOISE: f64 = 4.0;
+const FAR_ALLOWANCE: f64 = 1.5;
 /// The ridges that are tried start from the first, and fall by the factor.
 const FIRST_RIDGE: f64 = 0.3;
 const RIDGE_FACTOR: f64 = 0.3;
-/// A ridge biases the eigenvalues down, so the least is taken whose error is within this share of the best.
+/// A ridge above the harmless one biases the eigenvalues down, so a smaller is taken if its error is within this share of
+/// the best. Otherwise it must lower the error by that share, as it must with few rows, whose overfitting it offsets.
 const NEAR_BEST: f64 = 0.03;
-/// Below this ridge the bias is negligible, and a smaller one must lower the error by that share.
 const HARMLESS_RIDGE: f64 = 0.01;
 /// A smaller ridge than this would not cover what a truncated covariance leaves out.
 const LEAST_TRUNCATED_RIDGE: f64 = 0.005;
@@ -175,11 +180,13 @@ pub fn choose<'a>(table: &'a Working<'a>, weighted: Option<Noise>, request: &Req
         factors.settle(&training, true, request)?;
         let normal = factors.normal(0.0)?;
         let (error, least) = (holdout.error(&normal)?, holdout.least_error(&normal, &training));
+        let is_small = live <= SMALL_COLUMNS && fewest_cells >= SMALL_ROWS * live;
         // EM for the covariance moves a column by its observed share of the way, so it cannot learn one of little weight.
-        if asked.is_some() || !is_affordable || fewest_cells < 1.0 || error <= NEAR_NOISE * least {
+        if asked.is_some() || !is_affordable || fewest_cells < 1.0 || (error <= NEAR_NOISE * least && !is_small) {
             return Chosen::factors(factors, table, request);
         }
-        rival = Some((factors, if error > FAR_FROM_NOISE * least { error * CLOSE_CALL } else { error / CLOSE_CALL }));
+        let usual = if table.size < live { WIDE_ALLOWANCE } else { 1.0 };
+        rival = Some((factors, error * if error > FAR_FROM_NOISE * least { FAR_ALLOWANCE } else { usual }));
     }
     let mut trial = match is_whole {
         true => Fitted::Whole(Whole::new(&training)?),
@@ -202,8 +209,8 @@ fn lower_ridge(model: &mut Fitted, training: &Working, holdout: &Holdout, reques
     loop {
         model.settle(training, ridge, true, request)?;
         let error = holdout.error(&model.normal(ridge)?)?;
-        let is_allowed =
-            error < ridges.error * if ridges.least > HARMLESS_RIDGE { 1.0 + NEAR_BEST } else { 1.0 - NEAR_BEST };
+        let is_biased = ridges.least > HARMLESS_RIDGE && training.overlap.typical > training.live.len() as f64;
+        let is_allowed = error < ridges.error * if is_biased { 1.0 + NEAR_BEST } else { 1.0 - NEAR_BEST };
         if is_allowed {
             ridges = if error < ridges.error {
                 Ridges { best: ridge, error, least: ridge }

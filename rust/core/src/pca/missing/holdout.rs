@@ -15,6 +15,13 @@ use crate::runtime::partition::map_blocks;
 /// One row in this many is held, up to a number that tells two models' errors apart to a few per cent.
 const ONE_IN: usize = 3;
 const MOST_ROWS: usize = 384;
+/// Of long rows fewer are held, as many as have this many cells, but not fewer than these.
+const MOST_CELLS: usize = 1 << 20;
+const FEWEST_ROWS: usize = 16;
+/// Held rows are filled in parts of about this many cells.
+const PART_CELLS: usize = 1 << 13;
+/// A squared error counts only by its logarithm beyond this many variances, or one outlier would decide the choice.
+const LARGE_SQUARE: f64 = 4.0;
 /// A row with less than this share of a usual row's weight is passed over, so that it changes nothing.
 const LEAST_MASS: f64 = 1e-9;
 /// A column with fewer cells than this cannot spare any.
@@ -38,9 +45,9 @@ impl Holdout {
         };
         // The donors of patterns come from the other end of the order.
         let donors = Vec::from_iter(copies().rev().filter(|same| same[0].2).take(MOST_ROWS).map(|same| same[0].1));
+        let most = (MOST_CELLS / table.shape().1).clamp(FEWEST_ROWS, MOST_ROWS);
         let (mut hidden, mut cases) = (Vec::new(), Vec::new());
-        for (same, &donor) in copies().take(copies().count().div_ceil(ONE_IN).min(MOST_ROWS)).zip(donors.iter().cycle())
-        {
+        for (same, &donor) in copies().take(copies().count().div_ceil(ONE_IN).min(most)).zip(donors.iter().cycle()) {
             let (cells, pattern) = (read(same[0].1)?, read(donor)?);
             let is_lost =
                 |&j: &usize| pattern[j].is_nan() && !cells[j].is_nan() && table.columns[j].count >= LEAST_CELLS;
@@ -67,7 +74,11 @@ impl Holdout {
             Ok(Self::sum(cases, |i, j| (shown[(i, j)] - cases[i].0[j]).powi(2)))
         };
         let nanos = (self.cases.len() * cols * model.loadings.rows()) as f64;
-        Ok(if self.cases.is_empty() { 0.0 } else { map_blocks(self.cases.chunks(32), nanos, part)?.iter().sum() })
+        Ok(if self.cases.is_empty() {
+            0.0
+        } else {
+            map_blocks(self.cases.chunks(PART_CELLS.div_ceil(cols).next_multiple_of(8)), nanos, part)?.iter().sum()
+        })
     }
 
     /// What [`Self::error`] would be if the scores of the held rows were known: each column's noise, and the error of its
@@ -79,9 +90,10 @@ impl Holdout {
         })
     }
 
+    /// The weighted sum of a squared error of each hidden cell, each softened beyond [`LARGE_SQUARE`].
     fn sum(cases: &[(Vec<f64>, Vec<u32>, f64)], value: impl Fn(usize, usize) -> f64) -> f64 {
         let of_case = |(i, (_, lost, mass)): (usize, &(_, Vec<u32>, f64))| {
-            mass * lost.iter().map(|&j| value(i, j as usize)).sum::<f64>()
+            mass * lost.iter().map(|&j| LARGE_SQUARE * (value(i, j as usize) / LARGE_SQUARE).ln_1p()).sum::<f64>()
         };
         cases.iter().enumerate().map(of_case).sum()
     }

@@ -18,6 +18,8 @@ use crate::{Error, Result};
 const TILE_CELLS: usize = 1 << 14;
 /// A tile of long lines has up to this many, if there are enough to share, for it must repay reading the model and the sums.
 const DEEP_LINES: usize = 96;
+/// But it has no more cells than this, unless that leaves fewer than a strip of lines.
+const MOST_CELLS: usize = 1 << 19;
 /// Gaps usually show in this many rows, which spares a plain pass that would fail.
 const FIRST_ROWS: usize = 4;
 
@@ -45,7 +47,7 @@ pub struct Tile {
 /// Cuts `count` lines of this `length` into runs whose number suits the usual numbers of threads.
 fn cut_lines(count: usize, length: usize) -> impl Iterator<Item = Range<usize>> {
     let most = (TILE_CELLS / length.max(1)).clamp(16, 256).max(count.div_ceil(4).min(DEEP_LINES));
-    let runs = count.div_ceil(most).max(1);
+    let runs = count.div_ceil(most.min(MOST_CELLS / length.max(1)).max(1)).max(1);
     partition::cut(
         count,
         count.div_ceil(runs.next_power_of_two().min(runs.next_multiple_of(8))).next_multiple_of(8).max(8),

@@ -18,6 +18,9 @@ use crate::runtime::memory;
 
 /// A column's reference gives way to a cell whose weight has a root this many times larger, so it costs two digits at most.
 const HEAVIER: f64 = 100.0;
+/// About what a fit of low rank holds for each column, with its tiles, and for each row.
+const COLUMN_BYTES: f64 = 2000.0;
+const ROW_BYTES: f64 = 64.0;
 /// Pooling moves a deviation by at most this many standard errors, so a lone column in other units keeps them.
 const MOST_POOLED: f64 = 3.0;
 
@@ -63,6 +66,7 @@ impl Incomplete<'_> {
         let (rows, cols) = self.table.shape();
         require!(rows > 0, "X has no rows. Pass at least two.");
         require!(cols > 0, "X has no columns. Pass at least one.");
+        memory::ensure(COLUMN_BYTES * cols as f64 + ROW_BYTES * rows as f64, || "Pass fewer rows or columns.".into())?;
         self.weighting()?.sqrt_weights(rows)?.tally.divisor(0.0)?;
         let mut columns = self.references()?;
         let mut counts = self.find_exponents(&mut columns)?;

@@ -151,5 +151,5 @@ fn distance(old: &Normal, new: &Normal) -> Result<f64> {
     let (size, noise) = (overlap(new, new)?, new.noise.iter().map(|deviation| deviation.powi(4)).sum::<f64>());
     let change = (size - 2.0 * overlap(old, new)? + overlap(old, old)?).max(0.0) / (size + noise);
     let shift: f64 = old.mean.iter().zip(&new.mean).map(|(a, b)| (a - b).powi(2)).sum();
-    Ok((change + shift / new.mean.len() as f64).sqrt())
+    Ok((change + shift / new.noise.iter().filter(|&&noise| noise > 0.0).count() as f64).sqrt())
 }
