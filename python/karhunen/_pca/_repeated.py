@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from karhunen import _core
 from karhunen._base import _arguments
 from karhunen._data import _containers, _frames, _input, _keys, _labels, _stacks
 from karhunen._data._input import Rows
+from karhunen._pca._gaps import has_gap
 from karhunen._pca._request import Request, shaped_weights
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ def fit_many(
     scale: Scale = False,
     weights: Data = None,
     ddof: float = 1,
+    missing: Literal["raise", "drop"] = "raise",
     errors: Errors = "raise",
 ) -> PCABatch:
     """Fit each table of a stack. Every model equals that of `fit` on the same rows.
@@ -48,6 +50,8 @@ def fit_many(
         The rows' masses: shape (m, n), or (n,) for the same in every problem, or a vector for each table.
     ddof : float, default 1
         Variances are divided by n - ddof.
+    missing : {"raise", "drop"}, default "raise"
+        "drop" leaves out each row that has a gap.
     errors : {"raise", "mark"}, default "raise"
         "raise" names the first problem that cannot be fitted. "mark" fills such problems with NaN.
 
@@ -77,18 +81,20 @@ def fit_many(
         array, names = _stacks.read_array(stack, "stack")
         if not array.size:
             raise ValueError(f"stack is empty: it has the shape {array.shape}.")
-        request = Request(array.shape[2], names, n_components, center, scale, ddof, errors)
+        request = Request(array.shape[2], names, n_components, center, scale, ddof, missing, errors)
         if _containers.is_instance(stack, "xarray", "DataArray"):
             keys = None if (index := _frames.row_index(stack)) is None else np.array(index)
             _frames.check_index(weights, "weights", stack[0] if _containers.depth(weights) == 1 else stack)
         masses = shaped_weights(weights, [array.shape[:2], array.shape[1:2]])
+        masses = request.kept(masses, lambda: np.isnan(array.min(axis=2)))
         shared = masses is not None and masses.ndim == 1
         outcome = _core.fit_batch(array, masses, shared, request.options, request.mark)
         return request.batch(outcome, keys, "Problem", lambda i: Rows(array[i], f"stack[{i}]", names))
 
     tables = _stacks.read_list(stack, "stack")
-    request = Request(tables[0].shape[1], tables[-1].names, n_components, center, scale, ddof, errors)
+    request = Request(tables[0].shape[1], tables[-1].names, n_components, center, scale, ddof, missing, errors)
     masses = None if weights is None else _list_weights(weights, tables)
+    masses = request.kept(masses, lambda: np.concatenate([has_gap(rows) for rows in tables]))
     outcome = _core.fit_batch([rows.cells for rows in tables], masses, False, request.options, request.mark)
     return request.batch(outcome, keys, "Problem", tables.__getitem__)
 
@@ -126,6 +132,7 @@ def fit_groups(
     scale: Scale = False,
     weights: Data = None,
     ddof: float = 1,
+    missing: Literal["raise", "drop"] = "raise",
     errors: Errors = "raise",
 ) -> PCABatch:
     """Fit the rows of each label.
@@ -148,6 +155,8 @@ def fit_groups(
         The rows' masses.
     ddof : float, default 1
         Variances are divided by n - ddof.
+    missing : {"raise", "drop"}, default "raise"
+        "drop" leaves out each row that has a gap.
     errors : {"raise", "mark"}, default "raise"
         "raise" names the first problem that cannot be fitted. "mark" fills such problems with NaN.
 
@@ -177,8 +186,8 @@ def fit_groups(
         names, key_names = tuple(name for name in present if name != key) if present else None, (key,)
     rows = _input.read_rows(X, "X", names)
     rows.require_cells()
-    request = Request(rows.shape[1], rows.names, n_components, center, scale, ddof, errors)
-    masses = _input.read_weights(weights, "weights", rows)
+    request = Request(rows.shape[1], rows.names, n_components, center, scale, ddof, missing, errors)
+    masses = request.kept(_input.read_weights(weights, "weights", rows), lambda: has_gap(rows))
     keys, order, bounds = _labels.group(labels, "labels", rows)
     outcome = _core.fit_batch((rows.cells, order, bounds), masses, True, request.options, request.mark)
     return request.batch(outcome, keys, "Group", lambda _: rows, key_names)
@@ -193,6 +202,7 @@ def fit_neighborhoods(
     scale: Scale = False,
     weights: Data = None,
     ddof: float = 1,
+    missing: Literal["raise", "drop"] = "raise",
     errors: Errors = "raise",
 ) -> PCABatch:
     """Fit `X[indices[i]]` for each i, without gathering those rows into a copy.
@@ -215,6 +225,8 @@ def fit_neighborhoods(
         neighbour of weight 0 may be out of range.
     ddof : float, default 1
         Variances are divided by n - ddof.
+    missing : {"raise", "drop"}, default "raise"
+        "drop" leaves out each row that has a gap.
     errors : {"raise", "mark"}, default "raise"
         "raise" names the first problem that cannot be fitted. "mark" fills such problems with NaN.
 
@@ -238,7 +250,7 @@ def fit_neighborhoods(
     """
     rows = _input.read_rows(X)
     rows.require_cells()
-    request = Request(rows.shape[1], rows.names, n_components, center, scale, ddof, errors)
+    request = Request(rows.shape[1], rows.names, n_components, center, scale, ddof, missing, errors)
     picks, bounds = _read_indices(_containers.loaded(indices))
     weights = _containers.loaded(weights)
     vectors = None if weights is None else _vectors(weights)
@@ -254,6 +266,7 @@ def fit_neighborhoods(
         masses = shaped_weights(np.concatenate(parts), [picks.shape])
     if masses is not None and not shared and not masses.all():
         picks = np.where(masses > 0, picks, 0)
+    masses = request.kept(masses, lambda: has_gap(rows) if shared else has_gap(rows).take(picks, mode="clip"))
     outcome = _core.fit_batch((rows.cells, picks.view(np.uintp), bounds), masses, shared, request.options, request.mark)
     if outcome[1] is not None:
         _check_range(picks, bounds, rows.shape[0])
@@ -307,6 +320,7 @@ def fit_rolling(
     scale: Scale = False,
     weights: Data = None,
     ddof: float = 1,
+    missing: Literal["raise", "drop"] = "raise",
     errors: Errors = "raise",
 ) -> PCABatch:
     """Fit a window that moves down the rows. No fit depends on a later row.
@@ -337,6 +351,8 @@ def fit_rolling(
         The rows' masses.
     ddof : float, default 1
         Variances are divided by n - ddof.
+    missing : {"raise", "drop"}, default "raise"
+        "drop" leaves out each row that has a gap.
     errors : {"raise", "mark"}, default "raise"
         "raise" names the first problem that cannot be fitted. "mark" fills such problems with NaN.
 
@@ -362,7 +378,7 @@ def fit_rolling(
     rows = _input.read_rows(X)
     rows.require_cells()
     count, cols = rows.shape
-    request = Request(cols, rows.names, n_components, center, scale, ddof, errors)
+    request = Request(cols, rows.names, n_components, center, scale, ddof, missing, errors)
     if (window is None) == (halflife is None):
         raise TypeError("Pass either window, a number of rows, or halflife, for weights that fade.")
     if window is not None:
@@ -375,7 +391,8 @@ def fit_rolling(
     if least > count:
         raise ValueError(f"X has {count} rows, but the first window needs {least}. Pass a smaller min_periods.")
     step = min(_arguments.integer(step, "step", 1), count)
-    masses = _input.read_weights(weights, "weights", rows)
+    masses = request.kept(_input.read_weights(weights, "weights", rows), lambda: has_gap(rows))
+    request.weighted |= halflife is not None
     outcome = _core.fit_windows(rows.cells, masses, (window, halflife, least - 1, step), request.options, request.mark)
     ends = _frames.row_labels(rows.frame, count)[least - 1 :: step]
     keys = np.arange(least - 1, count, step) if isinstance(ends, range) else np.array(ends)

@@ -20,15 +20,22 @@ if TYPE_CHECKING:
     from karhunen._data._input import Rows
 
 _MARK = 'Pass errors="mark" to fill such problems with NaN and fit the others.'
+_GAPS = 'Pass missing="drop" to leave out the rows that have gaps, or give the row a weight of 0.'
 
 
 class Request:
     """The options of a repeated fit of `cols` columns, once checked."""
 
-    def __init__(self, cols: int, names: Names | None, keep: Any, center: Any, scale: Any, ddof: Any, errors: Any):
+    #: Whether the rows have masses, other than the zeros that drop some.
+    weighted = False
+
+    def __init__(
+        self, cols: int, names: Names | None, keep: Any, center: Any, scale: Any, ddof: Any, missing: Any, errors: Any
+    ):
         self.cols, self.names = cols, names
         self.options = keep, _, scale, *_ = _options.options(keep, center, scale, ddof, names=names)
         self.mark = _arguments.choice(errors, "errors", ("raise", "mark")) == "mark"
+        self.missing = _arguments.choice(missing, "missing", ("raise", "drop"))
         if not cols:
             raise ValueError("The tables have no columns.")
         if isinstance(keep, (float, str)):
@@ -40,6 +47,13 @@ class Request:
             raise ValueError(f"n_components is {keep}, but there are {cols} columns. Ask for 1 to {cols}.")
         if not isinstance(scale, bool) and len(scale) != cols:
             raise ValueError(f"scale has {len(scale)} values, but there are {cols} columns. Pass one for each.")
+
+    def kept(self, masses: FloatArray | None, find_gaps: Callable[[], Array]) -> FloatArray | None:
+        """The user's `masses`, with 0 for each row that is to be dropped. `find_gaps` tells which rows have gaps."""
+        self.weighted = masses is not None
+        if self.missing != "drop" or not (dropped := find_gaps()).any():
+            return masses
+        return np.ascontiguousarray(np.where(dropped, 0.0, 1.0 if masses is None else masses))
 
     def batch(
         self,
@@ -55,7 +69,7 @@ class Request:
             index, error = failure
             name = f"{noun} {index if keys is None else show(keys[index])} cannot be fitted"
             if isinstance(error, _core.NotFiniteError):
-                error = table(index).not_finite(error, "Fill it in, or give the row a weight of 0.")
+                error = table(index).not_finite(error, _GAPS)
             elif isinstance(error, ValueError):
                 name += " (X is its rows)"
             raise type(error)(f"{name}: {error} {_MARK}") from None
@@ -65,7 +79,8 @@ class Request:
             state.update({name: np.ascontiguousarray(state[name][:, :kept]) for name in ("spectrum", "components")})
         if "scale" not in state:
             state["scale"] = np.ones(self.cols) if isinstance(scale, bool) else scale.copy()
-        state.setdefault("effective_size", state["count"])
+        if not self.weighted:
+            state["effective_size"] = state["count"]
         state.setdefault("residual_variance", np.zeros(len(state["count"])))
         if keys is not None:
             state["keys"] = keys
