@@ -1,4 +1,4 @@
-"""Prints the tables of docs/gaps.md: how well cells that were removed from real data come back.
+"""Prints the tables of docs/gaps.md: how well the PCA and the cells of a table come back after gaps are planted in it.
 
 python -m benches.imputation
 """
@@ -8,12 +8,13 @@ import warnings
 import numpy as np
 from sklearn import datasets
 
-from . import data
+from . import data, gap_estimators, patterns
 from .lazy import kl, statsmodels
 
 SHARES = (0.1, 0.3, 0.5)
 # The name, the loader, the number of components, and whether the columns are standardised.
 DATA = (("wine", datasets.load_wine, 3, True), ("digits", datasets.load_digits, 10, False))
+MOST_RIDGE_COLUMNS = 400
 HEADINGS = ("Data", "Gaps", "Share", "karhunen", "statsmodels", "Column means")
 
 
@@ -51,6 +52,24 @@ def compare(X: np.ndarray, holed: np.ndarray, k: int, scale: bool) -> tuple[list
     return [f"{np.sqrt(np.mean(error**2)):.3f}" for error in errors], drifts
 
 
+def ours(X: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    pca = kl.fit(X, k, missing="fit")
+    return pca.eigenvalues, pca.impute(X)
+
+
+def by_pattern() -> list[list[str]]:
+    """Our two errors on each pattern, beside the lower of the plain estimators' for each."""
+    rows = [["Table", "Gaps", "Shape", "k", "Eigenvalues", "Best reference", "Fills", "Best reference"], ["---"] * 8]
+    for table, pattern, shape, share, k, *_ in patterns.CASES:
+        # A row of the ridge estimator takes the cube of its gaps, which is too slow on the widest tables.
+        references = [gap_estimators.variational, gap_estimators.ridge_em][: 1 + (shape[1] <= MOST_RIDGE_COLUMNS)]
+        own, *others = (patterns.errors(each, table, pattern, shape, share, k) for each in (ours, *references))
+        figures = np.column_stack([own, np.min(others, axis=0)]).ravel()
+        labels = [table.__name__, f"{pattern.__name__}, {share:.0%}", "{:,}×{:,}".format(*shape), str(k)]
+        rows.append(labels + [f"{figure:.2f}" for figure in figures])
+    return rows
+
+
 def main() -> None:
     tables = [[HEADINGS, ["---"] * len(HEADINGS)] for _ in range(2)]
     for name, load, k, scale in DATA:
@@ -60,7 +79,7 @@ def main() -> None:
                 labels = [name, "at random" if at_random else "by a column", f"{share:.0%}"]
                 for table, figures in zip(tables, compare(X, remove(X, share, at_random), k, scale), strict=True):
                     table.append(labels + figures)
-    print("\n\n".join("\n".join(f"| {' | '.join(row)} |" for row in table) for table in tables))
+    print("\n\n".join("\n".join(f"| {' | '.join(row)} |" for row in table) for table in [by_pattern(), *tables]))
 
 
 if __name__ == "__main__":

@@ -39,10 +39,11 @@ def test_weights_of_one_over_the_variance_give_the_components_of_the_signal(shap
     pca = kl.fit(X, 3, cell_weights=weights)
     assert pca.gap_model.name == "factors"
     assert_allclose(pca.eigenvalues, values[:3], rtol=0.05 if shape[0] > 100 else 0.12)
-    # Even with the true scores, each column's loadings would be known only by its weighted regression on them.
-    scores = np.column_stack([truth @ components[:3].T, np.ones(len(X))])
-    slopes = [np.linalg.lstsq(scores * w[:, None], x * w)[0][:3] for x, w in zip(X.T, np.sqrt(weights.T), strict=True)]
-    known = lapack(scores[:, :3] @ np.transpose(slopes))[1][:3]
+    # Even if the other side were known, scores and loadings would be known only by their weighted regressions on it.
+    scores, roots = np.column_stack([truth @ components[:3].T, np.ones(len(X))]), np.sqrt(weights)
+    loadings = [np.linalg.lstsq(scores * w[:, None], x * w)[0][:3] for x, w in zip(X.T, roots.T, strict=True)]
+    scores = [np.linalg.lstsq(components[:3].T * w[:, None], x * w)[0] for x, w in zip(X, roots, strict=True)]
+    known = lapack(np.inner(scores, loadings))[1][:3]
     ours, best = (np.degrees(np.arccos(np.abs(np.sum(V * components[:3], axis=1)))) for V in (pca.components, known))
     assert ours.max() < 1.1 * best.max() + 2
     assert kl.fit(X, 1, cell_weights=weights).eigenvalues[0] == pytest.approx(pca.eigenvalues[0], rel=1e-9)
