@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from decimal import Decimal
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,8 +18,12 @@ if TYPE_CHECKING:
 
     from karhunen._base._types import Array, Data, FloatArray
 
-#: The types that need no conversion.
-READABLE = frozenset(np.dtype(code) for code in "df?bhilqBHILQ")
+#: NumPy's own types that need no conversion. The bfloat16 of ml_dtypes needs none either.
+READABLE = frozenset(np.dtype(code) for code in "dfe?bhilqBHILQ")
+#: bfloat16 without ml_dtypes, for a tensor whose bits are at hand as 16-bit integers: `bits.view(BFLOAT16_BITS)`. The
+#: extension reads such an array in place, so it can be the `in_place` of some `Rows`. NumPy cannot compute with it, so
+#: it must not be their `cells`: those are `numbers(array, name)`, which is a copy in float32.
+BFLOAT16_BITS = np.dtype((type("bfloat16", (np.void,), {}), 2))
 #: The usual inputs, which need not be asked whether they are sparse or a table.
 DENSE_TYPES = (np.ndarray, list)
 
@@ -27,6 +31,16 @@ DENSE_TYPES = (np.ndarray, list)
 def is_sparse(data: object) -> bool:
     sparse = None if type(data) in DENSE_TYPES else sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(data))
+
+
+def is_single(dtype: np.dtype[Any]) -> bool:
+    """Whether this is float32, float16 or bfloat16. Rows of those types have the promises and the scores of float32."""
+    return dtype.char in "fe" or dtype.type.__name__ == "bfloat16"
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """Whether this is any float type, and so can hold NaN. NumPy does not know bfloat16 for one."""
+    return dtype.kind == "f" or is_single(dtype)
 
 
 def numbers(data: Data, name: str, place: str | None = None, frame: Data = None) -> Array:
@@ -48,6 +62,10 @@ def numbers(data: Data, name: str, place: str | None = None, frame: Data = None)
     array, masked = _containers.unpack(data, name)
     if array.dtype.kind == "O":
         return _from_objects(_containers.with_gaps(array, masked), name, place, data if frame is None else frame)
+    if array.dtype.type is BFLOAT16_BITS.type:
+        array = (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    if array.dtype.kind == "V" and is_single(array.dtype):
+        return array if masked is None else np.where(masked, np.float32(np.nan), array.astype(np.float32))
     if array.dtype.kind not in "fiub":
         where = place or ("its columns" if array.ndim > 1 else "its values")
         raise TypeError(

@@ -39,6 +39,9 @@ fn column(array: &Bound<PyUntypedArray>, axis: usize) -> Option<Column> {
         _ if dtype.is_native_byteorder() == Some(false) => return None,
         (b'f', 8) => Kind::F64,
         (b'f', 4) => Kind::F32,
+        (b'f', 2) => Kind::F16,
+        // NumPy lacks this type. That of ml_dtypes and our own for raw bits both have this name.
+        (b'V', 2) if dtype.typeobj().name().is_ok_and(|name| name == "bfloat16") => Kind::BF16,
         (b'i', 8) => Kind::I64,
         (b'i', 4) => Kind::I32,
         (b'i', 2) => Kind::I16,

@@ -30,6 +30,8 @@ use karhunen_core::pca::dense::fit;
 fn random_cells(kind: Kind, count: usize, seed: usize) -> Box<[u8]> {
     let mut random = fastrand::Rng::with_seed(seed as u64);
     let bytes = |value: u8| match kind {
+        Kind::F16 => half::f16::from(value).to_ne_bytes().to_vec(),
+        Kind::BF16 => half::bf16::from(value).to_ne_bytes().to_vec(),
         Kind::F32 => f32::from(value).to_ne_bytes().to_vec(),
         Kind::F64 => f64::from(value).to_ne_bytes().to_vec(),
         _ => u64::from(value).to_le_bytes()[..kind.size()].to_vec(),
@@ -79,10 +81,10 @@ fn shapes() -> impl Iterator<Item = (usize, usize)> {
 
 #[test]
 fn a_panel_holds_the_cells_of_any_type() {
-    use Kind::{F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
+    use Kind::{BF16, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
     on_each_instruction_set(|_| {
         for (shape, integer) in shapes().zip([I8, I16, I32, I64, U8, U16, U32, U64].into_iter().cycle()) {
-            for kind in [F32, F64, integer] {
+            for kind in [F16, BF16, F32, F64, integer] {
                 for_each_layout(kind, shape, |table| {
                     let (cells, source) = (copy(table), Standardized::<f64>::plain(table));
                     for (source, expected) in [(source, cells.view()), (source.t(), cells.view().t())] {

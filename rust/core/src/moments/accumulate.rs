@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::{ColumnMoments, Extent, Moments, Precision, SqrtWeights, Weighting, exponent_of, is_safe, shifted};
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::{Affine, ColumnMap, Standardized};
-use crate::kernel::data::table::{Kind, Table};
+use crate::kernel::data::table::Table;
 use crate::kernel::passes::syrk::{self, CrossProducts};
 use crate::kernel::simd::Real;
 use crate::linalg::tolerances::Centering;
@@ -33,7 +33,7 @@ impl Precision {
     pub fn fastest(table: &Table, size: usize) -> Self {
         let (rows, cols) = table.shape();
         let worthwhile = size > 16 && rows as f64 * cols as f64 * size as f64 > 2e6;
-        if table.kind() == Some(Kind::F32) && worthwhile { Self::Single } else { Self::Double }
+        if worthwhile && table.is_single() { Self::Single } else { Self::Double }
     }
 }
 

@@ -1,12 +1,13 @@
 //! The matrix product C ± A B (GEMM), in the layers of BLIS. It imports `simd` and `data`.
 //!
 //! The [`driver`] cuts a product into blocks and tasks. [`pack`] copies a block of a table into a panel, by way of
-//! [`pack_loop`], which standardises the cells, and [`widen`], which converts them. The [`macrokernel`] covers a block
-//! of the [`target`] with tiles, and the [`microkernel`] computes one tile from two [`operand`]s. [`block_sizes`] has
-//! all sizes.
+//! [`pack_loop`], which standardises the cells, and `loader` and [`widen`], which convert them. The [`macrokernel`] covers
+//! a block of the [`target`] with tiles, and the [`microkernel`] computes one tile from two [`operand`]s.
+//! [`block_sizes`] has all sizes.
 
 pub mod block_sizes;
 pub mod driver;
+mod loader;
 pub mod macrokernel;
 pub mod microkernel;
 pub mod operand;

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::loader::{Converted, Floats, Loader};
 use super::microkernel::has_wide_vectors;
 use super::pack::SumsAndBits;
 use super::widen::Widened;
@@ -89,21 +90,24 @@ impl<'a, T: Real> PackLoop<'a, T> {
     pub fn feed(self, sink: impl Sink<T>) {
         assert_eq!(sink.shape(), self.table.shape());
         match self.table.kind() {
-            Some(Kind::F32) if Kind::of::<T>() == Kind::F64 => dispatch!(simd => self.read::<_, f32>(simd, sink)),
-            _ => dispatch!(simd => self.read::<_, T>(simd, sink)),
+            Some(kind) if kind == Kind::of::<T>() => dispatch!(simd => self.read(simd, Floats::<T>::default(), sink)),
+            Some(Kind::F32) if Kind::of::<T>() == Kind::F64 => {
+                dispatch!(simd => self.read(simd, Floats::<f32>::default(), sink))
+            }
+            kind => dispatch!(simd => self.read(simd, Converted(kind.unwrap_or(Kind::F64)), sink)),
         }
     }
 
-    /// Gapless cells of the type `X` are loaded as they lie. All others go through [`Widened`].
+    /// Gapless cells that the `loader` takes are loaded where they lie. All others go through [`Widened`].
     #[inline(always)]
-    fn read<S: Simd, X: Real>(mut self, simd: S, mut sink: impl Sink<T>) {
+    fn read<S: Simd, L: Loader>(mut self, simd: S, loader: L, mut sink: impl Sink<T>) {
         let lanes = Vector::<S, T>::LEN;
         let table = self.table;
         let (rows, cols) = table.shape();
         let by_rows = table.nearest_order() == Order::Rows;
         let (outer, inner) = if by_rows { (rows, cols) } else { (cols, rows) };
-        let direct = table.order().is_some() && table.kind() == Some(Kind::of::<X>());
-        let (regular, bytes, whole) = (table.lines(), inner * size_of::<X>(), inner.next_multiple_of(lanes));
+        let (direct, size) = (table.order().is_some() && loader.is_exact(), loader.size());
+        let (regular, bytes, whole) = (table.lines(), inner * size, inner.next_multiple_of(lanes));
         // Short lines prefetch those of later squares. On long ones the processor's own prefetcher does better.
         let (groups, is_short) =
             (AHEAD_BYTES.div_ceil(lanes * bytes.max(size_of::<f64>())), bytes <= SHORT_BYTES[usize::from(by_rows)]);
@@ -114,46 +118,47 @@ impl<'a, T: Real> PackLoop<'a, T> {
         let first = match regular.filter(|&(_, step)| direct && step > 0) {
             None => 0,
             // A small square is too little work to hide the branches, so the usual cases have copies without them.
-            Some(lines) if const { !has_wide_vectors::<S, T>() } => match self.case(by_rows, &sink) {
-                SYRK => self.run::<S, X, SYRK>(simd, lines, ahead, &mut sink),
-                SYRK_WEIGHTED => self.run::<S, X, SYRK_WEIGHTED>(simd, lines, ahead, &mut sink),
-                SYRK_FROM_COLUMNS => self.run::<S, X, SYRK_FROM_COLUMNS>(simd, lines, ahead, &mut sink),
-                ROWS_TO_ROWS => self.run::<S, X, ROWS_TO_ROWS>(simd, lines, ahead, &mut sink),
-                ROWS_TO_COLUMNS => self.run::<S, X, ROWS_TO_COLUMNS>(simd, lines, ahead, &mut sink),
-                COLUMNS_TO_COLUMNS => self.run::<S, X, COLUMNS_TO_COLUMNS>(simd, lines, ahead, &mut sink),
-                _ => self.run::<S, X, ANY>(simd, lines, ahead, &mut sink),
+            Some(lines) if const { L::HAS_CASES && !has_wide_vectors::<S, T>() } => match self.case(by_rows, &sink) {
+                SYRK => self.run::<S, L, SYRK>(simd, loader, lines, ahead, &mut sink),
+                SYRK_WEIGHTED => self.run::<S, L, SYRK_WEIGHTED>(simd, loader, lines, ahead, &mut sink),
+                SYRK_FROM_COLUMNS => self.run::<S, L, SYRK_FROM_COLUMNS>(simd, loader, lines, ahead, &mut sink),
+                ROWS_TO_ROWS => self.run::<S, L, ROWS_TO_ROWS>(simd, loader, lines, ahead, &mut sink),
+                ROWS_TO_COLUMNS => self.run::<S, L, ROWS_TO_COLUMNS>(simd, loader, lines, ahead, &mut sink),
+                COLUMNS_TO_COLUMNS => self.run::<S, L, COLUMNS_TO_COLUMNS>(simd, loader, lines, ahead, &mut sink),
+                _ => self.run::<S, L, ANY>(simd, loader, lines, ahead, &mut sink),
             },
-            Some(lines) => self.run::<S, X, ANY>(simd, lines, ahead, &mut sink),
+            Some(lines) => self.run::<S, L, ANY>(simd, loader, lines, ahead, &mut sink),
         };
 
         let (mut widened, width) = (Widened::<T>::default(), Widened::<T>::width(inner));
         for first in (first..outer).step_by(lanes) {
             // The rows or columns of these squares. Those past the edge repeat the last.
-            let mut lines = [std::ptr::null::<X>(); MAX_LANES];
+            let mut lines = [std::ptr::null::<u8>(); MAX_LANES];
             let mut highest = lines[0];
             match regular {
                 Some((start, step)) => {
                     for l in 0..lanes {
-                        lines[l] = start.wrapping_offset((first + l).min(outer - 1) as isize * step).cast();
+                        lines[l] = start.wrapping_offset((first + l).min(outer - 1) as isize * step);
                     }
                     highest = lines[0].max(lines[lanes - 1]);
                 }
                 None => {
                     for l in 0..lanes {
                         let line = (first + l).min(outer - 1);
-                        lines[l] = if by_rows { table.address(line, 0) } else { table.address(0, line) }.cast();
+                        lines[l] = if by_rows { table.address(line, 0) } else { table.address(0, line) };
                         highest = highest.max(lines[l]);
                     }
                 }
             }
             // A last vector may run past its line into cells that are not ours: those lanes are never used.
-            let readable = if table.reaches(highest.wrapping_add(whole).cast()) { whole } else { inner };
+            let readable = if table.reaches(highest.wrapping_add(whole * size)) { whole } else { inner };
             for offset in (0..inner).step_by(lanes) {
                 let (row, col) = if by_rows { (first, offset) } else { (offset, first) };
                 let (mut square, lows);
                 if direct && offset + lanes <= readable {
-                    // SAFETY: the cells are gapless `X`, and `readable` keeps the vector within the buffer.
-                    square = unsafe { load_square::<S, X, T>(simd, |l| lines[l].wrapping_add(offset), ahead) };
+                    // SAFETY: the cells are gapless, and `readable` keeps the vector within the buffer.
+                    square =
+                        unsafe { load_square::<S, T>(simd, loader, |l| lines[l].wrapping_add(offset * size), ahead) };
                     lows = None;
                 } else {
                     if widened.held.0 != first || !widened.held.1.contains(&offset) {
@@ -210,9 +215,10 @@ impl<'a, T: Real> PackLoop<'a, T> {
 
     /// Reads whole squares of lines that lie at one stride, as far as the buffer allows, and returns how many lines.
     #[inline(always)]
-    fn run<S: Simd, X: Real, const CASE: u8>(
+    fn run<S: Simd, L: Loader, const CASE: u8>(
         &mut self,
         simd: S,
+        loader: L,
         (start, step): (*const u8, isize),
         ahead: Option<isize>,
         sink: &mut impl Sink<T>,
@@ -227,14 +233,14 @@ impl<'a, T: Real> PackLoop<'a, T> {
         }
         let (outer, inner) = if by_rows { (rows, cols) } else { (cols, rows) };
         let skips_transpose = self.skips_transpose(sink);
-        let (mut first, mut line) = (0, start.cast::<X>());
+        let (mut first, mut line, size) = (0, start, loader.size());
         let (reach, whole) = ((lanes - 1) as isize * step, inner.next_multiple_of(lanes));
-        while first + lanes <= outer && table.reaches(line.wrapping_byte_offset(reach).wrapping_add(whole).cast()) {
+        while first + lanes <= outer && table.reaches(line.wrapping_byte_offset(reach).wrapping_add(whole * size)) {
             let mut offset = 0;
             while offset < inner {
-                let place = |l: usize| line.wrapping_byte_offset(l as isize * step).wrapping_add(offset);
-                // SAFETY: the cells are gapless `X`, and the last line's last vector lies within the buffer.
-                let mut square = unsafe { load_square::<S, X, T>(simd, place, ahead) };
+                let place = |l: usize| line.wrapping_byte_offset(l as isize * step).wrapping_add(offset * size);
+                // SAFETY: the cells are gapless, and the last line's last vector lies within the buffer.
+                let mut square = unsafe { load_square::<S, T>(simd, loader, place, ahead) };
                 if by_rows {
                     self.multiply_add(simd, &mut square, FACTOR, SHIFT, offset);
                     self.finish(simd, square, (first, offset), lanes, sink);
@@ -334,18 +340,17 @@ pub(in crate::kernel) type Square<S, T> = [Vector<S, T>; MAX_LANES];
 /// Reads a vector at each `place`, and asks for the memory that lies `ahead` of it.
 ///
 /// # Safety
-/// A whole vector's count of `X` must be readable at each place.
+/// As for [`Loader::load`].
 #[inline(always)]
-unsafe fn load_square<S: Simd, X: Real, T: Real>(
+unsafe fn load_square<S: Simd, T: Real>(
     simd: S,
-    place: impl Fn(usize) -> *const X,
+    loader: impl Loader,
+    place: impl Fn(usize) -> *const u8,
     ahead: Option<isize>,
 ) -> Square<S, T> {
     let (lanes, mut square) = (Vector::<S, T>::LEN, [Vector::<S, T>::splat(simd, T::default()); MAX_LANES]);
-    for l in 0..lanes {
-        // SAFETY: the caller vouches for it.
-        square[l] = unsafe { load::<S, X, T>(simd, place(l)) };
-    }
+    // SAFETY: the caller vouches for it.
+    unsafe { loader.load::<S, T>(simd, &place, &mut square) };
     if let Some(ahead) = ahead {
         (0..lanes).for_each(|l| touch::<NEAR>(place(l).wrapping_byte_offset(ahead).addr()));
     }

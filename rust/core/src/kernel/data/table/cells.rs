@@ -2,13 +2,17 @@
 //!
 //! A new type needs a [`Kind`], a [`Cell`] and an arm of `with_cell!`. Every kernel can then read it through packing.
 
-use crate::kernel::simd::{Real, dispatch};
+use crate::kernel::simd::float16::load_f16;
+use crate::kernel::simd::{Real, Simd, SimdBase as _, Vector, dispatch};
 
 /// The number types that can be read in place, in the machine's byte order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 // A whole word leaves a table no padding, which would make every copy of one slow.
 #[repr(usize)]
 pub enum Kind {
+    F16,
+    /// The upper half of an `f32`, known as bfloat16.
+    BF16,
     F32,
     F64,
     I8,
@@ -32,16 +36,24 @@ impl Kind {
     pub fn size(self) -> usize {
         match self {
             Self::I8 | Self::U8 | Self::Bool => 1,
-            Self::I16 | Self::U16 => 2,
+            Self::F16 | Self::BF16 | Self::I16 | Self::U16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F64 | Self::I64 | Self::U64 => 8,
         }
     }
 
+    /// Whether this is `f32` or a narrower float. All those have the promises of `f32`, and its scores.
+    #[inline]
+    pub fn is_single(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::F32)
+    }
+
     /// The relative rounding that a stored value may carry. Integers are exact.
+    ///
+    /// The narrower floats count as the `f32` that they equal, for their own rounding is large enough to report.
     pub fn rounding(self) -> f64 {
         match self {
-            Self::F32 => f64::from(f32::EPSILON),
+            Self::F16 | Self::BF16 | Self::F32 => f64::from(f32::EPSILON),
             Self::F64 => f64::EPSILON,
             _ => 0.0,
         }
@@ -49,14 +61,28 @@ impl Kind {
 }
 
 /// A stored number, as a sum of two floats, of which the second is 0 unless one cannot hold it.
-pub(super) trait Cell: Copy {
+pub(in crate::kernel) trait Cell: Copy {
     fn parts(self) -> (f64, f64);
+
+    /// The first parts of a vector's count of cells.
+    ///
+    /// # Safety
+    /// That many must be readable at `from`, which need not be aligned.
+    #[inline(always)]
+    unsafe fn load<S: Simd, T: Real>(simd: S, from: *const Self) -> Vector<S, T> {
+        let mut vector = Vector::<S, T>::splat(simd, T::default());
+        for lane in 0..Vector::<S, T>::LEN {
+            // SAFETY: the caller vouches for it.
+            vector[lane] = T::from_f64(unsafe { from.add(lane).read_unaligned() }.parts().0);
+        }
+        vector
+    }
 }
 
 /// The byte of a [`Kind::Bool`]. Rust's `bool` may hold only 0 or 1.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(super) struct Truth(u8);
+pub(in crate::kernel) struct Truth(u8);
 
 macro_rules! cells {
     ($($type:ty),+ => |$value:ident| $parts:expr) => {$(
@@ -71,12 +97,26 @@ macro_rules! cells {
 }
 cells!(f64 => |value| (value, 0.0));
 cells!(f32, i8, i16, i32, u8, u16, u32 => |value| (f64::from(value), 0.0));
+cells!(half::bf16 => |value| (f64::from(f32::from_bits(u32::from(value.to_bits()) << 16)), 0.0));
 cells!(Truth => |value| (f64::from(value.0.min(1)), 0.0));
 cells!(i64, u64 => |value| {
     // Without its lowest 11 bits, the integer fits the 53 bits of a float.
     let low = if (value as f64).abs() < (1u64 << 53) as f64 { 0 } else { value & 0x7ff };
     ((value - low) as f64, low as i32 as f64)
 });
+
+impl Cell for half::f16 {
+    #[inline(always)]
+    fn parts(self) -> (f64, f64) {
+        (f64::from(self.to_f32_const()), 0.0)
+    }
+
+    #[inline(always)]
+    unsafe fn load<S: Simd, T: Real>(simd: S, from: *const Self) -> Vector<S, T> {
+        // SAFETY: the caller vouches for it.
+        unsafe { load_f16::<S, T>(simd, from) }
+    }
+}
 
 /// Where a column starts, the bytes from each of its cells to the next, and their type.
 #[derive(Debug, Clone, Copy)]
@@ -90,7 +130,8 @@ pub struct Column {
 macro_rules! with_cell {
     ($kind:expr, $type:ident => $body:expr) => {
         with_cell!(@arms $kind, $type, $body,
-            F32 f32, F64 f64, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64,
+            F16 half::f16, BF16 half::bf16, F32 f32, F64 f64,
+            I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64,
             Bool $crate::kernel::data::table::cells::Truth)
     };
     (@arms $kind:expr, $type:ident, $body:expr, $($variant:ident $cell:ty),+) => {
@@ -102,7 +143,7 @@ macro_rules! with_cell {
         }
     };
 }
-pub(super) use with_cell;
+pub(in crate::kernel) use with_cell;
 
 impl Column {
     /// Fills `out` with the first of each cell's [`Cell::parts`], and tells whether any has a second.

@@ -1,6 +1,6 @@
 //! The user's data where it lies: any number type, any strides, or a buffer for each column.
 
-mod cells;
+pub(in crate::kernel) mod cells;
 mod read;
 
 use std::marker::PhantomData;
@@ -122,6 +122,12 @@ impl<'a> Table<'a> {
     /// The type of all columns, if they have the same.
     pub fn kind(&self) -> Option<Kind> {
         self.kind
+    }
+
+    /// Whether all columns are of `f32` or a narrower float.
+    #[inline]
+    pub fn is_single(&self) -> bool {
+        self.kind.map_or_else(|| (0..self.cols).all(|j| self.column(j).kind.is_single()), Kind::is_single)
     }
 
     /// The relative rounding that the cells of column `j` may carry.
