@@ -37,7 +37,6 @@ FORMS = {
     "objects": lambda X: X.astype(object),
     "decimals": lambda X: [[Decimal(x) for x in row] for row in X],
     "unmasked": lambda X: np.ma.array(X, mask=False),
-    "float16": lambda X: X.astype("f2"),
     "long double": lambda X: X.astype("g"),
     "bool": lambda X: X.mean(axis=0) < X,
     **{
@@ -64,8 +63,8 @@ def test_a_memory_map_is_read(tmp_path):
     assert_array_equal(kl.fit(np.load(tmp_path / "rows.npy", mmap_mode="r")).components, kl.fit(B).components)
 
 
-@pytest.mark.parametrize(("dtype", "scores"), [("f4", "f4"), (">f4", "f4"), ("f8", "f8"), ("f2", "f8"), ("i4", "f8")])
-def test_scores_are_float32_only_for_float32_rows(dtype, scores):
+@pytest.mark.parametrize(("dtype", "scores"), [("f4", "f4"), (">f4", "f4"), ("f8", "f8"), ("f2", "f4"), ("i4", "f8")])
+def test_scores_are_float32_only_for_float32_and_narrower_rows(dtype, scores):
     pca = kl.fit(B.astype(dtype))
     assert pca.components.dtype == np.float64
     assert pca.transform(B.astype(dtype)).dtype == scores

@@ -13,7 +13,17 @@ import numpy as np
 from karhunen import _core
 from karhunen._base._messages import show
 from karhunen._data import _columns, _containers, _frames
-from karhunen._data._numbers import DENSE_TYPES, READABLE, finite, floats, is_sparse, numbers, place_of, without_offset
+from karhunen._data._numbers import (
+    DENSE_TYPES,
+    READABLE,
+    finite,
+    floats,
+    is_single,
+    is_sparse,
+    numbers,
+    place_of,
+    without_offset,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -296,7 +306,7 @@ def read_symmetric(data: Data, name: str, *, stack: bool = False) -> FloatArray:
         or not matrix.shape[-1]
     ):
         raise ValueError(f"{name} must be a square matrix, but has the shape {matrix.shape}.")
-    outcome = _core.symmetrize(matrix, 1e-5 if given.itemsize == 4 and given.dtype.kind == "f" else 1e-10)
+    outcome = _core.symmetrize(matrix, 1e-5 if is_single(given.dtype) else 1e-10)
     if isinstance(outcome, int):
         place, mirrored = place_of(outcome, matrix), matrix.swapaxes(-1, -2)
         raise ValueError(

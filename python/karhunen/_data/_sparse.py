@@ -12,6 +12,7 @@ import numpy as np
 
 from karhunen import _core
 from karhunen._data._input import FIT_GAPS, Rows, numbers
+from karhunen._data._numbers import is_single
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -78,6 +79,7 @@ def read_sparse(data: Data, name: str = "X", *, flat: bool = False) -> Data:
 def _canonical(data: Data, name: str) -> Data:
     shape = (data.shape[0] if data.ndim == 2 else 1, data.shape[-1])
     values = numbers(data.data, name)
+    values = values.astype(np.float32, copy=False) if is_single(values.dtype) else values
     if not (values.flags.c_contiguous and values.flags.aligned):
         values = values.copy()
     starts, indices, canonical = _checked(data, shape if data.format == "csr" else shape[::-1], 1)

@@ -15,6 +15,7 @@ from karhunen._base._units import times_power
 from karhunen._data import _containers, _frames, _input, _keys, _labels, _stacks
 from karhunen._data._display import Table, component_names, feature_labels
 from karhunen._data._input import Rows
+from karhunen._data._numbers import is_single
 from karhunen._pca import _scoring
 from karhunen._pca._result import PCAResult, _rebuild
 from karhunen._saving import Saveable
@@ -356,9 +357,9 @@ class PCABatch(Immutable, Saveable):
         if isinstance(tables, list):
             cols = tables[0].shape[1]
             arrays = [x for rows in tables for x in (rows.cells if isinstance(rows.cells, list) else [rows.cells])]
-            single = all(x.dtype.char == "f" for x in arrays)
+            single = all(is_single(x.dtype) for x in arrays)
         else:
-            cols, single = tables.shape[2], tables.dtype.char == "f"
+            cols, single = tables.shape[2], is_single(tables.dtype)
         if cols != self.n_features:
             raise ValueError(f"X has {cols} columns, but the batch was fitted on {self.n_features}. Pass the same.")
         if count != len(self.components):

@@ -12,7 +12,7 @@ from karhunen._base import _arguments
 from karhunen._base._progress import progress_bar
 from karhunen._data import _frames
 from karhunen._data._input import Rows, column_label, floats, is_sparse, is_table, read_rows
-from karhunen._data._numbers import READABLE
+from karhunen._data._numbers import READABLE, is_float
 from karhunen._pca._gap_model import NAMES, GapModel
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def has_gap(rows: Rows) -> Array:
         return np.asarray(np.isnan(abs(cells) @ np.ones(cells.shape[1])))
     found = np.zeros(rows.shape[0], bool)
     for part in cells if isinstance(cells, list) else [cells]:
-        if part.dtype.kind == "f" and part.size:
+        if is_float(part.dtype) and part.size:
             # The least cell of a row is NaN if any is, and finding it needs no table of flags.
             found |= np.isnan(part if isinstance(cells, list) else part.min(axis=-1))
     return found

@@ -10,6 +10,7 @@ from karhunen import _core
 from karhunen._base import _arguments
 from karhunen._base._messages import show
 from karhunen._data import _input
+from karhunen._data._numbers import is_single
 from karhunen._pca import _options
 from karhunen._pca._batch import PCABatch
 
@@ -85,7 +86,7 @@ class Request:
         if keys is not None:
             state["keys"] = keys
         cells = table(0).cells if self.cols >= _core.TYPICAL_COLUMNS else []
-        state["single"] = any(array.dtype.char == "f" for array in (cells if isinstance(cells, list) else [cells]))
+        state["single"] = any(is_single(array.dtype) for array in (cells if isinstance(cells, list) else [cells]))
         state.update(ddof=float(ddof), centered=center, standardized=scale is True, key_names=key_names)
         return PCABatch._unchecked(state, self.names)
 

@@ -11,6 +11,7 @@ from karhunen._base import _arguments
 from karhunen._data import _frames
 from karhunen._data._display import component_names
 from karhunen._data._input import Rows, is_sparse, read_rows
+from karhunen._data._numbers import is_single
 from karhunen._data._sparse import SparseRows, read_sparse_rows
 from karhunen._pca import _gaps
 
@@ -124,7 +125,7 @@ def _takes_scores_directly(out: Array, rows: Rows, count: int) -> bool:
     """Checks `out`, and tells whether the extension should write to it."""
     arrays = rows.cells if isinstance(rows.cells, list) else [rows.cells]
     shape = (count,) if arrays[0] is rows.cells and arrays[0].ndim == 1 else (rows.shape[0], count)
-    dtype = np.dtype(np.float32 if all(array.dtype == np.float32 for array in arrays) else np.float64)
+    dtype = np.dtype(np.float32 if all(is_single(array.dtype) for array in arrays) else np.float64)
     if not isinstance(out, np.ndarray) or out.dtype != dtype:
         raise TypeError(
             f"out must be a NumPy array of {dtype} for these rows, but is {getattr(out, 'dtype', type(out))}."

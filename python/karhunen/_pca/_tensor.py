@@ -16,6 +16,7 @@ from karhunen._base._units import times_power
 from karhunen._data import _frames, _input
 from karhunen._data._display import Table, component_names
 from karhunen._data._input import Rows
+from karhunen._data._numbers import is_single
 from karhunen._pca import _gaps, _scoring
 from karhunen._saving import Saveable
 from karhunen._saving import fields as saved
@@ -214,7 +215,7 @@ class TensorResult(Immutable, Saveable):
         except _core.NotFiniteError as error:
             raise _refusal(error, rows, shape, reverse) from None
         parts = rows.cells if isinstance(rows.cells, list) else [rows.cells]
-        scores = scores.astype(np.float32) if all(part.dtype == np.float32 for part in parts) else scores
+        scores = scores.astype(np.float32) if all(is_single(part.dtype) for part in parts) else scores
         return scores[0] if shape == sizes else rows.wrap(scores, component_names(self.n_components))
 
     def inverse_transform(self, scores: Data) -> Data:

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_array
 
 from karhunen import _core
 from karhunen._data import _containers, _frames, _input
+from karhunen._data._numbers import is_single
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -82,7 +83,7 @@ def _read_frame(frame: Data) -> _input.Rows:
 def float_type(X: Data) -> type:
     """The type of the fitted arrays for what `read` gave."""
     parts = X.cells if isinstance(X, _input.Rows) else [X]
-    return np.float32 if all(part.dtype == np.float32 for part in parts) else np.float64
+    return np.float32 if all(is_single(part.dtype) for part in parts) else np.float64
 
 
 def on_rows(call: Callable[..., Any], X: Data, names: Names | None, *args: Any, **options: Any) -> Any:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from karhunen._data._numbers import is_single
 from karhunen.stats._significance import sample_size, special
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def empirical_limit(values: FloatArray, alpha: float) -> float:
 
 def rounding_limit(pca: PCAResult, rows: Rows) -> float:
     """The most Q that rounding leaves of a row within the components, in the model's own units."""
-    single = any(x.dtype == np.float32 for x in (rows.cells if isinstance(rows.cells, list) else [rows.cells]))
+    single = any(is_single(x.dtype) for x in (rows.cells if isinstance(rows.cells, list) else [rows.cells]))
     rounding = float(np.finfo(np.float32 if single else np.float64).eps)
     offsets = np.where(pca._state["variances"] > 0, rounding * np.abs(pca.mean) / pca._true(pca.scale, 1), 0)
     spread = max(100 * rounding, _COMPONENT_ERROR) * math.sqrt(pca._state["total_variance"])

@@ -1,6 +1,5 @@
 //! Fits and scores of tables with gaps or cell weights.
 
-use karhunen_core::kernel::data::table::Kind;
 use karhunen_core::pca::missing::incomplete::Incomplete;
 use karhunen_core::pca::missing::{self, Estimator, Fill, Normal};
 use pyo3::exceptions::PyValueError;
@@ -91,9 +90,9 @@ fn fill_gaps<'py>(
     let (what, width) = whiten.map_or((Fill::Cells, cols), |whiten| (Fill::Scores { whiten }, kept));
     let rank = normal.as_ref().map_or(kept, |normal| normal.loadings.rows());
     let job = Job { py, rows: data.table.shape().0, flat, width, products: rank * rank * cols, out: None };
-    match data.table.kind() {
-        Some(Kind::F32) => job.run::<f32>(|out| missing::fill(model, normal.as_ref(), &data, what, out)),
-        _ => job.run::<f64>(|out| missing::fill(model, normal.as_ref(), &data, what, out)),
+    match data.table.is_single() {
+        true => job.run::<f32>(|out| missing::fill(model, normal.as_ref(), &data, what, out)),
+        false => job.run::<f64>(|out| missing::fill(model, normal.as_ref(), &data, what, out)),
     }
 }
 

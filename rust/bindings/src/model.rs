@@ -192,8 +192,8 @@ impl Model {
         let double = out.as_ref().is_some_and(|out| out.extract::<Values>().is_ok());
         let out = out.map(|out| (out, cells.arrays().to_vec()));
         let job = Job { py, rows: table.shape().0, flat: cells.is_flat(), width: kept, products: kept * cols, out };
-        Ok(Some(match table.kind() {
-            Some(Kind::F32) if !double => job.run(|out| projectors.project_single(model, table, whiten, out))?,
+        Ok(Some(match table.is_single() {
+            true if !double => job.run(|out| projectors.project_single(model, table, whiten, out))?,
             _ => job.run(|out| projectors.project(model, table, whiten, out))?,
         }))
     }
@@ -222,9 +222,9 @@ impl Model {
         let Some(table) = cells.table().ok().filter(|table| table.shape().1 == width) else { return Ok(None) };
         let job =
             Job { py, rows: table.shape().0, flat: cells.is_flat(), width: cols, products: kept * cols, out: None };
-        Ok(Some(match table.kind() {
-            Some(Kind::F32) => job.run::<f32>(|out| projectors.restore(model, table, what, out))?,
-            _ => job.run::<f64>(|out| projectors.restore(model, table, what, out))?,
+        Ok(Some(match table.is_single() {
+            true => job.run::<f32>(|out| projectors.restore(model, table, what, out))?,
+            false => job.run::<f64>(|out| projectors.restore(model, table, what, out))?,
         }))
     }
 }

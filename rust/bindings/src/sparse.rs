@@ -63,6 +63,8 @@ impl<'py> FromPyObject<'_, 'py> for Sparse<'py> {
         let py = object.py();
         let data = object.getattr(intern!(py, "data"))?.cast_into::<PyUntypedArray>()?;
         let kind = arrays::table(&data).and_then(|table| table.kind());
+        // SciPy cannot compute with the narrow floats, so Python widens them.
+        let kind = kind.filter(|kind| !matches!(kind, Kind::F16 | Kind::BF16));
         Ok(Self {
             starts: object.getattr(intern!(py, "indptr"))?.extract()?,
             indices: object.getattr(intern!(py, "indices"))?.extract()?,

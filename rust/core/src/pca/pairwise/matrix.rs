@@ -7,7 +7,7 @@ use super::links::{Laplacian, Links, Points, Visit};
 use super::terms::late_first;
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, ViewMut};
-use crate::kernel::data::table::{Kind, Table};
+use crate::kernel::data::table::Table;
 use crate::kernel::distance::pairs::{BlockReader, row_and_column_sums};
 use crate::kernel::gemm::pack::Panel;
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
@@ -102,7 +102,7 @@ impl<'a> Dense<'a> {
             all.merge(&part);
             Ok(())
         })?;
-        seen.conclude(source.table.kind() == Some(Kind::F32))
+        seen.conclude(source.table.is_single())
     }
 }
 

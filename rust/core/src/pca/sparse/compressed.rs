@@ -118,6 +118,7 @@ impl<'a> Compressed<'a> {
         by_rows: bool,
     ) -> Result<Self> {
         let (lines, width) = if by_rows { (rows, cols) } else { (cols, rows) };
+        require!(!matches!(kind, Kind::F16 | Kind::BF16), "Sparse values cannot be 16-bit floats. Pass float32.");
         let stored = indices.len().min(values.len() / kind.size());
         require!(starts.len() == lines + 1 && starts.at(lines) <= stored, "The sparse matrix's arrays do not agree.");
         if u32::try_from(width).is_err() {
@@ -247,6 +248,7 @@ impl<'a> Compressed<'a> {
         let values = match self.kind {
             Kind::F64 => &cast_slice(self.values)[span.clone()],
             Kind::F32 => widened!(f32),
+            Kind::F16 | Kind::BF16 => unreachable!("`new` refuses them"),
             Kind::I64 => widened!(i64),
             Kind::I32 => widened!(i32),
             Kind::I16 => widened!(i16),

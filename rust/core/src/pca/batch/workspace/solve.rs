@@ -47,8 +47,7 @@ impl<S: Simd> BatchWorkspace<'_, S> {
         self.sums.ahead.fetch(8);
         let mut single = zero;
         for (lane, table) in problems.tables[..problems.len()].iter().enumerate() {
-            let coarse = |kind| kind == Kind::F32;
-            if table.kind().map_or_else(|| (0..cols).any(|j| table.rounding(j) > f64::EPSILON), coarse) {
+            if table.kind().map_or_else(|| (0..cols).any(|j| table.rounding(j) > f64::EPSILON), Kind::is_single) {
                 *single.lane_mut(lane) = 1.0;
             }
         }
