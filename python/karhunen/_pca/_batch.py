@@ -119,7 +119,7 @@ class PCABatch(Immutable, Saveable):
         return self._state | {"spectrum": np.where(values <= self._whitening_floors[:, None], 0, values)}
 
     def _ridged(self, ridge: float) -> PCABatch:
-        """This batch, but whitening with `ridge` added to every eigenvalue."""
+        """The same batch, but whitening with `ridge` added to every eigenvalue."""
         state, batch = self._state, PCABatch.__new__(PCABatch)
         ridges = times_power(ridge, -2 * state["exponent"].astype(np.intc))
         values = state["spectrum"][:, : self.n_components] + ridges[:, None]
@@ -205,12 +205,12 @@ class PCABatch(Immutable, Saveable):
 
     @derived
     def n_components(self) -> int:
-        """k."""
+        """The number of components, k."""
         return int(self.components.shape[1])
 
     @derived
     def n_features(self) -> int:
-        """p."""
+        """The number of columns, p."""
         return int(self.components.shape[2])
 
     def __len__(self) -> int:

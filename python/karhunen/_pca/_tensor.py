@@ -159,7 +159,7 @@ class TensorResult(Immutable, Saveable):
 
     @property
     def n_components(self) -> int:
-        """k."""
+        """The number of components, k."""
         return len(self._state["magnitudes"])
 
     def _true(self, values: FloatArray) -> FloatArray:
