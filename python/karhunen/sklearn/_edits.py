@@ -45,20 +45,20 @@ class Tracker:
         self.accesses = 0
         self._last: _Comparison | None = None
 
-    def model(self, fields: dict[str, Any]) -> PCAResult:
-        """The model that the estimator with this `__dict__` scores with."""
+    def model(self, fields: dict[str, Any], editable: dict[str, str]) -> PCAResult:
+        """The model that the estimator with this `__dict__` scores with. `editable` is all or part of `EDITABLE`."""
         last, fitted = self._last, fields.get("result_")
-        stamp = [self.accesses, *(id(fields.get(name)) for name in EDITABLE)]
+        stamp = [self.accesses, *(id(fields.get(name)) for name in editable)]
         if last is None or last.fitted is not fitted:
             last = None
         elif last.untouched == stamp:
             return last.model
-        is_private = all(name not in fields or _is_private(fields, name) for name in EDITABLE)
-        given: list[Any] = [fields.get(name) for name in EDITABLE]
+        is_private = all(name not in fields or _is_private(fields, name) for name in editable)
+        given: list[Any] = [fields.get(name) for name in editable]
         if last is not None and all(map(np.array_equal, given, last.values)):
             model, values = last.model, last.values
         else:
-            model, values = _follow(fields)
+            model, values = _follow(fields, editable)
         self._last = _Comparison(model, values, fitted, stamp if is_private else None)
         return model
 
@@ -110,10 +110,10 @@ def _is_private(fields: dict[str, Any], name: str) -> bool:
     return type(fields[name]) is np.ndarray and fields[name].flags.owndata and _references(fields, name) == _SOLE_OWNER
 
 
-def _follow(fields: dict[str, Any]) -> tuple[PCAResult, list[Any]]:
+def _follow(fields: dict[str, Any], editable: dict[str, str]) -> tuple[PCAResult, list[Any]]:
     """The model of the attributes, and a copy of their values."""
     fitted, edits, values = fields.get("result_"), {}, []
-    for name, source in EDITABLE.items():
+    for name, source in editable.items():
         given = fields.get(name)
         dtype = np.float32 if getattr(given, "dtype", None) == np.float32 else np.float64
         original: Any = None if fitted is None else cast(getattr(fitted, source), dtype, copy=False)
@@ -135,7 +135,7 @@ def _edited(fitted: PCAResult | None, edits: dict[str, FloatArray], single: bool
     if components.ndim != 2 or not len(components) <= components.shape[1] > 0:
         raise ValueError(f"components_ has the shape {components.shape}, but needs (k, p) with k at most p.")
     count, cols = max(len(components), 1), components.shape[1]
-    mean, scale = (kept | edits)["mean_"].ravel(), (kept | edits).get("scale_", np.ones(cols))
+    mean, scale = (kept | edits).get("mean_", np.zeros(cols)).ravel(), (kept | edits).get("scale_", np.ones(cols))
     scale = np.ones(cols) if (scale == 1).all() else scale
     for name, vector in (("mean_", mean), ("scale_", scale)):
         if vector.shape != (cols,):
