@@ -25,8 +25,6 @@ ByFeature: TypeAlias = Literal[
 ]
 Kind: TypeAlias = Literal["ordinary", "pairwise", "gaps", "cell_weights", "deflated"]
 Missing: TypeAlias = Literal["raise", "fit"]
-#: Cells, whether NaN is a gap, and the weights of the cells, and the masses and counts of the rows.
-Incomplete: TypeAlias = tuple[Cells, bool, FloatArray | None, FloatArray | None, FloatArray | None]
 #: n_components, center, scale, ddof, solver and seed, once checked.
 Options: TypeAlias = tuple[Keep, bool, bool | FloatArray, float, str, int]
 Errors: TypeAlias = Literal["raise", "mark"]

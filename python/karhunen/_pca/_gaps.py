@@ -130,8 +130,9 @@ def fill(
     gaps: bool = True,
 ) -> Array:
     """Return `rows` with their gaps filled, or given `whiten` the scores of those."""
+    normal = None if gap_model is None else (gap_model._mean, gap_model._loadings, gap_model._noise)
     try:
-        return _core.fill_gaps(model, gap_model, Incomplete(dense(rows), gaps, None, cell_weights), whiten)
+        return _core.fill_gaps(model, normal, Incomplete(dense(rows), gaps, None, cell_weights), whiten)
     except _core.NotFiniteError as error:
         raise rows.not_finite(error, FIT_OR_WEIGH) from None
 

@@ -11,27 +11,22 @@ use crate::fit::Settings;
 use crate::model::{Job, Model};
 use crate::progress::run_reporting;
 
-/// A `karhunen._pca._gaps.Incomplete`.
+/// A `karhunen._pca._gaps.Incomplete`: the cells, whether NaN is a gap, the mask, and the three kinds of weights.
 #[derive(FromPyObject)]
-pub struct Data<'py> {
-    cells: Cells<'py>,
-    gaps: bool,
-    mask: Option<Values<'py, u8>>,
-    cell_weights: Option<Values<'py>>,
-    weights: Option<Values<'py>>,
-    counts: Option<Values<'py>>,
-}
+pub struct Data<'py>(Cells<'py>, bool, Option<Values<'py, u8>>, Weights<'py>, Weights<'py>, Weights<'py>);
+type Weights<'py> = Option<Values<'py>>;
 
 impl Data<'_> {
     pub fn incomplete(&self) -> PyResult<Incomplete<'_>> {
-        let (table, mask) = (self.cells.table()?, self.mask.as_ref().map(Values::slice));
+        let Self(cells, gaps, mask, cell_weights, weights, counts) = self;
+        let (table, mask) = (cells.table()?, mask.as_ref().map(Values::slice));
         let [cell_weights, weights, counts] =
-            [&self.cell_weights, &self.weights, &self.counts].map(|values| values.as_ref().map(Values::slice));
+            [cell_weights, weights, counts].map(|values| values.as_ref().map(Values::slice));
         let mut sizes = cell_weights.map(<[f64]>::len).into_iter().chain(mask.map(<[u8]>::len));
         if sizes.any(|size| Some(size) != table.shape().0.checked_mul(table.shape().1)) {
             return Err(PyValueError::new_err("Expected a weight and a mask for each cell."));
         }
-        Ok(Incomplete { table, gaps: self.gaps, mask, cell_weights, weights, counts })
+        Ok(Incomplete { table, gaps: *gaps, mask, cell_weights, weights, counts })
     }
 }
 
@@ -60,32 +55,25 @@ fn fit_incomplete<'py>(
     Ok((model.into(), Some(fields)))
 }
 
-/// A `GapModel`, as far as filling needs it.
-#[derive(FromPyObject)]
-struct GapModel<'py> {
-    _mean: Values<'py>,
-    _loadings: Values<'py>,
-    _noise: Values<'py>,
-}
-
-/// The rows with their gaps filled, or given `whiten` the scores of those.
+/// The rows with their gaps filled, or given `whiten` the scores of those. `normal` is a `GapModel`'s mean, loadings and
+/// noise.
 #[pyfunction]
 fn fill_gaps<'py>(
     py: Python<'py>,
     model: &Model,
-    gap_model: Option<GapModel>,
+    normal: Option<(Values, Values, Values)>,
     data: Data,
     whiten: Option<bool>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (flat, data) = (data.cells.is_flat(), data.incomplete()?);
+    let (flat, data) = (data.0.is_flat(), data.incomplete()?);
     model.require_width(data.table.shape().1)?;
-    let read = |GapModel { _mean, _loadings, _noise }| {
+    let read = |(mean, loadings, noise): (Values, Values, Values)| {
         let normal =
-            Normal { mean: _mean.slice().to_vec(), loadings: _loadings.matrix()?, noise: _noise.slice().to_vec() };
+            Normal { mean: mean.slice().to_vec(), loadings: loadings.matrix()?, noise: noise.slice().to_vec() };
         let widths = [normal.mean.len(), normal.loadings.cols(), normal.noise.len()];
         widths.into_iter().try_for_each(|width| model.require_width(width)).map(|()| normal)
     };
-    let (normal, model) = (gap_model.map(read).transpose()?, &model.model);
+    let (normal, model) = (normal.map(read).transpose()?, &model.model);
     let (kept, cols) = model.components.view().shape();
     let (what, width) = whiten.map_or((Fill::Cells, cols), |whiten| (Fill::Scores { whiten }, kept));
     let rank = normal.as_ref().map_or(kept, |normal| normal.loadings.rows());

@@ -15,7 +15,7 @@ use libm::{ilogb, scalbn};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
-pub use crate::linalg::sign::orient;
+use crate::linalg::sign::orient;
 use crate::runtime::{cost, pool};
 
 /// Eigenvalues, and unit eigenvectors as rows.

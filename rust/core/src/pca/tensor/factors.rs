@@ -6,8 +6,8 @@
 
 use crate::kernel::blas::level1;
 use crate::kernel::simd::dispatch;
-use crate::linalg::eigen::{iterative, orient};
 use crate::linalg::orthonormalize::Draw;
+use crate::linalg::sign::{ITERATED_TIE, orient};
 
 /// Cycles through the further axes for each pass over the data, and for a face that is seen for the first time.
 pub const CYCLES: usize = 2;
@@ -109,7 +109,7 @@ impl Factors {
     /// Applies the sign rule to every factor, and returns the sign that this gave the pattern.
     pub fn orient(&mut self) -> f64 {
         let before = self.clone();
-        self.vectors.iter_mut().for_each(|factor| orient(factor, iterative::TIE));
+        self.vectors.iter_mut().for_each(|factor| orient(factor, ITERATED_TIE));
         self.overlap(&before).signum()
     }
 

@@ -20,8 +20,7 @@ use super::Pairs;
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
 use crate::linalg::orthonormalize::{Draw, deflate, orthonormalize, random_rows};
-pub use crate::linalg::sign::ITERATED_TIE as TIE;
-pub use crate::linalg::tolerances::TOLERANCE;
+use crate::linalg::tolerances::TOLERANCE;
 use crate::linalg::tolerances::{LEVEL, STRONGLY_GRADED};
 use crate::runtime::error::require;
 
