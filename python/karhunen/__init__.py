@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from karhunen._data._display import Table
     from karhunen._load import load
     from karhunen._pca._batch import PCABatch
+    from karhunen._pca._chunks import fit_chunks
     from karhunen._pca._moments import Moments
     from karhunen._pca._pairs import ClassWeights, InverseDistance, fit_pairwise
     from karhunen._pca._repeated import fit_groups, fit_many, fit_neighborhoods, fit_rolling
@@ -43,6 +44,7 @@ _LAZY = {
     "Table": "_data._display",
     "TensorResult": "_pca._tensor",
     "cluster": "_analysis._clustering",
+    "fit_chunks": "_pca._chunks",
     "fit_groups": "_pca._repeated",
     "fit_many": "_pca._repeated",
     "fit_neighborhoods": "_pca._repeated",
@@ -74,6 +76,7 @@ __all__ = [
     "build_info",
     "cluster",
     "fit",
+    "fit_chunks",
     "fit_covariance",
     "fit_groups",
     "fit_many",

@@ -14,6 +14,8 @@ use crate::call::{run, translate};
 use crate::model::Model;
 
 /// The tuple (n_components, center, scale, ddof, solver, seed), as `karhunen._arguments.options` makes it.
+///
+/// The scale is a flag, an array, or a tuple of one array that multiplies the columns' deviations.
 pub struct Settings<'py> {
     options: Options<'static>,
     scale: Option<Values<'py>>,
@@ -36,7 +38,10 @@ impl<'py> FromPyObject<'_, 'py> for Settings<'py> {
         };
         let (kind, scale) = match scale.cast::<PyBool>() {
             Ok(flag) => (if flag.is_true() { Scale::Deviation } else { Scale::One }, None),
-            Err(_) => (Scale::One, Some(scale.extract()?)),
+            Err(_) => match scale.extract::<(Values,)>() {
+                Ok((factors,)) => (Scale::DeviationTimes(&[]), Some(factors)),
+                Err(_) => (Scale::By(&[]), Some(scale.extract()?)),
+            },
         };
         Ok(Self { options: Options { keep, center, scale: kind, ddof, solver, seed }, scale })
     }
@@ -45,7 +50,7 @@ impl<'py> FromPyObject<'_, 'py> for Settings<'py> {
 impl Settings<'_> {
     pub fn options(&self) -> Options<'_> {
         Options {
-            scale: self.scale.as_ref().map_or(self.options.scale, |scale| Scale::By(scale.slice())),
+            scale: self.scale.as_ref().map_or(self.options.scale, |scale| self.options.scale.with(scale.slice())),
             ..self.options
         }
     }

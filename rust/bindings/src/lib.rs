@@ -16,6 +16,7 @@ mod lists;
 mod model;
 mod moments;
 mod pairs;
+mod passes;
 mod progress;
 mod runtime;
 mod sparse;
@@ -38,6 +39,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     model::register(module)?;
     moments::register(module)?;
     pairs::register(module)?;
+    passes::register(module)?;
     runtime::register(module)?;
     sparse::register(module)?;
     statistics::register(module)?;

@@ -4,12 +4,13 @@
 //!   sparse one.
 //! - `solve` follows the plan from rows or a matrix to eigenpairs, after `trial` has tested it on a long table.
 //! - For wide rows, `wide_gram` forms the Gram matrix and `gram` maps its eigenvectors to components.
-//! - `given` fits a matrix whose rows are not at hand.
+//! - `given` fits a matrix whose rows are not at hand, and [`passes`] rows that are read block by block.
 //!
 //! The folder may import the layers below `pca`, and no other fit.
 
 mod given;
 mod gram;
+pub mod passes;
 pub(super) mod rows;
 pub(super) mod solve;
 mod table;

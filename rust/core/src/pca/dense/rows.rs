@@ -12,6 +12,10 @@ pub trait Rows {
     fn apply(&self, vectors: View) -> Result<Matrix>;
     /// See [`Operator::nanos`].
     fn nanos(&self, count: usize) -> f64;
+    /// See [`Operator::block_width`].
+    fn block_width(&self, _count: usize) -> Option<usize> {
+        None
+    }
     /// The matrix, summed in `precision` or a higher one.
     fn matrix(&self, precision: Precision) -> Result<Matrix>;
     /// The matrix's trace outside the span of the orthonormal `vectors`, measured without cancellation.
@@ -56,5 +60,9 @@ impl Operator for RowOperator<'_> {
 
     fn nanos(&self, count: usize) -> f64 {
         self.rows.nanos(count)
+    }
+
+    fn block_width(&self, count: usize) -> Option<usize> {
+        self.rows.block_width(count)
     }
 }

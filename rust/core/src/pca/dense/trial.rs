@@ -8,7 +8,7 @@ use super::solve::Request;
 use crate::kernel::data::table::Table;
 use crate::linalg::eigen::choice::{self, Plan};
 use crate::linalg::eigen::iterative::forecast::Stopped;
-use crate::model::{Options, Scale, Standardization};
+use crate::model::{Options, Standardization};
 use crate::moments::{Extent, Precision, Weighting};
 use crate::{Error, Result};
 
@@ -25,8 +25,7 @@ pub(super) fn revise(table: Table, weighting: Weighting, options: &Options, wide
     else {
         return Ok(plan);
     };
-    let scale =
-        if let Scale::By(scale) = options.scale { Scale::By(&scale[..size.min(scale.len())]) } else { options.scale };
+    let scale = options.scale.with(options.scale.given().map_or(&[], |scale| &scale[..size.min(scale.len())]));
     let (options, weighting) = (&Options { scale, ..*options }, weighting.rows(0..size));
     let attempt = || {
         let scaling = &Standardization::new(&part.moments(weighting, Extent::Diagonal, Precision::Double)?, options)?;

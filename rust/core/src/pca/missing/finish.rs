@@ -14,7 +14,7 @@ use crate::linalg::eigen::choice::Solver;
 use crate::linalg::eigen::{Pairs, direct};
 use crate::linalg::orthonormalize::{orthonormalize, random_rows};
 use crate::linalg::sign::EXACT_TIE;
-use crate::model::{Dropped, Model, Options, Scale, Solution, Standardization};
+use crate::model::{Dropped, Model, Options, Solution, Standardization};
 use crate::moments::{Extent, Moments, shifted};
 use crate::pca::dense;
 use crate::runtime::error::require;
@@ -71,10 +71,7 @@ impl<'a> Finish<'a> {
     }
 
     fn options(&self) -> Options<'_> {
-        Options {
-            scale: self.options.scale.given().map_or(self.options.scale, |_| Scale::By(&self.scale)),
-            ..*self.options
-        }
+        Options { scale: self.options.scale.with(&self.scale), ..*self.options }
     }
 
     /// The deviation of the observed cells of column `j`, in the units of its moments.
@@ -116,7 +113,7 @@ impl<'a> Finish<'a> {
 
     pub fn of_factors(&self, mut factors: Factors, table: &Working, normal: Normal) -> Result<(Model, Normal)> {
         let Placed { origins, units, .. } = &self.observed;
-        let is_standardized = matches!(self.options.scale, Scale::Deviation);
+        let is_standardized = self.options.scale.has_deviations();
         let placement = |j: usize, variance: f64| match units[j] > 0.0 {
             true => {
                 (origins[j] / units[j], units[j] * units[j] * if is_standardized { reciprocal(variance) } else { 1.0 })

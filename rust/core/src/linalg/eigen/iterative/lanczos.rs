@@ -22,7 +22,9 @@ const PATIENCE: f64 = 2.0;
 
 /// The pairs that `search` asks for, unless its fallback would be faster.
 pub(super) fn solve(search: &mut Search) -> Result<Outcome> {
-    let mut width = choice::fastest_block(|width| search.operator.nanos(width), search.operator.size(), search.count).0;
+    let fastest =
+        || choice::fastest_block(|width| search.operator.nanos(width), search.operator.size(), search.count).0;
+    let mut width = search.operator.block_width(search.count).unwrap_or_else(fastest);
     loop {
         if let Some(outcome) = Lanczos::new(search, width)?.run(search, width)? {
             return Ok(outcome);

@@ -14,6 +14,10 @@ pub trait Operator {
     fn apply(&self, vectors: View) -> Result<Matrix>;
     /// The time of [`Self::apply`] for `count` vectors, on one core.
     fn nanos(&self, count: usize) -> f64;
+    /// The vectors that Lanczos should multiply at once for `_count` pairs, unless [`Self::nanos`] is to decide.
+    fn block_width(&self, _count: usize) -> Option<usize> {
+        None
+    }
     /// Whether row `_i` is known to hold only zeros.
     fn is_empty(&self, _i: usize) -> bool {
         false

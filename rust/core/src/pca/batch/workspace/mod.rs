@@ -152,6 +152,7 @@ impl<'a, S: Simd> BatchWorkspace<'a, S> {
             self.scale[j] = match options.scale {
                 Scale::One => one,
                 Scale::By(given) => one.splat(given[j]),
+                Scale::DeviationTimes(_) => unreachable!("a batch has no column weights"),
                 Scale::Deviation => {
                     sound = sound & (constant | deviation.above(mean.abs().scaled(f64::EPSILON)));
                     one.select(constant, deviation.select(variance.exceeds(0.0), one))
