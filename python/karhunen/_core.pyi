@@ -7,21 +7,14 @@ from karhunen._pca._gaps import Incomplete
 # PyO3 lists all that is registered, and stubtest compares the two lists.
 __all__ = [
     "COMPUTED_ERROR", "MAX_THREADS", "SOLVERS", "TOO_FAR", "TYPICAL_COLUMNS", "VERSION", "ConvergenceError", "Model",
-    "Moments", "NotFiniteError", "Shuffler", "agglomerate", "bootstrap", "cap_simd", "check_finite", "check_indices",
-    "combine_standardized", "correlation_squares", "count_by_rule", "count_given", "covariance", "deviations",
-    "fill_gaps", "first_not_finite", "fit_batch", "fit_incomplete", "fit_matrix", "fit_pairwise", "fit_rows",
-    "fit_sparse", "fit_tensor", "fit_windows", "group_rows", "is_canonical", "is_definite", "jacobi_eigh",
-    "jacobi_stack", "log_determinant", "pairwise_covariance", "power_eigh", "product", "read_floats", "regress",
-    "require_memory", "rotate", "score_batch", "score_tensor", "set_threads", "signs", "simd", "sparse_covariance",
-    "square_shares", "squared_lengths", "symmetrize", "tally", "threads", "whitening_floors",
-    "COMPUTED_ERROR", "MAX_THREADS", "SOLVERS", "TOO_FAR", "VERSION", "ConvergenceError", "EmptyColumnError", "Model",
-    "Moments", "NotFiniteError", "Shuffler", "bootstrap", "cap_simd", "check_finite", "check_indices",
-    "combine_standardized", "count_by_rule", "count_given", "covariance", "deviations", "fill_gaps", "first_not_finite",
-    "fit_batch", "fit_incomplete", "fit_matrix", "fit_pairwise", "fit_rows", "fit_sparse", "fit_tensor", "fit_windows",
-    "group_rows", "is_canonical", "is_definite", "jacobi_eigh", "jacobi_stack", "pairwise_covariance", "power_eigh",
-    "read_floats", "regress", "require_memory", "rotate", "score_batch", "score_tensor", "set_threads", "simd",
-    "sparse_covariance", "square_shares", "squared_lengths", "symmetrize", "threads",
-    "are_same_rows", "diagonal_moments", "fit_passes", "pass_part",
+    "Moments", "NotFiniteError", "Shuffler", "agglomerate", "are_same_rows", "bootstrap", "cap_simd", "check_finite",
+    "check_indices", "combine_standardized", "correlation_squares", "count_by_rule", "count_given", "covariance",
+    "deviations", "diagonal_moments", "fill_gaps", "first_not_finite", "fit_batch", "fit_incomplete", "fit_matrix",
+    "fit_pairwise", "fit_passes", "fit_rows", "fit_sparse", "fit_tensor", "fit_windows", "group_rows", "is_canonical",
+    "is_definite", "jacobi_eigh", "jacobi_stack", "log_determinant", "pairwise_covariance", "pass_part", "power_eigh",
+    "product", "read_floats", "regress", "require_memory", "rotate", "score_batch", "score_tensor", "set_threads",
+    "signs", "simd", "sparse_covariance", "square_shares", "squared_lengths", "symmetrize", "tally", "threads",
+    "whitening_floors",
 ]  # fmt: skip
 
 # Calls

@@ -7,18 +7,21 @@ from __future__ import annotations
 
 import sys
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
-from karhunen._data import _input
-from karhunen._pca import _options
+from karhunen._data import _input, _stores
+from karhunen._pca import _gaps
+from karhunen._pca._chunks import Blocks, fit_blocks
 from karhunen._pca._moments import Moments
 from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
+    from collections.abc import Callable, Hashable, Iterable
+
     from karhunen._base._types import Array, Data, Keep, Scale, Solver
 
 __all__ = ["fit", "moments", "transform"]
@@ -35,11 +38,17 @@ def fit(
     scale: Scale = False,
     weights: Data = None,
     counts: Data = None,
+    column_weights: Data = None,
+    feature_names: Iterable[Hashable] | None = None,
     ddof: float = 1,
+    missing: Literal["raise", "drop"] = "raise",
     solver: Solver = "auto",
     seed: int = 0,
+    progress: bool = False,
 ) -> PCAResult:
-    """Find the principal components of a Dask array or frame, in one pass.
+    """Find the principal components of a Dask array or frame.
+
+    Tall rows take one pass, and wide ones several in little memory, as in `karhunen.fit_chunks`.
 
     Parameters
     ----------
@@ -53,12 +62,20 @@ def fit(
         True divides each column by its standard deviation. Positive numbers divide by those.
     weights, counts : shape (n,), optional
         The rows' masses and frequencies: Dask or NumPy arrays for an array, and Dask series for a frame.
+    column_weights : array-like of shape (p,), optional
+        As for `karhunen.fit`.
+    feature_names : sequence, optional
+        As for `karhunen.fit`.
     ddof : float, default 1
         Variances are divided by n - ddof.
+    missing : {"raise", "drop"}, default "raise"
+        "drop" leaves out each row that has a gap.
     solver : str, default "auto"
         As for `karhunen.fit`.
     seed : int, default 0
         For the random start of an iteration.
+    progress : bool, default False
+        Whether to show a tqdm bar for each pass.
 
     Returns
     -------
@@ -70,7 +87,7 @@ def fit(
     TypeError
         If `X` is not a Dask array or frame, or another argument has the wrong type.
     ValueError
-        If an option is not valid, which is checked before the pass; or a value is not finite, or the weights do
+        If an option is not valid, which is checked before the first pass; or a value is not finite, or the weights do
         not match the rows.
 
     Examples
@@ -79,22 +96,25 @@ def fit(
     >>> fit(X).eigenvalues.round(9).tolist()
     [8.0, 0.0]
     """
-    total = moments(X, weights=weights, counts=counts)
-    # Options are checked before the pass, which can take hours.
-    sample = _input.read_rows(_no_rows(_whole_rows(X)))
-    keep, _, scaling, *_ = _options.options(n_components, center, scale, ddof, solver, seed, sample.names)
-    p = sample.shape[1]
-    if isinstance(keep, int) and keep > p:
-        raise ValueError(f"n_components is {keep}, but X has only {p} columns. Ask for 1 to {p}.")
-    if not isinstance(scaling, bool) and len(scaling) != p:
-        raise ValueError(f"scale has {len(scaling)} values, but X has {p} columns. Pass one for each.")
-    summed: Moments = total.compute()
-    if not summed.n_samples:
-        raise ValueError("X has no rows, or only rows of weight 0. Pass at least two.")
-    return summed.fit(keep, center=center, scale=scaling, ddof=ddof, solver=solver, seed=seed)
+    X = _whole_rows(X)
+    rowwise = _beside(X, weights, "weights"), _beside(X, counts, "counts")
+    n_rows = None if _is_frame(X) or np.isnan(X.shape[0]) else int(X.shape[0])
+    return fit_blocks(
+        Blocks(lambda work: _total(X, rowwise, work).compute(), _no_rows(X), n_rows),
+        n_components,
+        center=center,
+        scale=scale,
+        column_weights=column_weights,
+        feature_names=feature_names,
+        ddof=ddof,
+        missing=missing,
+        solver=solver,
+        seed=seed,
+        progress=progress,
+    )
 
 
-def moments(X: Data, *, weights: Data = None, counts: Data = None) -> Any:
+def moments(X: Data, *, weights: Data = None, counts: Data = None, missing: Literal["raise", "drop"] = "raise") -> Any:
     """Sum the rows of a Dask array or frame, lazily.
 
     Parameters
@@ -103,6 +123,8 @@ def moments(X: Data, *, weights: Data = None, counts: Data = None) -> Any:
         Real numbers, in any blocks or partitions.
     weights, counts : shape (n,), optional
         The rows' masses and frequencies: Dask or NumPy arrays for an array, and Dask series for a frame.
+    missing : {"raise", "drop"}, default "raise"
+        "drop" leaves out each row that has a gap.
 
     Returns
     -------
@@ -123,13 +145,25 @@ def moments(X: Data, *, weights: Data = None, counts: Data = None) -> Any:
     [2.0, 2.0]
     """
     X = _whole_rows(X)
-    rowwise = [_beside(X, weights, "weights"), _beside(X, counts, "counts")]
+    _gaps.drops_gaps(missing)
+    return _total(X, (_beside(X, weights, "weights"), _beside(X, counts, "counts")), partial(_moments_of, missing))
+
+
+def _moments_of(missing: Literal["raise", "drop"], rows: Data, weights: Data, counts: Data, place: str) -> Moments:
+    try:
+        return Moments().update(rows, weights, counts, missing=missing) if rows.shape[0] else Moments()
+    except ValueError as error:
+        raise ValueError(f"In {place}: {error}") from None
+
+
+def _total(X: Data, rowwise: tuple[Data, Data], work: Callable[..., Any]) -> Any:
+    """Return the sum of `work` over the blocks of `X`, lazily. `rowwise` has their weights and counts."""
     # Mapping, unlike `delayed`, is fused with what makes each block, so no block outlives its task.
     if _is_frame(X):
-        parts = X.map_partitions(_sum_partition, *rowwise, meta=(None, object), enforce_metadata=False)
-    else:
-        parts = da.map_blocks(_sum_block, X, *rowwise, chunks=(1, 1), meta=np.empty((0, 0), object))
-    return _tree(parts.to_delayed() if _is_frame(X) else list(parts.to_delayed().flat))
+        parts = X.map_partitions(_on_partition, *rowwise, work, meta=(None, object), enforce_metadata=False)
+        return _tree(parts.to_delayed())
+    parts = da.map_blocks(_on_block, X, *rowwise, work, chunks=(1, 1), meta=np.empty((0, 0), object))
+    return _tree(list(parts.to_delayed().flat))
 
 
 def _tree(parts: list[Any]) -> Any:
@@ -191,7 +225,13 @@ def _whole_rows(X: Data) -> Data:
         raise TypeError(f"X must be a Dask array or frame, but is a {type(X).__name__}. In memory, use karhunen.fit.")
     if X.ndim != 2 or np.isnan(X.shape[1]):
         raise ValueError(f"X must have 2 dimensions and a known number of columns, but has the shape {X.shape}.")
-    return X if X.numblocks[1] == 1 else X.rechunk({1: -1})
+    if X.numblocks[1] == 1:
+        return X
+    # Whole rows of tall, narrow blocks could be all of X.
+    is_tall = max(X.chunks[0]) * X.shape[1] * X.dtype.itemsize > _stores.MOST_BYTES
+    return X.rechunk(
+        {0: tuple(rows.stop - rows.start for rows in _stores.row_slices(X)), 1: -1} if is_tall else {1: -1}
+    )
 
 
 def _no_rows(X: Data) -> Data:
@@ -233,25 +273,24 @@ def _in_partitions_of(X: Data, series: Data, name: str) -> Data:
     raise ValueError(f"{problem.format(name)}. Pass one number for each row, such as a column of the same frame.")
 
 
-def _sum(rows: Data, weights: Data, counts: Data, place: str) -> Array:
-    """The moments of `rows` in an array of one cell, which Dask can carry as a block."""
-    try:
-        return np.array([[Moments().update(rows, weights, counts) if rows.shape[0] else Moments()]])
-    except ValueError as error:
-        raise ValueError(f"In {place} of X: {error}") from None
-
-
-def _sum_block(rows: Data, weights: Data, counts: Data, block_id: tuple[int, int] = (0, 0)) -> Array:
+def _on_block(
+    rows: Data, weights: Data, counts: Data, work: Callable[..., Any], block_id: tuple[int, int] = (0, 0)
+) -> Array:
+    """Return the work's result in an array of one cell, which Dask can carry as a block."""
     weights, counts = (None if column is None else column[:, 0] for column in (weights, counts))
-    return _sum(rows, weights, counts, f"block {block_id[0]}")
+    return np.array([[work(rows, weights, counts, f"block {block_id[0]} of X")]])
 
 
-def _sum_partition(rows: Data, weights: Data, counts: Data, partition_info: Any = None) -> Array:
-    return _sum(rows, weights, counts, f"partition {partition_info['number']}")
+def _on_partition(
+    rows: Data, weights: Data, counts: Data, work: Callable[..., Any], partition_info: Any = None
+) -> Array:
+    return np.array([[work(rows, weights, counts, f"partition {partition_info['number']} of X")]])
 
 
-def _merge(*parts: Moments | Array) -> Moments:
-    total = Moments()
+def _merge(*parts: Any) -> Any:
+    """Add moments or parts, and leave them as they are, for Dask may run a task again."""
+    parts = tuple(part.item() if isinstance(part, np.ndarray) else part for part in parts)
+    total = type(parts[0])()
     for part in parts:
-        total += part if isinstance(part, Moments) else part.item()
+        total += part
     return total

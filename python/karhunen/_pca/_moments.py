@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from threading import RLock
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from karhunen._base._units import times_power
 from karhunen._data import _frames
 from karhunen._data._input import Rows, is_sparse, read_rows, read_rowwise
 from karhunen._data._sparse import read_sparse_rows
-from karhunen._pca import _options
+from karhunen._pca import _gaps, _options
+from karhunen._pca._blocks import DROP_GAPS, is_blank
 from karhunen._pca._result import PCAResult
 from karhunen._saving import Saveable
 from karhunen._saving import fields as saved
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from karhunen._base._types import Data, FloatArray, Keep, Names, Scale, Solver
-
-_DROP_GAPS = "Drop the row, or give it a weight of 0."
 
 # It keeps the sums of a `Moments` and their names in step. One serves all instances, so that a fork can wait for it.
 # That costs no parallelism: what runs under it holds the GIL anyway, and rows are summed and models fitted outside it.
@@ -78,7 +77,9 @@ class Moments(Saveable):
         self._sums: _core.Moments | None = None
         self._names: Names | None = None
 
-    def update(self, chunk: Data, weights: Data = None, counts: Data = None) -> Self:
+    def update(
+        self, chunk: Data, weights: Data = None, counts: Data = None, *, missing: Literal["raise", "drop"] = "raise"
+    ) -> Self:
         """Add rows. A chunk that is refused or interrupted leaves the moments as they were.
 
         Parameters
@@ -90,6 +91,8 @@ class Moments(Saveable):
             The rows' masses. All chunks share one unit, in which the default is 1.
         counts : array-like of shape (n,), optional
             The rows' frequencies.
+        missing : {"raise", "drop"}, default "raise"
+            "drop" leaves out each row that has a gap.
 
         Returns
         -------
@@ -106,7 +109,8 @@ class Moments(Saveable):
         >>> Moments().update([[0.0], [3.0]], counts=[2, 1]).mean.round(9).tolist()
         [1.0]
         """
-        if weights is None and counts is None and _is_blank(chunk):
+        drop = missing != "raise" and _gaps.drops_gaps(missing)
+        if weights is None and counts is None and is_blank(chunk):
             return self
         if is_sparse(chunk):
             rows, add_up = read_sparse_rows(chunk, "chunk"), _core.Moments.of_sparse
@@ -115,11 +119,45 @@ class Moments(Saveable):
         self._require_columns(rows.shape[1], "chunk")
         if weights is not None or counts is not None:
             weights, counts = read_rowwise(weights, "weights", rows), read_rowwise(counts, "counts", rows)
+        if drop:
+            counts = _gaps.without_gaps(rows, counts)
         try:
             sums = add_up(rows.in_place, weights, counts)
         except _core.NotFiniteError as error:
-            raise Rows.not_finite(rows, error, _DROP_GAPS) from None
+            raise Rows.not_finite(rows, error, DROP_GAPS) from None
         return self._absorb(sums, rows.names, "chunk")
+
+    def decay(self, factor: float) -> Self:
+        """Multiply the weight of all rows so far, so that later rows count for more.
+
+        Parameters
+        ----------
+        factor : float
+            From 0, which forgets every row, to 1, which changes nothing.
+
+        Returns
+        -------
+        Moments
+            These moments, so that calls can be chained.
+
+        Raises
+        ------
+        ValueError
+            If `factor` is out of that range.
+
+        Examples
+        --------
+        >>> Moments().update([[0.0]]).decay(0.5).update([[3.0]]).mean.round(9).tolist()
+        [2.0]
+        """
+        if (factor := _arguments.number(factor, "factor")) > 1:
+            raise ValueError(
+                f"factor is {factor:g}, but must be from 0 to 1. It is the share of the weight that stays."
+            )
+        with _lock:
+            if self._sums is not None:
+                self._sums.decay(factor)
+        return self
 
     def _require_columns(self, count: int, name: str) -> None:
         if count == 0:
@@ -333,13 +371,6 @@ class Moments(Saveable):
 
     def __repr__(self) -> str:
         return f"Moments(n_samples={self.n_samples}, n_features={self.n_features})"
-
-
-def _is_blank(chunk: Data) -> bool:
-    """Whether `chunk` is empty and tells nothing of the columns. Empty tables often lack theirs, or their types."""
-    if isinstance(chunk, np.ndarray):
-        return chunk.shape in ((0,), (0, 0))
-    return (isinstance(chunk, (list, tuple)) or _frames.is_frame(chunk)) and len(chunk) == 0
 
 
 def _reordered(sums: _core.Moments, order: Sequence[int]) -> _core.Moments:

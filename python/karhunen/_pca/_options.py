@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Hashable, Iterable, Set
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from karhunen import _core
 from karhunen._base._arguments import choice, flag, n_components, number, seed
 from karhunen._base._messages import brief
-from karhunen._data import _input
+from karhunen._data import _frames, _input
 
 if TYPE_CHECKING:
     from karhunen._base._types import FloatArray, Names, Options
@@ -31,6 +32,25 @@ def positive_columns(value: object, name: str, names: Names | None) -> FloatArra
         column = int(np.argmax(values <= 0))
         raise ValueError(f"{name} has {values[column]} for {_input.column_label(column, names)}, but must be above 0.")
     return values
+
+
+def feature_names(value: Any) -> Names | None:
+    """The names that the user gives to the columns."""
+    if value is None:
+        return None
+    if isinstance(value, (str, bytes, Set)) or not isinstance(value, Iterable):
+        raise TypeError(f"feature_names must be a list with a name for each column, but is {brief(value)}.")
+    # Arrays and columns give Python's own objects, which can be saved.
+    names = tuple(value.to_pylist() if hasattr(value, "to_pylist") else getattr(value, "tolist", lambda: value)())
+    if not all(isinstance(name, Hashable) for name in names):
+        raise TypeError(f"feature_names must hold names, such as strings, but is {brief(value)}.")
+    _frames.positions(names, None, "feature_names")
+    return names
+
+
+def require_names(names: Names | None, count: int) -> None:
+    if names is not None and len(names) != count:
+        raise ValueError(f"feature_names has {len(names)} names, but X has {count} columns. Pass one for each.")
 
 
 def options(

@@ -14,10 +14,8 @@ from karhunen._base._immutable import Immutable, derived, freeze_all
 from karhunen._base._units import times_power
 from karhunen._data import _input
 from karhunen._data._display import Table, component_names, feature_labels
-from karhunen._pca import _gaps, _scoring, _spectrum
-from karhunen._pca._gap_model import GapModel
+from karhunen._pca import _gaps, _result_format, _scoring, _spectrum
 from karhunen._saving import Saveable
-from karhunen._saving import fields as saved
 
 if TYPE_CHECKING:
     from karhunen._base._types import (
@@ -33,6 +31,8 @@ if TYPE_CHECKING:
         Numbers,
         State,
     )
+    from karhunen._pca._column_weights import ColumnWeighting
+    from karhunen._pca._gap_model import GapModel
 
 _BY_FEATURE = ("loadings", "correlations", "contributions", "components", "communalities", "mean", "scale")
 #: The default of `ridge`. Testing for this very object spares a usual call the check.
@@ -54,6 +54,8 @@ class PCAResult(Immutable, Saveable):
         Orthonormal rows.
     mean, scale : ndarray, shape (p,)
         What is subtracted from each column, and what it is then divided by.
+    column_weights : ndarray of shape (p,) or None
+        The weights of the columns, if they had any. `scale` has been divided by their roots.
     loadings, correlations, contributions : ndarray, shape (p, k)
         How the columns make up the components.
     communalities : ndarray, shape (p,)
@@ -84,12 +86,21 @@ class PCAResult(Immutable, Saveable):
     feature_names: Names | None
     #: The estimator that ran, if the table had gaps or cell weights.
     gap_model: GapModel | None = None
+    _weighting: ColumnWeighting | None = None
 
-    def __init__(self, model: _core.Model, feature_names: Names | None = None, gap_model: GapModel | None = None):
+    def __init__(
+        self,
+        model: _core.Model,
+        feature_names: Names | None = None,
+        gap_model: GapModel | None = None,
+        weighting: ColumnWeighting | None = None,
+    ):
         fields = self.__dict__
         fields["_model"], fields["feature_names"] = model, feature_names
         if gap_model is not None:
             fields["gap_model"] = gap_model
+        if weighting is not None:
+            fields["_weighting"] = weighting
 
     @derived
     def _state(self) -> State:
@@ -100,11 +111,11 @@ class PCAResult(Immutable, Saveable):
     def _replace(self, **changes: Any) -> PCAResult:
         """A model with these fields changed. What was known of the old eigenvalues does not pass to new ones."""
         outdated = {"estimate": None, "whitening_floor": 0.0} if "eigenvalues" in changes else {}
-        return _rebuild({**self._state, **outdated, **changes}, self.feature_names, self.gap_model)
+        return _rebuild({**self._state, **outdated, **changes}, self.feature_names, self.gap_model, self._weighting)
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {**self._state, "components": np.ascontiguousarray(self.components)}
-        return _rebuild, (state, self.feature_names, self.gap_model)
+        return _rebuild, (state, self.feature_names, self.gap_model, self._weighting)
 
     def _true(self, values: Any, power: int = 2) -> Any:
         """Variances, or with `power=1` deviations, in true units. The model's own stay in range when these do not."""
@@ -156,12 +167,26 @@ class PCAResult(Immutable, Saveable):
     @derived
     def _absent(self) -> Array | None:
         """Whether nothing was observed in each column, if there are any such. The extension takes their mean for 0."""
-        absent = None if self.gap_model is None else np.isnan(self.gap_model._mean)
-        return absent if absent is not None and absent.any() else None
+        if self.gap_model is None and self._passive is None:
+            return None
+        absent = np.zeros(self.n_features, bool) if self.gap_model is None else np.isnan(self.gap_model._mean)
+        if self._passive is not None and self._passive.deviations is not None:
+            absent[self._passive.passive] = np.isnan(self._passive.deviations)
+        return absent if absent.any() else None
+
+    @derived
+    def _passive(self) -> ColumnWeighting | None:
+        """The weighting of the columns, if any has the weight 0."""
+        return None if self._weighting is None or self._weighting.slopes is None else self._weighting
+
+    @property
+    def column_weights(self) -> FloatArray | None:
+        """The weights of the columns, shape (p,), if they had any."""
+        return None if self._weighting is None else self._weighting.weights
 
     @derived
     def scale(self) -> FloatArray:
-        """What each column is then divided by, shape (p,)."""
+        """What each column is then divided by, shape (p,). That includes one over the root of a positive weight."""
         return self._state["scale"]
 
     @derived
@@ -210,7 +235,11 @@ class PCAResult(Immutable, Saveable):
     def correlations(self) -> FloatArray:
         """Of each column with each component, shape (p, k). A constant column has 0."""
         deviations = np.sqrt(self._state["variances"])
-        return np.clip(self._loadings / np.where(deviations > 0, deviations, np.inf)[:, None], -1, 1)
+        values = self._loadings / np.where(deviations > 0, deviations, np.inf)[:, None]
+        if (known := self._passive) is not None and known.deviations is not None:
+            steps = known.explained(np.diag(self._true(np.sqrt(self._state["eigenvalues"]), 1)))
+            values[known.passive] = (steps / np.where(known.deviations > 0, known.deviations, np.inf)).T
+        return np.clip(values, -1, 1)
 
     @derived
     def communalities(self) -> FloatArray:
@@ -251,7 +280,12 @@ class PCAResult(Immutable, Saveable):
 
     @derived
     def _units(self) -> FloatArray | None:
-        """What takes each column from the model's own units to those of X, unless that is 1 for all."""
+        """What takes each column from the model's own units to those of X, unless that is 1 for all.
+
+        It is infinite for a column of weight 0, whose residual adds nothing to a distance.
+        """
+        if self._passive is not None:
+            return np.where(self._passive.weights > 0, self._true(self.scale, 1), np.inf)
         return self._true(self.scale, 1) if self._state["exponent"] or (self.scale != 1).any() else None
 
     @derived
@@ -341,7 +375,7 @@ class PCAResult(Immutable, Saveable):
         Parameters
         ----------
         X : array-like, table or sparse matrix, shape (n, p) or (p,)
-            A table's columns are matched by name.
+            A table's columns are matched by name. A store or a Dask array is read a block at a time.
         whiten : bool, default False
             Whether to scale each component's scores to unit variance. Components after the first `rank` get 0.
         ridge : float, default 0
@@ -423,7 +457,7 @@ class PCAResult(Immutable, Saveable):
         array([ 9., 12.])
         """
         rows = _scoring.read_features(self, X)
-        return rows.wrap(_gaps.fill(self._scorer, self.gap_model, rows), rows.names)
+        return rows.wrap(_scoring.imputed(self, rows), rows.names)
 
     @overload
     def inverse_transform(self, scores: Numbers, *, whiten: bool = ..., ridge: float = ...) -> Floats: ...
@@ -644,7 +678,10 @@ class PCAResult(Immutable, Saveable):
         ([[-0.6, 0.8]], [[0.6, -0.8]])
         """
         model = self._model.aligned(_scoring.matched_components(self, reference))
-        return PCAResult(model, self.feature_names, self.gap_model)
+        weighting = self._weighting
+        if weighting is not None:
+            weighting = weighting.with_signs(np.sign(np.einsum("ij,ij->i", model.components(), self.components)))
+        return PCAResult(model, self.feature_names, self.gap_model, weighting)
 
     def affine(self, whiten: bool = False, *, ridge: float = _NO_RIDGE) -> tuple[FloatArray, FloatArray]:
         """Return W and b such that the scores are `X @ W + b`, for use in other software.
@@ -730,58 +767,19 @@ class PCAResult(Immutable, Saveable):
         labels = feature_labels(self.feature_names, self.n_features)
         return Table(values.T if name == "components" else values, labels, headings, name.capitalize(), "feature")
 
-    _SAVED: ClassVar = {
-        "reference": saved.VECTOR._replace(nan=True),
-        "remainder": saved.VECTOR,
-        "scale": saved.Field("f", 1, saved.TINY, nan=True),
-        "exponent": saved.EXPONENT,
-        "eigenvalues": saved.VARIANCES,
-        "components": saved.UNIT_VECTORS,
-        "spectrum": saved.VARIANCES._replace(optional=True),
-        "variances": saved.VARIANCES,
-        "total_variance": saved.VARIANCE,
-        "residual_variance": saved.VARIANCE,
-        "count": saved.Field("f", 0, saved.TINY, saved.LARGE, nan=True),
-        "effective_size": saved.Field("f", 0, 0, saved.LARGE, nan=True),
-        "dimensions": saved.Field("i", 0, 1),
-        "ddof": saved.DDOF,
-        "centered": saved.FLAG,
-        "standardized": saved.FLAG,
-        "solver": saved.TEXT,
-        "feature_names": saved.NAMES,
-        # In a file, "kind" names the class.
-        "fit_kind": saved.TEXT._replace(since=3),
-        "weighted": saved.FLAG._replace(since=3),
-        "whitening_floor": saved.VARIANCE._replace(since=3),
-        "estimate": saved.VARIANCES._replace(optional=True, since=3),
-        "known": saved.Field("i", 0, 1, optional=True, since=3),
-        "ceiling": saved.VARIANCE._replace(optional=True, since=3),
-        "gap_model": saved.Nested(GapModel, optional=True, since=3),
-    }
+    _SAVED: ClassVar = _result_format.FIELDS
 
     def _to_saved(self) -> dict[str, Any]:
-        fields: dict[str, Any] = {**self._state, "feature_names": self.feature_names, "gap_model": self.gap_model}
+        fields: dict[str, Any] = {**self._state, "feature_names": self.feature_names}
         fields["fit_kind"] = fields.pop("kind")
-        return fields
+        return fields | {"gap_model": self.gap_model, "column_weighting": self._weighting}
 
     @classmethod
     def _from_saved(cls, fields: dict[str, Any]) -> PCAResult:
         if "fit_kind" in fields:
             fields["kind"] = fields.pop("fit_kind")
-        pca = _rebuild(fields, fields["feature_names"], fields.get("gap_model"))
-        values, spectrum = fields["eigenvalues"], fields["spectrum"]
-        saved.require(
-            pca.gap_model is None or len(pca.gap_model._mean) == pca.n_features, "gap_model has other columns."
-        )
-        saved.check_model(fields, values if spectrum is None else spectrum)
-        saved.check_names(pca.feature_names, pca.n_features)
-        begins = spectrum is None or spectrum[: len(values)] == values
-        saved.require(begins, "spectrum does not begin with the eigenvalues.")
-        largest = max(values[0], fields["residual_variance"])
-        saved.require(largest <= 2 * fields["total_variance"], "total_variance is too small.")
-        for name in ("reference", "scale"):
-            unknown = np.isnan(fields[name])
-            saved.require(unknown == unknown[0], f"{name} is partly NaN.")
+        pca = _rebuild(fields, fields["feature_names"], fields.get("gap_model"), fields.get("column_weighting"))
+        _result_format.check(fields)
         return pca
 
     def __repr__(self) -> str:
@@ -791,24 +789,11 @@ class PCAResult(Immutable, Saveable):
         )
 
 
-def _rebuild(state: dict[str, Any], feature_names: Names | None, gap_model: GapModel | None = None) -> PCAResult:
-    """The result that has this state, which may be of a batch, or from a file or a pickle of an earlier release."""
-    return PCAResult(_core.Model(state if "kind" in state else state | _inferred(state)), feature_names, gap_model)
-
-
-def _inferred(state: dict[str, Any]) -> dict[str, Any]:
-    """The fields that format version 3 added, as far as the others tell them. A fit with gaps reads as ordinary."""
-    count, size = state["count"], state["effective_size"]
-    pairwise = math.isnan(size) and not math.isnan(count)
-    inferred: dict[str, Any] = {
-        "kind": "pairwise" if pairwise else "deflated" if state["solver"] == "als" else "ordinary",
-        "weighted": not math.isnan(size) and bool(size != count),
-        "estimate": None,
-    }
-    if "whitening_floor" not in state:
-        inferred["whitening_floor"] = _core.whitening_floors(state["variances"], False)[0]
-    kept = state["eigenvalues"]
-    if state["solver"] == "krylov" and state["spectrum"] is not None and len(kept) < state["dimensions"]:
-        # A batch keeps the estimated eigenvalues in the same array as the computed ones.
-        inferred.update(spectrum=None, estimate=state["spectrum"], known=len(kept), ceiling=kept[-1])
-    return inferred
+def _rebuild(
+    state: dict[str, Any],
+    feature_names: Names | None,
+    gap_model: GapModel | None = None,
+    weighting: ColumnWeighting | None = None,
+) -> PCAResult:
+    """Return the result that has this state. Pickles name this function."""
+    return PCAResult(_result_format.model(state), feature_names, gap_model, weighting)

@@ -8,7 +8,7 @@ import numpy as np
 
 from karhunen import _core
 from karhunen._base import _arguments
-from karhunen._data import _frames
+from karhunen._data import _frames, _stores
 from karhunen._data._display import component_names
 from karhunen._data._input import Rows, is_sparse, read_rows
 from karhunen._data._numbers import is_single
@@ -71,6 +71,8 @@ def transform(
     units: FloatArray | None = None,
 ) -> Data:
     """Return the scores of `X`, each component's times its entry of `units`, in the form that `X` or `out` has."""
+    if _stores.is_store(X):
+        return _transform_store(pca, _stores.sized(X), whiten, out, gaps, cell_weights, units)
     model, rows = pca._scorer, read_features(pca, X, sparse=True)
     directly = out is not None and _takes_scores_directly(out, rows, pca.n_components) and units is None
     try:
@@ -97,6 +99,43 @@ def transform(
     return out
 
 
+def _transform_store(
+    pca: PCAResult, store: Data, whiten: bool, out: Array | None, gaps: bool, cell_weights: Data, units: Data
+) -> Array:
+    """As `transform`, a block at a time. A block that is refused leaves the earlier ones written to `out`."""
+    shape = (store.shape[0], pca.n_components)
+    if out is not None and getattr(out, "shape", shape) != shape:
+        raise ValueError(f"out must be a writeable array of the shape {shape}, but has the shape {out.shape}.")
+    if cell_weights is not None and np.shape(cell_weights) != tuple(store.shape):
+        raise ValueError(
+            f"cell_weights has the shape {np.shape(cell_weights)}, but X has the shape {store.shape}. "
+            "Pass one weight for each cell."
+        )
+    for rows in _stores.row_slices(store):
+        weights = None if cell_weights is None else cell_weights[rows]
+        with _stores.counting_from(rows.start):
+            block = read_features(pca, _stores.read(store, rows), sparse=True)
+            scores = transform(pca, block, whiten, None, gaps, weights, units)
+        del block
+        if out is None:
+            out = np.empty(shape, scores.dtype)
+        elif not isinstance(out, np.ndarray) or out.dtype.kind != "f":
+            raise TypeError(f"out must be a NumPy array of {scores.dtype}, but is {getattr(out, 'dtype', type(out))}.")
+        out[rows] = scores
+    assert out is not None
+    return out
+
+
+def imputed(pca: PCAResult, rows: Rows) -> Array:
+    """Return the cells of `rows` with their gaps filled. A column of weight 0 is filled by its reconstruction."""
+    cells = _gaps.fill(pca._scorer, pca.gap_model, rows)
+    if (known := pca._passive) is not None:
+        expected = pca.mean[known.passive] + known.explained(_gaps.fill(pca._scorer, pca.gap_model, rows, False))
+        is_gap = np.isnan(rows.array()[:, known.passive]).reshape(expected.shape)
+        cells[..., known.passive] = np.where(is_gap, expected, cells[..., known.passive])
+    return cells
+
+
 def filled(pca: PCAResult, rows: Rows) -> tuple[Rows, Array | None]:
     """Return the rows with their gaps filled, and where those were, or None if there were none.
 
@@ -104,7 +143,7 @@ def filled(pca: PCAResult, rows: Rows) -> tuple[Rows, Array | None]:
     """
     if not _gaps.has_gap(rows).any():
         return rows, None
-    cells = _gaps.fill(pca._scorer, pca.gap_model, rows)
+    cells = imputed(pca, rows)
     if pca._absent is not None:
         cells[..., pca._absent] = 0
     return Rows(cells, rows.name, rows.names, rows.frame), np.isnan(rows.array()).reshape(cells.shape)
@@ -142,12 +181,23 @@ def restored(pca: PCAResult, rows: Rows, what: Restored) -> Array:
         return rows.map_blocks(lambda block: restored(pca, Rows(block), what))
     values = pca._scorer.restore(rows.in_place, what)
     assert values is not None
+    if (known := pca._passive) is not None:
+        values[..., known.passive] += known.explained(_scores(pca, rows, what)) * (-1 if what == "residuals" else 1)
     return values
+
+
+def _scores(pca: PCAResult, rows: Rows, what: Restored) -> Data:
+    """Return the plain scores that `rows` hold or have, with the dimensions of those rows."""
+    if what in ("reconstruction", "residuals"):
+        return pca._scorer.project(rows.in_place, False, None)
+    scores = rows.array() if isinstance(rows.cells, list) else rows.cells
+    deviations = pca._true(np.sqrt(pca._state["eigenvalues"]), 1) * (np.arange(pca.n_components) < pca.rank)
+    return scores * deviations if what == "whitened" else scores
 
 
 def restore(pca: PCAResult, data: Data, what: Restored, fills: bool = False) -> Data:
     """Return rows in the units of X, from scores or from rows, whose gaps are filled first if it `fills`."""
-    if type(data) is np.ndarray and pca._absent is None:
+    if type(data) is np.ndarray and pca._absent is None and pca._passive is None:
         try:
             if (values := pca._scorer.restore(data, what)) is not None:
                 return values

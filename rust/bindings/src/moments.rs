@@ -21,7 +21,7 @@ use crate::sparse::Sparse;
 const MAX_EXPONENT: u32 = 2200;
 
 #[pyclass(module = "karhunen._core")]
-pub struct Moments(moments::Moments);
+pub struct Moments(pub moments::Moments);
 
 fn mismatch() -> PyErr {
     PyValueError::new_err("The shapes or exponents of the moments' arrays do not agree.")
@@ -38,7 +38,8 @@ pub fn require_matrices(count: u32, cols: usize) -> PyResult<()> {
 impl Moments {
     /// The inverse of `state`. It checks the shapes and exponents, on which the kernels rely.
     #[new]
-    fn new(state: &Bound<PyDict>) -> PyResult<Self> {
+    #[pyo3(signature = (state, diagonal = false))]
+    fn new(state: &Bound<PyDict>, diagonal: bool) -> PyResult<Self> {
         let field = |name| state.as_any().get_item(name);
         let values = |name| field(name)?.extract::<Values>();
         let (reference, remainder, rounding) = (values("reference")?, values("remainder")?, values("rounding")?);
@@ -53,9 +54,11 @@ impl Moments {
             spread: field("spread")?.extract()?,
             massive: field("weighted")?.extract()?,
         };
-        let cols = products.cols();
+        let (cols, extent) = (products.cols(), if diagonal { Extent::Diagonal } else { Extent::Full });
         let sizes = [reference.len(), remainder.len(), rounding.len(), exponents.len(), products.rows()];
-        if sizes != [cols; 5] || exponents.iter().chain([&tally.exponent]).any(|x| x.unsigned_abs() > MAX_EXPONENT) {
+        if sizes != [cols, cols, cols, cols, extent.rows(cols)]
+            || exponents.iter().chain([&tally.exponent]).any(|x| x.unsigned_abs() > MAX_EXPONENT)
+        {
             return Err(mismatch());
         }
         let column = |j: usize| ColumnMoments {
@@ -65,15 +68,17 @@ impl Moments {
             rounding: rounding[j],
         };
         let columns = (0..cols).map(column).collect();
-        Ok(Self(moments::Moments { tally, columns, products, extent: Extent::Full, precision: Precision::Double }))
+        Ok(Self(moments::Moments { tally, columns, products, extent, precision: Precision::Double }))
     }
 
     /// Every field, as copies.
     fn state<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        require_matrices(3, self.n_features())?;
-        let (state, tally) = (PyDict::new(py), self.0.tally);
+        let (state, tally, is_full) = (PyDict::new(py), self.0.tally, self.0.extent == Extent::Full);
+        require_matrices(if is_full { 3 } else { 0 }, self.n_features())?;
         let mut products = Matrix::of(self.0.products.view()).map_err(translate)?;
-        products.mirror();
+        if is_full {
+            products.mirror();
+        }
         let exponents: Vec<i64> = self.0.columns.iter().map(|column| column.exponent.into()).collect();
         state.set_item("reference", self.mean(py)?)?;
         state.set_item("remainder", self.columnwise(py, |column| column.remainder)?)?;
@@ -88,6 +93,27 @@ impl Moments {
         state.set_item("spread", tally.spread)?;
         state.set_item("weighted", tally.massive)?;
         Ok(state)
+    }
+
+    /// The arguments with which pickle makes these sums again.
+    fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyDict>, bool)> {
+        Ok((self.state(py)?, self.0.extent != Extent::Full))
+    }
+
+    /// The means and variances alone. Such sums only merge, and serve the calls of `passes`.
+    fn diagonal(&self) -> PyResult<Self> {
+        let products = Matrix::from_fn(1, self.n_features(), |_, j| self.0.variance(j)).map_err(translate)?;
+        Ok(Self(moments::Moments { columns: self.0.columns.clone(), products, extent: Extent::Diagonal, ..self.0 }))
+    }
+
+    /// Each column's standard deviation, or without `center` its root mean square.
+    fn deviations<'py>(&self, py: Python<'py>, center: bool, ddof: f64) -> PyResult<Bound<'py, PyAny>> {
+        let root = self.0.tally.divisor(ddof).map_err(translate)?.sqrt();
+        let deviation = |(j, column): (usize, &ColumnMoments)| {
+            let about_mean = moments::shifted(self.0.variance(j).max(0.0).sqrt(), column.exponent);
+            about_mean.hypot(if center { 0.0 } else { column.reference }) / root
+        };
+        arrays::vector(py, &Vec::from_iter(self.0.columns.iter().enumerate().map(deviation)))
     }
 
     /// A stream sees no row twice, so even `f32` rows are summed in `f64`.
@@ -111,10 +137,18 @@ impl Moments {
 
     /// Moves the rows of `other` here, which leaves it without columns. Once the merge begins, it cannot fail.
     fn absorb(&mut self, mut other: PyRefMut<Self>) -> PyResult<()> {
-        if other.n_features() != self.n_features() {
+        if other.n_features() != self.n_features() || other.0.extent != self.0.extent {
             return Err(mismatch());
         }
         self.0.merge(other.take()?);
+        Ok(())
+    }
+
+    fn decay(&mut self, factor: f64) -> PyResult<()> {
+        if !(0.0..=1.0).contains(&factor) {
+            return Err(PyValueError::new_err("The factor must be from 0 to 1."));
+        }
+        self.0.decay(factor);
         Ok(())
     }
 
@@ -150,7 +184,7 @@ impl Moments {
 }
 
 impl Moments {
-    fn take(&mut self) -> PyResult<moments::Moments> {
+    pub fn take(&mut self) -> PyResult<moments::Moments> {
         Ok(std::mem::replace(&mut self.0, moments::Moments::empty(0, Extent::Full).map_err(translate)?))
     }
 

@@ -24,6 +24,8 @@ pub(crate) struct Columns<'a> {
     pub variances: &'a mut [f64],
     pub rounding: &'a mut [f64],
     pub inverse_scales: &'a mut [f64],
+    /// Whether each scale is to be multiplied by the column's deviation.
+    pub by_deviation: bool,
     pub sample: &'a Sample,
     /// The factor from a deviation for `ddof=0` to that for the sample's.
     pub ddof_factor: f64,
@@ -34,6 +36,7 @@ pub(crate) struct Blanks<'a> {
     pub values: UninitSlices<'a, 6>,
     /// Their scale, if the user gave one.
     pub given: Option<&'a [f64]>,
+    pub by_deviation: bool,
     pub sample: &'a Sample,
     pub ddof_factor: f64,
 }
@@ -47,13 +50,13 @@ impl<'a> Blanks<'a> {
 
     /// Takes the first `count` columns away, with zeros and their scale filled in.
     pub fn take(&mut self, count: usize) -> Columns<'a> {
-        let Self { values, given, sample, ddof_factor } = self.split_off(count);
+        let Self { values, given, by_deviation, sample, ddof_factor } = self.split_off(count);
         let [reference, remainder, scale, variances, rounding, inverse_scales] = values.zeros();
         match given {
             Some(given) => scale.copy_from_slice(given),
             None => scale.fill(1.0),
         }
-        Columns { reference, remainder, scale, variances, rounding, inverse_scales, sample, ddof_factor }
+        Columns { reference, remainder, scale, variances, rounding, inverse_scales, by_deviation, sample, ddof_factor }
     }
 }
 
@@ -63,15 +66,18 @@ impl Columns<'_> {
     /// Each variance is replaced by the root mean square about the mean, or about 0 without centring.
     #[inline(always)]
     pub fn measure(&mut self, exponents: impl Iterator<Item = i32> + Clone) {
-        let (Sample { centered, standardized, .. }, ddof_factor) = (*self.sample, self.ddof_factor);
+        let (centered, by_deviation, ddof_factor) = (self.sample.centered, self.by_deviation, self.ddof_factor);
         let own = self.variances.iter_mut().zip(self.rounding.iter_mut()).zip(self.scale.iter_mut());
         for ((((spread, rounding), scale), &reference), exponent) in own.zip(&*self.reference).zip(exponents.clone()) {
             let (deviation, mean) = (spread.max(0.0).sqrt() * ddof_factor, shifted(reference, -exponent).abs());
             // Scaling up the last bit of a float64 would invent a variable.
-            let is_noise = standardized & (deviation <= rounding.min(f64::EPSILON) * mean);
+            let is_noise = by_deviation & (deviation <= rounding.min(f64::EPSILON) * mean);
             let deviation = if is_noise { 0.0 } else { deviation };
-            *scale =
-                if standardized & !is_noise { shifted(deviation, exponent).max(f64::from_bits(1)) } else { *scale };
+            *scale = if by_deviation & !is_noise {
+                shifted(deviation * *scale, exponent).max(f64::from_bits(1))
+            } else {
+                *scale
+            };
             (*spread, *rounding) = (deviation, *rounding * (deviation + mean));
         }
         if !centered {

@@ -78,7 +78,7 @@ pub struct Sample {
     pub dimensions: usize,
     pub ddof: f64,
     pub centered: bool,
-    /// Whether the columns were divided by their standard deviations.
+    /// Whether the columns were divided by their standard deviations, and not weighted after that.
     pub standardized: bool,
     /// Whether the rows had masses or counts.
     pub weighted: bool,

@@ -40,11 +40,28 @@ pub enum Scale<'a> {
     Deviation,
     /// A positive, finite number for each column.
     By(&'a [f64]),
+    /// Each column's deviation times such a number. That is how standardised columns are weighted.
+    DeviationTimes(&'a [f64]),
 }
 
 impl<'a> Scale<'a> {
     pub fn given(self) -> Option<&'a [f64]> {
-        if let Self::By(scale) = self { Some(scale) } else { None }
+        if let Self::By(scale) | Self::DeviationTimes(scale) = self { Some(scale) } else { None }
+    }
+
+    /// The same kind of scale, with `numbers` in place of any that were given.
+    pub fn with(self, numbers: &[f64]) -> Scale<'_> {
+        match self {
+            Self::One => Scale::One,
+            Self::Deviation => Scale::Deviation,
+            Self::By(_) => Scale::By(numbers),
+            Self::DeviationTimes(_) => Scale::DeviationTimes(numbers),
+        }
+    }
+
+    /// Whether the columns' deviations enter.
+    pub fn has_deviations(self) -> bool {
+        matches!(self, Self::Deviation | Self::DeviationTimes(_))
     }
 }
 

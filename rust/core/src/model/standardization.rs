@@ -85,7 +85,9 @@ impl Standardization {
         fill: impl FnOnce(Blanks) -> Result<R>,
     ) -> Result<R> {
         let (given, sample, ddof_factor) = (options.scale.given(), &self.sample, 1.0 / self.divisor.sqrt());
-        let (result, all) = blank::vectors(cols, |values| fill(Blanks { values, given, sample, ddof_factor }))?;
+        let by_deviation = options.scale.has_deviations();
+        let (result, all) =
+            blank::vectors(cols, |values| fill(Blanks { values, given, by_deviation, sample, ddof_factor }))?;
         let Frame { reference, remainder, scale, .. } = &mut self.frame;
         [*reference, *remainder, *scale, self.variances, self.rounding, self.inverse_scales] = all.unwrap_or_default();
         Ok(result)

@@ -1,0 +1,93 @@
+"""Arrays that lie on a disk or are computed on demand: HDF5, Zarr, netCDF, Dask, and whatever else is sliced by rows.
+
+They are read a block of rows at a time. No library is imported here.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from contextlib import contextmanager
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from karhunen._data import _containers, _frames
+from karhunen._data._numbers import is_sparse
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from karhunen._base._types import Data
+
+#: A block has about this many cells, which hides the cost of a call.
+_BLOCK_CELLS = 1 << 20
+#: Work on a block also takes time for each column, which this many rows make up for.
+_BLOCK_ROWS = 256
+#: No block takes more bytes than this, unless one row does. Taller chunks of a store are read in parts.
+MOST_BYTES = 1 << 27
+#: What tells that an array is in memory already, or is a table.
+_IN_MEMORY = ("__array_interface__", "__dlpack__", "columns")
+
+
+def is_store(data: Data) -> bool:
+    """Tell whether `data` has rows and columns that are only read when it is sliced."""
+    kind = type(data)
+    if not hasattr(kind, "__getitem__") or isinstance(data, (np.ndarray, list)) or _frames.is_frame(data):
+        return False
+    if _containers.kind_of(data) == "xarray":
+        # xarray has no public way to tell whether a file's values have been loaded.
+        return data.ndim == 2 and not getattr(data, "_in_memory", True)
+    if is_sparse(data) or any(hasattr(kind, name) for name in _IN_MEMORY):
+        return False
+    return len(getattr(data, "shape", None) or ()) == 2
+
+
+def sized(store: Data) -> Data:
+    """Return the store with a known shape. A Dask array that was filtered must be computed once for that."""
+    return store.copy().compute_chunk_sizes() if math.isnan(sum(store.shape)) else store
+
+
+def row_slices(store: Data) -> list[slice]:
+    """Cut the rows into at least one block, where the store's own chunks end if those are not too tall."""
+    rows, cols = store.shape
+    row_bytes = max(cols, 1) * (getattr(getattr(store, "dtype", None), "itemsize", 0) or 8)
+    most = max(MOST_BYTES // row_bytes, 1)
+    least = min(max(_BLOCK_CELLS // max(cols, 1), _BLOCK_ROWS), most)
+    ends = [0]
+    for start, end in pairwise([0, *_chunk_ends(store, least)]):
+        if end - ends[-1] > most and start > ends[-1]:
+            ends.append(start)
+        if end - ends[-1] >= least or end == rows:
+            first, parts = ends[-1], -((ends[-1] - end) // most)
+            ends += [first + (end - first) * part // parts for part in range(1, parts + 1)]
+    return [slice(start, end) for start, end in pairwise(ends)] or [slice(0, 0)]
+
+
+def _chunk_ends(store: Data, least: int) -> list[int]:
+    """Return rows at which chunks end. Where they are all alike, those are at least `least` apart."""
+    # netCDF4 has a method, which returns a word for a variable without chunks.
+    chunks = store.chunking() if hasattr(type(store), "chunking") else getattr(store, "chunks", None)
+    height = chunks[0] if isinstance(chunks, (tuple, list)) else 1
+    if isinstance(height, tuple):
+        return list(accumulate(height))
+    step = -(-least // height) * height
+    return [*range(step, store.shape[0], step), store.shape[0]]
+
+
+def read(store: Data, rows: slice) -> Data:
+    """Return these rows in memory, with their mask or their labels."""
+    block = store[rows]
+    return block.compute() if _containers.kind_of(block) in ("lazy", "xarray") else block
+
+
+@contextmanager
+def counting_from(first: int) -> Iterator[None]:
+    """Make an error about a block name the row by its number in the store, where the block begins at `first`."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        if error.args and isinstance(message := error.args[0], str):
+            error.args = (re.sub(r"(?<= at row )\d+", lambda row: str(first + int(row[0])), message, count=1),)
+        raise
