@@ -47,7 +47,7 @@ __all__ = ["Blocks", "Part", "Work", "fit_blocks", "fit_chunks"]
 _ONE_PASS_COLUMNS = 4096
 #: The same for rows that are known to be fewer than the columns, whose covariance would be larger than they are.
 _ONE_PASS_WIDE_COLUMNS = 1024
-#: An iteration for a share of the variance tries this many components, and then this many times more until it has enough.
+#: An iteration for a share of the variance tries this many components, and multiplies that until it has enough.
 _FIRST_COUNT, _GROWTH = 24, 3
 _START_AGAIN = "Pass a function that returns the chunks anew on each call, or a list of them."
 
