@@ -48,6 +48,29 @@ class ForeignTable(Variable):
     columns = NAMES[::-1]
 
 
+class Tensor:
+    """It has a shape and DLPack, and nothing else."""
+
+    def __init__(self, values):
+        self._values, self.shape = np.asarray(values), np.shape(values)
+
+    def __dlpack__(self, **options):
+        return self._values.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._values.__dlpack_device__()
+
+
+class Stream:
+    """Like a relation of DuckDB: it has Arrow's stream interface and nothing else."""
+
+    def __init__(self, source):
+        self._source = source
+
+    def __arrow_c_stream__(self, requested_schema=None):
+        return self._source.__arrow_c_stream__(requested_schema)
+
+
 class Unknown:
     """Like AnnData: it has a length and slices, each of which is another of its kind."""
 
@@ -88,6 +111,7 @@ ARRAYS = {
     "list of masked on conversion": lambda X: [Variable(part) for part in X],
     "deque of masked": lambda X: deque(masked(X)),
     "list with None": lambda X: masked(X).tolist(),
+    "dlpack": Tensor,
     "lazy masked": lambda X: da.from_array(masked(X), chunks=7, asarray=False),
     "xarray of lazy masked": lambda X: xr.DataArray(da.from_array(masked(X), chunks=7, asarray=False)),
 }
@@ -97,12 +121,33 @@ TABLES = {
     "nullable pandas": lambda X: backward(X).astype("Int64"),
     "polars": lambda X: pl.from_pandas(backward(X)).cast(pl.Int64),
     "pyarrow": lambda X: pa.table(backward(X).astype("Int64")),
+    "nullable small pandas": lambda X: backward(X).astype("Int16"),
+    "small polars": lambda X: pl.from_pandas(backward(X)).cast(pl.Int16),
+    "small pyarrow": lambda X: pa.table(backward(X).astype("Int16")),
+    "arrow stream": lambda X: Stream(pa.table(backward(X))),
     "xarray": lambda X: xr.DataArray(X[:, ::-1], {"column": NAMES[::-1]}, ["row", "column"]),
     "foreign": lambda X: ForeignTable(X[:, ::-1]),
     "structured": lambda X: backward(X).to_records(index=False),
     "masked structured": lambda X: masked(X[:, ::-1].copy()).view([(name, float) for name in NAMES[::-1]])[:, 0],
     "namedtuples": lambda X: [Record(*row[::-1]) for row in X],
     "list of series": lambda X: [row for _, row in backward(X).iterrows()],
+}
+#: Each holds rows as one column of vectors, without labels.
+VECTORS = {
+    "arrow list": lambda X: pa.array(masked(X).tolist()),
+    "arrow large list in chunks": lambda X: pa.chunked_array(
+        [masked(part).tolist() for part in np.array_split(X, 3)], pa.large_list(pa.float64())
+    ),
+    "arrow list view": lambda X: pa.array(masked(X).tolist(), pa.list_view(pa.float64())),
+    "arrow sliced fixed-size list": lambda X: pa.FixedSizeListArray.from_arrays(
+        arrow(np.vstack([X[:2] + 1, X, X[:1]]).ravel()), X.shape[1]
+    )[2:-1],
+    "arrow tensor": lambda X: pa.FixedShapeTensorArray.from_numpy_ndarray(np.ascontiguousarray(X)),
+    "polars List": lambda X: pl.Series(masked(X).tolist()),
+    "polars Array": lambda X: pl.Series(X),
+    "pandas arrays": lambda X: pd.Series(list(X)),
+    "pandas lists": lambda X: pd.Series(masked(X).tolist()),
+    "pandas arrow list": lambda X: pd.Series(pd.arrays.ArrowExtensionArray(pa.array(masked(X).tolist()))),
 }
 #: Each holds one row in that way.
 ROWS = {
@@ -129,6 +174,7 @@ COLUMNS = ARRAYS | {
     "arrow dictionary": lambda v: pa.chunked_array([arrow(part).dictionary_encode() for part in (v[:7], v[7:])]),
     "arrow dictionary with a null": lambda v: arrow(v).cast(pa.int64()).dictionary_encode("encode"),
     "arrow runs": lambda v: pc.run_end_encode(arrow(v)),
+    "arrow stream": lambda v: Stream(pa.chunked_array([arrow(v)])),
     "lazy series": lambda v: dd.from_pandas(pd.Series(v), npartitions=3),
 }
 
@@ -148,6 +194,7 @@ def drawn(plot, *args, **options):
 #: Calls that take their columns from X. What they return does not depend on the order of those.
 FITS = {
     "fit": lambda X: kl.fit(X).eigenvalues,
+    "fit_chunks": lambda X: kl.fit_chunks([X, X]).eigenvalues,
     "fit_many": lambda X: kl.fit_many([X, X]).eigenvalues,
     "fit_groups": lambda X: kl.fit_groups(X, VALUES).eigenvalues,
     "fit_neighborhoods": lambda X: kl.fit_neighborhoods(X, NEIGHBORS).eigenvalues,
@@ -216,6 +263,7 @@ MATRICES = {
 #: Calls that take a positive number for each column of FRAME.
 COLUMNWISE = {
     "fit scale": lambda s: kl.fit(FRAME, scale=s).loadings,
+    "fit column_weights": lambda s: kl.fit(FRAME, column_weights=s).loadings,
     "fit_groups scale": lambda s: kl.fit_groups(FRAME, VALUES, scale=s).components,
     "Moments.fit scale": lambda s: kl.Moments().update(FRAME).fit(scale=s).loadings,
     "dask.fit scale": lambda s: karhunen.dask.fit(dd.from_pandas(FRAME, npartitions=2), scale=s).loadings,

@@ -80,12 +80,9 @@ INPUT = [
         spectrum(X),
     ),
     case(
-        "X.read_all(), or feed its batches to kl.Moments",
-        lambda: kl.fit(pa.table(FRAME).to_reader()),
-        lambda: [
-            kl.fit(pa.table(FRAME).to_reader().read_all()).eigenvalues,
-            sum(kl.Moments().update(part) for part in pa.table(FRAME).to_reader(7)).fit().eigenvalues,
-        ],
+        "X.to_batches to kl.fit_chunks",
+        lambda: kl.fit(pa.dataset.dataset(pa.table(FRAME))),
+        lambda: kl.fit_chunks(pa.dataset.dataset(pa.table(FRAME)).to_batches).eigenvalues,
         spectrum(X),
     ),
     case(

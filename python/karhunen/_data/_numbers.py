@@ -12,6 +12,7 @@ import numpy as np
 from karhunen import _core
 from karhunen._base._messages import brief, cut
 from karhunen._data import _columns, _containers, _frames
+from karhunen._data._containers import BFLOAT16_BITS
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -20,10 +21,6 @@ if TYPE_CHECKING:
 
 #: NumPy's own types that need no conversion. The bfloat16 of ml_dtypes needs none either.
 READABLE = frozenset(np.dtype(code) for code in "dfe?bhilqBHILQ")
-#: bfloat16 without ml_dtypes, for a tensor whose bits are at hand as 16-bit integers: `bits.view(BFLOAT16_BITS)`. The
-#: extension reads such an array in place, so it can be the `in_place` of some `Rows`. NumPy cannot compute with it, so
-#: it must not be their `cells`: those are `numbers(array, name)`, which is a copy in float32.
-BFLOAT16_BITS = np.dtype((type("bfloat16", (np.void,), {}), 2))
 #: The usual inputs, which need not be asked whether they are sparse or a table.
 DENSE_TYPES = (np.ndarray, list)
 
