@@ -100,7 +100,7 @@ def fit(
     rowwise = _beside(X, weights, "weights"), _beside(X, counts, "counts")
     n_rows = None if _is_frame(X) or np.isnan(X.shape[0]) else int(X.shape[0])
     return fit_blocks(
-        Blocks(lambda work: _total(X, rowwise, work).compute(), _no_rows(X), n_rows),
+        Blocks(lambda work: _total(X, rowwise, work).compute(), _sample(X), n_rows),
         n_components,
         center=center,
         scale=scale,
@@ -232,6 +232,14 @@ def _whole_rows(X: Data) -> Data:
     return X.rechunk(
         {0: tuple(rows.stop - rows.start for rows in _stores.row_slices(X)), 1: -1} if is_tall else {1: -1}
     )
+
+
+def _sample(X: Data) -> Data:
+    """Return a block that shows the columns of `X`. Only rows show the length of a column of vectors."""
+    if _is_frame(X) and any(dtype.kind == "O" for dtype in X.dtypes):
+        heads = (X.partitions[i].compute() for i in range(X.npartitions))
+        return next((head for head in heads if len(head)), X._meta)
+    return _no_rows(X)
 
 
 def _no_rows(X: Data) -> Data:

@@ -9,7 +9,7 @@ from scipy import sparse
 POSITIVE, SYMMETRIC = np.abs(c.CLEAN) + 1, np.array([[9.0, 2, 1], [2, 7, 3], [1, 3, 8]])
 #: Calls, what holds their argument, and its clean values.
 FAMILIES = {
-    "rows": (c.FITS | c.MATCHES, c.ARRAYS | c.TABLES, c.CLEAN),
+    "rows": (c.FITS | c.MATCHES, c.ARRAYS | c.TABLES | c.VECTORS, c.CLEAN),
     "row": (c.SCORES, c.ARRAYS | c.ROWS, c.CLEAN[0]),
     "positions": (c.POSITIONAL, c.ARRAYS, c.CLEAN),
     "cells": (c.CELLS, c.ARRAYS | c.TABLES, POSITIVE),

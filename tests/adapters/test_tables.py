@@ -266,7 +266,6 @@ def test_a_lazy_table_is_refused_with_the_call_that_loads_it():
     table = pa.table(PLAIN)
     lazy = {
         "collect": pl.from_arrow(table).lazy(),
-        "read_all": table.to_reader(),
         "to_table": pa.dataset.dataset(table),
     }
     for call, frame in lazy.items():

@@ -1,21 +1,24 @@
 """The columns of pandas, polars and pyarrow tables as NumPy arrays, which share the table's memory where they can.
 
-A column is copied only if it is short, or has nulls, several chunks or a type that NumPy lacks.
+A column is copied only if it is short, or has nulls, several chunks or a type that NumPy lacks. Small integers keep
+their type beside nulls, in a masked array. A column of vectors is spread into its entries.
 """
 
 from __future__ import annotations
 
 import sys
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from karhunen._base._messages import cut, show
-from karhunen._data._containers import too_narrow
+from karhunen._data import _vectors
+from karhunen._data._containers import has_nested_cells, is_arrow_list, is_polars_list, too_narrow, unpack
 from karhunen._data._frames import data_names, loaded_library, positions, row_note
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
+    from collections.abc import Callable, Hashable, Iterable, Sequence
 
     from karhunen._base._types import Array, Cells, Data, Names
 
@@ -25,6 +28,9 @@ _SEARCHED_CELLS = 100_000
 _SHORT_ROWS = 1600
 #: A table is copied for that only if it has no more cells than this, or a quarter of those rows.
 _COPIED_CELLS = 1 << 24
+#: Integers of up to this many bits are exact as float64, so they can wait in their own type until that is needed.
+_SMALL_BITS = 32
+_dimensions = attrgetter("ndim")
 
 
 class _NotNumbers(Exception):
@@ -39,11 +45,13 @@ def _read(
     name: str,
     frame: Data = None,
 ) -> tuple[Cells, Names]:
-    """Converts the columns of `source` at `places`."""
+    """Converts the columns of `source` at `places`. One of vectors becomes a 2-D array."""
     arrays = []
     for j in places:
         try:
             arrays.append(convert(source[j]))
+        except _vectors.RaggedError as error:
+            raise error.worded(name, present[j]) from None
         except _NotNumbers as error:
             dtype, cells = error.args
             raise TypeError(
@@ -102,7 +110,7 @@ def _from_pandas(column: Data) -> Array:
         # Before version 3, pandas keeps text as objects.
         if column.dtype.hasobject and set(map(type, column[:_SEARCHED_CELLS])) == {str}:
             raise _NotNumbers(column.dtype, column[:_SEARCHED_CELLS])
-        return column
+        return _vectors.from_objects(column) if column.dtype.hasobject and has_nested_cells(column) else column
     pandas = sys.modules["pandas"]
     # The public way to a nullable column's numbers takes several times as long, and copies its mask.
     if (mask := getattr(column, "_mask", None)) is not None and not np.count_nonzero(mask):
@@ -111,7 +119,7 @@ def _from_pandas(column: Data) -> Array:
     if isinstance(dtype, pandas.ArrowDtype):
         return _from_arrow(column.__arrow_array__())
     if isinstance(column, (pandas.arrays.NumpyExtensionArray, pandas.arrays.SparseArray)) and dtype != "string":
-        return np.asarray(column)
+        return _from_pandas(np.asarray(column))
     if dtype.kind not in "fiub":
         if column.isna().all():
             return np.full(len(column), np.nan)
@@ -119,6 +127,8 @@ def _from_pandas(column: Data) -> Array:
     plain = getattr(dtype, "numpy_dtype", np.float64)
     if not column.isna().any():
         return np.asarray(column.to_numpy(plain))
+    if dtype.kind != "f" and 8 * np.dtype(plain).itemsize <= _SMALL_BITS:
+        return np.ma.masked_array(column.to_numpy(plain, na_value=0), np.asarray(column.isna()))
     array: Array = column.to_numpy(np.float64, na_value=np.nan)
     return array.astype(plain, copy=False) if dtype.kind == "f" else _unless_narrow(array, column.tolist)
 
@@ -135,10 +145,14 @@ def _from_polars(column: Data) -> Array:
     polars, dtype = sys.modules["polars"], column.dtype
     kind = type(dtype).__name__
     if not (dtype.is_float() or kind == "Object"):
+        if is_polars_list(dtype):
+            return _vectors.from_polars(column)
         if not (dtype.is_numeric() or kind == "Boolean"):
             if column.null_count() == len(column):
                 return np.full(len(column), np.nan)
             raise _NotNumbers(dtype, column[:_SEARCHED_CELLS] if kind == "String" else ())
+        if column.null_count() and kind.endswith(("Boolean", "Int8", "Int16", "Int32")):
+            return np.ma.masked_array(column.fill_null(strategy="zero").to_numpy(), column.is_null().to_numpy())
         if kind.endswith("Int128") and not column.cast(polars.Int64, strict=False).null_count():
             column = column.cast(polars.Int64)
         elif kind.endswith(("Decimal", "Int128")) or column.null_count():
@@ -167,10 +181,14 @@ def _from_arrow(column: Data) -> Array:
         rounded = column.cast(arrow.string()).cast(arrow.float64())
         return _unless_narrow(_from_arrow(rounded), column.to_pylist)
     if not types.is_floating(dtype):
+        if is_arrow_list(dtype):
+            return _vectors.from_arrow(column)
         if column.null_count == len(column):
             return np.full(len(column), np.nan)
         if not (types.is_integer(dtype) or types.is_boolean(dtype)):
             raise _NotNumbers(dtype, column[:_SEARCHED_CELLS].to_pylist() if "string" in str(dtype) else ())
+        if column.null_count and dtype.bit_width <= _SMALL_BITS:
+            return np.ma.masked_array(*unpack(column, "X"))
         if column.null_count:
             return _unless_narrow(_from_arrow(column.cast(arrow.float64(), safe=False)), column.to_pylist)
     array: Array = column.to_numpy(zero_copy_only=False)
@@ -178,5 +196,37 @@ def _from_arrow(column: Data) -> Array:
 
 
 def columns(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
-    """The columns that `names` lists, or all, with NaN for nulls, and the names that the frame has for them."""
-    return {"pandas": _pandas, "polars": _polars, "pyarrow": _arrow}[loaded_library(frame, name)](frame, name, names)
+    """The columns that `names` lists, or all, with NaN or a mask for nulls, and the frame's names for them."""
+    read = {"pandas": _pandas, "polars": _polars, "pyarrow": _arrow}[loaded_library(frame, name)]
+    lengths: Iterable[int | None] | None = None
+    try:
+        cells, labels = read(frame, name, names)
+    except ValueError:
+        # The names may be those of the entries of vectors.
+        if names is None or tuple(sources := _vectors.sources(names, tuple(data_names(frame, name)))) == names:
+            raise
+        lengths = sources.values()
+    if lengths is not None:
+        cells, labels = read(frame, name, tuple(sources))
+        cells = [
+            column if length is None else _vectors.of_length(column, length, name, label)
+            for column, length, label in zip(
+                cells if isinstance(cells, list) else cells.T, lengths, labels, strict=True
+            )
+        ]
+    if isinstance(cells, list) and 2 in map(_dimensions, cells):
+        return _spread(cells, labels, name)
+    return cells, labels
+
+
+def _spread(arrays: list[Array], labels: Names, name: str) -> tuple[Cells, Names]:
+    """The columns with each one of vectors replaced by its entries. If that is all, it stays one array."""
+    names: list[Hashable] = []
+    for array, label in zip(arrays, labels, strict=True):
+        if array.ndim == 2 and len(array) and not array.size:
+            raise ValueError(f"{name} has only null or empty vectors in column {show(label)}. Fill or drop it.")
+        names += [label] if array.ndim == 1 else _vectors.entry_names(str(label), array.shape[1])
+    if len(arrays) == 1:
+        return arrays[0], tuple(names)
+    positions(names, None, name)
+    return [column for array in arrays for column in ([array] if array.ndim == 1 else array.T)], tuple(names)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from karhunen._base._types import Array, Data
 
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
+_CONTAINER_METHODS = ("__len__", "__array__", "__dlpack__", "__arrow_c_stream__")
 #: The arrays and columns that NumPy's conversion would misread, by their module and class, and how each is unpacked.
 _KINDS = {
     ("dask.array", "Array"): "lazy",
@@ -34,7 +35,17 @@ _KINDS = {
     ("pyarrow", "ChunkedArray"): "arrow",
     ("xarray", "DataArray"): "xarray",
     ("xarray", "Variable"): "xarray",
+    # These have Arrow's stream interface, but `_frames` knows them.
+    ("pandas", "DataFrame"): "table",
+    ("polars", "DataFrame"): "table",
+    ("polars", "LazyFrame"): "table",
+    ("pyarrow", "RecordBatch"): "table",
+    ("pyarrow", "Table"): "table",
 }
+#: bfloat16 without ml_dtypes, for a tensor whose bits are at hand as 16-bit integers: `bits.view(BFLOAT16_BITS)`. The
+#: extension reads such an array in place, so it can be the `in_place` of some `Rows`. NumPy cannot compute with it, so
+#: it must not be their `cells`: those are `numbers(array, name)`, which is a copy in float32.
+BFLOAT16_BITS = np.dtype((type("bfloat16", (np.void,), {}), 2))
 _SCALARS = (str, bytes, np.generic)
 #: Rounding to float64 changes a column by over a millionth of its range if that is below this share of its size.
 _NARROW = 1e-10
@@ -47,23 +58,28 @@ def is_instance(data: object, library: str, kind: str) -> bool:
 @lru_cache(maxsize=256)
 def _kind(cls: type) -> str | None:
     classes = ((getattr(sys.modules.get(module), name, ()), kind) for (module, name), kind in _KINDS.items())
-    return next((kind for known, kind in classes if issubclass(cls, known)), None)
+    kind = next((kind for known, kind in classes if issubclass(cls, known)), None)
+    return "stream" if kind is None and hasattr(cls, "__arrow_c_stream__") else None if kind == "table" else kind
 
 
 def kind_of(data: object) -> str | None:
-    """Which of `_KINDS` this is, if any."""
+    """Which of `_KINDS` this is, or "stream" for another object with Arrow's stream interface."""
     cls: type = type(data)
     return _kind(cls)
 
 
 def is_container(kind: type) -> bool:
     """Whether objects of this type hold values, as opposed to being one, such as a number, a text or a date."""
-    return not issubclass(kind, _SCALARS) and (hasattr(kind, "__len__") or hasattr(kind, "__array__"))
+    return not issubclass(kind, _SCALARS) and any(hasattr(kind, method) for method in _CONTAINER_METHODS)
 
 
 def loaded(data: Data) -> Data:
-    """A Dask array or series as what it computes, with its mask or its index. Anything else is unchanged."""
-    return data.compute() if kind_of(data) == "lazy" else data
+    """A Dask array or series as what it computes, and an Arrow stream as all it yields. Anything else is unchanged."""
+    if (kind := kind_of(data)) == "stream":
+        from karhunen._data._protocols import from_arrow_stream
+
+        return from_arrow_stream(data)
+    return data.compute() if kind == "lazy" else data
 
 
 def depth(data: Data) -> int:
@@ -74,11 +90,50 @@ def depth(data: Data) -> int:
         return data.ndim + 1
     if isinstance(data, Sequence) or (isinstance(data, np.ndarray) and data.dtype == object and data.ndim == 1):
         return 1 + max(map(depth, islice(data, 1)), default=0)
+    if holds_vectors(data):
+        return 2
     if hasattr(data, "shape"):
         return len(data.shape)
     if isinstance(data, Mapping) or kind_of(data) == "arrow":
         return 1
+    if hasattr(type(data), "__dlpack__"):
+        return unpack(data, "X")[0].ndim
     return np.ndim(data) if hasattr(data, "__array__") else 2
+
+
+def holds_vectors(data: Data) -> bool:
+    """Tell whether `data` is a column with a vector in each row. `_vectors` reads those."""
+    kind = kind_of(data)
+    if kind == "arrow":
+        return is_arrow_list(data.type)
+    if kind == "polars":
+        return is_polars_list(data.dtype)
+    if kind != "pandas" and type(data) is not np.ndarray:
+        return False
+    if is_instance(data.dtype, "pandas", "ArrowDtype"):
+        return is_arrow_list(data.dtype.pyarrow_dtype)
+    return bool(data.dtype == object) and data.ndim == 1 and has_nested_cells(np.asarray(data))
+
+
+def is_arrow_list(dtype: Data) -> bool:
+    """Tell whether this Arrow type is any kind of list, or a tensor."""
+    return hasattr(getattr(dtype, "storage_type", dtype), "value_field")
+
+
+def is_polars_list(dtype: Data) -> bool:
+    """Tell whether this polars type is `List` or `Array`."""
+    return type(dtype).__name__ in ("List", "Array")
+
+
+def has_nested_cells(cells: Array) -> bool:
+    """Tell whether a 1-D array of objects holds vectors, by the first that is no gap."""
+    first = next((cell for cell in cells if not is_gap(cell)), None)
+    return is_container(type(first)) and not isinstance(first, (dict, set)) and depth(first) > 0
+
+
+def is_gap(cell: object) -> bool:
+    """Tell whether an object stands for a missing value."""
+    return cell is None or type(cell).__name__ == "NAType" or (isinstance(cell, float) and cell != cell)
 
 
 def unpack(data: Data, name: str) -> tuple[Array, Array | None]:
@@ -88,8 +143,8 @@ def unpack(data: Data, name: str) -> tuple[Array, Array | None]:
     if type(data) in (list, tuple):
         return _from_sequence(data, name), None
     kind = kind_of(data)
-    if kind == "lazy":
-        return unpack(data.compute(), name)
+    if kind in ("lazy", "stream"):
+        return unpack(loaded(data), name)
     if kind == "xarray":
         return unpack(data.data, name)
     if kind == "arrow":
@@ -101,6 +156,12 @@ def unpack(data: Data, name: str) -> tuple[Array, Array | None]:
             column: Data = getattr(data, "array", data)
             return _from_arrow(column.__arrow_array__(), name)
         return np.asarray(data.to_numpy()), None
+    if hasattr(type(data), "__dlpack__"):
+        from karhunen._data._protocols import from_dlpack
+
+        if (shared := from_dlpack(data, name)) is not None:
+            array, is_bfloat16 = shared
+            return array.view(BFLOAT16_BITS) if is_bfloat16 else array, None
     if not isinstance(data, Mapping):
         if any(hasattr(data, protocol) for protocol in _ARRAY_PROTOCOLS):
             # Unlike `asarray`, this keeps a mask that the conversion reveals, as that of a netCDF variable does.

@@ -27,8 +27,7 @@ _FRAME_TYPES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "T
 #: Tables that hold no rows yet, each with what to pass instead.
 _LAZY_TYPES = {
     ("polars", "LazyFrame"): "{}.collect()",
-    ("pyarrow", "RecordBatchReader"): "{}.read_all(), or feed its batches to kl.Moments",
-    ("pyarrow.dataset", "Dataset"): "{}.to_table(), or feed its batches to kl.Moments",
+    ("pyarrow.dataset", "Dataset"): "{}.to_table(), or {}.to_batches to kl.fit_chunks",
     ("dask.dataframe", "DataFrame"): "{}.compute(), or use karhunen.dask",
 }
 #: Chunks with fewer rows on average are quicker to join than to hand over one by one.
@@ -86,7 +85,7 @@ def loaded_library(frame: Data, name: str) -> str:
     kind = _kind(cls)
     assert kind is not None
     if kind in _LAZY_TYPES:
-        raise TypeError(f"{name} is a lazy {'.'.join(kind)}. Pass {_LAZY_TYPES[kind].format(name)}.")
+        raise TypeError(f"{name} is a lazy {'.'.join(kind)}. Pass {_LAZY_TYPES[kind].replace('{}', name)}.")
     return kind[0]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from karhunen import _core
 from karhunen._base._messages import show
-from karhunen._data import _columns, _containers, _frames
+from karhunen._data import _columns, _containers, _frames, _vectors
 from karhunen._data._numbers import (
     DENSE_TYPES,
     READABLE,
@@ -82,6 +82,10 @@ class Rows:
             return np.array(self.cells).T
         return self.cells[None] if self.cells.ndim == 1 else self.cells
 
+    def with_mask(self) -> tuple[Rows, Array | None]:
+        """Rows whose gaps may hold anything, and a byte for each cell that marks them. It spares integers a copy."""
+        return self, None
+
     def require_cells(self) -> None:
         if 0 in (shape := self.shape):
             raise ValueError(f"{self.name} has no {'columns' if shape[0] else 'rows'}.")
@@ -122,11 +126,63 @@ class _ChunkedRows(Rows):
         return self._chunks
 
 
+class _NarrowRows(Rows):
+    """Cells that NumPy could only hold in a wider type: bfloat16, or masked integers. That waits for `cells`."""
+
+    __slots__ = ("_stored",)
+
+    def __init__(self, stored: Cells, name: str, names: Names | None, frame: Data) -> None:
+        self._stored, self.name, self.names, self.frame = stored, name, names, frame
+
+    def __getattr__(self, attribute: str) -> Cells:
+        if attribute != "cells":
+            raise AttributeError(attribute)
+        stored, name = self._stored, self.name
+        self.cells = (
+            _readable(stored, name, self.names, self.frame) if isinstance(stored, list) else numbers(stored, name)
+        )
+        return self.cells
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return Rows(self._stored).shape
+
+    @property
+    def in_place(self) -> Cells:
+        return self._stored if type(self._stored) is np.ndarray else self.cells
+
+    def with_mask(self) -> tuple[Rows, Array | None]:
+        if not isinstance(self._stored, list):
+            return self, None
+        columns, mask = list(self._stored), np.zeros(self.shape, np.uint8)
+        for j, column in enumerate(columns):
+            if _is_masked_integers(column):
+                columns[j], mask[:, j] = np.ma.getdata(column), np.ma.getmask(column)
+        return Rows(_readable(columns, self.name, self.names, self.frame), self.name, self.names, self.frame), mask
+
+
+def _is_masked_integers(column: Array) -> bool:
+    return type(column) is not np.ndarray and column.dtype.kind in "iub" and column.itemsize < 8
+
+
+def _of_array(array: Array, name: str, names: Names | None, frame: Data) -> Rows:
+    """The rows of a 2-D array of any type, which may be masked."""
+    if array.dtype.type is _containers.BFLOAT16_BITS.type:
+        return _NarrowRows(array, name, names, frame)
+    return Rows(numbers(array, name), name, names, frame)
+
+
 def _read_chunks(frame: Data, name: str, names: Names | None) -> Rows | None:
     """The frame as its chunks, if it has long ones whose columns can all be read in place, with the same types."""
-    parts = [_columns.columns(part, name, names) for part in _frames.long_chunks(frame)]
+    try:
+        parts = [_columns.columns(part, name, names) for part in _frames.long_chunks(frame)]
+    except ValueError:
+        # The whole frame gives the error with the right row, or shows the length of vectors that one chunk lacks.
+        return None
     chunks = tuple(cells if isinstance(cells, list) else list(cells.T) for cells, _ in parts)
     forms = {tuple((x.dtype, x.strides[0]) for x in columns) for columns in chunks}
+    if any(type(x) is not np.ndarray for columns in chunks for x in columns):
+        return None
     if len(forms) != 1 or not all(dtype in READABLE and step == dtype.itemsize for dtype, step in forms.pop()):
         return None
     return _ChunkedRows(chunks, name, parts[0][1], frame)
@@ -147,7 +203,18 @@ def read_rows(data: Data, name: str = "X", names: Names | None = None, *, flat: 
         return data
     if type(data) not in DENSE_TYPES and _frames.is_frame(data):
         return _read_frame(data, name, names)
-    data = _containers.loaded(data)
+    if type(data) is not list:
+        data = _containers.loaded(data)
+        if _frames.is_frame(data):
+            return _read_frame(data, name, names)
+        if _containers.holds_vectors(data) and not _is_record_of_vectors(data, names):
+            return _of_array(
+                _vectors.of_column(data, name), name, names, None if _frames.row_index(data) is None else data
+            )
+        if hasattr(type(data), "__dlpack__") and not isinstance(data, np.ndarray) and not _containers.kind_of(data):
+            data = _containers.with_gaps(*_containers.unpack(data, name))
+            if data.ndim == 2:
+                return _of_array(data, name, names, None)
     if isinstance(data, np.ndarray) and data.dtype.names and data.ndim == 1:
         places, names = _frames.label_places(data, name, names)
         columns = _frames.picked(data, places or ())
@@ -169,7 +236,9 @@ def _read_frame(frame: Data, name: str, names: Names | None) -> Rows:
         return chunked
     columns, names = _columns.columns(frame, name, names)
     if not isinstance(columns, list):
-        return Rows(columns if columns.dtype in READABLE else numbers(columns, name), name, names, frame)
+        return _of_array(columns, name, names, frame)
+    if set(map(type, columns)) != {np.ndarray} and any(map(_is_masked_integers, columns)):
+        return _NarrowRows(columns, name, names, frame)
     return Rows(_readable(columns, name, names, frame) or np.empty((len(frame), 0)), name, names, frame)
 
 
@@ -189,8 +258,36 @@ def _unlabelled(data: Data, name: str, names: Names | None) -> tuple[Data, Names
             f"{name} is a {type(data).__name__}, but there are no names of columns to match its keys with. "
             "Pass a table, such as a pandas DataFrame, or a list of the values."
         )
-    places, names = _frames.label_places(data, name, names)
+    try:
+        places, names = _frames.label_places(data, name, names)
+    except ValueError:
+        if names is None or not _is_record_of_vectors(data, names):
+            raise
+        return _spread_record(data, name, names), names
     return data if places is None else _frames.picked(data, places), names
+
+
+def _is_record_of_vectors(data: Data, names: Names | None) -> bool:
+    """Whether `data` is a labelled row in which a vector stands for some of `names`."""
+    if names is None or not (isinstance(data, (Mapping, tuple)) or _containers.is_instance(data, "pandas", "Series")):
+        return False
+    vectors = [label for label, length in _vectors.sources(names, ()).items() if length]
+    return bool(vectors) and vectors[0] in (_frames.column_labels(data) or ())
+
+
+def _spread_record(record: Data, name: str, names: Names) -> list[Any]:
+    """The values of such a row in the order of `names`."""
+    sources = _vectors.sources(names, tuple(_frames.column_labels(record) or ()))
+    values = []
+    for value, (label, length) in zip(_frames.by_label(record, name, tuple(sources)), sources.items(), strict=True):
+        if length is None:
+            values.append(value)
+        else:
+            cells = numbers([value], name)
+            values += _vectors.of_length(cells.reshape(1, -1) if cells.ndim > 1 else cells, length, name, label)[
+                0
+            ].tolist()
+    return values
 
 
 def is_records(data: Data) -> bool:
@@ -201,10 +298,12 @@ def is_records(data: Data) -> bool:
 
 
 def is_table(data: Data) -> bool:
-    """Whether `data` has rows and labelled columns, which `read_rows` would match by name."""
+    """Whether `data` is a column of vectors, or has rows and labelled columns, which `read_rows` matches by name."""
+    if _containers.holds_vectors(data):
+        return True
     if type(data) is np.ndarray and not data.dtype.names:
         return False
-    if _frames.is_frame(data) or is_records(data):
+    if _frames.is_frame(data) or is_records(data) or _containers.kind_of(data) == "stream":
         return True
     return not isinstance(data, tuple) and _frames.column_labels(data) is not None and _containers.depth(data) == 2
 

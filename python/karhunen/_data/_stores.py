@@ -28,7 +28,7 @@ _BLOCK_ROWS = 256
 #: No block takes more bytes than this, unless one row does. Taller chunks of a store are read in parts.
 MOST_BYTES = 1 << 27
 #: What tells that an array is in memory already, or is a table.
-_IN_MEMORY = ("__array_interface__", "__dlpack__", "columns")
+_IN_MEMORY = ("__array_interface__", "__dlpack__", "__arrow_c_stream__", "columns")
 
 
 def is_store(data: Data) -> bool:

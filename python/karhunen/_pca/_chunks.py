@@ -179,7 +179,7 @@ def fit_blocks(
     names = _options.feature_names(feature_names)
     sample = read_block(blocks.sample, blocks.name, names)
     count, drop = sample.shape[1], _gaps.drops_gaps(missing)
-    _options.require_names(names, count)
+    _options.require_names(sample.names, count)
     settings = keep, _, scaling, *_ = _options.options(n_components, center, scale, ddof, solver, seed, sample.names)
     if not count:
         raise ValueError(f"{blocks.name} has no columns. Pass at least one.")

@@ -120,13 +120,17 @@ def fit(
         (read_sparse_rows(X), _core.fit_sparse) if is_sparse(X) else (read_rows(X, "X", names), _core.fit_rows)
     )
     if names is not None:
-        _options.require_names(names, rows.shape[1])
         rows.names = rows.names or names
+        _options.require_names(rows.names, rows.shape[1])
     settings = options(n_components, center, scale, ddof, solver, seed, rows.names)
     if weights is not None or counts is not None:
         weights, counts = read_rowwise(weights, "weights", rows), read_rowwise(counts, "counts", rows)
     weighted = weights is not None or counts is not None
+    if missing is not RAISE and missing != "raise" and mask is None:
+        rows, mask = rows.with_mask()
     if missing == "drop":
+        if mask is not None:
+            counts = np.where(mask.any(axis=1), 0.0, 1.0 if counts is None else counts)
         counts = _gaps.without_gaps(rows, counts)
         _gaps.require_complete_rows(counts, "X", 'Pass missing="fit".')
     data = None
