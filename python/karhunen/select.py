@@ -6,17 +6,18 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from karhunen import _core
 from karhunen._analysis._clustering import Clustering, jump
+from karhunen._analysis._resampling import read_sample
 from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
 from karhunen._base._draws import collect, quantiles
 from karhunen._data import _input
-from karhunen._pca import _options
+from karhunen._pca import _gaps, _options
 from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
@@ -155,16 +156,26 @@ def scree(s: PCAResult | ArrayLike) -> int:
 
 
 def parallel(
-    X: Data, *, scale: Scale = False, draws: int = 200, quantile: float = 0.95, seed: int = 0, progress: bool = False
+    X: Data,
+    *,
+    scale: Scale = False,
+    missing: Literal["raise", "fit", "drop"] = "raise",
+    draws: int = 200,
+    quantile: float = 0.95,
+    seed: int = 0,
+    progress: bool = False,
 ) -> int:
     """Count the leading eigenvalues that exceed those of columns that were shuffled apart (parallel analysis).
 
     Parameters
     ----------
     X : array or table of shape (n, p)
-        Dense rows without gaps.
+        Dense rows.
     scale : bool or array of shape (p,), default False
         As for `fit`. Unless the columns have similar variances, pass True.
+    missing : {"raise", "fit", "drop"}, default "raise"
+        As for `fit`. With "fit" the gaps stay where they are: each column's observed cells are shuffled among
+        themselves, and every draw is fitted around the gaps.
     draws : int, default 200
         How often to shuffle.
     quantile : float, default 0.95
@@ -182,7 +193,7 @@ def parallel(
     Raises
     ------
     ValueError
-        If `X` has a gap or fewer than two rows, or an argument is out of range.
+        If `X` has a gap without leave or fewer than two rows, or an argument is out of range.
     MemoryError
         If a copy of `X` for each thread does not fit in memory.
 
@@ -197,15 +208,22 @@ def parallel(
     >>> parallel(np.column_stack([line, line**2, line**3]), scale=True)
     1
     """
-    rows, draws = _input.read_rows(X), _arguments.integer(draws, "draws", 1)
+    (rows, has_gaps), draws = read_sample(X, missing), _arguments.integer(draws, "draws", 1)
     quantile, seed = _arguments.share(quantile, "quantile", whole=True), _arguments.seed(seed)
     rows.require_cells()
-    try:
-        shuffler = _core.Shuffler(rows.cells, _options.options(None, True, scale, 1, names=rows.names))
-    except _core.NotFiniteError as error:
-        raise rows.not_finite(error, "Drop the row.") from None
-    observed = shuffler.spectrum()
-    spectra = collect(partial(shuffler.draw, seed), (draws, len(observed)), progress, "parallel analysis")
+    settings = _options.options(None, True, scale, 1, "auto", seed, rows.names)
+    if has_gaps:
+        model, gap_model = _gaps.fit(rows, _gaps.Incomplete(rows.cells, True), settings, "auto", False)
+        assert gap_model is not None
+        columns, observed = np.array(rows.array().T, np.float64, order="C"), model.state()["eigenvalues"]
+        draw = partial(_core.shuffle_with_gaps, columns, settings, model, gap_model.name)
+    else:
+        try:
+            shuffler = _core.Shuffler(rows.cells, settings)
+        except _core.NotFiniteError as error:
+            raise rows.not_finite(error, _gaps.FIT_OR_DROP) from None
+        draw, observed = partial(shuffler.draw, seed), shuffler.spectrum()
+    spectra = collect(draw, (draws, len(observed)), progress, "parallel analysis")
     exceeds = observed > quantiles(spectra, [quantile])[:, 0] + _TIE * observed.sum()
     return int(np.logical_and.accumulate(exceeds).sum())
 

@@ -81,8 +81,10 @@ def test_the_tests_follow_their_formulas():
     assert_allclose([*kl.stats.equal_eigenvalues(pca, 1, 4)], [statistic, 5, stats.chi2.sf(statistic, 5)], rtol=1e-10)
     margins = stats.norm.ppf(0.975) * np.sqrt(2 / 39) * np.array([1, -1])
     assert_allclose(kl.stats.eigenvalue_intervals(pca), values[:3, None] / (1 + margins), rtol=1e-12)
-    pearson = [[stats.pearsonr(x, t).pvalue for t in pca.transform(X).T] for x in X.T]
-    assert_allclose(kl.stats.loading_tests(pca).p_value, pearson, rtol=1e-9)
+    # With two columns the angle of a component has the variance λμ / (λ - μ)² over n, which is 4/9 here.
+    turn = np.array([[np.cos(0.1), -np.sin(0.1)], [np.sin(0.1), np.cos(0.1)]])
+    plane = kl.fit_covariance(turn @ np.diag([4, 1]) @ turn.T, n_samples=10**8)
+    assert kl.stats.loading_tests(plane).statistic[1, 0] == pytest.approx(0.1 * 1e4 / (2 / 3), rel=1e-6)
     assert kl.stats.loading_tests(pca).dof == 38
     assert np.isposinf(kl.stats.eigenvalue_intervals(kl.fit(X[:6], 2))[:, 1]).all()
 

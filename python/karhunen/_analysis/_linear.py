@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from karhunen import _core
+from karhunen._pca._gap_model import GapModel
 from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
     from karhunen._base._types import FloatArray
-
-FILL_GAPS = "Fill the gaps with pca.impute, or drop the row."
 
 
 def require_result(pca: object, name: str = "pca") -> PCAResult:
@@ -20,6 +19,18 @@ def require_result(pca: object, name: str = "pca") -> PCAResult:
     if not isinstance(pca, PCAResult):
         raise TypeError(f"{name} must be a PCAResult, but is a {type(pca).__name__}. Pass what kl.fit returns.")
     return pca
+
+
+def present(pca: PCAResult) -> PCAResult:
+    """The model without the columns in which nothing was observed, and without names if there were any such."""
+    if pca._absent is None or (gaps := pca.gap_model) is None:
+        return pca
+    state, kept = dict(pca._state), ~pca._absent
+    for name in ("reference", "remainder", "scale", "variances", "components"):
+        state[name] = np.ascontiguousarray(state[name][..., kept])
+    fields = {name: getattr(gaps, name) for name in gaps._fields}
+    fields |= {name: np.ascontiguousarray(fields[name][..., kept]) for name in ("_mean", "_loadings", "_noise")}
+    return PCAResult(_core.Model(state), None, GapModel(fields))
 
 
 def whitening(pca: PCAResult) -> FloatArray:

@@ -14,7 +14,7 @@ from karhunen._analysis import _linear
 from karhunen._analysis._sparse_distances import BLOCK_CELLS, sparse_distances
 from karhunen._data import _input
 from karhunen._data._sparse import SparseRows
-from karhunen._pca import _scoring
+from karhunen._pca import _gaps, _scoring
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -40,11 +40,22 @@ class Observations(NamedTuple):
     effective_size: float
     #: The rows without weight that were not finite. In `rows` they are zeros.
     blank: NDArray[np.intp] | None = None
+    #: The cells that were gaps, shape (n, p), if any were. In `rows` they have their expected values.
+    gaps: NDArray[np.bool_] | None = None
+
+    def filled(self, pca: PCAResult) -> Observations:
+        """These rows with their gaps filled."""
+        rows, gaps = _scoring.filled(pca, self.rows)
+        return self if gaps is None else self._replace(rows=rows, gaps=gaps.reshape(rows.shape))
 
 
 def observe(pca: PCAResult, X: Data, weights: Data = None, counts: Data = None) -> Observations:
     """Read `X` with the columns of `pca`. As in a fit, a row without weight may hold anything."""
-    rows = _scoring.read_features(pca, X, sparse=True)
+    return weigh(_scoring.read_features(pca, X, sparse=True), weights, counts)
+
+
+def weigh(rows: _input.Rows, weights: Data, counts: Data) -> Observations:
+    """Read the weights and the counts of `rows`."""
     size = rows.shape[0]
     if weights is None and counts is None:
         return Observations(rows, None, size, size)
@@ -55,6 +66,15 @@ def observe(pca: PCAResult, X: Data, weights: Data = None, counts: Data = None) 
     products = np.square(roots / roots.max())
     rows, blank = _blanked(rows, products)
     return Observations(rows, products, count, effective_size, blank)
+
+
+def require_room(pca: PCAResult, rows: _input.Rows) -> None:
+    """Refuse rows whose scores and residuals cannot fit in memory, before any is read."""
+    size, cols = rows.shape
+    if size > _FEW_CELLS // cols:
+        forms_residuals = pca.n_components < cols and not isinstance(rows, SparseRows)
+        width = pca.n_components + 2 + cols * forms_residuals
+        _core.require_memory(8.0 * size * width, "Pass X a block of rows at a time.")
 
 
 def require_weights(pca: PCAResult, weights: Data, counts: Data, purpose: str) -> None:
@@ -92,7 +112,7 @@ def _blanked(rows: _input.Rows, weights: FloatArray) -> tuple[_input.Rows, NDArr
     return _input.Rows(parts if isinstance(cells, list) else parts[0], rows.name, rows.names, rows.frame), blank
 
 
-def whitened(pca: PCAResult, rows: _input.Rows) -> FloatArray:
+def whitened(pca: PCAResult, rows: _input.Rows, remedy: str = _gaps.FILL) -> FloatArray:
     """The whitened scores of `rows`, as float64 of the shape (n, k) whatever the rows' type and dimensions."""
     cells: Data = rows.in_place
     try:
@@ -102,34 +122,47 @@ def whitened(pca: PCAResult, rows: _input.Rows) -> FloatArray:
         scores = np.empty((rows.shape[0], pca.n_components))
         pca._scorer.project(cells, True, scores[0] if _linear.is_flat(cells) else scores)
     except _core.NotFiniteError as error:
-        raise rows.not_finite(error, _linear.FILL_GAPS) from None
+        raise rows.not_finite(error, remedy) from None
     return scores
 
 
-def residuals(pca: PCAResult, rows: _input.Rows) -> FloatArray:
-    """The residuals of finite rows in the model's own units, shape (n, p)."""
-    if pca.n_components == pca.n_features:
+def leaves_residuals(pca: PCAResult) -> bool:
+    """Whether there are fewer components than columns in which something was observed."""
+    return pca.n_components < pca.n_features - (0 if pca._absent is None else int(pca._absent.sum()))
+
+
+def residuals(pca: PCAResult, rows: _input.Rows, gaps: NDArray[np.bool_] | None = None) -> FloatArray:
+    """The residuals of finite rows in the model's own units, shape (n, p). They are 0 in `gaps` and absent columns."""
+    if not leaves_residuals(pca):
         return np.broadcast_to(0.0, rows.shape)
     values = np.asarray(_scoring.restored(pca, rows, "residuals"), np.float64)
     if pca._units is not None:
         values /= pca._units
-    return values[None] if values.ndim == 1 else values
+    values = values[None] if values.ndim == 1 else values
+    if pca._absent is not None:
+        values[:, pca._absent] = 0
+    if gaps is not None:
+        values[gaps] = 0
+    return values
 
 
-def distances(pca: PCAResult, rows: _input.Rows, scores: FloatArray) -> tuple[FloatArray, FloatArray | None]:
+def distances(pca: PCAResult, seen: Observations, scores: FloatArray) -> tuple[FloatArray, FloatArray | None]:
     """The squared lengths of the `residuals` of rows with these whitened scores, and the residuals if they were formed.
 
     Sparse rows take memory, and mostly time, in proportion to their entries.
     """
+    rows = seen.rows
     size, cols = rows.shape
-    if pca.n_components == cols:
+    if not leaves_residuals(pca):
         return np.zeros(size), residuals(pca, rows)
     if not isinstance(rows, SparseRows) or size <= max(_FEW_CELLS // cols, pca.n_components):
-        values = residuals(pca, rows)
+        values = residuals(pca, rows, seen.gaps)
         return _core.squared_lengths(values), values
     matrix: Data = rows.cells
     matrix = matrix.tocsr()
     lengths, trusted = sparse_distances(pca, matrix, scores)
+    # The sparse formula would count the entries of a column that takes no part.
+    trusted &= pca._absent is None
     doubtful, step = np.flatnonzero(~trusted), max(BLOCK_CELLS // cols, 1)
     for block in (doubtful[start : start + step] for start in range(0, len(doubtful), step)):
         dense = matrix[block].toarray()

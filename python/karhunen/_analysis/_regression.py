@@ -12,21 +12,22 @@ from karhunen import _core
 from karhunen._analysis import _linear, _observations
 from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
-from karhunen._base._immutable import Record, checked_fields, derived
+from karhunen._base._immutable import checked_fields, derived
 from karhunen._base._units import times_power
 from karhunen._data import _containers, _frames, _input
 from karhunen._data._display import Table, component_names, feature_labels
+from karhunen._pca import _gaps, _scoring
 from karhunen._pca._result import PCAResult
-from karhunen._saving import Saveable
+from karhunen._saving import Result
 from karhunen._saving import fields as saved
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from karhunen._base._types import Data, FloatArray
+    from karhunen._base._types import Array, Data, FloatArray, Missing
 
 
-class Regression(Record, Saveable):
+class Regression(Result):
     """The equation y = intercept + a coefficient times each of k unit-variance scores, as `regress` returns it.
 
     Attributes
@@ -133,13 +134,15 @@ class Regression(Record, Saveable):
         weights, exponent = self._equation
         return _linear.scorer(self.pca, weights[None])._model, 2.0**exponent, float(self.coefficients[0])
 
-    def predict(self, X: Data) -> Data:
+    def predict(self, X: Data, *, missing: Missing = _arguments.RAISE) -> Data:
         """Predict y.
 
         Parameters
         ----------
         X : array, table or sparse matrix of shape (n, p), or one row
             The rows.
+        missing : {"raise", "fit"}, default "raise"
+            "fit" predicts from the observed cells, by filling gaps as the model's `impute` does.
 
         Returns
         -------
@@ -149,7 +152,7 @@ class Regression(Record, Saveable):
         Raises
         ------
         ValueError
-            If `X` has other columns than the model, or a gap.
+            If `X` has other columns than the model, or a gap without leave.
 
         Examples
         --------
@@ -159,17 +162,18 @@ class Regression(Record, Saveable):
         [9.0]
         """
         model, factor, offset = self._predictor
-        if type(X) is np.ndarray:
+        if type(X) is np.ndarray and missing is _arguments.RAISE:
             try:
                 if (values := model.predict(X, factor, offset)) is not None:
                     return values if X.ndim == 2 else values[0]
             except _core.NotFiniteError:
                 pass
-        rows = _observations.observe(self.pca, X).rows
+        rows = _scoring.read_features(self.pca, X, sparse=True)
+        rows = _scoring.filled(self.pca, rows)[0] if _gaps.allows_gaps(missing) else rows
         try:
             values = model.predict(rows.in_place, factor, offset)
         except _core.NotFiniteError as error:
-            raise rows.not_finite(error, _linear.FILL_GAPS) from None
+            raise rows.not_finite(error, _gaps.FILL) from None
         assert values is not None
         return values[0] if _linear.is_flat(rows.in_place) else _frames.column_like(rows.frame, values, "prediction")
 
@@ -231,9 +235,6 @@ class Regression(Record, Saveable):
         "rotation": saved.TEXT._replace(optional=True),
     }
 
-    def _to_saved(self) -> dict[str, Any]:
-        return {name.lstrip("_"): getattr(self, name) for name in self._fields}
-
     @classmethod
     def _from_saved(cls, fields: dict[str, Any]) -> Regression:
         return cls({"effective_size": float(fields["n_samples"])} | fields | {"_slopes": fields["slopes"]})
@@ -243,7 +244,13 @@ class Regression(Record, Saveable):
 
 
 def regress(
-    pca_or_rotation: PCAResult | Rotation, X: Data, y: Data, *, weights: Data = None, counts: Data = None
+    pca_or_rotation: PCAResult | Rotation,
+    X: Data,
+    y: Data,
+    *,
+    weights: Data = None,
+    counts: Data = None,
+    missing: Literal["raise", "fit", "drop"] = "raise",
 ) -> Regression:
     """Regress `y` on the unit-variance scores of the rows of `X`, by least squares with an intercept.
 
@@ -258,6 +265,10 @@ def regress(
     weights, counts : array of shape (n,), optional
         As for `fit`. A model that was fitted with them needs them. Counts repeat rows. Weights give the coefficients
         of weighted least squares, with the errors of (Σw)² / Σw² rows.
+    missing : {"raise", "fit", "drop"}, default "raise"
+        "fit" takes the expected scores of a row with gaps. Such rows are predicted less well, so each standard error
+        is then the larger of the usual one and one that allows for unequal residuals (HC3), and a row counts only by
+        its share of observed cells. "drop" leaves those rows out. Both leave out the rows in which `y` is missing.
 
     Returns
     -------
@@ -267,8 +278,8 @@ def regress(
     Raises
     ------
     ValueError
-        If a row with weight has a gap, there are too few rows, `y` is constant, the scores depend on each other, or
-        weights are absent or not valid.
+        If a row with weight has a gap without leave, there are too few rows, `y` is constant, the scores depend on each
+        other, or weights are absent or not valid.
 
     Examples
     --------
@@ -282,7 +293,21 @@ def regress(
     else:
         rotation, pca = None, _linear.require_result(pca_or_rotation, "pca_or_rotation")
     _observations.require_weights(pca, weights, counts, "regress")
-    seen, count = _observations.observe(pca, X, weights, counts), pca.n_components
+    rows, count = _scoring.read_features(pca, X, sparse=True), pca.n_components
+    values, floats = _read_target(y, rows)
+    if _arguments.choice(missing, "missing", ("raise", "fit", "drop")) != "raise":
+        if pca._absent is not None and missing == "drop" and not _input.is_sparse(rows.cells):
+            # A column that takes no part costs no row.
+            rows = _input.Rows(np.where(pca._absent, 0, rows.array()), rows.name, rows.names, rows.frame)
+        dropped = np.isnan(floats) | (_gaps.has_gap(rows) if missing == "drop" else False)
+        if dropped.any():
+            counts = _input.read_weights(counts, "counts", rows)
+            counts = np.where(dropped, 0.0, 1.0 if counts is None else counts)
+            if missing == "fit" and not counts.any():
+                raise ValueError("y is missing in every row that has weight. Pass rows in which it is known.")
+            _gaps.require_complete_rows(counts, "X and y", 'Pass missing="fit".')
+    seen = _observations.weigh(rows, weights, counts)
+    seen = seen.filled(pca) if missing == "fit" else seen
     if pca.rank < count:
         remedy = f"Pass pca.truncate({pca.rank})." if pca.rank else "Fit rows that differ."
         raise ValueError(f"Only {pca.rank} of the model's {count} components have any variance. {remedy}")
@@ -295,26 +320,57 @@ def regress(
             f"A regression on {count} components needs at least {count + 2} rows, but {has}. "
             "Pass more rows, or keep fewer components."
         )
-    target, offset = _read_target(y, seen.rows, live)
-    scores = _observations.whitened(rotation._scorer if rotation else pca, seen.rows)[live]
+    target, offset = _live_target(values, floats, seen.rows, live)
+    scores = _observations.whitened(rotation._scorer if rotation else pca, seen.rows, _gaps.FIT_OR_DROP)[live]
     fields = _core.regress(scores, target, offset, masses, size)
+    if seen.gaps is not None:
+        gaps = (seen.gaps if pca._absent is None else seen.gaps[:, ~pca._absent])[live]
+        if lacking := np.average(gaps.mean(axis=1), weights=masses):
+            # The model that filled the gaps is itself an estimate, so a row counts by its observed share.
+            widening = _widening(scores, target, masses, size, fields) / math.sqrt(1 - lacking)
+            fields["standard_errors"] = fields["standard_errors"] * widening
     slopes = np.linalg.solve(rotation.matrix.T, fields["coefficients"][1:]) if rotation else fields["coefficients"][1:]
     fields.update(pca=pca, rotation=rotation and rotation.method, _slopes=slopes)
     fields.update(n_samples=min(round(seen.n_samples), sys.maxsize), effective_size=size)
     return Regression._unchecked(fields)
 
 
-def _read_target(y: Data, rows: _input.Rows, live: Any) -> tuple[FloatArray, float]:
-    """The `live` entries of y less an offset, and that offset."""
+def _widening(
+    scores: FloatArray, target: FloatArray, masses: FloatArray | None, size: float, fields: dict[str, Any]
+) -> FloatArray:
+    """Each coefficient's HC3 standard error (MacKinnon and White, 1985) over its usual one, and at least 1."""
+    if not (error := fields["residual_error"]):
+        return np.ones(scores.shape[1] + 1)
+    masses = np.ones(len(scores)) if masses is None else masses
+    residuals = (target - np.einsum("ij,j->i", scores, fields["coefficients"][1:])) / error
+    residuals -= np.average(residuals, weights=masses)
+    design = np.column_stack([np.ones(len(scores)), scores])
+    # A coefficient is the sum of each row's mass times its influence times its y.
+    influences = _linear.product(design, np.linalg.pinv(_linear.product(design.T * masses, design), hermitian=True))
+    leverages = np.einsum("ij,ij->i", influences, design) * (len(scores) / size)
+    squares = np.square(residuals / np.maximum(1 - leverages, 1 / size))
+    robust, usual = (np.einsum("i,ij,ij->j", w, influences, influences) for w in (masses * squares, masses))
+    widening: FloatArray = np.sqrt(np.maximum(robust / usual, 1))
+    return widening
+
+
+def _read_target(y: Data, rows: _input.Rows) -> tuple[Array, FloatArray]:
+    """The y of each row in its own type, and as float64."""
     _frames.check_index(y := _containers.loaded(y), "y", rows.frame)
     values = _input.read_rows(y, "y").array() if _frames.is_frame(y) else _input.numbers(y, "y")
     values = values[:, 0] if values.shape[1:] == (1,) else values
     floats = _input.read_rowwise(values, "y", rows)
     assert floats is not None
+    return values, floats
+
+
+def _live_target(values: Array, floats: FloatArray, rows: _input.Rows, live: Any) -> tuple[FloatArray, float]:
+    """The `live` entries of y less an offset, and that offset."""
     if (index := _core.first_not_finite(floats[live])) is not None:
         row = np.arange(len(floats))[live][index]
         place = f"row {row}{_frames.row_note(rows.frame, row)}"
-        raise ValueError(f"y has {values[row]} at {place}, but must be finite. Leave that row out of X and y.")
+        remedy = _gaps.DROP if np.isnan(floats[row]) else "Leave that row out of X and y."
+        raise ValueError(f"y has {values[row]} at {place}, but must be finite. {remedy}")
     target, offset = _input.without_offset(values[live])
     if not np.count_nonzero(target):
         raise ValueError(f"y is {offset} in every row, so there is nothing to explain. Pass a y that varies.")

@@ -9,12 +9,13 @@ import numpy as np
 from karhunen import _core
 from karhunen._analysis import _linear
 from karhunen._base import _arguments
-from karhunen._base._immutable import Record, checked_fields, derived
+from karhunen._base._immutable import checked_fields, derived
 from karhunen._base._units import times_power
 from karhunen._data import _frames, _input
 from karhunen._data._display import Table, component_names, feature_labels
+from karhunen._pca import _gaps, _scoring
 from karhunen._pca._result import PCAResult
-from karhunen._saving import Saveable
+from karhunen._saving import Result
 from karhunen._saving import fields as saved
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ _MOST_CONDITION = 1e7
 _BLOCK_CELLS = 1 << 17
 
 
-class Rotation(Record, Saveable):
+class Rotation(Result):
     """Rotated loadings, as `rotate` returns them, for p columns and k factors in order of variance.
 
     Attributes
@@ -156,7 +157,7 @@ class Rotation(Record, Saveable):
         Raises
         ------
         ValueError
-            If only loadings were rotated, or `X` has other columns than the model or a gap.
+            If only loadings were rotated, or `X` has other columns than the model or a gap without leave.
 
         Examples
         --------
@@ -165,9 +166,12 @@ class Rotation(Record, Saveable):
         >>> rotate(kl.fit(X, 2)).transform(X).std(axis=0, ddof=1).round(9).tolist()
         [1.0, 1.0]
         """
-        if missing != "raise":
-            _arguments.choice(missing, "missing", ("raise", "fit"))
-            X = self._model("Scoring rows").impute(X)
+        if missing != "raise" and _gaps.allows_gaps(missing):
+            # The stand-in has other components, so the model itself must fill the gaps.
+            pca = self._model("Scoring rows")
+            rows, gaps = _scoring.filled(pca, _scoring.read_features(pca, X, sparse=True))
+            if gaps is not None:
+                return rows.wrap(self._scorer.transform(rows.cells, whiten=True), component_names(self.n_components))
         return self._scorer.transform(X, whiten=True)
 
     def table(self, name: Literal["loadings", "structure", "factor_correlations", "matrix"] = "loadings") -> Table:
@@ -214,9 +218,6 @@ class Rotation(Record, Saveable):
         "normalize": saved.FLAG,
         "feature_names": saved.NAMES,
     }
-
-    def _to_saved(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._fields}
 
     @classmethod
     def _from_saved(cls, fields: dict[str, Any]) -> Rotation:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+import numpy as np
 
 from karhunen import _core
 from karhunen._base import _arguments
@@ -10,18 +12,19 @@ from karhunen._base._immutable import Immutable, frozen
 from karhunen._base._messages import brief
 from karhunen._data import _containers, _frames, _input, _labels
 from karhunen._data._sparse import read_sparse
-from karhunen._pca import _options
+from karhunen._pca import _dropping, _gaps, _options
 from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from karhunen._base._types import Data, Keep, Scale, Solver
+    from karhunen._base._types import Array, Data, Keep, Scale, Solver
 
 Result = TypeVar("Result")
 
 #: The rounding of a distance grows by the power. Up to this one, it stays within the promised accuracy.
 MAX_POWER = 64
+_IMPUTE = 'Drop the row, or fill it in with kl.fit(X, k, missing="fit").impute(X).'
 
 
 class ClassWeights(Immutable):
@@ -107,7 +110,14 @@ class InverseDistance(Immutable):
 
 
 def fit_pairwise(
-    X: Data, pairs: Data, n_components: Keep = None, *, scale: Scale = False, solver: Solver = "auto", seed: int = 0
+    X: Data,
+    pairs: Data,
+    n_components: Keep = None,
+    *,
+    scale: Scale = False,
+    missing: Literal["raise", "drop"] = "raise",
+    solver: Solver = "auto",
+    seed: int = 0,
 ) -> PCAResult:
     """Find the components that keep weighted pairs of rows furthest apart.
 
@@ -124,6 +134,8 @@ def fit_pairwise(
         A number of components, a share of the variance or a rule, as for `karhunen.fit`.
     scale : bool or array-like of shape (p,), default False
         True divides each column by its ordinary standard deviation. Positive numbers divide by those.
+    missing : {"raise", "drop"}, default "raise"
+        "drop" leaves out each row that has a gap, with all its pairs.
     solver : str, default "auto"
         As for `karhunen.fit`.
     seed : int, default 0
@@ -156,17 +168,37 @@ def fit_pairwise(
     """
     rows = _input.read_rows(X)
     settings = _options.options(n_components, True, scale, 1, solver, seed, rows.names)
-    return PCAResult(with_pairs(_core.fit_pairwise, rows, pairs, settings), rows.names)
+    if _gaps.drops_gaps(missing):
+        complete, kept = _dropping.complete_rows(rows, 'Fill the gaps with kl.fit(X, k, missing="fit").impute(X).')
+        if kept is not None:
+            rows, pairs = complete, _among(pairs, rows, kept)
+    return PCAResult(with_pairs(_core.fit_pairwise, rows, pairs, settings, remedy=_gaps.DROP), rows.names)
 
 
-def with_pairs(function: Callable[..., Result], rows: _input.Rows, pairs: Data, *more: Any) -> Result:
+def _among(pairs: Data, rows: _input.Rows, kept: Array) -> Data:
+    """The weights of the pairs of those `rows` that are `kept`."""
+    if isinstance(pairs, InverseDistance):
+        return pairs
+    if isinstance(pairs, ClassWeights):
+        codes, missing, _ = _labels.encode(_labels.read(pairs.labels, "labels", len(kept), rows.frame), "labels")
+        if missing is not None and (unlabelled := missing & kept).any():
+            raise ValueError(f"labels is missing a value at row {unlabelled.argmax()}. Fill it in, or drop that row.")
+        return ClassWeights(np.asarray(codes)[kept], pairs.within, pairs.between)
+    matrix: Any = read_pairs(pairs, rows)
+    matrix = pairs.tocsr() if _input.is_sparse(pairs) else matrix
+    if matrix.shape != (size := len(kept), size):
+        raise ValueError(f"pairs has the shape {matrix.shape}, but X has {size} rows. Pass a weight for each pair.")
+    return matrix[np.ix_(kept, kept)]
+
+
+def with_pairs(
+    function: Callable[..., Result], rows: _input.Rows, pairs: Data, *more: Any, remedy: str = _IMPUTE
+) -> Result:
     """Calls a function of the extension that takes cells and pair weights."""
     try:
         return function(rows.cells, read_pairs(pairs, rows), *more)
     except _core.NotFiniteError as error:
-        raise rows.not_finite(
-            error, 'Drop the row, or fill it in with kl.fit(X, k, missing="fit").impute(X).'
-        ) from None
+        raise rows.not_finite(error, remedy) from None
 
 
 def read_pairs(pairs: Data, rows: _input.Rows) -> object:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import reduce
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from karhunen._saving import fields as saved
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from karhunen._base._types import Data, FloatArray, Missing, Names
+    from karhunen._base._types import Array, Data, FloatArray, Missing, Names
 
 _MAX_EXPONENT = 1000
 
@@ -34,35 +34,70 @@ def fit_tensor(
     n_components: int,
     *,
     center: bool = True,
-    missing: Missing = "raise",
+    missing: Literal["raise", "fit", "drop"] = "raise",
     cell_weights: Data = None,
     seed: int = 0,
     progress: bool = False,
 ) -> TensorResult:
     """Find the best rank-one term of `T`, subtract it, and go on. On a matrix this gives the singular values.
 
-    Args:
-        T: Real numbers with two or more axes, of which the first holds the observations. It is never modified.
-        n_components: The number of terms.
-        center: Whether to subtract the mean over the first axis.
-        missing: "fit" leaves missing cells out of the fit.
-        cell_weights: A weight for each cell, of the shape of `T`. A cell of weight 0 is ignored.
-        seed: For the random starts.
-        progress: Whether to show a tqdm bar.
+    Parameters
+    ----------
+    T : array-like or table
+        Real numbers with two or more axes, of which the first holds the observations. It is never modified.
+    n_components : int
+        The number of terms.
+    center : bool, default True
+        Whether to subtract the mean over the first axis.
+    missing : {"raise", "fit", "drop"}, default "raise"
+        "fit" leaves missing cells out of the fit. "drop" leaves out each observation that has any, so the result has
+        scores for the others only.
+    cell_weights : array-like of the shape of `T`, optional
+        A weight for each cell. A cell of weight 0 is ignored.
+    seed : int, default 0
+        For the random starts.
+    progress : bool, default False
+        Whether to show a tqdm bar.
 
+    Returns
+    -------
+    TensorResult
+        The terms, which score new observations.
+
+    Raises
+    ------
+    ValueError
+        If a cell is infinite, or missing without leave; if there are too few axes or observations; or if an option is
+        out of range.
+    MemoryError
+        If the request cannot fit in memory.
+    ConvergenceError
+        If a term does not settle, or grows without bound in cells of little weight.
+
+    References
+    ----------
+    De Lathauwer, De Moor and Vandewalle (2000), "On the best rank-1 and rank-(R1, R2, ..., RN) approximation of
+    higher-order tensors".
+
+    Examples
+    --------
     >>> T = np.einsum("i,j,k->ijk", [1, -1], [3, 4], [0, 1, 0])
     >>> fit_tensor(T, 1).factors[1].round(9).tolist()
     [[0.6], [0.8]]
     """
-    rows, shape, reverse = _read(T, missing, cell_weights)
+    gaps = _arguments.choice(missing, "missing", ("raise", "fit", "drop")) == "fit"
+    rows, shape, reverse = _read(T, missing == "raise" and cell_weights is None)
     if len(shape) < 2 or 0 in shape:
         raise ValueError(f"T must have 2 or more axes, none of them empty, but has the shape {shape}.")
-    center = _arguments.flag(center, "center")
+    center, weights = _arguments.flag(center, "center"), _gaps.read_cell_weights(cell_weights, rows, shape)
+    if missing == "drop":
+        rows, weights = _complete(rows, shape, weights)
+        shape = (rows.shape[0], *shape[1:])
     if center and shape[0] == 1:
         raise ValueError("T has 1 observation, so it has no variance. Pass at least two, or center=False.")
     # No array has a higher rank than the number of its lines along its longest axis.
     count = _arguments.integer(n_components, "n_components", 1, math.prod(shape) // max(shape))
-    data = _incomplete(rows, shape, missing, cell_weights)
+    data = _gaps.Incomplete(rows.cells, gaps, cell_weights=weights)
     try:
         with progress_bar(progress, "fit_tensor", "step") as advance:
             state = _core.fit_tensor(data, (shape[1:], reverse), count, center, _arguments.seed(seed), advance)
@@ -80,25 +115,32 @@ def fit_tensor(
 
 
 def _read(
-    T: Data, missing: Missing, cell_weights: Data, names: Names | None = None, sizes: tuple[int, ...] | None = None
+    T: Data, is_plain: bool, names: Names | None = None, sizes: tuple[int, ...] | None = None
 ) -> tuple[Rows, tuple[int, ...], bool]:
     """`T` with a row for each observation, its own shape, and whether a row runs through the axes in reverse order.
 
-    That spares the copy of an array in Fortran order. An array of the shape `sizes` is one observation.
+    That spares the copy of an array in Fortran order, if it `is_plain`: without gaps or weights. An array of the shape
+    `sizes` is one observation.
     """
     if _input.is_table(T):
         rows = _input.read_rows(T, "T", names)
         return rows, rows.shape, False
     array = _input.numbers(_frames.by_label(T, "T", names), "T")
     lead = 0 if array.shape == sizes else 1
-    reverse = array.ndim > lead + 1 and array.flags.fnc and cell_weights is None and not _gaps.allows_gaps(missing)
+    reverse = array.ndim > lead + 1 and array.flags.fnc and is_plain
     cells = array.reshape(math.prod(array.shape[:lead]), math.prod(array.shape[lead:]), order="F" if reverse else "C")
     return Rows(cells, "T", names), array.shape, reverse
 
 
-def _incomplete(rows: Rows, shape: tuple[int, ...], missing: Missing, cell_weights: Data) -> _gaps.Incomplete:
-    weights = _gaps.read_cell_weights(cell_weights, rows, shape)
-    return _gaps.Incomplete(rows.cells, _gaps.allows_gaps(missing), cell_weights=weights)
+def _complete(rows: Rows, shape: tuple[int, ...], weights: FloatArray | None) -> tuple[Rows, FloatArray | None]:
+    """The observations that have no gap, and the weights of their cells."""
+    kept, cells = ~_gaps.has_gap(rows), rows.array()
+    _gaps.require_complete_rows(kept, "T", 'Pass missing="fit".')
+    # An infinite cell is refused here, where its observation still has the number that the user knows.
+    counted = kept[:, None] if weights is None else kept[:, None] & (weights.reshape(cells.shape) > 0)
+    if len(places := np.argwhere(np.isinf(cells) & counted)):
+        raise _refusal(ValueError(*places[0].tolist(), False), rows, shape, False)
+    return Rows(cells[kept], "T", rows.names), None if weights is None else weights[kept]
 
 
 def _reversed(cells: FloatArray, sizes: tuple[int, ...]) -> FloatArray:
@@ -122,13 +164,24 @@ class TensorResult(Immutable, Saveable):
     """k rank-one terms, as `fit_tensor` returns them. All arrays are read-only float64.
 
     Term r is `magnitudes[r]` times the outer product of column r of each of the `factors`.
+
+    Attributes
+    ----------
+    factors : tuple of ndarray
+        For each axis, unit columns of the shape (size, k). After the first axis, a column's largest entry is positive.
+    feature_names : tuple or None
+        The names of the columns, if there were two axes and they came as a table.
+
+    Examples
+    --------
+    >>> T = np.einsum("i,j,k->ijk", [1, -1], [3, 4], [0, 1, 0])
+    >>> fit_tensor(T, 1)
+    TensorResult(n_components=1, shape=(2, 2, 3), explained=100.0%)
     """
 
     #: The mean is `reference + remainder`, flattened. `magnitudes` is in units of 2**`exponent`.
     _state: dict[str, Any]
-    #: For each axis, unit columns of the shape (size, k). After the first axis, a column's largest entry is positive.
     factors: tuple[FloatArray, ...]
-    #: The names of the columns, if there were two axes and they came as a table.
     feature_names: Names | None
 
     def __init__(self, state: Mapping[str, Any], feature_names: Names | None = None) -> None:
@@ -154,12 +207,12 @@ class TensorResult(Immutable, Saveable):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the array that was fitted."""
+        """The shape of the array that was fitted."""
         return tuple(len(factor) for factor in self.factors)
 
     @property
     def n_components(self) -> int:
-        """The number of components, k."""
+        """The number of terms, k."""
         return len(self._state["magnitudes"])
 
     def _true(self, values: FloatArray) -> FloatArray:
@@ -172,8 +225,14 @@ class TensorResult(Immutable, Saveable):
 
     @derived
     def mean(self) -> FloatArray:
-        """What is subtracted from each observation, shape `shape[1:]`."""
+        """What is subtracted from each observation, shape `shape[1:]`. It is NaN where no observation had a cell."""
         return np.reshape(self._state["reference"], self.shape[1:])
+
+    @derived
+    def _absent(self) -> Array | None:
+        """Whether the mean of each position is unknown, if any is."""
+        absent: Array = np.isnan(self._state["reference"])
+        return absent if absent.any() else None
 
     @derived
     def explained_variance_ratio(self) -> FloatArray:
@@ -199,16 +258,47 @@ class TensorResult(Immutable, Saveable):
         return np.ascontiguousarray(reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), lines))
 
     def transform(self, T: Data, *, missing: Missing = "raise", cell_weights: Data = None) -> Data:
-        """The scores of observations, shape (n, k), or (k,) for one without the first axis.
+        """Return the scores of observations.
 
         As in the fit, each term is scored on what those before it leave, so the fitted observations get `scores`.
+
+        Parameters
+        ----------
+        T : array-like or table
+            Observations of the shape that was fitted, or one without the first axis. A position whose `mean` is NaN is
+            ignored.
+        missing : {"raise", "fit"}, default "raise"
+            "fit" scores each observation on the cells that it has.
+        cell_weights : array-like of the shape of `T`, optional
+            A weight for each cell. A cell of weight 0 is ignored.
+
+        Returns
+        -------
+        ndarray or table of shape (n, k)
+            The scores. One observation gives the shape (k,).
+
+        Raises
+        ------
+        ValueError
+            If `T` has another shape, or a cell is infinite, or missing without leave.
+
+        Examples
+        --------
+        >>> T = np.einsum("i,j,k->ijk", [1, -1], [3, 4], [0, 1, 0])
+        >>> fit_tensor(T, 1).transform(2 * T[0]).round(9).tolist()
+        [10.0]
         """
         sizes, state = self.shape[1:], self._state
-        rows, shape, reverse = _read(T, missing, cell_weights, self.feature_names, sizes)
+        gaps, absent = _gaps.allows_gaps(missing), self._absent
+        rows, shape, reverse = _read(T, not gaps and cell_weights is None and absent is None, self.feature_names, sizes)
         if sizes not in (shape, shape[1:]):
             raise ValueError(f"T has the shape {shape}, but the model was fitted on observations of the shape {sizes}.")
-        data = _incomplete(rows, shape, missing, cell_weights)
-        arrays = (state["reference"], state["remainder"], self._patterns)
+        weights, reference = _gaps.read_cell_weights(cell_weights, rows, shape), state["reference"]
+        if absent is not None:
+            weights = (np.ones(rows.shape) if weights is None else weights.reshape(rows.shape)) * ~absent
+            reference = np.where(absent, 0.0, reference)
+        data = _gaps.Incomplete(rows.cells, gaps, cell_weights=weights)
+        arrays = (reference, state["remainder"], self._patterns)
         reference, remainder, patterns = (_reversed(array, sizes) if reverse else array for array in arrays)
         try:
             scores = _core.score_tensor(data, reference, remainder, state["exponent"], patterns)
@@ -219,9 +309,28 @@ class TensorResult(Immutable, Saveable):
         return scores[0] if shape == sizes else rows.wrap(scores, component_names(self.n_components))
 
     def inverse_transform(self, scores: Data) -> Data:
-        """The observations that have these scores, with the mean. Scores of the shape (k,) give one.
+        """Return the observations that have these scores, with the mean.
 
-        With two axes, a table gives a table.
+        Parameters
+        ----------
+        scores : array-like or table of shape (n, k) or (k,)
+            A score for each term.
+
+        Returns
+        -------
+        ndarray or table
+            n observations, or one without the first axis. With two axes, a table gives a table.
+
+        Raises
+        ------
+        ValueError
+            If there is not one finite score for each term.
+
+        Examples
+        --------
+        >>> T = np.einsum("i,j,k->ijk", [1, -1], [3, 4], [0, 1, 0])
+        >>> fit_tensor(T, 1).inverse_transform([10])[:, 1].round(9).tolist()
+        [6.0, 8.0]
         """
         rows = _scoring.read_scores(scores, self.n_components)
         cells = self._restore(_input.finite(_input.floats(rows.array(), "scores"), "scores"))
@@ -230,7 +339,19 @@ class TensorResult(Immutable, Saveable):
         return rows.wrap(cells, self.feature_names) if cells.ndim == 2 else cells
 
     def reconstruct(self) -> FloatArray:
-        """The mean plus all the terms, of the shape of the array that was fitted. Its gaps are filled too."""
+        """Return the mean plus all the terms.
+
+        Returns
+        -------
+        ndarray
+            Of the shape of the array that was fitted. Its gaps are filled too, unless their `mean` is NaN.
+
+        Examples
+        --------
+        >>> T = np.einsum("i,j,k->ijk", [1, -1], [3, 4], [0, 1, 0])
+        >>> np.allclose(fit_tensor(T, 1).reconstruct(), T)
+        True
+        """
         return self._restore(self.scores)
 
     def _restore(self, scores: FloatArray) -> FloatArray:
@@ -240,13 +361,25 @@ class TensorResult(Immutable, Saveable):
         return cells.reshape(scores.shape[:-1] + self.shape[1:])
 
     def summary(self) -> Table:
-        """Each term's magnitude and share of the variance, as a table."""
+        """List each term's magnitude and share of the variance.
+
+        Returns
+        -------
+        Table
+            A row for each term.
+
+        Examples
+        --------
+        >>> T = np.einsum("i,j,k->ijk", [1, -1], [3, 4], [0, 1, 0])
+        >>> fit_tensor(T, 1).summary().values.round(3).tolist()
+        [[7.071, 1.0, 1.0]]
+        """
         columns = np.column_stack([self.magnitudes, self.explained_variance_ratio, self.cumulative_variance_ratio])
         title = f"Tensor PCA of {' × '.join(f'{size:,}' for size in self.shape)} cells"
         return Table(columns, component_names(self.n_components), ["magnitude", "share", "cumulative"], title)
 
     _SAVED: ClassVar = {
-        "reference": saved.VECTOR,
+        "reference": saved.VECTOR._replace(nan=True),
         "remainder": saved.VECTOR,
         "exponent": saved.EXPONENT,
         "magnitudes": saved.VARIANCES,

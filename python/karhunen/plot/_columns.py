@@ -72,7 +72,7 @@ def correlation_circle(
     ax.add_patch(Circle((0, 0), 1, fill=False, color=_canvas.GREY, linewidth=0.8))
     _canvas.origin_lines(ax)
     tips = pca.correlations[:, numbers]
-    order = longest_first(tips)
+    order = longest_first(pca, tips)
     if len(rest := tips[order[max_features:]]):
         ax.scatter(rest[:, 0], rest[:, 1], 8, _canvas.BLUE, alpha=0.4, lw=0, rasterized=len(rest) > _canvas.CROWD)
     arrows(ax, pca, tips, order[:max_features])
@@ -83,8 +83,10 @@ def correlation_circle(
     return ax
 
 
-def longest_first(tips: FloatArray) -> Array:
-    return np.argsort(-np.hypot(*tips.T), kind="stable")
+def longest_first(pca: PCAResult, tips: FloatArray) -> Array:
+    """The numbers of the columns in which something was observed, by the length of their `tips`."""
+    order = np.argsort(-np.hypot(*tips.T), kind="stable")
+    return order if pca._absent is None else order[~pca._absent[order]]
 
 
 def arrows(ax: Axes, model: PCAResult, tips: FloatArray, columns: Array) -> Labels:
@@ -148,7 +150,11 @@ def loadings(
     usual = range(min(count, _USUAL_COMPONENTS))
     numbers = _components.chosen(count, usual if components is None else components, 1, count)
     values = model.loadings[:, numbers]
-    rows = _strongest(values, _arguments.integer(max_features, "max_features", 1))
+    observed = np.arange(size) if pca is None or pca._absent is None else np.flatnonzero(~pca._absent)
+    rows, size = (
+        observed[_strongest(values[observed], _arguments.integer(max_features, "max_features", 1))],
+        len(observed),
+    )
     names, power = _components.column_names(model, rows), _canvas.power_of_ten(np.abs(values).max())
     values = values[rows] / 10.0**power
     # Loadings of standardised columns are correlations, whose whole range the colours should span.

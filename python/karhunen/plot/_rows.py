@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from matplotlib.axes import Axes
 
-    from karhunen._base._types import Data, FloatArray
+    from karhunen._base._types import Data, FloatArray, Missing
 
 _USUAL_LEVEL = 0.95
 
@@ -31,6 +31,7 @@ def scores(
     labels: Data = None,
     ellipse: float | bool | None = None,
     *,
+    missing: Missing = "raise",
     max_labels: int = 50,
     ax: Axes | None = None,
 ) -> Axes:
@@ -51,6 +52,8 @@ def scores(
     ellipse : float or bool, optional
         A share, or True for 0.95. Each group gets the ellipse that holds this share of a normal distribution
         with the group's mean and covariance.
+    missing : {"raise", "fit"}, default "raise"
+        "fit" draws a row with gaps at its expected scores.
     max_labels : int, default 50
         So many rows are named: those furthest from the centre.
     ax : matplotlib.axes.Axes, optional
@@ -78,7 +81,7 @@ def scores(
     """
     _canvas.require(pca, "pca", PCAResult, Rotation)
     numbers, level = _components.chosen(pca.n_components, components, 1, 3), _level(ellipse)
-    points, power = _points(pca.transform(X), numbers)
+    points, power = _points(pca.transform(X, missing=missing), numbers)
     pattern = "Rotated {} ({})" if isinstance(pca, Rotation) else "{} ({})"
     titles = [_canvas.in_units(title, power) for title in _components.titles(pca, numbers, pattern)]
     named = _named_rows(points, labels, X, _arguments.integer(max_labels, "max_labels", 0))
@@ -113,6 +116,7 @@ def biplot(
     ellipse: float | bool | None = None,
     *,
     scaling: Literal["distance", "correlation"] = "distance",
+    missing: Missing = "raise",
     max_labels: int = 50,
     max_features: int = 15,
     ax: Axes | None = None,
@@ -141,6 +145,8 @@ def biplot(
         With "distance" points are scores and arrows are the entries of the components, so distances between
         rows are true. With "correlation" points are whitened scores and arrows are loadings, so the angles
         between arrows show the columns' correlations.
+    missing : {"raise", "fit"}, default "raise"
+        "fit" draws a row with gaps at its expected scores.
     max_labels : int, default 50
         So many rows are named: those furthest from the centre.
     max_features : int, default 15
@@ -178,7 +184,7 @@ def biplot(
     numbers, level = _components.chosen(pca.n_components, components, 2, 2), _level(ellipse)
     whiten = _arguments.choice(scaling, "scaling", ("distance", "correlation")) == "correlation"
     max_features = _arguments.integer(max_features, "max_features", 1)
-    points, power = _points(pca.transform(X, whiten=whiten), numbers)
+    points, power = _points(pca.transform(X, whiten=whiten, missing=missing), numbers)
     named = _named_rows(points, labels, X, _arguments.integer(max_labels, "max_labels", 0))
     cloud = Cloud(points, groups, X)
     tips = (pca.loadings if whiten else pca.components.T)[:, numbers]
@@ -187,7 +193,7 @@ def biplot(
 
     ax = _canvas.axes(ax, cloud.figure_size)
     cloud.draw(ax, level)
-    tips, order = tips * stretch, _columns.longest_first(pca.loadings[:, numbers])
+    tips, order = tips * stretch, _columns.longest_first(pca, pca.loadings[:, numbers])
     _rays(ax, tips[order[max_features:]])
     names = _columns.arrows(ax, pca, tips, order[:max_features])
     # Room for the names. Margins would not do, for matplotlib gives them up to keep the aspect.
@@ -197,7 +203,7 @@ def biplot(
     ax.set(xlabel=across, ylabel=up)
     _plane(ax)
     meaning = "whitened scores. Arrows: loadings" if whiten else "scores. Arrows: components"
-    part = f"\nThe {max_features} strongest of {len(tips):,} columns are named" if len(tips) > max_features else ""
+    part = f"\nThe {max_features} strongest of {len(order):,} columns are named" if len(order) > max_features else ""
     ax.set_title(f"Points: {meaning} × {stretch:g}{part}", fontsize="medium")
     return ax
 

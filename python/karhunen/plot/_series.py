@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from karhunen._analysis._observations import leaves_residuals
 from karhunen._base import _arguments
 from karhunen._data import _containers, _frames
 from karhunen._data._display import component_names
@@ -77,7 +78,7 @@ def monitor(
     """
     _canvas.require(monitoring, "monitoring", Monitoring)
     statistic, pca = _arguments.choice(statistic, "statistic", ("both", "t2", "q")), monitoring._pca
-    if pca.n_components == pca.n_features:
+    if not leaves_residuals(pca):
         if statistic == "q":
             raise ValueError("The model keeps all components, so it leaves no residual for Q. Fit fewer.")
         statistic = "t2"
@@ -94,7 +95,11 @@ def monitor(
     if statistic != "q":
         _chart(ax, places, monitoring.t2, monitoring.t2_limit, "Hotelling's T²", monitoring.alpha)
     if statistic != "t2":
-        _chart(last, places, monitoring.q, monitoring.q_limit, "Q (squared residual)", monitoring.alpha)
+        q, title = monitoring.q, "Q (squared residual)"
+        if monitoring._factors is not None:
+            # Rows with gaps have lower limits. They are raised to the common one, so that one line serves all.
+            q, title = q / monitoring._factors, "Q (scaled to a complete row)"
+        _chart(last, places, q, monitoring.q_limit, title, monitoring.alpha)
     return ax
 
 

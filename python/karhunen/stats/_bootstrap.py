@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from karhunen import _core
+from karhunen._analysis._resampling import read_sample
 from karhunen._base import _arguments
 from karhunen._base._draws import collect, quantiles
 from karhunen._base._immutable import Record
-from karhunen._data import _input
 from karhunen._data._display import Table, component_names, feature_labels
-from karhunen._pca import _options
+from karhunen._pca import _gaps, _options
 from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
@@ -86,6 +86,7 @@ def bootstrap(
     n_components: Keep,
     *,
     scale: Scale = False,
+    missing: Literal["raise", "fit", "drop"] = "raise",
     draws: int = 1000,
     level: float = 0.95,
     seed: int = 0,
@@ -101,11 +102,14 @@ def bootstrap(
     Parameters
     ----------
     X : array or table of shape (n, p)
-        Dense rows without gaps.
+        Dense rows.
     n_components : int, float, str or None
         As for `fit`.
     scale : bool or array of shape (p,), default False
         As for `fit`.
+    missing : {"raise", "fit", "drop"}, default "raise"
+        As for `fit`. With "fit" each row is drawn with its gaps, and every draw is fitted around them by the estimator
+        that the whole table chose.
     draws : int, default 1000
         How many fits to make.
     level : float, default 0.95
@@ -123,7 +127,7 @@ def bootstrap(
     Raises
     ------
     ValueError
-        If `X` has a gap, or an argument is out of range.
+        If `X` has a gap without leave, or an argument is out of range.
     MemoryError
         If the k(p + 1) numbers of each draw do not fit in memory.
 
@@ -138,14 +142,18 @@ def bootstrap(
     >>> bool(low < 9 < high)
     True
     """
-    rows, level = _input.read_rows(X), _arguments.share(level, "level")
+    (rows, has_gaps), level = read_sample(X, missing), _arguments.share(level, "level")
     settings = _options.options(n_components, True, scale, 1, "auto", seed, rows.names)
     draws = _arguments.integer(draws, "draws", 2)
     try:
-        pca = PCAResult(_core.fit_rows(rows.cells, None, None, settings), rows.names)
+        if has_gaps:
+            model, gap_model = _gaps.fit(rows, _gaps.Incomplete(rows.cells, True), settings, "auto", False)
+        else:
+            model, gap_model = _core.fit_rows(rows.cells, None, None, settings), None
     except _core.NotFiniteError as error:
-        raise rows.not_finite(error, "Drop the row.") from None
-    fill = partial(_core.bootstrap, rows.cells, settings, pca._model)
+        raise rows.not_finite(error, _gaps.FIT_OR_DROP) from None
+    pca = PCAResult(model, rows.names, gap_model)
+    fill = partial(_core.bootstrap, rows.cells, settings, model, gap_model and gap_model.name)
     results = collect(fill, (draws, pca.n_components, 1 + pca.n_features), progress, "bootstrap")
     ends = quantiles(results, [(1 - level) / 2, (1 + level) / 2])
     eigenvalues = ends[:, 0] / _bias(pca, results[:, :, 0])[:, None]

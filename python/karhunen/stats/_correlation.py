@@ -76,6 +76,19 @@ class Correlations(NamedTuple):
         block[np.arange(len(block)), np.arange(len(self.diagonal))[rows]] += self.diagonal[rows]
         return np.square(block, out=block) + np.outer(self.unseen[rows], self.unseen)
 
+    def bilinear_forms(self, weights: FloatArray) -> FloatArray:
+        """The matrix W (R∘R) Wᵀ, for W = `weights`."""
+        size, rank = self.left.shape
+        if size * (rank + len(weights)) < rank * rank * len(weights):
+            step = max(_BLOCK_CELLS // size, 1)
+            blocks = (slice(start, start + step) for start in range(0, size, step))
+            return product(sum(product(weights[:, rows], self.squares(rows)) for rows in blocks), weights.T)  # type: ignore[arg-type]
+        # With few components it is quicker to take the trace of diag(w) R diag(u) R from the factors of R.
+        small = np.array([product(self.right * w, self.left) for w in weights])
+        crossed = self.diagonal * (self.diagonal + 2 * np.einsum("ij,ji->i", self.left, self.right))
+        unseen = np.einsum("ij,j->i", weights, self.unseen)
+        return np.einsum("aij,bji->ab", small, small) + product(weights * crossed, weights.T) + np.outer(unseen, unseen)
+
     def quadratic_forms(self, weights: FloatArray) -> FloatArray:
         """The value of wᵀ (R∘R) w for each row w of `weights`."""
         size, rank = self.left.shape

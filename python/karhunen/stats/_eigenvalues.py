@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from karhunen import _core
-from karhunen._analysis._linear import product, require_result
+from karhunen._analysis._linear import present, product, require_result
 from karhunen._base import _arguments
 from karhunen._pca import _spectrum
 from karhunen.stats._correlation import Correlations, common_variance
@@ -77,7 +77,8 @@ def equal_eigenvalues(pca: PCAResult, start: int = 0, stop: int | None = None) -
     >>> equal_eigenvalues(pca, 1).p_value > 0.05 > equal_eigenvalues(pca).p_value
     True
     """
-    state = require_result(pca)._state
+    pca = present(require_result(pca))
+    state = pca._state
     if (most := state["dimensions"]) < 2:
         raise ValueError(f"{_PURPOSE} needs at least 2 eigenvalues, but the fit has 1. Fit more rows or columns.")
     start = _arguments.integer(start, "start", 0, most - 2)
@@ -91,7 +92,8 @@ def equal_eigenvalues(pca: PCAResult, start: int = 0, stop: int | None = None) -
 def _test_range(pca: PCAResult, start: int, stop: int, spectrum: FloatArray) -> ChiSquared:
     state, count = pca._state, stop - start
     correction = 1 + (2 * count**2 + count + 2) / (6 * count)
-    factor = sample_size(pca, _PURPOSE, max(pca.n_features, correction)) - correction
+    size = sample_size(pca, _PURPOSE, max(pca.n_features, correction), whole_matrix=True)
+    factor = (size - correction) * _share_beyond(pca, start)
     if spectrum[stop - 1] <= (0 if stop <= pca.n_components else SINGULAR * spectrum[0]):
         require_resolved(pca, _PURPOSE)
         raise ValueError(
@@ -109,6 +111,22 @@ def _test_range(pca: PCAResult, start: int, stop: int, spectrum: FloatArray) -> 
     first, second = _sums_of_weights(pca, start, stop, mean / unit, unit)
     # Each larger eigenvalue takes a degree of freedom from the tested ones (Lawley, 1956).
     return chi_squared(max(factor - start, 0) * statistic * first / second, first * first / second)
+
+
+def _share_beyond(pca: PCAResult, start: int) -> float:
+    """The share of the shared rows that tells of the eigenvalues from `start` on, after EM for the covariance.
+
+    A row spends `start` of its observed cells on the larger components. The d that are left show d(d + 1)/2 moments of
+    the others. That number is averaged over rows with scattered gaps, and compared with a complete row's.
+    """
+    if not start or (gaps := pca.gap_model) is None or gaps.name != "covariance":
+        return 1.0
+    from scipy.special import bdtrc
+
+    size, observed = pca.n_features, math.sqrt(min(gaps.shared_rows / pca._state["effective_size"], 1))
+    more_than, steps = bdtrc(np.arange(size), size, observed), np.arange(1, size + 1)
+    beyond, whole = (np.average(more_than[spent:], weights=steps[: size - spent]) for spent in (start, 0))
+    return float(beyond / whole)
 
 
 def _sums_of_weights(pca: PCAResult, start: int, stop: int, value: float, unit: float) -> tuple[float, float]:

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from karhunen._analysis._linear import present, product
 from karhunen._data._numbers import is_single
 from karhunen.stats._significance import sample_size, special
 
 if TYPE_CHECKING:
-    from karhunen._base._types import FloatArray
+    from karhunen._base._types import Array, FloatArray
     from karhunen._data._input import Rows
     from karhunen._pca._result import PCAResult
 
@@ -36,6 +37,7 @@ _LOG_RANGE = 600.0
 
 def normal_limits(pca: PCAResult, alpha: float, training: bool, rows: Rows) -> tuple[float, float]:
     """The limits of T² and of Q for normal rows. That of Q is in the model's own units."""
+    pca = present(pca)
     k, state = pca.n_components, pca._state
     n = sample_size(pca, f"Monitoring with {k} components", k + training)
     # The quantiles are for variances divided by n - 1.
@@ -51,6 +53,28 @@ def normal_limits(pca: PCAResult, alpha: float, training: bool, rows: Rows) -> t
     else:
         multiple = _new_q_quantile(squares, cubes, max(n, k + 2), k, pca.n_features, alpha)
     return t2_limit, total * multiple * unbiased
+
+
+def gap_factors(pca: PCAResult, gaps: Array, alpha: float) -> FloatArray:
+    """For each row with these `gaps`, the limit of Q in its observed cells, over that of a complete row.
+
+    Those cells have their columns' share of θ₁, and their share of the degrees of freedom θ₁²/θ₂ (Box, 1954).
+    """
+    from scipy.special import chdtri
+
+    state, factors, partial = pca._state, np.ones(len(gaps)), gaps.any(axis=1)
+    total, squares, _ = pca._dropped_powers("The limit of Q")
+    unique = np.maximum(state["variances"] - np.einsum("i,ij->j", state["eigenvalues"], np.square(pca.components)), 0)
+    if not (total and unique.any()):
+        return factors
+    unique /= unique.sum()
+    shares, observed_squares = product(1.0 - gaps[partial], np.column_stack([unique, np.square(unique)])).T
+    # A row with no residual to observe has a Q of rounding, and keeps the whole limit.
+    partial[partial], known = shares > _COMPONENT_ERROR, shares > _COMPONENT_ERROR
+    whole = 1 / squares
+    dof = np.clip(whole * (shares[known] ** 2 / observed_squares[known]) * np.square(unique).sum(), 1, None)
+    factors[partial] = np.minimum(shares[known] * (chdtri(dof, alpha) / dof) / (chdtri(whole, alpha) / whole), 1)
+    return factors
 
 
 def empirical_limit(values: FloatArray, alpha: float) -> float:
@@ -69,7 +93,9 @@ def rounding_limit(pca: PCAResult, rows: Rows) -> float:
     """The most Q that rounding leaves of a row within the components, in the model's own units."""
     single = any(is_single(x.dtype) for x in (rows.cells if isinstance(rows.cells, list) else [rows.cells]))
     rounding = float(np.finfo(np.float32 if single else np.float64).eps)
-    offsets = np.where(pca._state["variances"] > 0, rounding * np.abs(pca.mean) / pca._true(pca.scale, 1), 0)
+    offsets = np.where(
+        pca._state["variances"] > 0, rounding * np.abs(pca._state["reference"]) / pca._true(pca.scale, 1), 0
+    )
     spread = max(100 * rounding, _COMPONENT_ERROR) * math.sqrt(pca._state["total_variance"])
     return float(4 * offsets @ offsets + spread**2)
 

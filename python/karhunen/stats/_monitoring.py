@@ -14,6 +14,7 @@ from karhunen._base._units import times_power
 from karhunen._data import _frames
 from karhunen._data._display import Table, feature_labels
 from karhunen._data._sparse import SparseRows
+from karhunen._pca import _gaps
 from karhunen.stats import _limits
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from karhunen._base._types import Data, FloatArray
+    from karhunen._base._types import Data, FloatArray, Missing
     from karhunen._data._input import Rows
     from karhunen._pca._result import PCAResult
 
@@ -36,9 +37,11 @@ class Monitoring(Record):
     t2 : ndarray of shape (n,)
         Hotelling's T², the squared distance from the centre within the components.
     q : ndarray of shape (n,)
-        The squared distance from the components, in scaled units.
+        The squared distance from the components, in scaled units. Only observed cells count.
     t2_limit, q_limit : float
-        What a share `alpha` of ordinary rows exceeds.
+        What a share `alpha` of ordinary, complete rows exceeds.
+    q_limits : ndarray of shape (n,)
+        Each row's own limit of Q. It is `q_limit`, or lower for a row with gaps.
     flagged : ndarray of shape (n,)
         Whether each row is beyond either limit.
     alpha : float
@@ -61,17 +64,35 @@ class Monitoring(Record):
     _scores: FloatArray
     #: The residuals in those units, or a copy of sparse rows, from which they are formed only when asked for.
     _residuals: Data
+    #: The cells that were gaps and each row's factor on the limit of Q, if there were any.
+    _gaps: NDArray[np.bool_] | None = None
+    _factors: FloatArray | None = None
+
+    @derived
+    def q_limits(self) -> FloatArray:
+        """Each row's own limit of Q, shape (n,)."""
+        return np.full(len(self.q), self.q_limit) if self._factors is None else self.q_limit * self._factors
 
     @derived
     def t2_contributions(self) -> FloatArray:
-        """Each column's part of `t2`, shape (n, p): the squares of the whitened row, turned back to the columns."""
-        whitened: FloatArray = self._scores @ self._pca.components
+        """Each column's part of `t2`, shape (n, p): the squares of the whitened row, turned back to the columns.
+
+        A gap has 0. Its expected value came from the row's observed cells, so they share its part in proportion.
+        """
+        squares: FloatArray = self._scores @ self._pca.components
         with np.errstate(over="ignore"):
-            return np.square(whitened, out=whitened)
+            np.square(squares, out=squares)
+        if self._gaps is not None:
+            squares[self._gaps] = 0
+            totals = squares.sum(axis=1)
+            squares *= np.divide(self.t2, totals, out=np.ones(len(totals)), where=(totals > 0) & (totals < np.inf))[
+                :, None
+            ]
+        return squares
 
     @derived
     def q_contributions(self) -> FloatArray:
-        """Each column's part of `q`, shape (n, p): its squared residual."""
+        """Each column's part of `q`, shape (n, p): its squared residual, and 0 for a gap."""
         residuals = self._residuals
         if not isinstance(residuals, np.ndarray):
             residuals = _observations.residuals(self._pca, SparseRows(residuals))
@@ -106,6 +127,8 @@ class Monitoring(Record):
         """
         title = f"{int(self.flagged.sum()):,} of {len(self.t2):,} rows flagged"
         notes = [f"Limits at alpha = {self.alpha:g}: T² {self.t2_limit:.5g}, Q {self.q_limit:.5g}"]
+        if self._factors is not None:
+            notes.append("A row with gaps has a lower limit of Q: see q_limits")
         values = np.column_stack([self.t2, self.q, self.flagged])
         return Table(values, self.index, ["t2", "q", "flagged"], title, "row", notes, {"flagged": bool})
 
@@ -120,6 +143,7 @@ def monitor(
     alpha: float | None = None,
     training: bool = False,
     limits: Literal["normal", "empirical"] | Monitoring | tuple[float, float] = "normal",
+    missing: Missing = "raise",
 ) -> Monitoring:
     """Find the rows that are unusual within the components (Hotelling's T²) or outside them (Q).
 
@@ -138,6 +162,9 @@ def monitor(
         "normal" gives the limits of normal rows, from the model alone. "empirical" takes quantiles of these rows,
         which hold for any distribution. An earlier result for the same model carries its limits over, and widens those
         of fitted rows for new ones. Two numbers are the limits of T² and Q as they are.
+    missing : {"raise", "fit"}, default "raise"
+        "fit" judges a row by its observed cells. T² is that of its expected scores. Q sums the observed cells only,
+        and is held against a limit that is lowered to match.
 
     Returns
     -------
@@ -147,8 +174,10 @@ def monitor(
     Raises
     ------
     ValueError
-        If `X` has other columns than the model or a gap, if there are too few rows for the limits, or if `limits` is
-        of another model or `alpha`.
+        If `X` has other columns than the model or a gap without leave, if there are too few rows for the limits, or if
+        `limits` is of another model or `alpha`.
+    MemoryError
+        If the residuals of `X` do not fit in memory.
 
     References
     ----------
@@ -170,13 +199,17 @@ def monitor(
     if not _linear.require_result(pca).rank:
         raise ValueError("Monitoring needs a model with variance, but every column was constant. Fit rows that differ.")
     pca = _linear.with_variance(pca)
-    rows = _observations.observe(pca, X).rows
+    seen = _observations.observe(pca, X)
+    _observations.require_room(pca, rows := seen.rows)
     known = _known_limits(pca, rows, limits, alpha, training)
-    scores = _observations.whitened(pca, rows)
-    t2, (q, residuals) = _core.squared_lengths(scores), _observations.distances(pca, rows, scores)
+    seen = seen.filled(pca) if _gaps.allows_gaps(missing) else seen
+    factors = None if seen.gaps is None else _limits.gap_factors(pca, seen.gaps, alpha)
+    scores = _observations.whitened(pca, seen.rows)
+    t2, (q, residuals) = _core.squared_lengths(scores), _observations.distances(pca, seen, scores)
+    comparable = q if factors is None else q / factors
     if known is None:
-        floor = _limits.rounding_limit(pca, rows) if pca.n_components < pca.n_features else 0.0
-        known = _limits.empirical_limit(t2, alpha), max(_limits.empirical_limit(q, alpha), floor)
+        floor = _limits.rounding_limit(pca, rows) if _observations.leaves_residuals(pca) else 0.0
+        known = _limits.empirical_limit(t2, alpha), max(_limits.empirical_limit(comparable, alpha), floor)
     t2_limit, q_limit = known
     fields = {
         "t2": t2,
@@ -184,13 +217,15 @@ def monitor(
         "t2_limit": t2_limit,
         "q_limit": float(pca._true(q_limit)),
         "alpha": alpha,
-        "flagged": ~((t2 <= t2_limit) & (q <= q_limit)),
+        "flagged": ~((t2 <= t2_limit) & (comparable <= q_limit)),
         "index": _frames.row_labels(rows.frame, len(q)),
         "_pca": pca,
         "_training": training,
         "_q_limit": q_limit,
         "_scores": scores,
         "_residuals": rows.cells.copy() if residuals is None else residuals,
+        "_gaps": seen.gaps,
+        "_factors": factors,
     }
     return Monitoring(fields)
 
@@ -213,11 +248,13 @@ def _carried_limits(
 ) -> tuple[float, float]:
     """The limits of an earlier result, changed between fitted and new rows by the ratio of the normal limits."""
     parts = ("eigenvalues", "components", "mean", "scale")
-    if earlier._pca is not pca and not all(np.array_equal(getattr(earlier._pca, x), getattr(pca, x)) for x in parts):
+    agree = (np.array_equal(getattr(earlier._pca, x), getattr(pca, x), equal_nan=True) for x in parts)
+    if earlier._pca is not pca and not all(agree):
         raise ValueError("limits comes from another model. Pass a result of monitor for this one.")
     if alpha != earlier.alpha:
         raise ValueError(f"alpha is {alpha:g}, but limits was set for {earlier.alpha:g}. Leave alpha out.")
-    if training == earlier._training:
+    # After cell weights there are no normal limits to take the ratio of.
+    if training == earlier._training or pca._state["kind"] == "cell_weights":
         return earlier.t2_limit, earlier._q_limit
     now, then = (_limits.normal_limits(pca, alpha, fitted, rows) for fitted in (training, earlier._training))
     return earlier.t2_limit * (now[0] / then[0]), earlier._q_limit * (now[1] / then[1] if then[1] else 1)

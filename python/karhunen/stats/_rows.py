@@ -12,12 +12,13 @@ from karhunen._base import _arguments
 from karhunen._base._immutable import Record
 from karhunen._data import _containers, _frames, _input
 from karhunen._data._display import Table, component_names
-from karhunen._pca import _options
+from karhunen._pca import _gaps, _options
+from karhunen._pca._fit import fit
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from karhunen._base._types import Data, FloatArray
+    from karhunen._base._types import Data, FloatArray, Missing
     from karhunen._pca._result import PCAResult
 
 
@@ -58,7 +59,9 @@ class RowQuality(Record):
         return self._describe("cos2", "contributions")
 
 
-def row_quality(pca: PCAResult, X: Data, *, weights: Data = None, counts: Data = None) -> RowQuality:
+def row_quality(
+    pca: PCAResult, X: Data, *, weights: Data = None, counts: Data = None, missing: Missing = "raise"
+) -> RowQuality:
     """Find how well each component shows each row (cos²), and how much each row weighs in each component.
 
     Contributions are per cent of the fit's own sum of squared scores, so they add up to 100 over the fitted rows. With
@@ -73,6 +76,9 @@ def row_quality(pca: PCAResult, X: Data, *, weights: Data = None, counts: Data =
     weights, counts : array of shape (n,), optional
         As for `fit`. A model that was fitted with them needs them. A row with a count contributes for all its
         repeats. One without weight contributes 0, and its cos² is NaN if it is not finite.
+    missing : {"raise", "fit"}, default "raise"
+        "fit" takes a row's expected scores, and the residuals of its observed cells. No row is credited with the
+        variance that lies in its gaps, so the contributions of the fitted rows can add up to less than 100.
 
     Returns
     -------
@@ -82,7 +88,9 @@ def row_quality(pca: PCAResult, X: Data, *, weights: Data = None, counts: Data =
     Raises
     ------
     ValueError
-        If `X` has other columns than the model or a gap, or if weights are absent or not valid.
+        If `X` has other columns than the model or a gap without leave, or if weights are absent or not valid.
+    MemoryError
+        If the residuals of `X` do not fit in memory.
 
     Examples
     --------
@@ -94,11 +102,13 @@ def row_quality(pca: PCAResult, X: Data, *, weights: Data = None, counts: Data =
     """
     _observations.require_weights(_linear.require_result(pca), weights, counts, "row_quality")
     seen, state = _observations.observe(pca, X, weights, counts), pca._state
+    _observations.require_room(pca, seen.rows)
+    seen = seen.filled(pca) if _gaps.allows_gaps(missing) else seen
     squares = _observations.whitened(pca, seen.rows)
     if seen.blank is not None:
         squares[seen.blank] = 0
     varying = _linear.with_variance(pca)
-    outside = _observations.distances(varying, seen.rows, squares[:, : varying.n_components])[0]
+    outside = _observations.distances(varying, seen, squares[:, : varying.n_components])[0]
     if seen.blank is not None:
         outside[seen.blank] = 0
     cos2 = _core.square_shares(squares, state["eigenvalues"], outside)
@@ -115,7 +125,9 @@ def row_quality(pca: PCAResult, X: Data, *, weights: Data = None, counts: Data =
     return RowQuality({"cos2": cos2, "contributions": squares, "index": index})
 
 
-def supplementary(pca: PCAResult, X: Data, Y: Data, *, weights: Data = None, counts: Data = None) -> Data:
+def supplementary(
+    pca: PCAResult, X: Data, Y: Data, *, weights: Data = None, counts: Data = None, missing: Missing = "raise"
+) -> Data:
     """Correlate further columns, which took no part in the fit, with the scores of the same rows.
 
     Parameters
@@ -128,6 +140,9 @@ def supplementary(pca: PCAResult, X: Data, Y: Data, *, weights: Data = None, cou
         The further columns of those rows.
     weights, counts : array of shape (n,), optional
         As for `fit`. A model that was fitted with them needs them.
+    missing : {"raise", "fit"}, default "raise"
+        "fit" allows gaps in `X` and in `Y`, and estimates the correlations of the complete table by fitting the two
+        together. A column of `Y` in which nothing was observed has NaN.
 
     Returns
     -------
@@ -138,7 +153,7 @@ def supplementary(pca: PCAResult, X: Data, Y: Data, *, weights: Data = None, cou
     Raises
     ------
     ValueError
-        If `X` and `Y` have different rows or a gap, or if weights are absent or not valid.
+        If `X` and `Y` have different rows or a gap without leave, or if weights are absent or not valid.
 
     Examples
     --------
@@ -156,18 +171,60 @@ def supplementary(pca: PCAResult, X: Data, Y: Data, *, weights: Data = None, cou
         raise ValueError(f"Y has {extra.shape[0]} rows and X has {size}. Pass the same rows, at least 2.")
     if seen.weights is not None and np.count_nonzero(seen.weights) < 2:
         raise ValueError("Only 1 row of X has a weight and a count above 0, but a correlation needs 2.")
+    if _gaps.allows_gaps(missing) and (_gaps.has_gap(seen.rows).any() or _gaps.has_gap(extra).any()):
+        masses, repeats = (
+            _input.read_weights(*given, seen.rows) for given in ((weights, "weights"), (counts, "counts"))
+        )
+        correlations = _correlations_around_gaps(pca, seen, extra, masses, repeats)
+    else:
+        correlations = _correlations(pca, seen, extra)
+    if _frames.is_frame(Y):
+        return _frames.like(Y, correlations, component_names(pca.n_components), getattr(Y, "columns", None))
+    return correlations[0] if not _input.is_table(Y) and np.ndim(Y) == 1 else correlations
+
+
+def _correlations(pca: PCAResult, seen: _observations.Observations, extra: _input.Rows) -> FloatArray:
+    """The correlations of complete columns with the scores of complete rows, shape (m, k)."""
     scores = _centered(_observations.whitened(pca, seen.rows), seen.weights)
     try:
         products = _core.combine_standardized(extra.cells, seen.weights, _options.options(None, True, True, 0), scores)
     except _core.NotFiniteError as error:
-        raise extra.not_finite(error, "Leave that row out of X and Y.") from None
+        raise extra.not_finite(error, _input.FIT_GAPS) from None
     lengths = np.sqrt(np.einsum("ij,ij->j", scores, scores))
     if _core.first_not_finite(lengths) is not None:
         raise ValueError(_core.TOO_FAR)
-    correlations = np.clip(products.T / np.where(lengths > 0, lengths, np.inf), -1, 1)
-    if _frames.is_frame(Y):
-        return _frames.like(Y, correlations, component_names(pca.n_components), getattr(Y, "columns", None))
-    return correlations[0] if not _input.is_table(Y) and np.ndim(Y) == 1 else correlations
+    return np.clip(products.T / np.where(lengths > 0, lengths, np.inf), -1, 1)
+
+
+def _correlations_around_gaps(
+    pca: PCAResult, seen: _observations.Observations, extra: _input.Rows, weights: Data, counts: Data
+) -> FloatArray:
+    """The same, from the expected covariance of both tables. Filled cells would weaken the correlations."""
+    further = extra.array()
+    if _gaps.has_gap(seen.rows).any():
+        _gaps.dense(seen.rows)
+        own, to_scores = seen.rows.array(), _linear.whitening(pca)
+    else:
+        own, to_scores = _observations.whitened(pca, seen.rows), None
+    for rows, cells in ((seen.rows, own), (extra, further)):
+        if len(places := np.argwhere(np.isinf(cells) & (True if seen.weights is None else seen.weights[:, None] > 0))):
+            raise rows.not_finite(ValueError(*places[0].tolist(), False))
+    joint = fit(np.hstack([own, further], dtype=np.float64), scale=True, weights=weights, counts=counts, missing="fit")
+    # Each column, and so each score, is a row of loadings on the uncorrelated components of the joint fit.
+    width = own.shape[1]
+    scores, columns = joint.loadings[:width], joint.correlations[width:]
+    if to_scores is not None:
+        deviations = joint.scale[:width] / (1 if pca._units is None else pca._units)
+        scores = _linear.product(to_scores * deviations, scores)
+    lengths = np.sqrt(_core.squared_lengths(np.ascontiguousarray(scores)))
+    correlations: FloatArray = np.clip(
+        _linear.product(columns, scores.T) / np.where(lengths > 0, lengths, np.inf), -1, 1
+    )
+    if to_scores is None and (complete := ~np.isnan(further).any(axis=0)).any():
+        correlations[complete] = _correlations(pca, seen, _input.Rows(further[:, complete], "Y"))
+    if joint._absent is not None:
+        correlations[joint._absent[width:]] = np.nan
+    return correlations
 
 
 def _centered(scores: FloatArray, weights: FloatArray | None) -> FloatArray:

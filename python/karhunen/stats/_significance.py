@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 import numpy as np
 
 from karhunen import _core
-from karhunen._analysis._linear import require_result
+from karhunen._analysis._linear import present, require_result
 from karhunen._base import _arguments
 from karhunen._base._immutable import Record
 from karhunen._data import _input
@@ -28,6 +28,10 @@ SINGULAR = 1e-14
 _RESOLVED = 1e-10
 #: A p-value below this rejects at any level that is in use.
 _CERTAIN = 1e-12
+#: EM fills a gap by a regression on the other columns, whose coefficients cost rows as they do in any regression. For
+#: each column and each unit of the share of rows that a pair lacks, simulations of ln|R| lose 1.3 to 1.7 rows. This
+#: bound also covers the wider spread of the statistic.
+_ROWS_PER_REGRESSOR = 2.0
 
 
 class ChiSquared(Record):
@@ -103,7 +107,7 @@ class KMO(Record):
     overall : float
         That of all columns together.
     per_feature : ndarray of shape (p,)
-        That of each column.
+        That of each column, or NaN if nothing was observed in it.
     feature_names : tuple or None
         The names of the columns.
     """
@@ -129,15 +133,26 @@ class KMO(Record):
         return self._describe("overall", "per_feature")
 
 
-def sample_size(pca: PCAResult, purpose: str, above: float) -> float:
-    """The n of a fit that a test can be made of. It must exceed `above`."""
+def sample_size(pca: PCAResult, purpose: str, above: float, *, whole_matrix: bool = False) -> float:
+    """The n of a fit that a test can be made of. It must exceed `above`.
+
+    After gaps it is smaller for a statistic of the `whole_matrix`, in which the small errors of all entries add up.
+    """
     state = require_result(pca)._state
     if math.isnan(state["count"]):
         raise ValueError(f"{purpose} needs the number of rows. Fit with kl.fit_covariance(C, n_samples=...).")
     if state["kind"] == "pairwise":
         raise ValueError(f"{purpose} does not hold for a pairwise fit, whose terms are dependent. Use kl.fit(X).")
+    if state["kind"] == "cell_weights":
+        raise ValueError(
+            f"{purpose} does not hold after unequal cell_weights, which fit the table less its errors. "
+            'Fit without them, or for kl.stats.monitor pass limits="empirical".'
+        )
     _require_centered(pca, purpose)
-    size = state["effective_size"] if pca.gap_model is None else pca.gap_model.shared_rows
+    size = state["effective_size"]
+    if (gaps := pca.gap_model) is not None:
+        lacking = max(1 - gaps.shared_rows / size, 0) if whole_matrix and gaps.name == "covariance" else 0
+        size = max(gaps.shared_rows - _ROWS_PER_REGRESSOR * gaps.rank * lacking, 0.0)
     if size <= above:
         kind = "" if size == state["count"] else "effective "
         raise ValueError(
@@ -170,20 +185,23 @@ def sum_of_logs(values: FloatArray) -> float:
     return math.fsum(np.log(values).tolist())
 
 
-def _require_correlations(pca: PCAResult, purpose: str) -> None:
-    """Refuses a fit whose columns plainly have no invertible correlation matrix."""
-    state, size = require_result(pca)._state, pca.n_features
+def _with_correlations(whole: PCAResult, purpose: str) -> PCAResult:
+    """The model of the columns that were observed, unless they plainly have no invertible correlation matrix."""
+    pca = present(require_result(whole))
+    state, size = pca._state, pca.n_features
     _require_centered(pca, purpose)
     if size < 2:
         raise ValueError(f"{purpose} needs at least 2 columns, but the fit had 1. Fit more columns.")
     if np.count_nonzero(state["variances"]) < size:
-        column = _input.column_label(int(state["variances"].argmin()), pca.feature_names)
+        variances = whole._state["variances"] + (0 if whole._absent is None else whole._absent)
+        column = _input.column_label(int(variances.argmin()), whole.feature_names)
         raise ValueError(f"{purpose} needs correlations, but {column} is constant. Drop it and fit again.")
     if state["dimensions"] < size:
         raise ValueError(
             f"{purpose} needs more rows than the {size} columns, or the correlation matrix is singular. "
             "Fit more rows, or fewer columns."
         )
+    return pca
 
 
 def require_resolved(pca: PCAResult, purpose: str) -> None:
@@ -217,9 +235,10 @@ def of_whole_spectrum(pca: PCAResult, purpose: str, test: Callable[[FloatArray],
 
 
 def _independence(pca: PCAResult, purpose: str, lost_rows: int) -> ChiSquared:
-    _require_correlations(pca, purpose)
+    pca = _with_correlations(pca, purpose)
     state, size = pca._state, pca.n_features
-    factor = sample_size(pca, purpose, max(size, 1 + (2 * size + 5) / 6)) - lost_rows - (2 * size + 5) / 6
+    correction = (2 * size + 5) / 6
+    factor = sample_size(pca, purpose, max(size, 1 + correction), whole_matrix=True) - lost_rows - correction
     dof = size * (size - 1) // 2
     if not state["standardized"] and pca.n_components == size:
         # The eigenvalues of columns that differ much in size do not show whether their correlations are singular.
@@ -304,44 +323,6 @@ def wilks(pca: PCAResult) -> ChiSquared:
     return _independence(pca, "Wilks's test", 0)
 
 
-def loading_tests(pca: PCAResult) -> LoadingTests:
-    """Test each column's correlation r with each component, by the usual t = r √(n - 2) / √(1 - r²).
-
-    This is Pearson's test of a column and the scores, as FactoMineR's `dimdesc` reports it. It takes the scores as
-    given, though they are made of the same columns, so it ranks the columns but finds too many significant. To decide
-    whether a loading differs from 0, see whether its interval from `bootstrap` holds 0.
-
-    Parameters
-    ----------
-    pca : PCAResult
-        A centred fit of more than 2 rows.
-
-    Returns
-    -------
-    LoadingTests
-        The statistics and their p-values.
-
-    Raises
-    ------
-    ValueError
-        If the fit has too few rows, or no sample size.
-
-    Examples
-    --------
-    >>> import karhunen as kl
-    >>> pca = kl.fit_covariance([[1, 0.6], [0.6, 1]], 1, n_samples=27)
-    >>> loading_tests(pca).statistic.round(9).tolist()
-    [[10.0], [10.0]]
-    """
-    from scipy.special import stdtr
-
-    dof, r = sample_size(pca, "The test of loadings", 2) - 2, pca.correlations
-    with np.errstate(divide="ignore"):
-        t = r * np.sqrt(dof / ((1 - r) * (1 + r)))
-    fields = {"statistic": t, "dof": int(dof) if dof.is_integer() else dof, "p_value": 2 * stdtr(dof, -np.abs(t))}
-    return LoadingTests(fields | {"feature_names": pca.feature_names})
-
-
 def kmo(pca: PCAResult) -> KMO:
     """Measure how much of the correlation many columns share, and not just pairs (Kaiser, Meyer and Olkin).
 
@@ -373,7 +354,7 @@ def kmo(pca: PCAResult) -> KMO:
     >>> round(kmo(kl.fit_covariance((np.eye(3) + 1) / 2)).overall, 4)
     0.6923
     """
-    _require_correlations(pca, "KMO")
+    whole, pca = pca, _with_correlations(pca, "KMO")
     if pca.n_components < pca.n_features:
         raise ValueError(
             f"KMO needs all {pca.n_features} components, but the fit kept {pca.n_components}. "
@@ -383,7 +364,10 @@ def kmo(pca: PCAResult) -> KMO:
         _refuse_singular(pca, "KMO")
     plain, partial = sums
     overall, each = _adequacy(math.fsum(plain), math.fsum(partial)), np.array(list(map(_adequacy, plain, partial)))
-    return KMO({"overall": overall, "per_feature": each, "feature_names": pca.feature_names})
+    if whole._absent is not None:
+        each, observed = np.full(whole.n_features, np.nan), each
+        each[~whole._absent] = observed
+    return KMO({"overall": overall, "per_feature": each, "feature_names": whole.feature_names})
 
 
 def _adequacy(plain: float, partial: float) -> float:

@@ -3,6 +3,7 @@
 use karhunen_core::analysis::linkage::{self, Method};
 use karhunen_core::analysis::resample::{self, Columns, Draws};
 use karhunen_core::analysis::rotation::{self, Criterion};
+use karhunen_core::pca::missing::Estimator;
 use karhunen_core::runtime::memory;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -94,15 +95,48 @@ impl Shuffler {
     }
 }
 
-/// Fills `out`, of the shape (draws, k, 1 + p), from the draw numbered `first` on.
+fn named_estimator(name: &str) -> PyResult<Estimator> {
+    let known = Estimator::ALL.into_iter().find(|known| known.name() == name);
+    known.ok_or_else(|| PyValueError::new_err("Expected the name of a gap model."))
+}
+
+/// Fills `out`, of the shape (draws, k), with the eigenvalues of shuffled `columns` that have gaps, which are its rows.
 #[pyfunction]
-fn bootstrap(cells: Cells, settings: Settings, model: &Model, first: usize, out: Bound<PyAny>) -> PyResult<()> {
+fn shuffle_with_gaps(
+    columns: Values,
+    settings: Settings,
+    model: &Model,
+    estimator: &str,
+    first: usize,
+    out: Bound<PyAny>,
+) -> PyResult<()> {
+    let (py, options, estimator, count) = (out.py(), settings.options(), named_estimator(estimator)?, out.len()?);
+    let mut out = Output::given(&out, &[count, model.model.eigenvalues.len()], &[columns.array()])?;
+    let (columns, draws, view) =
+        (columns.view()?, Draws { seed: options.seed, numbers: first..first + count }, out.view());
+    run(py, f64::INFINITY, || {
+        resample::shuffled_spectra_with_gaps(columns, &options, &model.model, estimator, &draws, view)
+    })
+}
+
+/// Fills `out`, of the shape (draws, k, 1 + p), from the draw numbered `first` on. Cells with gaps need an `estimator`.
+#[pyfunction]
+fn bootstrap(
+    cells: Cells,
+    settings: Settings,
+    model: &Model,
+    estimator: Option<&str>,
+    first: usize,
+    out: Bound<PyAny>,
+) -> PyResult<()> {
+    let estimator = estimator.map(named_estimator).transpose()?;
     let (py, table, options, count) = (out.py(), cells.table()?, settings.options(), out.len()?);
     let (kept, cols) = model.model.components.view().shape();
     model.require_width(table.shape().1)?;
     let mut out = Output::given(&out, &[count, kept, 1 + cols], cells.arrays())?;
     let (draws, view) = (Draws { seed: options.seed, numbers: first..first + count }, out.view());
-    run(py, count as f64 * products(table.shape()), || resample::bootstrap(table, &options, &model.model, &draws, view))
+    let work = if estimator.is_some() { f64::INFINITY } else { count as f64 * products(table.shape()) };
+    run(py, work, || resample::bootstrap(table, &options, &model.model, estimator, &draws, view))
 }
 
 /// Raises `MemoryError`, with `advice`, unless the machine can hold `bytes`.
@@ -117,6 +151,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(signs, module)?)?;
     module.add_function(wrap_pyfunction!(agglomerate, module)?)?;
     module.add_function(wrap_pyfunction!(combine_standardized, module)?)?;
+    module.add_function(wrap_pyfunction!(shuffle_with_gaps, module)?)?;
     module.add_function(wrap_pyfunction!(bootstrap, module)?)?;
     module.add_function(wrap_pyfunction!(require_memory, module)?)
 }

@@ -20,6 +20,8 @@ use crate::linalg::eigen::direct::Reduced;
 use crate::model::{Keep, Model, Options, Standardization};
 use crate::moments::{Extent, Moments, Precision, Weighting};
 use crate::pca::dense::{self, Data};
+use crate::pca::missing::incomplete::Incomplete;
+use crate::pca::missing::{self, Estimator};
 use crate::runtime::cost::FMA_NANOS;
 use crate::runtime::{memory, partition, pool};
 
@@ -29,6 +31,8 @@ const SPARE_COMPONENTS: usize = 3;
 const SHUFFLE_NANOS: f64 = 1.5;
 /// A column longer than this takes so long to shuffle that a look for Ctrl-C costs nothing beside it.
 const LONG_COLUMN: usize = 1 << 14;
+/// A fit around gaps takes at least this many times as long as a plain one.
+const GAP_STEPS: f64 = 20.0;
 
 /// The draws with these numbers, among those of a seed.
 #[derive(Debug, Clone)]
@@ -115,6 +119,50 @@ impl Columns {
     }
 }
 
+/// Sets each row of `out` to the eigenvalues of a fit around the gaps, after a draw has shuffled the observed cells of each
+/// column among themselves.
+///
+/// `columns` has a row for each column of the table that `options` and `estimator` made `model` of, in whose own units
+/// the eigenvalues are.
+pub fn shuffled_spectra_with_gaps(
+    columns: View,
+    options: &Options,
+    model: &Model,
+    estimator: Estimator,
+    draws: &Draws,
+    out: ViewMut,
+) -> Result<()> {
+    let (cols, rows) = columns.shape();
+    let workspace = || Ok((Matrix::zeros(rows, cols)?, memory::zeros::<f64>(rows)?, memory::zeros::<f64>(rows)?));
+    let (tasks, nanos) = (draws.generators().zip(out.blocks(1)), GAP_STEPS * draws.nanos((rows, cols)));
+    pool::for_each_with(tasks, nanos, workspace, |(table, observed, shuffled), (mut random, mut out)| {
+        for j in 0..cols {
+            pool::checkpoint()?;
+            observed.clear();
+            observed.extend((0..rows).map(|i| columns.at(j, i)).filter(|x| !x.is_nan()));
+            shuffle(observed, &mut shuffled[..observed.len()], &mut random);
+            let mut next = 0;
+            for i in 0..rows {
+                let is_gap = columns.at(j, i).is_nan();
+                table[(i, j)] = if is_gap { f64::NAN } else { shuffled[next] };
+                next += usize::from(!is_gap);
+            }
+        }
+        let draw = refit(&Incomplete::with_gaps(Table::of(table.view())), options, estimator)?;
+        out.row(0).iter_mut().enumerate().for_each(|(r, out)| *out = eigenvalue_in(model, &draw, r));
+        Ok(())
+    })
+}
+
+fn refit(data: &Incomplete, options: &Options, estimator: Estimator) -> Result<Model> {
+    Ok(missing::fit(data, options, Some(estimator), &|_| Ok(()))?.0)
+}
+
+/// Eigenvalue `r` of `draw` in the own units of `model`, or 0 if it has fewer.
+fn eigenvalue_in(model: &Model, draw: &Model, r: usize) -> f64 {
+    draw.eigenvalues.get(r).map_or(0.0, |&value| scalbn(value, 2 * (draw.frame.exponent - model.frame.exponent)))
+}
+
 /// The eigenvalues of the smaller of the two products of `columns` with its transpose.
 fn spectrum(columns: &Matrix) -> Result<Vec<f64>> {
     let view = if columns.rows() <= columns.cols() { columns.view().t() } else { columns.view() };
@@ -141,22 +189,38 @@ fn shuffle(from: &[f64], to: &mut [f64], random: &mut Rng) {
     }
 }
 
-/// Refits `model`, which `options` made of `table`, on rows drawn with replacement.
+/// Refits `model`, which `options` made of `table`, on rows drawn with replacement. With an `estimator` the table has
+/// gaps, and each row is drawn with its own.
 ///
 /// A draw fills k rows of `out`, one for each component of the model: the eigenvalue of the draw's matching component,
 /// and then its p loadings, with the sign that agrees. Both are in the model's own units.
-pub fn bootstrap(table: Table, options: &Options, model: &Model, draws: &Draws, out: ViewMut) -> Result<()> {
+pub fn bootstrap(
+    table: Table,
+    options: &Options,
+    model: &Model,
+    estimator: Option<Estimator>,
+    draws: &Draws,
+    out: ViewMut,
+) -> Result<()> {
     let (rows, kept) = (table.shape().0, model.eigenvalues.len());
     let found = (kept + SPARE_COMPONENTS).min(model.sample.dimensions).max(kept);
     let options = Options { keep: Keep::Count(found), ..*options };
     let (tasks, workspace) = (draws.generators().zip(out.blocks(kept)), || memory::zeros::<f64>(rows));
-    pool::for_each_with(tasks, draws.nanos(table.shape()), workspace, |counts, (mut random, mut out)| {
+    let nanos = draws.nanos(table.shape()) * if estimator.is_some() { GAP_STEPS } else { 1.0 };
+    pool::for_each_with(tasks, nanos, workspace, |counts, (mut random, mut out)| {
         counts.fill(0.0);
         (0..rows).for_each(|_| counts[random.usize(..rows)] += 1.0);
-        let draw = dense::fit(&table, Weighting::new(None, Some(counts), rows)?, &options)?;
-        for (i, (j, cosine)) in matches(&model.components, &draw.components)?.into_iter().enumerate() {
-            let value = scalbn(draw.eigenvalues[j], 2 * (draw.frame.exponent - model.frame.exponent));
+        let draw = match estimator {
+            None => dense::fit(&table, Weighting::new(None, Some(counts), rows)?, &options)?,
+            Some(estimator) => refit_drawn(table, counts, found, &options, estimator)?,
+        };
+        for (i, matched) in matches(&model.components, &draw.components)?.into_iter().enumerate() {
             let row = out.row(i);
+            let Some((j, cosine)) = matched else {
+                row.fill(0.0);
+                continue;
+            };
+            let value = eigenvalue_in(model, &draw, j);
             row[0] = value;
             row[1..].copy_from_slice(draw.components.row(j));
             level1::scale(&mut row[1..], value.sqrt().copysign(cosine));
@@ -165,8 +229,24 @@ pub fn bootstrap(table: Table, options: &Options, model: &Model, draws: &Draws, 
     })
 }
 
-/// For each row of `ours`, a different row of `theirs` and their cosine. The closest pairs are matched first.
-fn matches(ours: &Matrix, theirs: &Matrix) -> Result<Vec<(usize, f64)>> {
+/// Up to `most` components of a table with gaps, each of whose rows was drawn as often as its count.
+fn refit_drawn(table: Table, counts: &[f64], most: usize, options: &Options, estimator: Estimator) -> Result<Model> {
+    // A draw can lack every cell of a rare column, and then has fewer components.
+    let mut seen = memory::zeros::<f64>(table.shape().1)?;
+    table.for_each(|i, j, cell, _| seen[j] += if cell.is_nan() { 0.0 } else { counts[i] });
+    let keep = Keep::Count(seen.iter().filter(|&&count| count > 0.0).count().clamp(1, most));
+    let (data, options) = (Incomplete::with_gaps(table), Options { keep, ..*options });
+    if estimator == Estimator::Covariance {
+        return refit(&Incomplete { counts: Some(counts), ..data }, &options, estimator);
+    }
+    // Factors would take the noise of a repeated row for structure, so the repeats are masses here. The smaller `ddof`
+    // makes up for the smaller effective size, and leaves the divisor of n rows.
+    let ddof = options.ddof * level1::sum(counts) / level1::squared_norm(counts);
+    refit(&Incomplete { weights: Some(counts), ..data }, &Options { ddof, ..options }, estimator)
+}
+
+/// For each row of `ours`, a different row of `theirs`, if one is left, and their cosine. The closest pairs come first.
+fn matches(ours: &Matrix, theirs: &Matrix) -> Result<Vec<Option<(usize, f64)>>> {
     let products = product(ours.view(), theirs.view().t())?;
     let pairs = (0..ours.rows()).flat_map(|i| (0..theirs.rows()).map(move |j| (i, j)));
     let mut cosines: Vec<_> = pairs.map(|(i, j)| (products[(i, j)], i, j)).collect();
@@ -177,5 +257,5 @@ fn matches(ours: &Matrix, theirs: &Matrix) -> Result<Vec<(usize, f64)>> {
             (matched[i], taken[j]) = (Some((j, cosine)), true);
         }
     }
-    Ok(matched.into_iter().flatten().collect())
+    Ok(matched)
 }

@@ -29,6 +29,8 @@ const NEGLIGIBLE: f64 = 1e-28;
 /// A term can grow without bound in cells of very little weight. A sound term is about as large as the whole tensor at most,
 /// so one this many times larger has run away.
 const RUNAWAY: f64 = 10.0;
+/// What a fit holds for each cell of an observation, whatever the terms: its moments, and the patterns of the rival starts.
+const COLUMN_BYTES: f64 = 600.0;
 
 /// A score for each observation, times a pattern of unit length.
 #[derive(Debug)]
@@ -50,6 +52,8 @@ impl Term {
 }
 
 /// The first `count` terms of a tensor, and the frame that they are in.
+///
+/// If it is centred, the frame's reference is NaN at a position that no observation has.
 pub fn fit_tensor(
     data: &Incomplete,
     axes: Axes,
@@ -60,7 +64,8 @@ pub fn fit_tensor(
     let (rows, cols) = data.table.shape();
     let fits = !axes.sizes.is_empty() && axes.sizes.iter().product::<usize>() == cols && rows > 0 && cols > 0;
     require!(fits, "The sizes of the axes do not match the cells.");
-    memory::ensure(16.0 * count as f64 * (rows + cols) as f64, || "Ask for fewer components.".into())?;
+    let bytes = 16.0 * count as f64 * (rows + cols) as f64 + COLUMN_BYTES * cols as f64;
+    memory::ensure(bytes, || "Ask for fewer components, or pass smaller observations.".into())?;
     let options = Options { keep: Keep::Count(1), ddof: 0.0, ..*options };
     let draw = &mut random_rows(options.seed, |_| false);
     let complete =
@@ -77,7 +82,11 @@ pub fn fit_tensor(
                 let term = residuals.subtract(factors)?;
                 if level1::dot(&term.scores, &term.scores) > most { Err(runaway(r)) } else { Ok(term) }
             };
-            (scaling.frame, (0..count).map(term).collect::<Result<_>>()?)
+            let (terms, mut frame) = ((0..count).map(term).collect::<Result<_>>()?, scaling.frame);
+            for j in (0..cols).filter(|&j| options.center && survey.is_absent[j]) {
+                frame.reference[j] = f64::NAN;
+            }
+            (frame, terms)
         }
     };
     for term in &mut terms {
