@@ -73,7 +73,8 @@ def test_the_loadings_of_complete_rows_are_found_and_zeros_are_not(scale):
     found = np.array(
         [kl.stats.loading_tests(kl.fit(rows(400, 10, rng), 2, scale=scale)).p_value for rng in trials(400)]
     )
-    assert 0.025 < np.mean(found[:, pattern(10) == 0] < 0.05) < 0.06
+    assert_at_most(wrong := found[:, pattern(10) == 0] < 0.05, 0.05)
+    assert wrong.mean() > 0.025
     assert np.mean(found[:, pattern(10) != 0] < 0.05) > 0.99
 
 

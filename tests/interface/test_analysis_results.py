@@ -147,7 +147,7 @@ REFUSALS = [
     (lambda: kl.stats.monitor(kl.fit(B[:3]), B, training=True), "more than 3 rows"),
     (lambda: kl.stats.monitor(TOP, np.ones(30)), 'solver="eigh"'),
     (lambda: kl.stats.monitor(kl.fit(np.ones((9, 3))), B), "constant"),
-    (lambda: kl.stats.monitor(PCA, GAP), "row 7, column 'z'.*impute"),
+    (lambda: kl.stats.monitor(PCA, GAP), "row 7, column 'z'.*missing=.fit."),
     (lambda: kl.stats.row_quality(NO_SIZE, B), "mean="),
     (lambda: kl.stats.row_quality(PCA, X, weights=-Y), "negative"),
     (lambda: kl.stats.supplementary(PCA, X, GAP), "Y is missing a value at row 7, column 'z'"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,7 +25,8 @@ def present(pca: PCAResult) -> PCAResult:
     """The model without the columns in which nothing was observed, and without names if there were any such."""
     if pca._absent is None or (gaps := pca.gap_model) is None:
         return pca
-    state, kept = dict(pca._state), ~pca._absent
+    state: dict[str, Any] = dict(pca._state)
+    kept = ~pca._absent
     for name in ("reference", "remainder", "scale", "variances", "components"):
         state[name] = np.ascontiguousarray(state[name][..., kept])
     fields = {name: getattr(gaps, name) for name in gaps._fields}

@@ -346,7 +346,8 @@ def _widening(
     residuals -= np.average(residuals, weights=masses)
     design = np.column_stack([np.ones(len(scores)), scores])
     # A coefficient is the sum of each row's mass times its influence times its y.
-    influences = _linear.product(design, np.linalg.pinv(_linear.product(design.T * masses, design), hermitian=True))
+    inverse: Any = np.linalg.pinv(_linear.product(design.T * masses, design), hermitian=True)
+    influences = _linear.product(design, inverse)
     leverages = np.einsum("ij,ij->i", influences, design) * (len(scores) / size)
     squares = np.square(residuals / np.maximum(1 - leverages, 1 / size))
     robust, usual = (np.einsum("i,ij,ij->j", w, influences, influences) for w in (masses * squares, masses))

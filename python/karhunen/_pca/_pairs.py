@@ -24,6 +24,7 @@ Result = TypeVar("Result")
 
 #: The rounding of a distance grows by the power. Up to this one, it stays within the promised accuracy.
 MAX_POWER = 64
+_DROP_OR_IMPUTE = 'Pass missing="drop", or fill the gaps with kl.fit(X, k, missing="fit").impute(X).'
 _IMPUTE = 'Drop the row, or fill it in with kl.fit(X, k, missing="fit").impute(X).'
 
 
@@ -172,7 +173,7 @@ def fit_pairwise(
         complete, kept = _dropping.complete_rows(rows, 'Fill the gaps with kl.fit(X, k, missing="fit").impute(X).')
         if kept is not None:
             rows, pairs = complete, _among(pairs, rows, kept)
-    return PCAResult(with_pairs(_core.fit_pairwise, rows, pairs, settings, remedy=_gaps.DROP), rows.names)
+    return PCAResult(with_pairs(_core.fit_pairwise, rows, pairs, settings, remedy=_DROP_OR_IMPUTE), rows.names)
 
 
 def _among(pairs: Data, rows: _input.Rows, kept: Array) -> Data:

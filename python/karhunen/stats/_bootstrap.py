@@ -153,7 +153,7 @@ def bootstrap(
     except _core.NotFiniteError as error:
         raise rows.not_finite(error, _gaps.FIT_OR_DROP) from None
     pca = PCAResult(model, rows.names, gap_model)
-    fill = partial(_core.bootstrap, rows.cells, settings, model, gap_model and gap_model.name)
+    fill = partial(_core.bootstrap, rows.cells, settings, model, None if gap_model is None else gap_model.name)
     results = collect(fill, (draws, pca.n_components, 1 + pca.n_features), progress, "bootstrap")
     ends = quantiles(results, [(1 - level) / 2, (1 + level) / 2])
     eigenvalues = ends[:, 0] / _bias(pca, results[:, :, 0])[:, None]

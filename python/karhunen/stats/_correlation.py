@@ -87,7 +87,8 @@ class Correlations(NamedTuple):
         small = np.array([product(self.right * w, self.left) for w in weights])
         crossed = self.diagonal * (self.diagonal + 2 * np.einsum("ij,ji->i", self.left, self.right))
         unseen = np.einsum("ij,j->i", weights, self.unseen)
-        return np.einsum("aij,bji->ab", small, small) + product(weights * crossed, weights.T) + np.outer(unseen, unseen)
+        forms: FloatArray = np.einsum("aij,bji->ab", small, small)
+        return forms + product(weights * crossed, weights.T) + np.outer(unseen, unseen)
 
     def quadratic_forms(self, weights: FloatArray) -> FloatArray:
         """The value of wᵀ (R∘R) w for each row w of `weights`."""

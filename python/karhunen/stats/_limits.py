@@ -62,7 +62,7 @@ def gap_factors(pca: PCAResult, gaps: Array, alpha: float) -> FloatArray:
     """
     from scipy.special import chdtri
 
-    state, factors, partial = pca._state, np.ones(len(gaps)), gaps.any(axis=1)
+    state, factors, partial = pca._state, np.ones(len(gaps)), np.flatnonzero(gaps.any(axis=1))
     total, squares, _ = pca._dropped_powers("The limit of Q")
     unique = np.maximum(state["variances"] - np.einsum("i,ij->j", state["eigenvalues"], np.square(pca.components)), 0)
     if not (total and unique.any()):
@@ -70,10 +70,10 @@ def gap_factors(pca: PCAResult, gaps: Array, alpha: float) -> FloatArray:
     unique /= unique.sum()
     shares, observed_squares = product(1.0 - gaps[partial], np.column_stack([unique, np.square(unique)])).T
     # A row with no residual to observe has a Q of rounding, and keeps the whole limit.
-    partial[partial], known = shares > _COMPONENT_ERROR, shares > _COMPONENT_ERROR
-    whole = 1 / squares
+    known, whole = shares > _COMPONENT_ERROR, 1 / squares
     dof = np.clip(whole * (shares[known] ** 2 / observed_squares[known]) * np.square(unique).sum(), 1, None)
-    factors[partial] = np.minimum(shares[known] * (chdtri(dof, alpha) / dof) / (chdtri(whole, alpha) / whole), 1)
+    ratios = (chdtri(dof, alpha) / dof) / (chdtri(whole, alpha) / whole)
+    factors[partial[known]] = np.minimum(shares[known] * ratios, 1)
     return factors
 
 

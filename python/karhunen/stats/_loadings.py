@@ -103,7 +103,8 @@ def _angle_variances(pca: PCAResult, n: float) -> FloatArray:
     outside = 1 - squares[:, : pca.rank]
     # A column that is the whole component is given the variance of turning towards the closest other one.
     closest = (effects * np.abs(1 - gaps)).max(axis=0)
-    return np.where(outside > _WHOLE, variances / np.maximum(outside, _WHOLE), closest)
+    of_angles: FloatArray = np.where(outside > _WHOLE, variances / np.maximum(outside, _WHOLE), closest)
+    return of_angles
 
 
 def _first_dropped(pca: PCAResult) -> float:
