@@ -1,10 +1,9 @@
 """After a fit around gaps, the tests, limits and intervals err at their stated rates or less."""
 
+import karhunen as kl
 import numpy as np
 import pytest
 from scipy.stats import binom
-
-import karhunen as kl
 
 PATTERNS = pytest.mark.parametrize(("share", "by_column"), [(0.1, False), (0.3, False), (0.3, True)])
 SHAPES = pytest.mark.parametrize(("n", "p"), [(200, 10), (40, 60)])

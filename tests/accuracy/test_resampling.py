@@ -4,8 +4,8 @@ import karhunen as kl
 import numpy as np
 import pytest
 from karhunen import _core
-from karhunen._base import _arguments
 from karhunen._base._draws import quantiles
+from karhunen._pca import _options
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from support import B, correlated, dataset, lapack, run_python, with_spectrum
@@ -13,7 +13,7 @@ from support import B, correlated, dataset, lapack, run_python, with_spectrum
 
 def shuffled_spectra(X, draws):
     spectra = np.empty((draws, min(X.shape)))
-    _core.Shuffler(X, _arguments.options(None, True, False, 1)).draw(0, 0, spectra)
+    _core.Shuffler(X, _options.options(None, True, False, 1)).draw(0, 0, spectra)
     return spectra
 
 

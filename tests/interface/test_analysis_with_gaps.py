@@ -1,13 +1,12 @@
 """Each step of an analysis takes rows with gaps, and a column that no row had takes no part."""
 
+import karhunen as kl
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-
-import karhunen as kl
 
 RNG = np.random.default_rng(0)
 FULL = RNG.standard_normal((300, 2)) @ RNG.standard_normal((2, 6)) + 0.5 * RNG.standard_normal((300, 6))
