@@ -164,7 +164,12 @@ def fit_tensor(
     advance: Callable[[int], object] | None,
 ) -> dict[str, Any]: ...
 def score_tensor(
-    data: Incomplete, reference: FloatArray, remainder: FloatArray, exponent: int, patterns: FloatArray
+    data: Incomplete,
+    reference: FloatArray,
+    remainder: FloatArray,
+    exponent: int,
+    patterns: FloatArray,
+    ridges: FloatArray,
 ) -> Array: ...
 
 # Pairs

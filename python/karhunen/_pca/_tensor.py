@@ -186,7 +186,7 @@ class TensorResult(Immutable, Saveable):
 
     def __init__(self, state: Mapping[str, Any], feature_names: Names | None = None) -> None:
         axes = [f"factor{axis}" for axis in range(max(sum(key.startswith("factor") for key in state), 2))]
-        keys = ["magnitudes", "shares", "reference", "remainder", *axes]
+        keys = ["magnitudes", "shares", "reference", "remainder", "ridges", *axes]
         if {*keys, "exponent"} - set(state):
             raise ValueError("The tensor's arrays are not all there.")
         own = {key: frozen(np.array(state[key], np.float64, order="C")) for key in keys}
@@ -195,7 +195,7 @@ class TensorResult(Immutable, Saveable):
         cells = math.prod(factor.size // (count or 1) for factor in factors[1:])
         agree = (
             all(factor.shape[1:] == (count,) and factor.size for factor in factors)
-            and [own[key].shape for key in keys[:4]] == [(count,), (count,), (cells,), (cells,)]
+            and [own[key].shape for key in keys[:5]] == [(count,), (count,), (cells,), (cells,), (count,)]
             and (feature_names is None or (len(factors), len(feature_names)) == (2, cells))
         )
         if not agree:
@@ -301,7 +301,7 @@ class TensorResult(Immutable, Saveable):
         arrays = (reference, state["remainder"], self._patterns)
         reference, remainder, patterns = (_reversed(array, sizes) if reverse else array for array in arrays)
         try:
-            scores = _core.score_tensor(data, reference, remainder, state["exponent"], patterns)
+            scores = _core.score_tensor(data, reference, remainder, state["exponent"], patterns, state["ridges"])
         except _core.NotFiniteError as error:
             raise _refusal(error, rows, shape, reverse) from None
         parts = rows.cells if isinstance(rows.cells, list) else [rows.cells]
@@ -384,6 +384,7 @@ class TensorResult(Immutable, Saveable):
         "exponent": saved.EXPONENT,
         "magnitudes": saved.VARIANCES,
         "shares": saved.VARIANCES,
+        "ridges": saved.VARIANCES._replace(since=3),
         "factor": saved.Numbered(saved.UNIT_VECTORS),
         "feature_names": saved.NAMES,
     }
@@ -399,6 +400,7 @@ class TensorResult(Immutable, Saveable):
             saved.require(
                 np.abs(np.linalg.norm(factor, axis=0) - 1) <= saved.SLACK, f"{name} does not have unit columns."
             )
+        fields.setdefault("ridges", np.zeros_like(fields["shares"]))
         tensor = cls(fields | factors, fields["feature_names"])
         saved.check_mean(fields)
         return tensor

@@ -38,6 +38,7 @@ fn fit_tensor<'py>(
     found.set_item("remainder", arrays::vector(py, &frame.remainder)?)?;
     found.set_item("exponent", frame.exponent)?;
     found.set_item("shares", Vec::from_iter(terms.iter().map(|term| term.share)))?;
+    found.set_item("ridges", Vec::from_iter(terms.iter().map(|term| term.ridge)))?;
     found.set_item("terms", terms.iter().map(vectors).collect::<PyResult<Vec<_>>>()?)?;
     Ok(found)
 }
@@ -50,16 +51,20 @@ fn score_tensor<'py>(
     remainder: Values,
     exponent: i16,
     patterns: Values,
+    ridges: Values,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (data, patterns) = (data.incomplete()?, patterns.matrix()?);
+    let (data, patterns, ridges) = (data.incomplete()?, patterns.matrix()?, ridges.slice());
     let (reference, remainder, (rows, cols)) = (reference.to_vec()?, remainder.to_vec()?, data.table.shape());
-    if [reference.len(), remainder.len(), patterns.cols()] != [cols; 3] || patterns.rows() == 0 {
+    if [reference.len(), remainder.len(), patterns.cols()] != [cols; 3]
+        || patterns.rows() != ridges.len()
+        || ridges.is_empty()
+    {
         return Err(PyValueError::new_err("The shapes of the terms and the cells do not agree."));
     }
     let frame = Frame { reference, remainder, scale: vec![1.0; cols], exponent: exponent.into() };
     let mut out = Output::new(py, &[rows, patterns.rows()])?;
     let (view, products) = (out.view(), 20.0 * rows as f64 * patterns.padded().len() as f64);
-    run(py, products, || tensor::score(&data, &frame, &patterns, view))?;
+    run(py, products, || tensor::score(&data, &frame, &patterns, ridges, view))?;
     Ok(out.into_any())
 }
 

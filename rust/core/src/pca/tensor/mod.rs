@@ -39,6 +39,9 @@ pub struct Term {
     pub scores: Vec<f64>,
     /// The fall in the loss that it brought, as a share of the loss before the first term.
     pub share: f64,
+    /// The variance of what the term leaves of a cell, over that of its scores. Where the observed cells hold the share c of
+    /// the pattern's squares, a score is c / (c + ridge (1 - c)) of the least-squares one, which is mostly noise if c is small.
+    pub ridge: f64,
 }
 
 impl Term {
@@ -47,8 +50,13 @@ impl Term {
             scores.fill(0.0);
             share = 0.0;
         }
-        Self { factors, scores, share }
+        Self { factors, scores, share, ridge: 0.0 }
     }
+}
+
+/// [`Term::ridge`] for a term that takes a `share` of the loss, of which `left` remained, from observations of `cols` cells.
+fn noise_ratio(share: f64, left: f64, cols: usize) -> f64 {
+    (left - share).max(0.0) / (share.max(NEGLIGIBLE) * (cols.max(2) - 1) as f64)
 }
 
 /// The first `count` terms of a tensor, and the frame that they are in.
@@ -70,8 +78,14 @@ pub fn fit_tensor(
     let draw = &mut random_rows(options.seed, |_| false);
     let complete =
         || complete::fit(data.table, axes, count, &options, &mut random_rows(options.seed, |_| false), progress);
+    let mut left = 1.0;
     let (frame, mut terms) = match data.unless_gaps(complete)? {
-        Some(found) => found,
+        Some((frame, mut terms)) => {
+            for term in &mut terms {
+                (term.ridge, left) = (noise_ratio(term.share, left, cols), left - term.share);
+            }
+            (frame, terms)
+        }
         None => {
             let survey = data.survey(None)?;
             let scaling = Standardization::new(&survey.moments, &options)?;
@@ -79,7 +93,8 @@ pub fn fit_tensor(
             let most = RUNAWAY.powi(2) * rows as f64 * residuals.row_squares;
             let term = |r| {
                 let factors = residuals.best(axes, draw, progress)?;
-                let term = residuals.subtract(factors)?;
+                let term = residuals.subtract(factors, left)?;
+                left -= term.share;
                 if level1::dot(&term.scores, &term.scores) > most { Err(runaway(r)) } else { Ok(term) }
             };
             let (terms, mut frame) = ((0..count).map(term).collect::<Result<_>>()?, scaling.frame);
@@ -108,7 +123,7 @@ fn runaway(sound: usize) -> Error {
 }
 
 /// Writes each row's scores on the `patterns`, which are taken off it in turn, as they were in the fit.
-pub fn score(data: &Incomplete, frame: &Frame, patterns: &Matrix, mut out: ViewMut) -> Result<()> {
+pub fn score(data: &Incomplete, frame: &Frame, patterns: &Matrix, ridges: &[f64], mut out: ViewMut) -> Result<()> {
     if data.unless_gaps(|| score_complete(data, frame, patterns, out.reborrow()))? == Some(true) {
         return Ok(());
     }
@@ -120,7 +135,7 @@ pub fn score(data: &Incomplete, frame: &Frame, patterns: &Matrix, mut out: ViewM
     pool::for_each(tiles.into_iter().zip(blocks), data.nanos() * (1 + patterns.rows()) as f64, |(tile, mut out)| {
         let mut rows = Weighed::new(data, &affine, &tile, |_| unit)?;
         for (r, squares) in squares.iter().enumerate() {
-            rows.subtract(patterns.row(r), squares);
+            rows.subtract(patterns.row(r), squares, ridges[r]);
             rows.scores.iter().enumerate().for_each(|(i, &score)| out.row(i)[r] = shifted(score, frame.exponent));
         }
         Ok(())

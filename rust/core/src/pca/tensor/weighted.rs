@@ -1,7 +1,7 @@
 //! Rank-one terms of cells that have weights, by alternating least squares, one term after another.
 
 use super::factors::{Axes, CYCLES, FIRST_CYCLES, Factors, normalize, ratio};
-use super::{NEGLIGIBLE, Term};
+use super::{NEGLIGIBLE, Term, noise_ratio};
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::Affine;
@@ -56,10 +56,10 @@ impl Weighed {
         Ok(Self { cells: panel, shares: (0..count).map(share).collect(), weights, scores: vec![0.0; count] })
     }
 
-    /// For row `i` and a unit pattern v with these `squares`: Σ w x v, Σ w v², and the row's coverage over
-    /// [`LEAST_COVERAGE`], up to 1. The least-squares score is the first over the second.
+    /// For row `i` and a unit pattern v with these `squares`: Σ w x v, Σ w v², and the share that is kept of their
+    /// ratio, the least-squares score. That is 1 without gaps. See [`LEAST_COVERAGE`] and [`Term::ridge`].
     #[inline(always)]
-    fn products<S: Simd>(&self, simd: S, i: usize, pattern: &[f64], squares: &[f64]) -> [f64; 3] {
+    fn products<S: Simd>(&self, simd: S, i: usize, pattern: &[f64], squares: &[f64], ridge: f64) -> [f64; 3] {
         let (weights, mut covered) = (self.weights.row(i), [0.0; 8]);
         if self.shares[i] < 1.0 {
             for (weights, squares) in weights.chunks(covered.len()).zip(squares.chunks(covered.len())) {
@@ -68,10 +68,11 @@ impl Weighed {
                 }
             }
         }
-        let coverage = if self.shares[i] < 1.0 { ratio(covered.iter().sum(), self.shares[i]) } else { 1.0 };
+        let covered: f64 = if self.shares[i] < 1.0 { covered.iter().sum() } else { 1.0 };
+        let (coverage, shrunk) = (ratio(covered, self.shares[i]), ratio(covered, covered + ridge * (1.0 - covered)));
         let (along, weight) =
             (level1::dot_with(simd, self.cells(i), pattern), level1::dot_with(simd, weights, squares));
-        [along, weight, (coverage / LEAST_COVERAGE).min(1.0)]
+        [along, weight, (coverage / LEAST_COVERAGE).min(shrunk).min(1.0)]
     }
 
     #[inline(always)]
@@ -80,10 +81,10 @@ impl Weighed {
     }
 
     /// Scores the rows on a pattern, subtracts the term, and returns the fall in the loss.
-    pub fn subtract(&mut self, pattern: &[f64], squares: &[f64]) -> f64 {
+    pub fn subtract(&mut self, pattern: &[f64], squares: &[f64], ridge: f64) -> f64 {
         let (mut total, count) = (0.0, self.scores.len());
         dispatch!(simd => for i in 0..count {
-            let [along, weight, kept] = self.products(simd, i, pattern, squares);
+            let [along, weight, kept] = self.products(simd, i, pattern, squares, ridge);
             let (score, mut cells) = (ratio(along, weight) * kept, self.cells.view_mut(count));
             (self.scores[i], total) = (score, total + score * along * (2.0 - kept));
             cells.row(i).iter_mut().zip(self.weights.row(i)).zip(pattern).for_each(|((x, w), v)| *x -= score * v * w);
@@ -182,7 +183,7 @@ impl Residuals {
         let squares = squares(&pattern);
         let visit = |sums: &mut Matrix, rows: &mut Weighed| {
             dispatch!(simd => for i in 0..rows.scores.len() {
-                let [along, weight, kept] = rows.products(simd, i, &pattern, &squares);
+                let [along, weight, kept] = rows.products(simd, i, &pattern, &squares, 0.0);
                 let score = ratio(along, weight) * 2.0 * kept / (1.0 + kept * kept);
                 level1::add_multiple_with(simd, sums.row_mut(0), score, rows.cells(i));
                 level1::add_multiple_with(simd, sums.row_mut(1), score * score * kept, rows.weights.row(i));
@@ -249,17 +250,19 @@ impl Residuals {
         Ok(Step { next: metric.entries(&factors), loss: -gain, rounding: 16.0 * f64::EPSILON * gain })
     }
 
-    /// Takes away the term with these factors and their scores. See [`Weighed::subtract`].
-    pub fn subtract(&mut self, factors: Factors) -> Result<Term> {
+    /// Takes away the term with these factors and their scores. The earlier terms have `left` this share of the loss.
+    pub fn subtract(&mut self, factors: Factors, left: f64) -> Result<Term> {
+        let (fall, factors) = self.judged(factors)?;
+        let ridge = noise_ratio(ratio(fall, self.total), left, self.cols);
         let pattern = factors.pattern();
         let squares = squares(&pattern);
         let visit = |sum: &mut Matrix, rows: &mut Weighed| {
-            sum[(0, 0)] += rows.subtract(&pattern, &squares);
+            sum[(0, 0)] += rows.subtract(&pattern, &squares, ridge);
             Ok(())
         };
         let fall = sum_blocks(&mut self.blocks, self.nanos, (1, 1), visit, add)?[(0, 0)];
         let scores = self.blocks.iter().flat_map(|rows| &rows.scores).copied().collect();
-        Ok(Term::new(factors, scores, ratio(fall, self.total)))
+        Ok(Term { ridge, ..Term::new(factors, scores, ratio(fall, self.total)) })
     }
 }
 
