@@ -95,7 +95,6 @@ ONE_WAY = {
     "kl.stats.bartlett(whole)": "bartlett(whole.eigenvalues, n)",
     "kl.stats.equal_eigenvalues(pca)": "equal_eigenvalues(s, n)",
     "kl.stats.eigenvalue_intervals(pca)": "intervals(s[:k], n)",
-    "kl.stats.loading_tests(pca)": "loading_tests(pca.correlations, n)",
     "kl.stats.kmo(whole)": "kmo(R)",
     "kl.stats.bootstrap(few, k, draws=20)": "bootstrap(few, k, 20)",
     "kl.stats.row_quality(pca, X)": "row_quality(X, mean, W)",

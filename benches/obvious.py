@@ -102,11 +102,6 @@ def intervals(s, n):
     return np.column_stack([s / (1 + margin), s / (1 - margin)])
 
 
-def loading_tests(r, n):
-    t = r * np.sqrt((n - 2) / (1 - r * r))
-    return t, 2 * special.stdtr(n - 2, -np.abs(t))
-
-
 def kmo(R):
     inverse = np.linalg.inv(R)
     roots = np.sqrt(inverse.diagonal())

@@ -120,7 +120,7 @@ impl Columns {
 }
 
 /// Sets each row of `out` to the eigenvalues of a fit around the gaps, after a draw has shuffled the observed cells of each
-/// column among themselves.
+/// column among themselves. The most complete column stays as it is, for its values may be what decides the others' gaps.
 ///
 /// `columns` has a row for each column of the table that `options` and `estimator` made `model` of, in whose own units
 /// the eigenvalues are.
@@ -133,6 +133,7 @@ pub fn shuffled_spectra_with_gaps(
     out: ViewMut,
 ) -> Result<()> {
     let (cols, rows) = columns.shape();
+    let fixed = (0..cols).min_by_key(|&j| (0..rows).filter(|&i| columns.at(j, i).is_nan()).count());
     let workspace = || Ok((Matrix::zeros(rows, cols)?, memory::zeros::<f64>(rows)?, memory::zeros::<f64>(rows)?));
     let (tasks, nanos) = (draws.generators().zip(out.blocks(1)), GAP_STEPS * draws.nanos((rows, cols)));
     pool::for_each_with(tasks, nanos, workspace, |(table, observed, shuffled), (mut random, mut out)| {
@@ -141,10 +142,10 @@ pub fn shuffled_spectra_with_gaps(
             observed.clear();
             observed.extend((0..rows).map(|i| columns.at(j, i)).filter(|x| !x.is_nan()));
             shuffle(observed, &mut shuffled[..observed.len()], &mut random);
-            let mut next = 0;
+            let (cells, mut next) = (if Some(j) == fixed { &*observed } else { &*shuffled }, 0);
             for i in 0..rows {
                 let is_gap = columns.at(j, i).is_nan();
-                table[(i, j)] = if is_gap { f64::NAN } else { shuffled[next] };
+                table[(i, j)] = if is_gap { f64::NAN } else { cells[next] };
                 next += usize::from(!is_gap);
             }
         }
