@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import dask.array as da
 import numpy as np
-from dask.delayed import delayed
 
 from karhunen._data import _input, _stores
 from karhunen._pca import _gaps
@@ -25,9 +24,6 @@ if TYPE_CHECKING:
     from karhunen._base._types import Array, Data, Keep, Scale, Solver
 
 __all__ = ["fit", "moments", "transform"]
-
-#: Moments that one task merges. Fewer make more tasks, and more hold more p-by-p matrices at once.
-_FAN_IN = 8
 
 
 def fit(
@@ -161,14 +157,9 @@ def _total(X: Data, rowwise: tuple[Data, Data], work: Callable[..., Any]) -> Any
     # Mapping, unlike `delayed`, is fused with what makes each block, so no block outlives its task.
     if _is_frame(X):
         parts = X.map_partitions(_on_partition, *rowwise, work, meta=(None, object), enforce_metadata=False)
-        return _tree(parts.to_delayed())
+        return _stores.lazy_sum(parts.to_delayed())
     parts = da.map_blocks(_on_block, X, *rowwise, work, chunks=(1, 1), meta=np.empty((0, 0), object))
-    return _tree(list(parts.to_delayed().flat))
-
-
-def _tree(parts: list[Any]) -> Any:
-    merged = [delayed(_merge, pure=True)(*parts[i : i + _FAN_IN]) for i in range(0, len(parts), _FAN_IN)]
-    return merged[0] if len(merged) == 1 else _tree(merged)
+    return _stores.lazy_sum(list(parts.to_delayed().flat))
 
 
 def transform(pca: PCAResult, X: Data, **options: Any) -> Data:
@@ -229,9 +220,7 @@ def _whole_rows(X: Data) -> Data:
         return X
     # Whole rows of tall, narrow blocks could be all of X.
     is_tall = max(X.chunks[0]) * X.shape[1] * X.dtype.itemsize > _stores.MOST_BYTES
-    return X.rechunk(
-        {0: tuple(rows.stop - rows.start for rows in _stores.row_slices(X)), 1: -1} if is_tall else {1: -1}
-    )
+    return _stores.in_blocks(X, _stores.row_slices(X)) if is_tall else X.rechunk({1: -1})
 
 
 def _sample(X: Data) -> Data:
@@ -284,21 +273,11 @@ def _in_partitions_of(X: Data, series: Data, name: str) -> Data:
 def _on_block(
     rows: Data, weights: Data, counts: Data, work: Callable[..., Any], block_id: tuple[int, int] = (0, 0)
 ) -> Array:
-    """Return the work's result in an array of one cell, which Dask can carry as a block."""
     weights, counts = (None if column is None else column[:, 0] for column in (weights, counts))
-    return np.array([[work(rows, weights, counts, f"block {block_id[0]} of X")]])
+    return _stores.boxed(work(rows, weights, counts, f"block {block_id[0]} of X"))
 
 
 def _on_partition(
     rows: Data, weights: Data, counts: Data, work: Callable[..., Any], partition_info: Any = None
 ) -> Array:
-    return np.array([[work(rows, weights, counts, f"partition {partition_info['number']} of X")]])
-
-
-def _merge(*parts: Any) -> Any:
-    """Add moments or parts, and leave them as they are, for Dask may run a task again."""
-    parts = tuple(part.item() if isinstance(part, np.ndarray) else part for part in parts)
-    total = type(parts[0])()
-    for part in parts:
-        total += part
-    return total
+    return _stores.boxed(work(rows, weights, counts, f"partition {partition_info['number']} of X"))

@@ -192,6 +192,19 @@ def test_no_block_of_a_large_store_exceeds_the_limit(chunks):
     assert len(slices) < 100
 
 
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("labelled", [False, True])
+def test_work_that_the_blocks_of_a_dask_array_share_is_done_once_in_a_pass(labelled):
+    made, names = [], [f"x{j}" for j in range(20)]
+    rows = da.from_array(TALL, (100, 20)).map_blocks(lambda block: made.append(1) or block, meta=TALL[:0])
+    rows = rows - rows.mean(axis=0)
+    rows = xr.DataArray(rows, {"column": names}, ["row", "column"]) if labelled else rows
+    pca = kl.fit(rows, 3, weights=np.ones(600))
+    assert pca.feature_names == (tuple(names) if labelled else None)
+    assert_allclose(pca.transform(rows[:, ::-1] if labelled else rows), kl.fit(TALL, 3).transform(TALL), atol=1e-10)
+    assert len(made) == 2 * 6
+
+
 def test_dask_iterates_on_wide_rows():
     weights = np.linspace(0, 1, 150)
     pca = kd.fit(da.from_array(WIDE + 1e6, (50, 3000)), 3, weights=weights)

@@ -1,6 +1,7 @@
 """Arrays that lie on a disk or are computed on demand: HDF5, Zarr, netCDF, Dask, and whatever else is sliced by rows.
 
-They are read a block of rows at a time. No library is imported here.
+They are read a block of rows at a time. A Dask array's blocks may share work, such as a mean, so they are worked on in
+one graph instead of being sliced in turn. No library is imported unless the user has.
 """
 
 from __future__ import annotations
@@ -8,8 +9,9 @@ from __future__ import annotations
 import math
 import re
 from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,9 +19,9 @@ from karhunen._data import _containers, _frames
 from karhunen._data._numbers import is_sparse
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
-    from karhunen._base._types import Data
+    from karhunen._base._types import Array, Data, Names
 
 #: A block has about this many cells, which hides the cost of a call.
 _BLOCK_CELLS = 1 << 20
@@ -27,6 +29,8 @@ _BLOCK_CELLS = 1 << 20
 _BLOCK_ROWS = 256
 #: No block takes more bytes than this, unless one row does. Taller chunks of a store are read in parts.
 MOST_BYTES = 1 << 27
+#: Parts that one task adds. Fewer make more tasks, and more hold more p-by-p matrices at once.
+_FAN_IN = 8
 #: What tells that an array is in memory already, or is a table.
 _IN_MEMORY = ("__array_interface__", "__dlpack__", "__arrow_c_stream__", "columns")
 
@@ -80,6 +84,56 @@ def read(store: Data, rows: slice) -> Data:
     """Return these rows in memory, with their mask or their labels."""
     block = store[rows]
     return block.compute() if _containers.kind_of(block) in ("lazy", "xarray") else block
+
+
+def graph_of(store: Data, names: Names | None) -> tuple[Data, Names | None]:
+    """Return the Dask array that is or holds `store`, or else None, with the columns `names`, and its own names."""
+    kind = _containers.kind_of(store)
+    if kind != "xarray" or _containers.kind_of(store.data if store.chunks else None) != "lazy":
+        return store if kind == "lazy" else None, names
+    places, names = _frames.label_places(store, "X", names)
+    return store.data if places is None else _frames.picked(store, places), names
+
+
+def in_blocks(array: Data, slices: list[slice]) -> Data:
+    """Return a Dask array with a block of whole rows for each slice."""
+    return array.rechunk({0: tuple(rows.stop - rows.start for rows in slices), 1: -1})
+
+
+def map_blocks(array: Data, slices: list[slice], work: Callable[[Array, slice], Any]) -> Data:
+    """Return `work(block, rows)` for each slice of a Dask array, as a lazy column of objects."""
+    task = partial(_on_block, work, slices)
+    return in_blocks(array, slices).map_blocks(task, chunks=(1, 1), meta=np.empty((0, 0), object))
+
+
+def _on_block(
+    work: Callable[[Array, slice], Any], slices: list[slice], block: Array, block_id: tuple[int, int] = (0, 0)
+) -> Array:
+    return boxed(work(block, slices[block_id[0]]))
+
+
+def boxed(value: object) -> Array:
+    """Return `value` in an array of one cell, which Dask can carry as a block."""
+    box = np.empty((1, 1), object)
+    box[0, 0] = value
+    return box
+
+
+def lazy_sum(parts: list[Any]) -> Any:
+    """Add delayed `boxed` parts in a fixed tree, so that the scheduler does not change a bit."""
+    from dask.delayed import delayed
+
+    sums = [delayed(_add, pure=True)(*parts[i : i + _FAN_IN]) for i in range(0, len(parts), _FAN_IN)]
+    return sums[0] if len(sums) == 1 else lazy_sum(sums)
+
+
+def _add(*parts: Any) -> Any:
+    """Add parts, and leave them as they are, for Dask may run a task again."""
+    parts = tuple(part.item() if isinstance(part, np.ndarray) else part for part in parts)
+    total = type(parts[0])()
+    for part in parts:
+        total += part
+    return total
 
 
 @contextmanager

@@ -168,12 +168,23 @@ def among_all(error: Exception, columns: Array | None) -> Exception:
     return error if columns is None else _core.NotFiniteError(row, int(columns[column]), missing)
 
 
-def of_store(store: Data, slices: list[slice], weights: FloatArray | None, counts: FloatArray | None) -> Blocks:
-    """Describe a store that is read in these `slices`."""
+def of_store(
+    store: Data, slices: list[slice], weights: FloatArray | None, counts: FloatArray | None, *, is_graph: bool
+) -> Blocks:
+    """Describe a store that is read in these `slices`, in turn or else as the graph of a Dask array."""
 
-    def blocks() -> Iterable[Block]:
-        for rows in slices:
-            masses, frequencies = (None if values is None else values[rows] for values in (weights, counts))
-            yield _stores.read(store, rows), masses, frequencies, rows.start
+    def in_turn() -> Iterable[Block]:
+        return (_block(weights, counts, _stores.read(store, rows), rows) for rows in slices)
 
-    return Blocks(Loop(blocks), _stores.read(store, slice(0, 0)), store.shape[0])
+    def as_graph(work: Work) -> Part:
+        parts = _stores.map_blocks(store, slices, lambda cells, rows: work(*_block(weights, counts, cells, rows)))
+        total: Part = _stores.lazy_sum(list(parts.to_delayed().flat)).compute()
+        return total
+
+    if is_graph:
+        return Blocks(as_graph, np.empty((0, store.shape[1]), store.dtype), store.shape[0])
+    return Blocks(Loop(in_turn), _stores.read(store, slice(0, 0)), store.shape[0])
+
+
+def _block(weights: FloatArray | None, counts: FloatArray | None, cells: Data, rows: slice) -> Block:
+    return cells, None if weights is None else weights[rows], None if counts is None else counts[rows], rows.start

@@ -29,7 +29,7 @@ import numpy as np
 from karhunen import _core
 from karhunen._base._arguments import RAISE, flag
 from karhunen._base._progress import progress_bar
-from karhunen._data import _frames
+from karhunen._data import _containers, _frames
 from karhunen._data._input import is_sparse
 from karhunen._pca import _column_weights, _gaps, _options
 from karhunen._pca._blocks import Block, Blocks, Loop, Part, Reader, Work, is_blank, read_block
@@ -70,7 +70,7 @@ def fit_chunks(
     seed: int = 0,
     progress: bool = False,
 ) -> PCAResult:
-    """Find the principal components of rows that come in chunks, of which only one is in memory at a time.
+    """Find the principal components of rows that come in chunks, without holding more than the first and one other.
 
     Up to 4,096 columns one pass suffices. Wider rows take several, in memory for some tens of rows per component.
 
@@ -157,6 +157,8 @@ def _of_chunks(chunks: Data) -> Blocks:
     first = next((item for item in rest if not is_blank(item[1])), None)
     if first is None:
         raise ValueError("chunks has no rows. Pass at least two.")
+    # The sample is read twice, which a stream does not allow.
+    first = first[0], _containers.loaded(first[1])
     begun = [chain([first], rest)]
     return Blocks(Loop(blocks), first[1], None, callable(chunks) or not isinstance(chunks, Iterator), "chunk")
 

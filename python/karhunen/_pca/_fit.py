@@ -164,4 +164,6 @@ def _fit_store(
     # This stands for the store's shape and labels, and takes no memory.
     outline = Rows(np.broadcast_to(0.0, store.shape), frame=None if _frames.row_index(store) is None else store)
     weights, counts = read_weights(weights, "weights", outline), read_weights(counts, "counts", outline)
-    return _chunks.fit_blocks(_blocks.of_store(store, slices, weights, counts), keep, **settings)
+    graph, names = _stores.graph_of(store, _options.feature_names(settings.pop("feature_names")))
+    blocks = _blocks.of_store(store if graph is None else graph, slices, weights, counts, is_graph=graph is not None)
+    return _chunks.fit_blocks(blocks, keep, feature_names=names, **settings)

@@ -111,12 +111,18 @@ def _transform_store(
             f"cell_weights has the shape {np.shape(cell_weights)}, but X has the shape {store.shape}. "
             "Pass one weight for each cell."
         )
-    for rows in _stores.row_slices(store):
-        weights = None if cell_weights is None else cell_weights[rows]
+
+    def score(cells: Data, rows: slice) -> Data:
         with _stores.counting_from(rows.start):
-            block = read_features(pca, _stores.read(store, rows), sparse=True)
-            scores = transform(pca, block, whiten, None, gaps, weights, units)
-        del block
+            block = read_features(pca, cells, sparse=True)
+            return transform(
+                pca, block, whiten, None, gaps, None if cell_weights is None else cell_weights[rows], units
+            )
+
+    slices, graph = _stores.row_slices(store), _stores.graph_of(store, pca.feature_names)[0]
+    in_turn = (score(_stores.read(store, rows), rows) for rows in slices)
+    parts = in_turn if graph is None else _stores.map_blocks(graph, slices, score).compute().flat
+    for rows, scores in zip(slices, parts, strict=True):
         if out is None:
             out = np.empty(shape, scores.dtype)
         elif not isinstance(out, np.ndarray) or out.dtype.kind != "f":
