@@ -146,6 +146,7 @@ def moments(X: Data, *, weights: Data = None, counts: Data = None, missing: Lite
 
 
 def _moments_of(missing: Literal["raise", "drop"], rows: Data, weights: Data, counts: Data, place: str) -> Moments:
+    rows = rows[:] if isinstance(rows, _stores.Slab) else rows
     try:
         return Moments().update(rows, weights, counts, missing=missing) if rows.shape[0] else Moments()
     except ValueError as error:
@@ -216,11 +217,9 @@ def _whole_rows(X: Data) -> Data:
         raise TypeError(f"X must be a Dask array or frame, but is a {type(X).__name__}. In memory, use karhunen.fit.")
     if X.ndim != 2 or np.isnan(X.shape[1]):
         raise ValueError(f"X must have 2 dimensions and a known number of columns, but has the shape {X.shape}.")
-    if X.numblocks[1] == 1:
-        return X
     # Whole rows of tall, narrow blocks could be all of X.
-    is_tall = max(X.chunks[0]) * X.shape[1] * X.dtype.itemsize > _stores.MOST_BYTES
-    return _stores.in_blocks(X, _stores.row_slices(X)) if is_tall else X.rechunk({1: -1})
+    is_tall = np.max(X.chunks[0]) * X.shape[1] * X.dtype.itemsize > _stores.MOST_BYTES
+    return _stores.in_slabs(X, _stores.row_slices(X) if is_tall and X.numblocks[1] > 1 else None)
 
 
 def _sample(X: Data) -> Data:

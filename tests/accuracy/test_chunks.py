@@ -205,6 +205,28 @@ def test_work_that_the_blocks_of_a_dask_array_share_is_done_once_in_a_pass(label
     assert len(made) == 2 * 6
 
 
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix, np.ma.masked_invalid])
+def test_dask_blocks_that_lie_side_by_side_are_joined_a_few_rows_at_a_time(form):
+    X = TALL.copy()
+    X[431, 17] = np.nan
+    rows, counts = da.from_array(X, (200, 8)).map_blocks(form), np.arange(600) % 3
+    expected = kl.fit(X, 3, counts=counts, missing="drop")
+    for fit in (kl.fit, kd.fit, lambda rows, k, **options: kd.moments(rows, **options).compute().fit(k)):
+        assert_same_model(fit(rows, 3, counts=counts, missing="drop"), expected)
+    assert_allclose(kd.transform(expected, rows[:400]).compute(), expected.transform(X[:400]), atol=1e-12)
+    for call, place in [(kd.fit, "block 2 .* row 31,"), (kl.fit, "row 431,"), (expected.transform, "row 431,")]:
+        with pytest.raises(ValueError, match=place):
+            call(rows)
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_a_chunk_may_be_a_store():
+    stores = [Store(part, 50) for part in np.split(TALL, 2)]
+    assert_same_model(kl.fit_chunks(stores, 3), kl.fit(TALL, 3))
+    assert [store.longest for store in stores] == [50, 50]
+
+
 def test_dask_iterates_on_wide_rows():
     weights = np.linspace(0, 1, 150)
     pca = kd.fit(da.from_array(WIDE + 1e6, (50, 3000)), 3, weights=weights)

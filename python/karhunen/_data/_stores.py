@@ -95,15 +95,37 @@ def graph_of(store: Data, names: Names | None) -> tuple[Data, Names | None]:
     return store.data if places is None else _frames.picked(store, places), names
 
 
-def in_blocks(array: Data, slices: list[slice]) -> Data:
-    """Return a Dask array with a block of whole rows for each slice."""
-    return array.rechunk({0: tuple(rows.stop - rows.start for rows in slices), 1: -1})
+class Slab:
+    """Blocks of a Dask array that lie side by side, as a store. Joining all their rows at once would double them."""
+
+    def __init__(self, parts: list[Data]) -> None:
+        self._parts, self.dtype = parts, parts[0].dtype
+        self.shape = parts[0].shape[0], sum(part.shape[1] for part in parts)
+
+    def __getitem__(self, rows: slice) -> Data:
+        from dask.array.dispatch import concatenate_lookup
+
+        parts = [part[rows] for part in self._parts]
+        # A masked or sparse part outranks a plain one.
+        kind = type(max(parts, key=lambda part: getattr(part, "__array_priority__", 0)))
+        return concatenate_lookup.dispatch(kind)(parts, axis=1)
+
+
+def in_slabs(array: Data, slices: list[slice] | None = None) -> Data:
+    """Return a Dask array whose blocks span all columns, as arrays or as `Slab`s, and have the rows of `slices`."""
+    from dask.array import blockwise
+
+    if slices is not None:
+        array = array.rechunk({0: tuple(rows.stop - rows.start for rows in slices)})
+    if array.numblocks[1] == 1:
+        return array
+    return blockwise(Slab, "ik", array, "ij", new_axes={"k": array.shape[1]}, concatenate=False, meta=array._meta)
 
 
 def map_blocks(array: Data, slices: list[slice], work: Callable[[Array, slice], Any]) -> Data:
     """Return `work(block, rows)` for each slice of a Dask array, as a lazy column of objects."""
     task = partial(_on_block, work, slices)
-    return in_blocks(array, slices).map_blocks(task, chunks=(1, 1), meta=np.empty((0, 0), object))
+    return in_slabs(array, slices).map_blocks(task, chunks=(1, 1), meta=np.empty((0, 0), object))
 
 
 def _on_block(

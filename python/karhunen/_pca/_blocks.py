@@ -114,6 +114,17 @@ class Reader(NamedTuple):
             raise (ValueError if isinstance(error, ValueError) else TypeError)(f"In {place}: {error}") from None
 
     def _work(self, task: Callable[..., Part], data: Data, weights: Data, counts: Data) -> Part:
+        if not _stores.is_store(data):
+            return self._work_in_memory(task, data, weights, counts)
+        store, total = _stores.sized(data), Part()
+        outline = Rows(np.broadcast_to(0.0, store.shape), self.name)
+        weights, counts = read_rowwise(weights, "weights", outline), read_rowwise(counts, "counts", outline)
+        for rows in _stores.row_slices(store):
+            with _stores.counting_from(rows.start):
+                total.absorb(self._work_in_memory(task, *_block(weights, counts, _stores.read(store, rows), rows)[:3]))
+        return total
+
+    def _work_in_memory(self, task: Callable[..., Part], data: Data, weights: Data, counts: Data) -> Part:
         if is_blank(data):
             return Part()
         rows = read_block(data, self.name, self.names)

@@ -140,7 +140,7 @@ def fit(
     elif progress is not False:
         flag(progress, "progress")
     if column_weights is not None:
-        from karhunen._pca._weighted_fit import fit_weighted_columns
+        from karhunen._pca._column_weights.fit import fit_weighted_columns
 
         pca = fit_weighted_columns(rows, column_weights, (weights, counts), data, settings, gap_model, progress)
     elif data is not None:

@@ -114,7 +114,8 @@ def _transform_store(
 
     def score(cells: Data, rows: slice) -> Data:
         with _stores.counting_from(rows.start):
-            block = read_features(pca, cells, sparse=True)
+            # A block of a Dask array can be a store itself. Any other gives an array, whatever its kind.
+            block = cells if isinstance(cells, _stores.Slab) else read_features(pca, cells, sparse=True)
             return transform(
                 pca, block, whiten, None, gaps, None if cell_weights is None else cell_weights[rows], units
             )

@@ -1,4 +1,4 @@
-"""A fitted model, and all that follows from it."""
+"""A fitted model, and all that follows from it. `saving` holds its file format."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from karhunen._base._immutable import Immutable, derived, freeze_all
 from karhunen._base._units import times_power
 from karhunen._data import _input
 from karhunen._data._display import Table, component_names, feature_labels
-from karhunen._pca import _gaps, _result_format, _scoring, _spectrum
+from karhunen._pca import _gaps, _scoring, _spectrum
+from karhunen._pca._result import saving
 from karhunen._saving import Saveable
 
 if TYPE_CHECKING:
@@ -767,7 +768,7 @@ class PCAResult(Immutable, Saveable):
         labels = feature_labels(self.feature_names, self.n_features)
         return Table(values.T if name == "components" else values, labels, headings, name.capitalize(), "feature")
 
-    _SAVED: ClassVar = _result_format.FIELDS
+    _SAVED: ClassVar = saving.FIELDS
 
     def _to_saved(self) -> dict[str, Any]:
         fields: dict[str, Any] = {**self._state, "feature_names": self.feature_names}
@@ -779,7 +780,7 @@ class PCAResult(Immutable, Saveable):
         if "fit_kind" in fields:
             fields["kind"] = fields.pop("fit_kind")
         pca = _rebuild(fields, fields["feature_names"], fields.get("gap_model"), fields.get("column_weighting"))
-        _result_format.check(fields)
+        saving.check(fields)
         return pca
 
     def __repr__(self) -> str:
@@ -796,4 +797,4 @@ def _rebuild(
     weighting: ColumnWeighting | None = None,
 ) -> PCAResult:
     """Return the result that has this state. Pickles name this function."""
-    return PCAResult(_result_format.model(state), feature_names, gap_model, weighting)
+    return PCAResult(saving.model(state), feature_names, gap_model, weighting)

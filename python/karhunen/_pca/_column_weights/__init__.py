@@ -2,7 +2,7 @@
 
 A positive weight goes into the column's scale, so whatever uses a model needs to know nothing of it. A column of weight
 0 is *passive*. The others are fitted without it, and it is put back with entries of 0 in the components, and with its
-regression on the scores, from which it is reconstructed.
+regression on the scores, from which it is reconstructed. `fit` makes such a model of a table in memory.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The fit of a table in memory whose columns have weights. `_column_weights` says how a model holds them."""
+"""The fit of a table in memory whose columns have weights."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import numpy as np
 
 from karhunen import _core
 from karhunen._data._input import Rows, is_sparse
-from karhunen._pca import _blocks, _chunks, _column_weights, _gaps
+from karhunen._pca import _blocks, _column_weights, _gaps
+from karhunen._pca._chunks.passes import Passes
 from karhunen._pca._column_weights import Passive
 from karhunen._pca._result import PCAResult
 
@@ -38,7 +39,7 @@ def fit_weighted_columns(
         if active is not None:
             blocks = _blocks.Blocks(lambda work: work(rows, *by_row, 0), rows)
             reader = _blocks.Reader(rows.name, rows.names, len(by_column), False)
-            passive = _chunks.Passes(blocks, reader).regress(model, settings, by_column)
+            passive = Passes(blocks, reader).regress(model, settings, by_column)
     elif active is None:
         model, estimator = _gaps.fit(rows, data, scaled, gap_model, progress)
     else:
