@@ -26,11 +26,13 @@ if TYPE_CHECKING:
 #: A block has about this many cells, which hides the cost of a call.
 _BLOCK_CELLS = 1 << 20
 #: Work on a block also takes time for each column, which this many rows make up for.
-_BLOCK_ROWS = 256
+_BLOCK_ROWS = 128
+#: A store with this many rows for each column has blocks of p / 2 rows, which make up for adding their covariances.
+_TALL = 8
 #: No block takes more bytes than this, unless one row does. Taller chunks of a store are read in parts.
 MOST_BYTES = 1 << 27
 #: Parts that one task adds. Fewer make more tasks, and more hold more p-by-p matrices at once.
-_FAN_IN = 8
+_FAN_IN = 4
 #: What tells that an array is in memory already, or is a table.
 _IN_MEMORY = ("__array_interface__", "__dlpack__", "__arrow_c_stream__", "columns")
 
@@ -58,7 +60,7 @@ def row_slices(store: Data) -> list[slice]:
     rows, cols = store.shape
     row_bytes = max(cols, 1) * (getattr(getattr(store, "dtype", None), "itemsize", 0) or 8)
     most = max(MOST_BYTES // row_bytes, 1)
-    least = min(max(_BLOCK_CELLS // max(cols, 1), _BLOCK_ROWS), most)
+    least = min(max(_BLOCK_CELLS // max(cols, 1), _BLOCK_ROWS, cols // 2 if rows >= _TALL * cols else 0), most)
     ends = [0]
     for start, end in pairwise([0, *_chunk_ends(store, least)]):
         if end - ends[-1] > most and start > ends[-1]:
