@@ -79,6 +79,23 @@ def test_tensors_and_nested_lists_are_flattened():
         assert_array_equal(_input.read_rows(column).cells, images.reshape(10, 24))
 
 
+@pytest.mark.parametrize("make", [pa.array, pl.Series])
+def test_vectors_that_hold_no_table_of_numbers_are_named(make):
+    square = [[1, 2], [3, 4]]
+    for vectors, error, message in [
+        ([square, None, square, [[1, 2], [3]]], ValueError, "length 1 at row 3 in column 'v'"),
+        ([["a", "b"]] * 3, TypeError, r"'a' at row 0, column 'v\[0\]'"),
+        ([[], None, []], ValueError, "only null or empty vectors in column 'v'"),
+    ]:
+        with pytest.raises(error, match=message):
+            kl.fit((pa.table if make is pa.array else pl.DataFrame)({"v": make(vectors)}))
+
+
+@pytest.mark.parametrize("kind", ["arrow sliced fixed-size list", "arrow tensor", "polars Array"])
+def test_no_rows_of_a_known_length_have_no_scores(kind):
+    assert kl.fit(X, 2).transform(c.VECTORS[kind](X)[:0]).shape == (0, 2)
+
+
 def test_long_chunks_of_vectors_are_checked_as_a_whole():
     rows = np.tile(X, (128, 1)).tolist()
     with pytest.raises(ValueError, match="length 2 at row 5120"):

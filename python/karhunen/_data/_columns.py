@@ -223,8 +223,8 @@ def _spread(arrays: list[Array], labels: Names, name: str) -> tuple[Cells, Names
     """The columns with each one of vectors replaced by its entries. If that is all, it stays one array."""
     names: list[Hashable] = []
     for array, label in zip(arrays, labels, strict=True):
-        if array.ndim == 2 and len(array) and not array.size:
-            raise ValueError(f"{name} has only null or empty vectors in column {show(label)}. Fill or drop it.")
+        if array.ndim == 2:
+            _vectors.with_cells(array, name, label)
         names += [label] if array.ndim == 1 else _vectors.entry_names(str(label), array.shape[1])
     if len(arrays) == 1:
         return arrays[0], tuple(names)

@@ -59,15 +59,18 @@ def is_instance(data: object, library: str, kind: str) -> bool:
 def _kind(cls: type) -> str | None:
     classes = ((getattr(sys.modules.get(module), name, ()), kind) for (module, name), kind in _KINDS.items())
     kind = next((kind for known, kind in classes if issubclass(cls, known)), None)
-    return "stream" if kind is None and hasattr(cls, "__arrow_c_stream__") else None if kind == "table" else kind
+    if kind is not None or issubclass(cls, np.ndarray):
+        return None if kind == "table" else kind
+    return "stream" if hasattr(cls, "__arrow_c_stream__") else "tensor" if hasattr(cls, "__dlpack__") else None
 
 
 def kind_of(data: object) -> str | None:
-    """Which of `_KINDS` this is, or "stream" for another object with Arrow's stream interface."""
+    """Which of `_KINDS` this is, if any. Others are a "stream" by Arrow's interface, or a "tensor" by DLPack."""
     cls: type = type(data)
     return _kind(cls)
 
 
+@lru_cache(maxsize=256)
 def is_container(kind: type) -> bool:
     """Whether objects of this type hold values, as opposed to being one, such as a number, a text or a date."""
     return not issubclass(kind, _SCALARS) and any(hasattr(kind, method) for method in _CONTAINER_METHODS)
@@ -96,7 +99,7 @@ def depth(data: Data) -> int:
         return len(data.shape)
     if isinstance(data, Mapping) or kind_of(data) == "arrow":
         return 1
-    if hasattr(type(data), "__dlpack__"):
+    if kind_of(data) == "tensor":
         return unpack(data, "X")[0].ndim
     return np.ndim(data) if hasattr(data, "__array__") else 2
 
@@ -156,7 +159,7 @@ def unpack(data: Data, name: str) -> tuple[Array, Array | None]:
             column: Data = getattr(data, "array", data)
             return _from_arrow(column.__arrow_array__(), name)
         return np.asarray(data.to_numpy()), None
-    if hasattr(type(data), "__dlpack__"):
+    if kind == "tensor":
         from karhunen._data._protocols import from_dlpack
 
         if (shared := from_dlpack(data, name)) is not None:

@@ -167,6 +167,11 @@ def _is_masked_integers(column: Array) -> bool:
 
 def _of_array(array: Array, name: str, names: Names | None, frame: Data) -> Rows:
     """The rows of a 2-D array of any type, which may be masked."""
+    if type(array) is np.ndarray and array.dtype in READABLE:
+        return Rows(array, name, names, frame)
+    if array.dtype.hasobject and array.size:
+        # Column by column, an error has the column's name.
+        return Rows(_readable(list(array.T), name, names, frame), name, names, frame)
     if array.dtype.type is _containers.BFLOAT16_BITS.type:
         return _NarrowRows(array, name, names, frame)
     return Rows(numbers(array, name), name, names, frame)
@@ -203,18 +208,15 @@ def read_rows(data: Data, name: str = "X", names: Names | None = None, *, flat: 
         return data
     if type(data) not in DENSE_TYPES and _frames.is_frame(data):
         return _read_frame(data, name, names)
-    if type(data) is not list:
+    if (kind := _containers.kind_of(data)) or type(data) is np.ndarray:
         data = _containers.loaded(data)
         if _frames.is_frame(data):
             return _read_frame(data, name, names)
         if _containers.holds_vectors(data) and not _is_record_of_vectors(data, names):
-            return _of_array(
-                _vectors.of_column(data, name), name, names, None if _frames.row_index(data) is None else data
-            )
-        if hasattr(type(data), "__dlpack__") and not isinstance(data, np.ndarray) and not _containers.kind_of(data):
-            data = _containers.with_gaps(*_containers.unpack(data, name))
-            if data.ndim == 2:
-                return _of_array(data, name, names, None)
+            frame = None if _frames.row_index(data) is None else data
+            return _of_array(_vectors.of_column(data, name), name, names, frame)
+        if kind == "tensor" and (data := _containers.with_gaps(*_containers.unpack(data, name))).ndim == 2:
+            return _of_array(data, name, names, None)
     if isinstance(data, np.ndarray) and data.dtype.names and data.ndim == 1:
         places, names = _frames.label_places(data, name, names)
         columns = _frames.picked(data, places or ())

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import re
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -39,15 +39,19 @@ _IN_MEMORY = ("__array_interface__", "__dlpack__", "__arrow_c_stream__", "column
 
 def is_store(data: Data) -> bool:
     """Tell whether `data` has rows and columns that are only read when it is sliced."""
-    kind = type(data)
-    if not hasattr(kind, "__getitem__") or isinstance(data, (np.ndarray, list)) or _frames.is_frame(data):
+    kind: type = type(data)
+    if not _may_be_store(kind) or _frames.is_frame(data) or is_sparse(data):
         return False
     if _containers.kind_of(data) == "xarray":
         # xarray has no public way to tell whether a file's values have been loaded.
         return data.ndim == 2 and not getattr(data, "_in_memory", True)
-    if is_sparse(data) or any(hasattr(kind, name) for name in _IN_MEMORY):
-        return False
     return len(getattr(data, "shape", None) or ()) == 2
+
+
+@lru_cache(maxsize=256)
+def _may_be_store(kind: type) -> bool:
+    is_sliced = hasattr(kind, "__getitem__") and not issubclass(kind, (list, tuple, dict))
+    return is_sliced and not any(hasattr(kind, name) for name in _IN_MEMORY)
 
 
 def sized(store: Data) -> Data:

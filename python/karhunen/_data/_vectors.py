@@ -17,7 +17,7 @@ from karhunen._data import _containers
 from karhunen._data._containers import BFLOAT16_BITS, is_arrow_list, is_gap, is_polars_list
 
 if TYPE_CHECKING:
-    from collections.abc import Hashable
+    from collections.abc import Callable, Hashable
 
     from karhunen._base._types import Array, Data, Names
 
@@ -28,10 +28,9 @@ class RaggedError(Exception):
     def worded(self, name: str, label: Any = None) -> ValueError:
         """Return the error for the user, who knows the column by this `label`, unless it came alone."""
         row, length, usual = self.args
-        where = "" if label is None else f", column {show(label)}"
         return ValueError(
-            f"{name} has a vector of length {length} at row {row}{where}, but the first has the length {usual}. "
-            "Give all vectors the same length."
+            f"{name} has a vector of length {length} at row {row}{_in_column(label)}, but the first has the length "
+            f"{usual}. Give all vectors the same length."
         )
 
 
@@ -45,10 +44,10 @@ def _common_length(lengths: Array, present: Array) -> int:
     return usual
 
 
-def _as_rows(values: Array, mask: Array | None, present: Array) -> Array:
-    """Return the cells of the vectors that are `present`, in any shape, as rows. Gaps are masked."""
+def _as_rows(values: Array, mask: Array | None, present: Array, length: int) -> Array:
+    """Return the cells of the vectors that are `present`, in any shape, as rows of this `length`. Gaps are masked."""
     count = np.count_nonzero(present)
-    shape = (count, values.size // max(count, 1))
+    shape = (count, length)
     values, mask = values.reshape(shape), None if mask is None else mask.reshape(shape)
     if count < len(present):
         whole, gaps = np.zeros((len(present), shape[1]), values.dtype), np.ones((len(present), shape[1]), bool)
@@ -66,15 +65,25 @@ def from_arrow(column: Data) -> Array:
         parts = [chunk.storage for chunk in getattr(column, "chunks", [column])]
         column = arrow.chunked_array(parts, column.type.storage_type)
     present = column.is_valid().to_numpy(zero_copy_only=False) if column.null_count else np.ones(size, bool)
-    if not hasattr(column.type, "list_size"):
-        _common_length(compute.list_value_length(column).to_numpy(zero_copy_only=False), present)
+    length = getattr(column.type, "list_size", None) or _common_length(
+        compute.list_value_length(column).to_numpy(zero_copy_only=False), present
+    )
     # This leaves out the cells of null vectors, and those beyond a slice.
     cells = compute.list_flatten(column)
     if is_arrow_list(cells.type):
-        return _as_rows(*_containers.unpack(from_arrow(cells), "X"), present)
+        return _nested(from_arrow, cells, length, present)
     if _is_bfloat16(column.type.value_field):
-        return _as_rows(*_bfloat16(cells), present)
-    return _as_rows(*_containers.unpack(cells, "X"), present)
+        return _as_rows(*_bfloat16(cells), present, length)
+    return _as_rows(*_containers.unpack(cells, "X"), present, length)
+
+
+def _nested(read: Callable[[Data], Array], items: Data, length: int, present: Array) -> Array:
+    """Return the rows of vectors of this `length`, whose `items` are vectors again."""
+    try:
+        inner = read(items)
+    except RaggedError as error:
+        raise RaggedError(int(np.flatnonzero(present)[error.args[0] // length]), *error.args[1:]) from None
+    return _as_rows(*_containers.unpack(inner, "X"), present, length * inner.shape[1])
 
 
 def _is_bfloat16(field: Data) -> bool:
@@ -95,10 +104,11 @@ def from_polars(column: Data) -> Array:
     """Read a polars column of lists or arrays. Nested ones are flattened."""
     present = column.is_not_null().to_numpy() if column.null_count() else np.ones(len(column), bool)
     length = getattr(column.dtype, "size", None) or _common_length(column.list.len().to_numpy(), present)
-    if not (length and present.any()):
-        return np.empty((len(column), 0))
-    cells = (column.drop_nulls() if column.null_count() else column).explode()
-    return _as_rows(*_containers.unpack(from_polars(cells) if is_polars_list(cells.dtype) else cells, "X"), present)
+    # Exploding nothing can leave a null.
+    cells = (column.drop_nulls() if column.null_count() else column).explode()[: length * np.count_nonzero(present)]
+    if is_polars_list(cells.dtype):
+        return _nested(from_polars, cells, length, present)
+    return _as_rows(*_containers.unpack(cells, "X"), present, length)
 
 
 def from_objects(cells: Array) -> Array:
@@ -106,22 +116,32 @@ def from_objects(cells: Array) -> Array:
     present = np.fromiter((not is_gap(cell) for cell in cells), bool, len(cells))
     lengths = (len(cell) if _containers.is_container(type(cell)) else 1 for cell in cells)
     _common_length(np.fromiter(lengths, int, len(cells)), present)
-    return _as_rows(*_containers.unpack(cells[present].tolist(), "X"), present)
+    values, mask = _containers.unpack(cells[present].tolist(), "X")
+    return _as_rows(values, mask, present, values[0].size)
 
 
 def of_column(column: Data, name: str) -> Array:
     """Read a column that comes alone, and `holds_vectors`."""
     kind = _containers.kind_of(column)
+    if kind == "pandas" and _containers.is_instance(column.dtype, "pandas", "ArrowDtype"):
+        kind, column = "arrow", getattr(column, "array", column).__arrow_array__()
     try:
-        if kind == "polars":
-            return from_polars(column)
-        if kind == "arrow":
-            return from_arrow(column)
-        if _containers.is_instance(column.dtype, "pandas", "ArrowDtype"):
-            return from_arrow(getattr(column, "array", column).__arrow_array__())
-        return from_objects(np.asarray(column))
+        if kind in ("arrow", "polars"):
+            return with_cells((from_arrow if kind == "arrow" else from_polars)(column), name)
+        return with_cells(from_objects(np.asarray(column)), name)
     except RaggedError as error:
         raise error.worded(name) from None
+
+
+def with_cells(vectors: Array, name: str, label: Any = None) -> Array:
+    """Return `vectors`, unless there are some and none shows their length."""
+    if len(vectors) and not vectors.size:
+        raise ValueError(f"{name} has only null or empty vectors{_in_column(label)}. Pass vectors of numbers.")
+    return vectors
+
+
+def _in_column(label: Any) -> str:
+    return "" if label is None else f" in column {show(label)}"
 
 
 @lru_cache(maxsize=16)
