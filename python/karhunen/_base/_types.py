@@ -25,8 +25,9 @@ ByFeature: TypeAlias = Literal[
 ]
 Kind: TypeAlias = Literal["ordinary", "pairwise", "gaps", "cell_weights", "deflated"]
 Missing: TypeAlias = Literal["raise", "fit"]
-#: n_components, center, scale, ddof, solver and seed, once checked. A scale in a tuple multiplies the deviations.
-Options: TypeAlias = tuple[Keep, bool, bool | FloatArray | tuple[FloatArray], float, str, int]
+#: n_components, center, scale, ddof, solver and seed, once checked.
+#: Only `_column_weights.in_scale` goes beyond this: it passes the extension factors of the deviations, in a tuple.
+Options: TypeAlias = tuple[Keep, bool, bool | FloatArray, float, str, int]
 Errors: TypeAlias = Literal["raise", "mark"]
 #: A batch's arrays, and the index and error of the first problem that failed.
 Outcome: TypeAlias = tuple[dict[str, Any], tuple[int, Exception] | None]

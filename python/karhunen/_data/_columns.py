@@ -188,7 +188,7 @@ def _from_arrow(column: Data) -> Array:
         if not (types.is_integer(dtype) or types.is_boolean(dtype)):
             raise _NotNumbers(dtype, column[:_SEARCHED_CELLS].to_pylist() if "string" in str(dtype) else ())
         if column.null_count and dtype.bit_width <= _SMALL_BITS:
-            return np.ma.masked_array(*unpack(column, "X"))
+            return np.ma.masked_array(unpack(column, "X")[0], column.is_null().to_numpy(zero_copy_only=False))
         if column.null_count:
             return _unless_narrow(_from_arrow(column.cast(arrow.float64(), safe=False)), column.to_pylist)
     array: Array = column.to_numpy(zero_copy_only=False)

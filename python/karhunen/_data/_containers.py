@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from karhunen._base._types import Array, Data
 
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
-_CONTAINER_METHODS = ("__len__", "__array__", "__dlpack__", "__arrow_c_stream__")
 #: The arrays and columns that NumPy's conversion would misread, by their module and class, and how each is unpacked.
 _KINDS = {
     ("dask.array", "Array"): "lazy",
@@ -70,10 +69,11 @@ def kind_of(data: object) -> str | None:
     return _kind(cls)
 
 
-@lru_cache(maxsize=256)
 def is_container(kind: type) -> bool:
     """Whether objects of this type hold values, as opposed to being one, such as a number, a text or a date."""
-    return not issubclass(kind, _SCALARS) and any(hasattr(kind, method) for method in _CONTAINER_METHODS)
+    return not issubclass(kind, _SCALARS) and (
+        hasattr(kind, "__len__") or hasattr(kind, "__array__") or _kind(kind) is not None
+    )
 
 
 def loaded(data: Data) -> Data:

@@ -96,7 +96,8 @@ def _is_bfloat16(field: Data) -> bool:
 
 def _bfloat16(cells: Data) -> tuple[Array, Array | None]:
     cells = cells.combine_chunks() if hasattr(cells, "chunks") else cells
-    bits, mask = _containers.unpack(getattr(cells, "storage", cells).view(sys.modules["pyarrow"].uint16()), "X")
+    storage: Data = getattr(cells, "storage", cells)
+    bits, mask = _containers.unpack(storage.view(sys.modules["pyarrow"].uint16()), "X")
     return bits.view(BFLOAT16_BITS), mask
 
 
@@ -124,7 +125,8 @@ def of_column(column: Data, name: str) -> Array:
     """Read a column that comes alone, and `holds_vectors`."""
     kind = _containers.kind_of(column)
     if kind == "pandas" and _containers.is_instance(column.dtype, "pandas", "ArrowDtype"):
-        kind, column = "arrow", getattr(column, "array", column).__arrow_array__()
+        values: Data = getattr(column, "array", column)
+        kind, column = "arrow", values.__arrow_array__()
     try:
         if kind in ("arrow", "polars"):
             return with_cells((from_arrow if kind == "arrow" else from_polars)(column), name)

@@ -78,10 +78,11 @@ class Blocks(NamedTuple):
     name: str = "X"
 
 
-class Loop(NamedTuple):
+class Loop:
     """The `total` of blocks that this thread reads one after another."""
 
-    blocks: Callable[[], Iterable[Block]]
+    def __init__(self, blocks: Callable[[], Iterable[Block]]) -> None:
+        self.blocks = blocks
 
     def __call__(self, work: Work) -> Part:
         total = Part()

@@ -84,7 +84,7 @@ def _least_squares(whitened: FloatArray, cells: FloatArray, roots: FloatArray, c
         if not (rows := ~np.isnan(cells[:, columns[0]])).any():
             deviations[columns] = np.nan
             continue
-        x, y, root = whitened[rows], cells[np.ix_(rows, columns)], roots[rows, None] / np.hypot.reduce(roots[rows])
+        x, y, root = whitened[rows], cells[:, columns][rows], roots[rows, None] / np.hypot.reduce(roots[rows])
         x_mean, y_mean = (center * (root * root * values).sum(axis=0) for values in (x, y))
         x, y = (x - x_mean) * root, (y - y_mean) * root
         slopes[:, columns] = fitted = np.linalg.lstsq(x, y, rcond=None)[0]

@@ -70,7 +70,7 @@ def _inferred(state: dict[str, Any]) -> dict[str, Any]:
     """The fields that format version 3 added, as far as the others tell them. A fit with gaps reads as ordinary."""
     count, size = state["count"], state["effective_size"]
     pairwise = math.isnan(size) and not math.isnan(count)
-    inferred = {
+    inferred: dict[str, Any] = {
         "kind": "pairwise" if pairwise else "deflated" if state["solver"] == "als" else "ordinary",
         "weighted": not math.isnan(size) and bool(size != count),
         "estimate": None,
