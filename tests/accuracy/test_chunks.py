@@ -189,7 +189,7 @@ def test_no_block_of_a_large_store_exceeds_the_limit(chunks):
     slices = _stores.row_slices(store)
     assert [rows.start for rows in slices] + [20_000] == [0] + [rows.stop for rows in slices]
     assert max(rows.stop - rows.start for rows in slices) * 160_000 <= _stores.MOST_BYTES
-    assert len(slices) < 100
+    assert len(slices) <= -(-20_000 // _stores._BLOCK_ROWS)
 
 
 @pytest.mark.usefixtures("small_blocks")

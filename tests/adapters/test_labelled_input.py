@@ -286,8 +286,8 @@ def test_an_error_gives_the_label_of_the_row(call):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda long: kl.fit(pd.DataFrame({"embedding": [long, long]})),
-        lambda long: kl.fit(pd.DataFrame({"embedding": [np.array(long), np.array(long)]})),
+        lambda long: kl.fit(pd.DataFrame({"embedding": [long, long[1:]]})),
+        lambda long: kl.fit(pd.DataFrame({"embedding": [np.array(long), np.array(long[1:])]})),
         lambda long: kl.fit(pl.DataFrame({"a": ["0"]}, {"a": pl.Enum([str(i) for i in range(999)])})),
         lambda long: kl.fit_pairwise(FRAME, str(long)),
         lambda long: kl.fit_groups(FRAME, str(long)),

@@ -209,7 +209,7 @@ def test_a_null_is_a_missing_value_with_its_place(make, cells):
 
 
 @each_library
-@pytest.mark.parametrize("cells", [["1", "2", "x"], [date(2020, 1, 1)] * 3, [[1], [2], [3]]])
+@pytest.mark.parametrize("cells", [["1", "2", "x"], [date(2020, 1, 1)] * 3, [{"a": 1}] * 3])
 def test_a_column_that_holds_no_numbers_is_named(make, cells):
     with pytest.raises(TypeError, match="column 'site'"):
         kl.fit(make({"wind": [1.0, 2.0, 4.0], "site": cells}))

@@ -40,6 +40,8 @@ _KINDS = {
     ("polars", "LazyFrame"): "table",
     ("pyarrow", "RecordBatch"): "table",
     ("pyarrow", "Table"): "table",
+    # As a stream, its coordinates would pass for data.
+    ("xarray", "Dataset"): "table",
 }
 #: bfloat16 without ml_dtypes, for a tensor whose bits are at hand as 16-bit integers: `bits.view(BFLOAT16_BITS)`. The
 #: extension reads such an array in place, so it can be the `in_place` of some `Rows`. NumPy cannot compute with it, so
@@ -71,8 +73,9 @@ def kind_of(data: object) -> str | None:
 
 def is_container(kind: type) -> bool:
     """Whether objects of this type hold values, as opposed to being one, such as a number, a text or a date."""
+    cls: Any = kind
     return not issubclass(kind, _SCALARS) and (
-        hasattr(kind, "__len__") or hasattr(kind, "__array__") or _kind(kind) is not None
+        hasattr(kind, "__len__") or hasattr(kind, "__array__") or _kind(cls) is not None
     )
 
 

@@ -40,11 +40,11 @@ _IN_MEMORY = ("__array_interface__", "__dlpack__", "__arrow_c_stream__", "column
 def is_store(data: Data) -> bool:
     """Tell whether `data` has rows and columns that are only read when it is sliced."""
     kind: type = type(data)
-    if not _may_be_store(kind) or _frames.is_frame(data) or is_sparse(data):
-        return False
     if _containers.kind_of(data) == "xarray":
         # xarray has no public way to tell whether a file's values have been loaded.
         return data.ndim == 2 and not getattr(data, "_in_memory", True)
+    if not _may_be_store(kind) or _frames.is_frame(data) or is_sparse(data):
+        return False
     return len(getattr(data, "shape", None) or ()) == 2
 
 

@@ -92,6 +92,7 @@ def active(weights: FloatArray) -> Array | None:
 
 def in_scale(settings: Options, weights: FloatArray) -> Options:
     """Return the options for the active columns, with their weights in the scale."""
+    scale: Any
     keep, center, scale, *rest = settings
     has_weight = weights > 0
     roots = np.sqrt(weights[has_weight])
