@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from karhunen._analysis._regression import Regression, regress
     from karhunen._analysis._rotation import Rotation, rotate
     from karhunen._data._display import Table
+    from karhunen._embed._kernel import KernelResult, fit_kernel
+    from karhunen._embed._mds import MDSResult, fit_mds
     from karhunen._load import load
     from karhunen._pca._batch import PCABatch
     from karhunen._pca._chunks import fit_chunks
@@ -37,6 +39,8 @@ _LAZY = {
     "ClassWeights": "_pca._pairs",
     "Clustering": "_analysis._clustering",
     "InverseDistance": "_pca._pairs",
+    "KernelResult": "_embed._kernel",
+    "MDSResult": "_embed._mds",
     "Moments": "_pca._moments",
     "PCABatch": "_pca._batch",
     "Regression": "_analysis._regression",
@@ -46,7 +50,9 @@ _LAZY = {
     "cluster": "_analysis._clustering",
     "fit_chunks": "_pca._chunks",
     "fit_groups": "_pca._repeated",
+    "fit_kernel": "_embed._kernel",
     "fit_many": "_pca._repeated",
+    "fit_mds": "_embed._mds",
     "fit_neighborhoods": "_pca._repeated",
     "fit_pairwise": "_pca._pairs",
     "fit_rolling": "_pca._repeated",
@@ -65,6 +71,8 @@ __all__ = [
     "ConvergenceError",
     "GapModel",
     "InverseDistance",
+    "KernelResult",
+    "MDSResult",
     "Moments",
     "PCABatch",
     "PCAResult",
@@ -79,7 +87,9 @@ __all__ = [
     "fit_chunks",
     "fit_covariance",
     "fit_groups",
+    "fit_kernel",
     "fit_many",
+    "fit_mds",
     "fit_neighborhoods",
     "fit_pairwise",
     "fit_rolling",

@@ -7,6 +7,7 @@ components from 0, and pictures from 1: `components=(0, 1)` draws PC1 and PC2.
 from karhunen.plot._columns import correlation_circle, loadings
 from karhunen.plot._rows import biplot, scores
 from karhunen.plot._series import monitor, rolling
+from karhunen.plot._shepard import shepard
 from karhunen.plot._tree import dendrogram
 from karhunen.plot._variance import cumulative, scree
 
@@ -20,4 +21,5 @@ __all__ = [
     "rolling",
     "scores",
     "scree",
+    "shepard",
 ]

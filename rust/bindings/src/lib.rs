@@ -9,6 +9,7 @@ mod analysis;
 mod arrays;
 mod batch;
 mod call;
+mod embed;
 mod fit;
 mod gaps;
 mod linalg;
@@ -32,6 +33,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     arrays::load_numpy(module.py())?;
     batch::register(module)?;
     call::register(module)?;
+    embed::register(module)?;
     fit::register(module)?;
     gaps::register(module)?;
     linalg::register(module)?;

@@ -6,6 +6,7 @@
 //! imports only those before it: [`runtime`], [`kernel`], [`linalg`], [`moments`], [`model`], [`pca`], [`analysis`].
 
 pub mod analysis;
+pub mod embed;
 pub mod kernel;
 pub mod linalg;
 pub mod model;
