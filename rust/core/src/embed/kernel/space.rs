@@ -69,7 +69,7 @@ impl Space {
         let (mut space, sample) = (Self { family, frame, origin: vec![0.0; cols], gamma: 1.0 }, sample(rows));
         let (frame, sample) = (&mut space.frame, table.pick(&sample));
         // A shift changes the polynomial and the cosine kernel, so their rows count as centred only if standardised.
-        let is_standardized = matches!(scale, Scale::Deviation);
+        let is_standardized = scale.has_deviations();
         let has_origin = matches!(family, Family::Poly { .. }) && !is_standardized;
         if has_origin || matches!(family, Family::Rbf | Family::Laplacian) {
             (frame.reference, frame.remainder) = (medians(sample)?, vec![0.0; cols]);
