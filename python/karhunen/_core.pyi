@@ -6,15 +6,16 @@ from karhunen._pca._gaps import Incomplete
 
 # PyO3 lists all that is registered, and stubtest compares the two lists.
 __all__ = [
-    "COMPUTED_ERROR", "MAX_THREADS", "SOLVERS", "TOO_FAR", "TYPICAL_COLUMNS", "VERSION", "ConvergenceError", "Model",
-    "Moments", "NotFiniteError", "Shuffler", "agglomerate", "are_same_rows", "bootstrap", "cap_simd", "check_finite",
-    "check_indices", "combine_standardized", "correlation_squares", "count_by_rule", "count_given", "covariance",
-    "deviations", "diagonal_moments", "fill_gaps", "first_not_finite", "fit_batch", "fit_incomplete", "fit_matrix",
-    "fit_pairwise", "fit_passes", "fit_rows", "fit_sparse", "fit_tensor", "fit_windows", "group_rows", "is_canonical",
-    "is_definite", "jacobi_eigh", "jacobi_stack", "log_determinant", "pairwise_covariance", "pass_part", "power_eigh",
-    "product", "read_floats", "regress", "require_memory", "rotate", "score_batch", "score_tensor", "set_threads",
-    "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares", "squared_lengths", "symmetrize",
-    "tally", "threads", "whitening_floors",
+    "COMPUTED_ERROR", "MAX_THREADS", "SOLVERS", "TOO_FAR", "TYPICAL_COLUMNS", "VERSION", "ConvergenceError",
+    "KernelMap", "Model", "Moments", "NotFiniteError", "Shuffler", "agglomerate", "are_same_rows", "bootstrap",
+    "cap_simd", "check_finite", "check_indices", "combine_standardized", "correlation_squares", "count_by_rule",
+    "count_given", "covariance", "deviations", "diagonal_moments", "fill_gaps", "first_not_finite", "fit_batch",
+    "fit_gram", "fit_incomplete", "fit_kernel", "fit_matrix", "fit_mds", "fit_pairwise", "fit_passes", "fit_rows",
+    "fit_sparse", "fit_tensor", "fit_windows", "group_rows", "is_canonical", "is_definite", "jacobi_eigh",
+    "jacobi_stack", "log_determinant", "pairwise_covariance", "pass_part", "place_points", "power_eigh", "product",
+    "project_pairs", "read_floats", "regress", "require_memory", "rotate", "score_batch", "score_tensor", "set_threads",
+    "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares", "squared_lengths", "survey_pairs",
+    "symmetrize", "tally", "threads", "whitening_floors",
 ]  # fmt: skip
 
 # Calls
@@ -207,3 +208,41 @@ def threads() -> int: ...
 def set_threads(count: int) -> None: ...
 def simd() -> str: ...
 def cap_simd(name: str) -> bool: ...
+
+# Scaling and kernels
+
+@final
+class KernelMap:
+    def __new__(
+        cls,
+        kernel: tuple[str, float, int],
+        gamma: float,
+        frame: tuple[FloatArray, FloatArray, FloatArray, int, FloatArray],
+        centers: FloatArray,
+        coefficients: FloatArray,
+        offsets: FloatArray,
+    ) -> Self: ...
+    def project(self, cells: Cells) -> FloatArray: ...
+
+def survey_pairs(matrix: FloatArray) -> tuple[float, float, float, bool]: ...
+def fit_kernel(
+    cells: Cells, settings: Options, kernel: tuple[str, float, int], gamma: float | None, landmarks: int | None
+) -> dict[str, Any]: ...
+def fit_gram(matrix: FloatArray, unit: float, count: int, seed: int) -> dict[str, Any]: ...
+def project_pairs(
+    given: FloatArray, unit: float, are_distances: bool, coefficients: FloatArray, offsets: FloatArray
+) -> FloatArray: ...
+def fit_mds(
+    dissimilarities: tuple[FloatArray, float],
+    weights: tuple[FloatArray, float] | None,
+    method: str,
+    axes: int,
+    seed: int,
+    advance: Callable[[int], object] | None,
+) -> dict[str, Any]: ...
+def place_points(
+    dissimilarities: tuple[FloatArray, float],
+    weights: FloatArray | None,
+    coordinates: FloatArray,
+    curve: FloatArray | None,
+) -> FloatArray: ...

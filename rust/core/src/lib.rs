@@ -3,7 +3,8 @@
 //! rows → [`moments`], or an operator → eigenpairs ([`linalg::eigen`]) → a [`model`]
 //!
 //! [`pca::dense::fit`] leads from the first to the last, and [`model::project`] applies a model to rows. Each layer
-//! imports only those before it: [`runtime`], [`kernel`], [`linalg`], [`moments`], [`model`], [`pca`], [`analysis`].
+//! imports only those before it: [`runtime`], [`kernel`], [`linalg`], [`moments`], [`model`], [`pca`], [`analysis`],
+//! [`embed`].
 
 pub mod analysis;
 pub mod embed;
