@@ -160,7 +160,7 @@ class MDSResult(Embedding):
                 "nothing says where it lies. Leave it out."
             )
         # Kruskal's stress is least where the distances match their fit over 1 - stress**2.
-        curve = None if self._curve is None else self._curve / [[1], [1 - self.stress**2]]
+        curve = None if self._curve is None else self._curve / np.array([[1], [1 - self.stress**2]], np.float64)
         return self._placed(rows, _core.place_points((values, unit), weights, self._coordinates, curve))
 
     def _read_weights(self, pair_weights: Data, new: Rows, known: Any) -> FloatArray:
