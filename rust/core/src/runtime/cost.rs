@@ -7,6 +7,9 @@
 pub const FMA_NANOS: f64 = 0.03;
 /// Nanoseconds that one core takes to read and pack a cell.
 pub const CELL_NANOS: f64 = 0.5;
+/// The same two for bytes that are multiplied as integers.
+pub const BYTE_PRODUCT_NANOS: f64 = 0.005;
+pub const BYTE_NANOS: f64 = 0.15;
 /// The least work that repays a task of its own.
 pub const TASK_NANOS: f64 = 20e3;
 /// What a fit takes however small its table, for its allocations and checks.

@@ -2,6 +2,7 @@
 //!
 //! - [`error`]: the failures that a call can end with.
 //! - [`pool`]: the threads, and stopping on Ctrl-C.
+//! - [`record`]: the times of a call's tasks, for the benchmarks.
 //! - [`memory`]: allocation that fails with an error, within the limit that `capacity` finds.
 //! - [`cost`] and [`partition`]: the estimated times by which work is cut into tasks, and the cuts.
 #![allow(unsafe_code)]
@@ -12,3 +13,4 @@ pub mod error;
 pub mod memory;
 pub mod partition;
 pub mod pool;
+pub mod record;

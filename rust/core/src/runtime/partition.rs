@@ -21,7 +21,7 @@ const LINE: usize = 8;
 /// Nanoseconds that a part takes to allocate its buffers.
 pub const PART_NANOS: f64 = 1e3;
 /// A part must do this many times the work of starting and merging it. The first cut gains most, and needs less.
-const REPAID: f64 = 100.0;
+const REPAID: f64 = 40.0;
 const FIRST_REPAID: f64 = 5.0;
 /// Nanoseconds of work that repay each entry of a part's own sums.
 const ENTRY_NANOS: f64 = 40.0;

@@ -2,7 +2,7 @@
 //!
 //! A *job* is one parallel loop, and a *task* is one of its items. The calling thread takes tasks too, and never waits
 //! for a worker that has not begun. So a worker that is slow to wake, or whose core a BLAS thread still spins on, costs
-//! nothing. A loop inside a task runs on that task's thread.
+//! nothing. If a job has fewer tasks than there are threads, the loops inside its tasks share out the others.
 //!
 //! Every lock here belongs to one job, so the child of a fork never meets a lock that another thread was holding.
 
@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use super::cost::TASK_NANOS;
 use super::memory;
+use super::record::{self, Event};
 use crate::{Error, Result};
 
 /// The most threads that may be asked for.
@@ -33,7 +34,7 @@ static THREADS: AtomicUsize = AtomicUsize::new(0);
 static INTERRUPT: OnceLock<fn() -> bool> = OnceLock::new();
 
 thread_local! {
-    /// The job that this thread works on, and whether as one of the pool's workers.
+    /// The innermost job that this thread works on, and whether the thread is one of the pool's workers.
     static CURRENT: RefCell<Option<(Arc<Job>, bool)>> = const { RefCell::new(None) };
     static LAST_POLL: Cell<Option<Instant>> = const { Cell::new(None) };
 }
@@ -79,15 +80,21 @@ fn asked_to_stop() -> bool {
 /// How many threads would share a job of `nanos` on one core.
 pub fn share(nanos: f64) -> usize {
     let useful = (nanos / TASK_NANOS) as usize;
-    if useful < 2 || CURRENT.with_borrow(Option::is_some) { 1 } else { useful.min(threads()) }
+    if useful < 2 { 1 } else { useful.min(available()) }
+}
+
+/// The threads that a job may use if it starts here: all of them, or within a task that task's share.
+pub fn available() -> usize {
+    CURRENT.with_borrow(|current| current.as_ref().map_or_else(threads, |(job, _)| job.threads_each))
 }
 
 /// The `nanos` to pass to [`for_each`] for a few large `parts`, each of which has parallel loops of its own.
 ///
-/// If the parts divide evenly among the threads, each stays with one thread and in its cache. If not, some threads
-/// would be idle. The result is then 0, so that the parts run one after another and all threads share each.
+/// If parts and threads divide evenly, each part stays with its threads and in their caches. If not, many threads could
+/// be idle. The result is then 0, so that the parts run one after another and all threads share each.
 pub fn if_even(parts: usize, nanos: f64) -> f64 {
-    if parts.is_multiple_of(threads()) { nanos } else { 0.0 }
+    let threads = available();
+    if parts.is_multiple_of(threads) || 8 * (threads % parts.max(1)) < threads { nanos } else { 0.0 }
 }
 
 /// Runs `task` on every item. `nanos` estimates the time of them all on one core.
@@ -130,7 +137,7 @@ where
         let (items, failure) = &mut *lock(&queue);
         if failure.is_some() { None } else { items.next() }
     };
-    run(threads, &|| {
+    run(threads, true, &|| {
         let mut space = None;
         while let Some((index, item)) = next() {
             if let Err(error) = step(&mut space, item) {
@@ -139,10 +146,32 @@ where
                     *failure = Some((index, error));
                 }
             }
+            record::note(Event::Task);
         }
     })?;
     let failure = lock(&queue).1.take();
     failure.map_or(Ok(()), |(_, error)| Err(error))
+}
+
+/// As [`for_each`], for a short job that must not be left half done. It cannot fail, and does not look for Ctrl-C.
+#[inline]
+pub fn for_all<I>(items: I, nanos: f64, task: impl Fn(I::Item) + Sync)
+where
+    I: ExactSizeIterator + Send,
+{
+    let threads = share(nanos).min(items.len());
+    if threads < 2 {
+        return items.for_each(task);
+    }
+    let queue = Mutex::new(items);
+    let next = || lock(&queue).next();
+    // If the job around this one has been stopped, that one reports it.
+    let _ = run(threads, false, &|| {
+        while let Some(item) = next() {
+            task(item);
+            record::note(Event::Task);
+        }
+    });
 }
 
 /// Maps every item and merges the results in the items' order, whichever thread made them. There must be an item.
@@ -159,9 +188,12 @@ where
     if items.len() == 1 {
         return map(items.next().expect("one item"));
     }
-    let state = Mutex::new((None::<R>, 0, BTreeMap::new()));
+    let (state, is_shared) = (Mutex::new((None::<R>, 0, BTreeMap::new())), share(nanos) > 1);
     for_each(items.enumerate(), nanos, |(index, item)| {
         let result = map(item)?;
+        if is_shared {
+            record::note(Event::Mapped);
+        }
         let (total, due, early) = &mut *lock(&state);
         early.insert(index, result);
         while let Some(result) = early.remove(due) {
@@ -186,7 +218,10 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 struct Job {
     /// The number of workers inside, plus [`CLOSED`] once no more may enter.
     gate: AtomicUsize,
-    stopped: AtomicBool,
+    /// It is that of the job around this one, if there is any.
+    stopped: Arc<AtomicBool>,
+    /// The threads that each task may use.
+    threads_each: usize,
     panic: Mutex<Option<Box<dyn std::any::Any + Send>>>,
 }
 
@@ -194,25 +229,32 @@ const CLOSED: usize = 1 << (usize::BITS - 1);
 
 impl Job {
     fn perform(self: &Arc<Self>, work: &(dyn Fn() + Sync), worker: bool) {
-        CURRENT.set(Some((self.clone(), worker)));
+        let outer = CURRENT.replace(Some((self.clone(), worker)));
         if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
             *lock(&self.panic) = Some(panic);
         }
-        CURRENT.set(None);
+        CURRENT.set(outer);
     }
 }
 
 /// Runs `work` on this thread, and on as many of `threads - 1` workers as arrive before it ends.
-fn run(threads: usize, work: &(dyn Fn() + Sync)) -> Result<()> {
+///
+/// If it `polls`, it looks for Ctrl-C while it waits for them.
+fn run(threads: usize, polls: bool, work: &(dyn Fn() + Sync)) -> Result<()> {
     #[derive(Clone, Copy)]
     struct Borrowed(*const (dyn Fn() + Sync));
     // SAFETY: the closure behind the pointer is `Sync`.
     unsafe impl Send for Borrowed {}
 
-    let job = Arc::new(Job::default());
+    let (stopped, is_worker) = CURRENT
+        .with_borrow(|outer| outer.as_ref().map(|(job, worker)| (job.stopped.clone(), *worker)))
+        .unwrap_or_default();
+    let job = Arc::new(Job { stopped, threads_each: (available() / threads).max(1), ..Job::default() });
     // SAFETY: only the lifetime changes, and the gate keeps workers from the pointer once this function returns.
     let borrowed = Borrowed(unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(work) });
-    if let Some(pool) = workers() {
+    if !record::note(Event::Fork(threads))
+        && let Some(pool) = workers()
+    {
         for _ in 1..threads {
             let job = job.clone();
             pool.spawn(move || {
@@ -225,7 +267,8 @@ fn run(threads: usize, work: &(dyn Fn() + Sync)) -> Result<()> {
             });
         }
     }
-    job.perform(work, false);
+    job.perform(work, is_worker);
+    record::note(Event::Join);
     job.gate.fetch_or(CLOSED, Ordering::Relaxed);
     for round in 0u64.. {
         if job.gate.load(Ordering::Acquire) == CLOSED {
@@ -236,7 +279,7 @@ fn run(threads: usize, work: &(dyn Fn() + Sync)) -> Result<()> {
             _ if round < WAITING_ROUNDS.1 => std::thread::yield_now(),
             _ => {
                 // As part of the job, so that a hook that panics cannot unwind while workers still hold `work`.
-                job.perform(&|| drop(checkpoint()), false);
+                job.perform(&|| drop(polls.then(checkpoint)), is_worker);
                 std::thread::sleep(Duration::from_micros(50));
             }
         }

@@ -18,9 +18,9 @@ use crate::runtime::pool;
 const ROWS: usize = 4;
 /// Nanoseconds that one core takes for an entry of the matrix, if it is not in a near cache.
 const ENTRY_NANOS: f64 = 0.25;
-/// The triangle is cut into two parts from this size, and into `MAX_PARTS` from four times it.
+/// The triangle is cut into two parts from this size, and into more once each has the area of a triangle of this size.
 const SHARED_SIZE: usize = 512;
-const MAX_PARTS: usize = 8;
+const MAX_PARTS: usize = 32;
 
 /// Room for the partial results of [`multiply`] on `count` vectors, and matrices up to this size.
 pub fn workspace(size: usize, count: usize) -> Result<Matrix> {
@@ -28,11 +28,7 @@ pub fn workspace(size: usize, count: usize) -> Result<Matrix> {
 }
 
 fn parts(size: usize) -> usize {
-    match size / SHARED_SIZE {
-        0 => 1,
-        1..4 => 2,
-        _ => MAX_PARTS,
-    }
+    if size < SHARED_SIZE { 1 } else { 1 << (size * size / (SHARED_SIZE * SHARED_SIZE)).clamp(2, MAX_PARTS).ilog2() }
 }
 
 /// The rows of the triangle, in parts of equal area.

@@ -1,16 +1,19 @@
 //! An owned, row-major matrix, aligned and padded so that kernels can read its rows in whole vectors.
 
 use std::mem::MaybeUninit;
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 pub use super::view::{View, ViewMut};
 use crate::Result;
-use crate::kernel::simd::{CACHE_LINE, Real, dispatch};
+use crate::kernel::simd::{CACHE_LINE, MAX_LANES, Real, Simd, SimdBase as _, Vector, dispatch, load, store, transpose};
 use crate::runtime::cost::CELL_NANOS;
 use crate::runtime::{memory, partition, pool};
 
 /// Rows of a triangle that are read side by side while it is mirrored.
 const MIRRORED: usize = 32;
+/// Entries that one task adds.
+const ADDED: usize = 1 << 15;
 /// Rows a multiple of this many bytes apart would share a few sets of the cache.
 const ALIASED_BYTES: usize = 1024;
 
@@ -84,7 +87,7 @@ impl<T: Real> Matrix<T> {
         let write = |start: *mut T, stride: usize| {
             // SAFETY: the buffer has room for this many whole rows, and is ours.
             let all = unsafe { std::slice::from_raw_parts_mut(start.cast::<MaybeUninit<T>>(), rows * stride) };
-            let size = rows.div_ceil(2 * partition::TASKS_PER_THREAD * pool::threads());
+            let size = rows.div_ceil(2 * partition::TASKS_PER_THREAD * pool::available());
             pool::for_each(all.chunks_mut(size * stride).enumerate(), nanos, |(part, values)| {
                 for (i, row) in values.chunks_mut(stride).enumerate() {
                     row.fill(MaybeUninit::new(T::default()));
@@ -161,7 +164,10 @@ impl<T: Real> Matrix<T> {
     /// Adds `other`, which has the same shape.
     pub fn add(&mut self, other: &Self) {
         assert_eq!((self.rows, self.cols), (other.rows, other.cols));
-        dispatch!(_ => self.padded_mut().iter_mut().zip(other.padded()).for_each(|(x, &y)| *x += y));
+        let nanos = self.padded().len() as f64 * CELL_NANOS;
+        pool::for_all(self.padded_mut().chunks_mut(ADDED).zip(other.padded().chunks(ADDED)), nanos, |(sums, terms)| {
+            dispatch!(_ => sums.iter_mut().zip(terms).for_each(|(x, &y)| *x += y));
+        });
     }
 
     /// [`Self::add`] in the form that [`pool::reduce`] takes.
@@ -192,6 +198,7 @@ impl<T: Real> Matrix<T> {
     /// Copies the lower triangle to the upper one.
     pub fn mirror(&mut self) {
         let (size, stride) = (self.rows, self.stride);
+        assert!(size <= stride);
         let values = self.padded_mut();
         // The squares on the diagonal, and the last rows, go entry by entry.
         let whole = size - size % T::STRIP;
@@ -200,13 +207,46 @@ impl<T: Real> Matrix<T> {
                 values[j * stride + i] = values[i * stride + j];
             }
         }
-        for first in (0..whole).step_by(MIRRORED) {
-            let end = whole.min(first + MIRRORED);
-            for row in (0..end - T::STRIP).step_by(T::STRIP) {
-                let (from, (upper, lower)) =
-                    (first.max(row + T::STRIP), values.split_at_mut((row + T::STRIP) * stride));
-                let lower = View::new(&lower[(from - row - T::STRIP) * stride + row..], end - from, T::STRIP, stride);
-                ViewMut::new(&mut upper[row * stride + from..], T::STRIP, end - from, stride).assign(lower.t());
+        if whole > T::STRIP {
+            let (start, nanos) = (AtomicPtr::new(values.as_mut_ptr()), (size * size) as f64 * CELL_NANOS);
+            // SAFETY: the matrix has these rows and as many columns, and each task has rows of its own.
+            pool::for_all(partition::cut(whole, MIRRORED).rev(), nanos, |rows| unsafe {
+                dispatch!(simd => mirror_rows::<_, T>(simd, start.load(Ordering::Relaxed), stride, rows))
+            });
+        }
+    }
+
+    /// Calls `update` with each row and its number. If the matrix is large, the threads share that.
+    #[inline]
+    pub fn update_rows(&mut self, update: impl Fn(usize, &mut [T]) + Sync) {
+        let (cols, stride, nanos) = (self.cols, self.stride, (self.rows * self.cols) as f64 * CELL_NANOS);
+        pool::for_all(self.padded_mut().chunks_mut(partition::GRAIN * stride).enumerate(), nanos, |(part, rows)| {
+            for (i, row) in rows.chunks_mut(stride).enumerate() {
+                update(part * partition::GRAIN + i, &mut row[..cols]);
+            }
+        });
+    }
+}
+
+/// Copies what lies left of the strips on the diagonal in these `rows`, which are whole strips, to the same columns.
+///
+/// # Safety
+/// Those entries must be readable, and their mirror images ours to write.
+#[inline(always)]
+unsafe fn mirror_rows<S: Simd, T: Real>(simd: S, start: *mut T, stride: usize, rows: Range<usize>) {
+    let lanes = Vector::<S, T>::LEN;
+    for col in (0..rows.end - T::STRIP).step_by(lanes) {
+        for row in (rows.start.max((col + 1).next_multiple_of(T::STRIP))..rows.end).step_by(lanes) {
+            let mut square = [Vector::<S, T>::splat(simd, T::default()); MAX_LANES];
+            // SAFETY: the caller vouches for both squares.
+            unsafe {
+                for l in 0..lanes {
+                    square[l] = load::<S, T, T>(simd, start.add((row + l) * stride + col));
+                }
+                transpose(&mut square);
+                for l in 0..lanes {
+                    store::<S, T>(square[l], start.add((col + l) * stride + row));
+                }
             }
         }
     }

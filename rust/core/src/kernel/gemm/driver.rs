@@ -117,7 +117,7 @@ pub fn runs(depth: usize, longest: usize, update: Update) -> impl Iterator<Item 
 fn task_size(out: &Target, depth: usize) -> (usize, f64) {
     let (rows, cols) = out.shape();
     let nanos = rows as f64 * cols.max(GRAIN) as f64 * depth as f64 * FMA_NANOS;
-    let tasks = if pool::share(nanos) > 1 { TASKS_PER_THREAD * pool::threads() } else { 1 };
+    let tasks = if pool::share(nanos) > 1 { TASKS_PER_THREAD * pool::available() } else { 1 };
     let cuts = tasks.div_ceil(cols.div_ceil(NC).max(1));
     (rows.div_ceil(cuts).next_multiple_of(GRAIN).clamp(GRAIN, TASK_ROWS), nanos)
 }

@@ -10,13 +10,15 @@ pub mod direct;
 pub mod iterative;
 pub mod refine;
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use libm::{ilogb, scalbn};
 
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::linalg::sign::orient;
-use crate::runtime::{cost, pool};
+use crate::runtime::{cost, partition, pool};
 
 /// Eigenvalues, and unit eigenvectors as rows.
 #[derive(Debug)]
@@ -59,7 +61,13 @@ pub fn descending(values: &[f64]) -> Vec<usize> {
 
 /// The power of two by which to scale `matrix` so that its largest entry is near `2^target`.
 fn scaling(matrix: &Matrix, target: i32) -> i32 {
-    let largest = (0..matrix.rows()).map(|i| level1::largest(&matrix.row(i)[..=i])).fold(0.0, f64::max);
+    // The bits of floats without a sign have the order of the floats.
+    let (size, bits) = (matrix.rows(), AtomicU64::new(0));
+    pool::for_all(partition::cut(size, 2 * partition::GRAIN), (size * size) as f64 / 2.0 * cost::CELL_NANOS, |rows| {
+        let largest = rows.map(|i| level1::largest(&matrix.row(i)[..=i])).fold(0.0, f64::max);
+        bits.fetch_max(largest.abs().to_bits(), Ordering::Relaxed);
+    });
+    let largest = f64::from_bits(bits.into_inner());
     if largest > 0.0 { target - ilogb(largest) } else { 0 }
 }
 
