@@ -15,6 +15,7 @@ use karhunen_core::kernel::distance::pairs::{BlockReader, row_and_column_sums};
 use karhunen_core::kernel::gemm::block_sizes::MAX_VECTORS;
 use karhunen_core::kernel::gemm::macrokernel::{Target, Update};
 use karhunen_core::kernel::gemm::pack::Panel;
+use karhunen_core::kernel::passes::byte_syrk::{self, Bytes};
 use karhunen_core::kernel::passes::{combine, normal_operator};
 use karhunen_core::kernel::skinny::fused::FusedProduct;
 use karhunen_core::kernel::skinny::lines::Lines;
@@ -98,6 +99,27 @@ fn a_panel_holds_the_cells_of_any_type() {
                     assert_close(copy(Table::of(singles.view())).view(), cells.view(), 0.0);
                 });
             }
+        }
+    });
+}
+
+#[test]
+fn products_of_bytes_are_exact() {
+    let shapes = [(1, 1), (3, 47), (65, 16), (130, 49), (2050, 5), (7, 192)];
+    on_each_instruction_set(|_| {
+        for (shape, kind) in shapes.into_iter().zip([Kind::U8, Kind::I8, Kind::Bool].into_iter().cycle()) {
+            for_each_layout(kind, shape, |table| {
+                let cells = copy(table);
+                for (transposed, cells) in [(false, cells.view()), (true, cells.view().t())] {
+                    let bytes = Bytes::new(table, transposed).filter(|bytes| bytes.shape().1 < 200);
+                    let Some(bytes) = bytes.filter(|_| byte_syrk::is_available()) else { continue };
+                    let (sums, expected) = (byte_syrk::scatter(bytes).unwrap(), plain_product(cells.t(), cells));
+                    for i in 0..expected.rows() {
+                        assert_eq!(Vec::from_iter(sums.products(i)), expected.row(i)[..=i]);
+                        assert_eq!(sums.columns[i], (0..cells.shape().0).map(|k| cells.at(k, i)).sum::<f64>());
+                    }
+                }
+            });
         }
     });
 }

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::{ColumnMoments, Extent, Moments, Precision, SqrtWeights, Weighting, exponent_of, is_safe, shifted};
+use super::{ColumnMoments, Extent, Moments, Precision, SqrtWeights, Weighting, bytes, exponent_of, is_safe, shifted};
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::{Affine, ColumnMap, Standardized};
 use crate::kernel::data::table::Table;
@@ -18,6 +18,8 @@ use crate::{Error, Result};
 
 /// Variances alone are summed for this many columns at a time.
 const VARIANCE_BAND: usize = 1024;
+/// The same within a part of the rows. A broad table has few parts, and its bands give more threads work.
+const PART_BAND: usize = 256;
 /// The sample is stretches of up to this many rows, which cost one read of memory in either order.
 const MAX_STRETCH: usize = 8;
 const MIN_SAMPLE: usize = 8;
@@ -43,8 +45,10 @@ impl Moments {
         let (rows, cols) = table.shape();
         let moments = if rows == 0 {
             Self::empty(cols, extent)
+        } else if let Some(bytes) = bytes::of(table, weighting, false).filter(|_| extent == Extent::Full) {
+            bytes::moments(bytes)
         } else if extent == Extent::Diagonal && cols > 2 * VARIANCE_BAND {
-            of_bands(table, weighting)
+            of_bands(table, &weighting.sqrt_weights(rows)?, VARIANCE_BAND)
         } else {
             of_parts(table, weighting, extent, precision)
         };
@@ -60,6 +64,9 @@ fn of_parts(table: Table, weighting: Weighting, extent: Extent, precision: Preci
     let (size, nanos) = extent.parts(rows, cols);
     let part = |rows: Range<usize>| {
         let sqrt_weights = weighting.rows(rows.clone()).sqrt_weights(rows.len())?;
+        if extent == Extent::Diagonal && cols > 2 * PART_BAND {
+            return of_bands(table.rows(rows), &sqrt_weights, PART_BAND);
+        }
         of_part(table.rows(rows), &sqrt_weights, extent, precision)
     };
     pool::reduce(partition::cut(rows, size), nanos, part, |total, part| {
@@ -68,14 +75,13 @@ fn of_parts(table: Table, weighting: Weighting, extent: Extent, precision: Preci
     })
 }
 
-fn of_bands(table: Table, weighting: Weighting) -> Result<Moments> {
+fn of_bands(table: Table, sqrt_weights: &SqrtWeights, width: usize) -> Result<Moments> {
     let (rows, cols) = table.shape();
-    let sqrt_weights = weighting.sqrt_weights(rows)?;
     let mut all = Moments { tally: sqrt_weights.tally, ..Moments::empty(cols, Extent::Diagonal)? };
-    let outputs = all.columns.chunks_mut(VARIANCE_BAND).zip(all.products.row_mut(0).chunks_mut(VARIANCE_BAND));
+    let outputs = all.columns.chunks_mut(width).zip(all.products.row_mut(0).chunks_mut(width));
     let nanos = rows as f64 * cols as f64 * cost::CELL_NANOS;
-    pool::for_each(partition::cut(cols, VARIANCE_BAND).zip(outputs), nanos, |(band, (columns, variances))| {
-        let part = of_part(table.cols(band), &sqrt_weights, Extent::Diagonal, Precision::Double)?;
+    pool::for_each(partition::cut(cols, width).zip(outputs), nanos, |(band, (columns, variances))| {
+        let part = of_part(table.cols(band), sqrt_weights, Extent::Diagonal, Precision::Double)?;
         columns.copy_from_slice(&part.columns);
         variances.copy_from_slice(part.products.row(0));
         Ok(())
@@ -119,12 +125,13 @@ fn of_part(table: Table, sqrt_weights: &SqrtWeights, extent: Extent, precision: 
 fn about_mean(CrossProducts { mut products, mut columns, .. }: CrossProducts, mass: f64, extent: Extent) -> Matrix {
     columns.iter_mut().for_each(|sum| *sum /= mass);
     let share = 1.0 / mass;
-    for i in 0..products.rows() {
-        let full = extent == Extent::Full;
-        for (entry, &mean) in products.row_mut(i).iter_mut().zip(&columns[..if full { i + 1 } else { columns.len() }]) {
-            *entry = *entry * share - mean * if full { columns[i] } else { mean };
+    let full = extent == Extent::Full;
+    products.update_rows(|i, row| {
+        let (own, means) = if full { (columns[i], &columns[..=i]) } else { (0.0, &columns[..]) };
+        for (entry, &mean) in row.iter_mut().zip(means) {
+            *entry = *entry * share - mean * if full { own } else { mean };
         }
-    }
+    });
     products
 }
 

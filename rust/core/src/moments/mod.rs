@@ -1,9 +1,11 @@
 //! The mean and covariance of some rows, in a form that merges: threads, streams and windows all share it.
 //!
-//! `accumulate` sums a table in one pass, and `weights` tallies the rows' masses and counts. The folder may import
+//! `accumulate` sums a table in one pass, [`bytes`] does so exactly for small integers,
+//! and `weights` tallies the rows' masses and counts. The folder may import
 //! `linalg` and the layers below that.
 
 mod accumulate;
+pub mod bytes;
 mod decay;
 mod weights;
 
@@ -113,13 +115,13 @@ impl Moments {
             (ours, theirs) = (theirs, ours);
         }
         let distances: Vec<f64> = (0..self.columns.len()).map(|j| self.align(&mut other, j)).collect();
-        for i in 0..self.products.rows() {
-            let full = self.extent == Extent::Full;
-            let entries = self.products.row_mut(i).iter_mut().zip(other.products.row(i)).zip(&distances);
-            for ((entry, other), &distance) in entries.take(if full { i + 1 } else { usize::MAX }) {
-                *entry += theirs * ((other - *entry) + ours * distance * if full { distances[i] } else { distance });
+        let full = self.extent == Extent::Full;
+        self.products.update_rows(|i, row| {
+            let (own, used) = if full { (distances[i], &distances[..=i]) } else { (0.0, &distances[..]) };
+            for ((entry, other), &distance) in row.iter_mut().zip(other.products.row(i)).zip(used) {
+                *entry += theirs * ((other - *entry) + ours * distance * if full { own } else { distance });
             }
-        }
+        });
         for ((column, other), distance) in self.columns.iter_mut().zip(&other.columns).zip(distances) {
             column.shift(theirs * distance);
             column.rounding = column.rounding.max(other.rounding);

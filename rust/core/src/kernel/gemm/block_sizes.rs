@@ -32,6 +32,13 @@ pub const PRIVATE_SCATTER: usize = 800;
 /// Up to this many columns, this many tasks have their own. Sharing one is slow where cores have no cache in common.
 pub const FEW_SCATTERS: (usize, usize) = (2048, 4);
 
+/// The words in a run of bytes. Each adds under 2¹⁷ to a 32-bit sum, and a strip of them fits the first-level cache.
+pub const BYTE_STEPS: usize = 512;
+/// The side of a block of sums that one task of a product of bytes takes.
+pub const BYTE_BLOCK: usize = 96;
+/// The lanes times the runs that are packed at a time, which makes 16 MB. They repay fetching all the sums.
+pub const BYTE_SLAB: usize = 8192;
+
 /// Up to this many columns, SYRK is faster with a row in each lane than with tiles.
 pub const SMALL_SYRK_COLUMNS: usize = 20;
 /// Up to this many rows, a Gram matrix is faster by dot products than by transposing the rows for the tiles.

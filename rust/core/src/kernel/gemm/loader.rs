@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::pack_loop::Square;
 use crate::kernel::data::table::Kind;
 use crate::kernel::data::table::cells::{Cell, with_cell};
-use crate::kernel::simd::{Real, Simd, SimdBase as _, Vector, load};
+use crate::kernel::simd::{Real, Simd, SimdBase as _, SimdMask as _, Vector, load};
 
 /// A way to load the cells of one type.
 pub(super) trait Loader: Copy {
@@ -23,6 +23,16 @@ pub(super) trait Loader: Copy {
     /// # Safety
     /// A whole vector's count of cells must be readable at each place.
     unsafe fn load<S: Simd, T: Real>(self, simd: S, place: &impl Fn(usize) -> *const u8, square: &mut Square<S, T>);
+}
+
+/// Whether a `square` of loaded integers may have lost digits, as those from 2⁵³ on do.
+#[inline(always)]
+pub(super) fn has_long_integers<S: Simd, T: Real>(square: &Square<S, T>) -> bool {
+    let mut largest = square[0].abs();
+    for l in 1..Vector::<S, T>::LEN {
+        largest = largest.max(square[l].abs());
+    }
+    largest.simd_ge(T::from_f64((1u64 << 53) as f64)).any_true()
 }
 
 /// Cells of the float type `X`.
@@ -65,16 +75,14 @@ impl Loader for Converted {
 
     #[inline(always)]
     fn is_exact(self) -> bool {
-        self.size() < size_of::<f64>()
+        !matches!(self.0, Kind::I64 | Kind::U64)
     }
 
     #[inline(always)]
     unsafe fn load<S: Simd, T: Real>(self, simd: S, place: &impl Fn(usize) -> *const u8, square: &mut Square<S, T>) {
-        with_cell!(self.0, C => if const { size_of::<C>() < size_of::<f64>() } {
-            for l in 0..Vector::<S, T>::LEN {
-                // SAFETY: the caller vouches for the cells, and `C` is their type.
-                square[l] = unsafe { <C as Cell>::load::<S, T>(simd, place(l).cast()) };
-            }
+        with_cell!(self.0, C => for l in 0..Vector::<S, T>::LEN {
+            // SAFETY: the caller vouches for the cells, and `C` is their type.
+            square[l] = unsafe { <C as Cell>::load::<S, T>(simd, place(l).cast()) };
         });
     }
 }

@@ -114,6 +114,14 @@ impl<T: Real> Panel<T> {
         PanelWriter::new(self.values.padded_mut(), shape, (self.row_step, self.strip_step), transposed)
     }
 
+    /// Puts `rows` after the first `depth` rows, which are whole strips, and ends the panel there.
+    pub(in crate::kernel) fn set_rows(&mut self, depth: usize, rows: View<T>) {
+        let (shape, steps) = (rows.shape(), (self.row_step, self.strip_step));
+        self.reshape((depth + shape.0, shape.1));
+        let store = PanelWriter::new(&mut self.values.padded_mut()[depth * steps.0..], shape, steps, false);
+        PackLoop::new(&Standardized::plain(Table::of(rows)), 0..shape.0, 0..shape.1, None).feed(store);
+    }
+
     /// Fills the panel with a block of `source`, which must start at a whole strip of the table's columns.
     ///
     /// `totals` are those of the table's columns, and start at the block's first.

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::loader::{Converted, Floats, Loader};
+use super::loader::{Converted, Floats, Loader, has_long_integers};
 use super::microkernel::has_wide_vectors;
 use super::pack::SumsAndBits;
 use super::widen::Widened;
@@ -98,7 +98,7 @@ impl<'a, T: Real> PackLoop<'a, T> {
         }
     }
 
-    /// Gapless cells that the `loader` takes are loaded where they lie. All others go through [`Widened`].
+    /// Gapless cells are loaded where they lie. All others go through [`Widened`].
     #[inline(always)]
     fn read<S: Simd, L: Loader>(mut self, simd: S, loader: L, mut sink: impl Sink<T>) {
         let lanes = Vector::<S, T>::LEN;
@@ -106,7 +106,7 @@ impl<'a, T: Real> PackLoop<'a, T> {
         let (rows, cols) = table.shape();
         let by_rows = table.nearest_order() == Order::Rows;
         let (outer, inner) = if by_rows { (rows, cols) } else { (cols, rows) };
-        let (direct, size) = (table.order().is_some() && loader.is_exact(), loader.size());
+        let (direct, size) = (table.order().is_some(), loader.size());
         let (regular, bytes, whole) = (table.lines(), inner * size, inner.next_multiple_of(lanes));
         // Short lines prefetch those of later squares. On long ones the processor's own prefetcher does better.
         let (groups, is_short) =
@@ -115,7 +115,7 @@ impl<'a, T: Real> PackLoop<'a, T> {
 
         // Most lines lie at one stride and can be read to a whole vector. They get a loop with nothing else in it.
         let skips_transpose = self.skips_transpose(&sink);
-        let first = match regular.filter(|&(_, step)| direct && step > 0) {
+        let first = match regular.filter(|&(_, step)| direct && loader.is_exact() && step > 0) {
             None => 0,
             // A small square is too little work to hide the branches, so the usual cases have copies without them.
             Some(lines) if const { L::HAS_CASES && !has_wide_vectors::<S, T>() } => match self.case(by_rows, &sink) {
@@ -154,13 +154,14 @@ impl<'a, T: Real> PackLoop<'a, T> {
             let readable = if table.reaches(highest.wrapping_add(whole * size)) { whole } else { inner };
             for offset in (0..inner).step_by(lanes) {
                 let (row, col) = if by_rows { (first, offset) } else { (offset, first) };
-                let (mut square, lows);
-                if direct && offset + lanes <= readable {
+                let (mut square, mut lows) = ([Vector::<S, T>::splat(simd, T::default()); MAX_LANES], None);
+                let is_loaded = direct && offset + lanes <= readable;
+                if is_loaded {
                     // SAFETY: the cells are gapless, and `readable` keeps the vector within the buffer.
                     square =
                         unsafe { load_square::<S, T>(simd, loader, |l| lines[l].wrapping_add(offset * size), ahead) };
-                    lows = None;
-                } else {
+                }
+                if !is_loaded || (!loader.is_exact() && has_long_integers::<S, T>(&square)) {
                     if widened.held.0 != first || !widened.held.1.contains(&offset) {
                         widened.fill(&table, first, offset, lanes);
                     }

@@ -10,7 +10,7 @@ use crate::kernel::simd::{MAX_LANES, Real, Simd, Vector};
 /// Cells of each line that are converted at a time, if they cannot be loaded as they are.
 const LENGTH: usize = 64;
 
-/// Converted cells of a square's lines: 64-bit integers, odd strides, mixed types, and the end of the buffer.
+/// Converted cells of a square's lines: long integers, odd strides, mixed types, and the end of the buffer.
 #[derive(Default)]
 pub(in crate::kernel) struct Widened<T> {
     /// The lines of [`LENGTH`] cells, and then as many lines with the low parts of integers above 2⁵³.

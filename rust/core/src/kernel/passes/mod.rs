@@ -2,10 +2,12 @@
 //!
 //! [`syrk`] forms Zᵀ Z, with [`small_syrk`] for a few columns, and [`wide_gram`] forms Z Zᵀ for a few rows. [`project`]
 //! forms Z W and [`combine`] W Z. [`product_map_product`] forms f(V Zᵀ) Z, of which [`normal_operator`] is the plainest
-//! case.
+//! case. [`byte_syrk`] forms Xᵀ X of bytes exactly, and [`deflated_syrk`] forms Zᵀ Z in parts of different sizes.
 
+pub mod byte_syrk;
 pub mod combine;
 pub mod copy;
+pub mod deflated_syrk;
 pub mod fold;
 pub mod normal_operator;
 pub mod product_map_product;

@@ -23,6 +23,8 @@ use crate::runtime::{partition, pool};
 
 /// Nanoseconds for each column that a part takes to find its centre, and to merge its moments.
 const PART_COLUMN_NANOS: f64 = 60.0;
+/// The same for each of its sums, if they stay in the cache and if they do not.
+const PART_ENTRY_NANOS: [f64; 2] = [1.0, 2.5];
 
 /// Which products of columns a pass sums.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,7 +57,8 @@ impl Extent {
     /// As [`Self::parts`], with no fewer than `least` rows in each.
     pub fn parts_of_at_least(self, least: usize, rows: usize, cols: usize) -> (usize, f64) {
         let columns = cols.next_multiple_of(f64::STRIP) as f64 * PART_COLUMN_NANOS;
-        let part_nanos = partition::PART_NANOS + columns + (self.rows(cols) * cols) as f64;
+        let entry_nanos = PART_ENTRY_NANOS[usize::from(cols > block_sizes::NC)];
+        let part_nanos = partition::PART_NANOS + columns + (self.rows(cols) * cols) as f64 * entry_nanos;
         let size = partition::part_rows(rows, self.nanos(1, cols), part_nanos).max(least);
         if self != Self::Full || cols <= block_sizes::PRIVATE_SCATTER {
             return (size, self.nanos(rows, cols));
@@ -96,9 +99,6 @@ pub fn scatter<T: Real>(source: &Standardized<T>, rows: Range<usize>, extent: Ex
     let mut products = Matrix::from_rows(extent.rows(cols), cols, |_, _| ())?;
     let totalled = if source.transposed { 0 } else { cols };
     let (mut columns, mut totals, mut ahead) = (vec![0.0; totalled], ColumnSums::new(totalled)?, Prefetch::default());
-    let work = cols * (cols + T::STRIP) / 2;
-    // The threads meet after every block, so they share its product only if that has several tasks for each.
-    let alone = pool::share((depth * work) as f64 * FMA_NANOS / partition::TASKS_PER_THREAD as f64) == 1;
     for (index, start) in rows.clone().step_by(depth).enumerate() {
         if (index + 1).is_multiple_of(partition::POLLED_BLOCKS) || cols > block_sizes::PRIVATE_SCATTER {
             pool::checkpoint()?;
@@ -107,18 +107,31 @@ pub fn scatter<T: Real>(source: &Standardized<T>, rows: Range<usize>, extent: Ex
         panel.pack(source, start..end, 0..cols, (totalled > 0).then_some(&mut totals))?;
         totals.drain(&mut columns);
         if full {
-            let (mut target, block) = (Target::lower(products.view_padded()), panel.operand());
-            if alone {
-                ahead.aim::<T>(source.block(end..rows.end.min(end + depth), 0..cols), depth * work);
-                target.update(Update::Add, block, block, &mut ahead);
-            } else {
-                multiply_packed(target, Update::Add, block, block)?;
-            }
+            add_products(&mut products, &panel, source.block(end..rows.end.min(end + depth), 0..cols), &mut ahead)?;
         } else if extent == Extent::Diagonal {
             level1::add_squares(products.row_mut(0), panel.view());
         }
     }
     Ok(CrossProducts { products, columns, varies: totals.varies() })
+}
+
+/// Adds the products of the columns of `panel` to a lower triangle, and meanwhile fetches the `next` block.
+#[inline]
+pub(super) fn add_products<T: Real>(
+    sums: &mut Matrix,
+    panel: &Panel<T>,
+    next: Table,
+    ahead: &mut Prefetch,
+) -> Result<()> {
+    let (cols, block) = (sums.cols(), panel.operand());
+    let (mut target, work) = (Target::lower(sums.view_padded()), block.depth() * cols * (cols + T::STRIP) / 2);
+    // The threads meet after every block, so they share its product only if that has several tasks for each.
+    if pool::share(work as f64 * FMA_NANOS / partition::TASKS_PER_THREAD as f64) > 1 {
+        return multiply_packed(target, Update::Add, block, block);
+    }
+    ahead.aim::<T>(next, work);
+    target.update(Update::Add, block, block, ahead);
+    Ok(())
 }
 
 /// The lower triangle of Zᵀ Z.

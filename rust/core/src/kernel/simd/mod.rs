@@ -2,9 +2,10 @@
 //!
 //! [`math`] has the elementary functions of vectors, [`lanes`] runs a scalar algorithm on one problem in each lane, and
 //! [`double_double`] doubles the precision of sums. [`prefetch`] and [`ahead`] fetch memory before it is needed.
-//! [`float16`] widens cells of that type.
+//! [`float16`] widens cells of that type, and [`byte_dot`] multiplies small integers.
 
 pub mod ahead;
+pub mod byte_dot;
 pub mod double_double;
 pub mod float16;
 pub mod lanes;

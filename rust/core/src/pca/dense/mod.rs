@@ -4,6 +4,7 @@
 //!   sparse one.
 //! - `solve` follows the plan from rows or a matrix to eigenpairs, after `trial` has tested it on a long table.
 //! - For wide rows, `wide_gram` forms the Gram matrix and `gram` maps its eigenvectors to components.
+//! - `smooth` fits rows that lie close to a few directions.
 //! - `given` fits a matrix whose rows are not at hand, and [`passes`] rows that are read block by block.
 //!
 //! The folder may import the layers below `pca`, and no other fit.
@@ -12,6 +13,7 @@ mod given;
 mod gram;
 pub mod passes;
 pub(super) mod rows;
+mod smooth;
 pub(super) mod solve;
 mod table;
 mod trial;
@@ -23,10 +25,12 @@ pub use self::rows::Rows;
 use self::solve::Request;
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
+use crate::kernel::data::standardized::Standardized;
 use crate::kernel::data::table::Table;
-use crate::linalg::eigen::choice::{self, Costs};
-use crate::model::{Model, Options, Solution, Standardization, standardization};
-use crate::moments::{Extent, Moments, Precision, Weighting};
+use crate::kernel::passes::byte_syrk;
+use crate::linalg::eigen::choice::{self, Costs, Plan};
+use crate::model::{Model, Options, Scale, Solution, Standardization, standardization};
+use crate::moments::{Extent, Moments, Precision, Weighting, bytes};
 use crate::runtime::error::require;
 
 /// Rows that can be fitted. `wide` selects the matrix Z Zᵀ instead of Zᵀ Z.
@@ -67,10 +71,22 @@ pub(super) fn decompose(
     }
     let wide = choice::is_wide(rows, cols);
     let size = if wide { rows } else { cols };
-    let plan = choice::plan(options.solver, size, cols, options.keep.count(), Some(data.costs(wide)))?;
+    let is_exact = sums_exactly(data, weighting, options, wide);
+    let mut costs = data.costs(wide);
+    if is_exact {
+        costs.matrix = byte_syrk::nanos((rows.max(cols), size));
+    }
+    let plan = choice::plan(options.solver, size, cols, options.keep.count(), Some(costs))?;
+    if let Some(table) = data.table().filter(|_| !wide)
+        && let Some(directions) = smooth::directions(table, options)?
+        && let Some(found) = decompose_smooth(table, weighting, options, directions)?
+    {
+        return Ok(found);
+    }
     let plan = data.table().map_or(Ok(plan), |table| trial::revise(table, weighting, options, wide, plan))?;
     let precision = if options.solver.is_iterative() { Precision::Double } else { data.precision(size) };
-    let (mut scaling, matrix) = first_pass(data, weighting, options, wide, plan.on_rows.is_some(), precision)?;
+    let is_deferred = plan.on_rows.is_some() || (wide && is_exact);
+    let (mut scaling, matrix) = first_pass(data, weighting, options, wide, is_deferred, precision)?;
     scaling.sample.weighted = !weighting.is_uniform();
     let standardized = data.standardized(&scaling, weighting, wide);
     let rows = RowOperator { rows: &*standardized, scaling: &scaling, wide: wide.then_some((rows, weighting)) };
@@ -92,22 +108,52 @@ pub(super) fn decompose(
     Ok((scaling, solution))
 }
 
-/// The first pass over the rows. It finds the standardization, and if no iteration is planned usually the matrix too.
+/// Whether the matrix will be summed in integers.
+fn sums_exactly(data: &dyn Data, weighting: Weighting, options: &Options, wide: bool) -> bool {
+    data.table().is_some_and(|table| bytes::of(table, weighting, wide).is_some())
+        && (!wide || matches!(options.scale, Scale::One))
+}
+
+/// [`decompose`] for rows that lie close to these `directions`. `None` if they turn out not to.
+fn decompose_smooth(
+    table: Table,
+    weighting: Weighting,
+    options: &Options,
+    directions: Matrix,
+) -> Result<Option<(Standardization, Solution)>> {
+    let ((rows, cols), moments) = (table.shape(), table.moments(weighting, Extent::Diagonal, Precision::Double)?);
+    let mut scaling = Standardization::new(&moments, options)?;
+    scaling.sample.weighted = !weighting.is_uniform();
+    let (sqrt_weights, kept) =
+        (weighting.sqrt_weights(rows)?, options.keep.count().unwrap_or(scaling.sample.dimensions));
+    let affine = scaling.affine(0..cols, sqrt_weights.tally.mass)?;
+    let source =
+        Standardized { table, affine: Some(&affine), sqrt_weights: sqrt_weights.values.as_deref(), transposed: false };
+    let Some(found) = smooth::solve(&source, &scaling, directions, kept)? else { return Ok(None) };
+    let standardized = table.standardized(&scaling, weighting, false);
+    let rows = Some(RowOperator { rows: &*standardized, scaling: &scaling, wide: None });
+    let request = Request { options, plan: Plan::default(), scaling: &scaling, rows };
+    let solution = request.conclude_direct(found, kept, Precision::Double)?;
+    drop(standardized);
+    Ok(Some((scaling, solution)))
+}
+
+/// The first pass over the rows. It finds the standardization, and usually the matrix too, unless that `is_deferred`.
 fn first_pass(
     data: &dyn Data,
     weighting: Weighting,
     options: &Options,
     wide: bool,
-    iterates: bool,
+    is_deferred: bool,
     precision: Precision,
 ) -> Result<(Standardization, Option<(Matrix, Precision)>)> {
-    if !iterates && !wide {
+    if !is_deferred && !wide {
         let moments = data.moments(weighting, Extent::Full, precision)?;
         let (scaling, precision) = (Standardization::new(&moments, options)?, moments.precision);
         let matrix = scaling.matrix(moments);
         return Ok((scaling, Some((matrix, precision))));
     }
-    if !iterates
+    if !is_deferred
         && let Some(table) = data.table()
         && let Some((scaling, gram)) = wide_gram::scaling_and_gram(table, weighting, options, precision)?
     {

@@ -92,8 +92,14 @@ impl Request<'_> {
             }
             found.measure(first, kept, &operator)?;
         }
+        self.conclude_direct(found, kept, precision)
+    }
 
-        let mut values = found.resolved();
+    /// Adds the residual variance to all eigenvalues, which were `found` from sums in `precision`.
+    #[inline]
+    pub(super) fn conclude_direct(&self, found: Bounded, kept: usize, precision: Precision) -> Result<Solution> {
+        let (size, promise) = (found.errors.len(), self.scaling.precision.promise());
+        let (solver, mut values) = (self.options.solver.direct(size), found.resolved());
         let bound = self.scaling.rank_bound().min(size);
         let dropped = kept.min(bound)..bound;
         let is_known =

@@ -12,7 +12,7 @@ use crate::kernel::passes::{combine, normal_operator, syrk};
 use crate::kernel::simd::Real;
 use crate::linalg::eigen::choice::Costs;
 use crate::model::Standardization;
-use crate::moments::{Extent, Moments, Precision, SqrtWeights, Weighting};
+use crate::moments::{Extent, Moments, Precision, SqrtWeights, Weighting, bytes};
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
 
 impl Data for Table<'_> {
@@ -74,6 +74,22 @@ impl StandardizedRows<'_> {
         self.scaling.affine(0..self.table.shape().1, sqrt_weights.tally.mass)
     }
 
+    /// The matrix from products in integers, if the cells are bytes.
+    fn exact_matrix(&self) -> Result<Option<Matrix>> {
+        let Self { table, scaling, weighting, wide, .. } = *self;
+        let Some(cells) = bytes::of(table, weighting, wide) else { return Ok(None) };
+        if !wide {
+            return Ok(Some(scaling.matrix(table.moments(weighting, Extent::Full, Precision::Double)?)));
+        }
+        // An entry of the Gram matrix sums over the columns, so their scales cannot be applied afterwards.
+        if scaling.frame.scale.iter().any(|&scale| scale != 1.0) {
+            return Ok(None);
+        }
+        let mut gram = bytes::gram(cells, scaling.sample.centered, 1.0 / (table.shape().0 as f64 * scaling.divisor))?;
+        gram.mirror();
+        Ok(Some(gram))
+    }
+
     /// Z, or Zᵀ if wide: the operator is always this source's transpose times itself.
     fn source(&self) -> Result<Standardized<'_, f64>> {
         let (sqrt_weights, affine) = self.prepared()?;
@@ -96,6 +112,9 @@ impl Rows for StandardizedRows<'_> {
     }
 
     fn matrix(&self, precision: Precision) -> Result<Matrix> {
+        if let Some(matrix) = self.exact_matrix()? {
+            return Ok(matrix);
+        }
         let (source, sqrt_weights) = (self.source()?, &self.prepared()?.0);
         let single = precision == Precision::Single
             && sqrt_weights.suit_single()

@@ -70,6 +70,16 @@ impl<'a> Table<'a> {
         true
     }
 
+    /// One row or column, in the order of a gapless table of bytes.
+    #[inline(always)]
+    pub(in crate::kernel) fn byte_line(&self, index: usize) -> &'a [u8] {
+        let by_rows = self.order == Some(Order::Rows);
+        let (i, j, len) = if by_rows { (index, 0, self.cols) } else { (0, index, self.rows) };
+        assert!(self.order.is_some() && i < self.rows && j < self.cols);
+        // SAFETY: the line exists and has no gaps, and each of its cells has at least one byte.
+        unsafe { std::slice::from_raw_parts(self.address(i, j), len) }
+    }
+
     /// The cells of a table that is one aligned, gapless row of `T`.
     pub(crate) fn single_row<T: Real>(&self) -> Option<&'a [T]> {
         let plain =
