@@ -20,8 +20,9 @@ def narrow(X: np.ndarray, k: int, names: tuple[str, ...]) -> Case:
     def cast_and_fit(name: str):
         return peers.for_table(X.astype(np.float32), k)[name]()
 
-    rivals = {name: partial(cast_and_fit, name) for name in names}
-    return replace(table_case(X, k, Spectrum.of_table(X)), peers=rivals, dtype=np.float32)
+    case = table_case(X, k, Spectrum.of_table(X))
+    rivals = {name: partial(cast_and_fit, name) for name in names if name in case.peers}
+    return replace(case, peers=rivals, dtype=np.float32)
 
 
 def embeddings(n: int, p: int, order: str, k: int) -> Case:
