@@ -13,9 +13,9 @@ __all__ = [
     "fit_gram", "fit_incomplete", "fit_kernel", "fit_matrix", "fit_mds", "fit_pairwise", "fit_passes", "fit_rows",
     "fit_sparse", "fit_tensor", "fit_windows", "group_rows", "is_canonical", "is_definite", "jacobi_eigh",
     "jacobi_stack", "log_determinant", "pairwise_covariance", "pass_part", "place_points", "power_eigh", "product",
-    "project_pairs", "read_floats", "regress", "require_memory", "rotate", "score_batch", "score_tensor", "set_threads",
-    "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares", "squared_lengths", "survey_pairs",
-    "symmetrize", "tally", "threads", "whitening_floors",
+    "project_pairs", "read_floats", "record_tasks", "regress", "require_memory", "rotate", "score_batch",
+    "score_tensor", "set_threads", "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares",
+    "squared_lengths", "survey_pairs", "symmetrize", "tally", "threads", "whitening_floors",
 ]  # fmt: skip
 
 # Calls
@@ -208,6 +208,7 @@ def threads() -> int: ...
 def set_threads(count: int) -> None: ...
 def simd() -> str: ...
 def cap_simd(name: str) -> bool: ...
+def record_tasks(call: Callable[[], object]) -> list[tuple[str, int, float]]: ...
 
 # Scaling and kernels
 
