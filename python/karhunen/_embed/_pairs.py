@@ -11,6 +11,7 @@ from karhunen import _core
 from karhunen._base._messages import show
 from karhunen._data import _frames, _input
 from karhunen._data._input import Rows, floats, read_rows
+from karhunen._data._numbers import is_single
 
 if TYPE_CHECKING:
     from karhunen._base._types import Array, Data, FloatArray, Names
@@ -109,7 +110,7 @@ def _surveyed(values: Array, name: str, labels: Names | None, *, condensed: bool
         raise ValueError(f"{name} must be a square matrix, but has the shape {values.shape}. {remedy}")
     if size < 2:
         raise ValueError(f"{name} has no pair of points. Pass at least two points.")
-    rounding = _SINGLE_ROUNDING if values.dtype == np.float32 else _ROUNDING
+    rounding = _SINGLE_ROUNDING if is_single(values.dtype) else _ROUNDING
     # The transpose of a symmetric matrix in Fortran order is read without a copy.
     values = floats(values.T if values.flags.f_contiguous else values, name)
     least, greatest, asymmetry, has_unknown = _core.survey_pairs(values)
