@@ -1,16 +1,25 @@
-"""The adapters beside what they replace: scikit-learn's estimators, and dask-ml's PCA on one cluster."""
+"""The adapters beside what they replace: scikit-learn's estimators, scanpy, and the PCAs of dask-ml and Spark."""
 
 import atexit
+import os
+import sys
 from functools import cache, partial
 
 import numpy as np
 
 from .. import data, peers
-from ..case import Case, Workload, fit_flops
+from ..case import Case, Workload, fit_flops, lanczos_flops
 from ..lazy import LazyModule, dask_array, dask_ml, sklearn
 from ..reference import Spectrum
 
 distributed = LazyModule("distributed")
+anndata = LazyModule("anndata")
+arrow = LazyModule("pyarrow")
+scanpy = LazyModule("scanpy")
+spark_sql = LazyModule("pyspark.sql")
+spark_ml = LazyModule("pyspark.ml.feature")
+our_anndata = LazyModule("karhunen.anndata")
+our_spark = LazyModule("karhunen.spark")
 our_dask = LazyModule("karhunen.dask")
 our_sklearn = LazyModule("karhunen.sklearn")
 
@@ -76,6 +85,51 @@ def cluster(n: int, p: int, k: int, blocks: int, order: str) -> Case:
     return case(X, k, lambda: on_cluster(our_dask.fit, rows, k), rivals)
 
 
+def truncated_svd(n: int, p: int, draws: int, k: int, order: str) -> Case:
+    X = data.word_counts(n, p, draws, order)
+    expected = sklearn.TruncatedSVD(k, algorithm="arpack").fit(X).singular_values_
+
+    def run(library):
+        return library.TruncatedSVD(k, algorithm="arpack").fit(X).singular_values_
+
+    def error(values):
+        return float(np.abs(values - expected).max() / expected[0])
+
+    rivals = {"scikit-learn arpack": partial(run, sklearn)}
+    return Case(partial(run, our_sklearn), rivals, error, 12 * X.nnz, lanczos_flops(X.nnz, k))
+
+
+def single_cells(n: int, p: int, draws: int, k: int, order: str) -> Case:
+    X = data.word_counts(n, p, draws, order).log1p()
+
+    def run(pca):
+        pca(adata := anndata.AnnData(X), k)
+        return peers.Eigenpairs(adata.uns["pca"]["variance"], adata.varm["PCs"].T)
+
+    rivals, error = {"scanpy": lambda: run(scanpy.pp.pca)}, partial(Spectrum.of_sparse(X, k).error, k=k)
+    return Case(lambda: run(our_anndata.pca), rivals, error, 12 * X.nnz, lanczos_flops(X.nnz, k))
+
+
+def spark(n: int, p: int, k: int, order: str) -> Case:
+    """Two local threads, on loopback. Both sides read one cached column of ML vectors."""
+    from pyspark.ml.functions import array_to_vector
+
+    os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
+    settings = {"spark.driver.host": "127.0.0.1", "spark.driver.memory": "3g", "spark.ui.enabled": "false"}
+    settings["spark.ui.showConsoleProgress"] = "false"
+    session = spark_sql.SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
+    X = data.table(n, p)
+    table = arrow.table({"x": arrow.ListArray.from_arrays(np.arange(0, X.size + 1, p, dtype=np.int32), X.ravel())})
+    frame = session.createDataFrame(table).repartition(4).select(array_to_vector("x").alias("x")).localCheckpoint()
+
+    def theirs():
+        model = spark_ml.PCA(k=k, inputCol="x").fit(frame)
+        return peers.Eigenpairs(model.explainedVariance.toArray() * total, model.pc.toArray().T)
+
+    total = X.var(axis=0, ddof=1).sum()
+    return case(X, k, lambda: our_spark.fit(frame, k), {"pyspark.ml": theirs})
+
+
 SHAPES = {"tiny": (150, 4, 2), "tall": (1_000_000, 32, 8), "wide": (200, 50_000, 10)}
 WORKLOADS = [
     *(
@@ -84,5 +138,8 @@ WORKLOADS = [
         for name, shape in SHAPES.items()
     ),
     Workload("sklearn-partial_fit", 2, partial(partial_fit, 1_000_000, 32, 10_000)),
+    Workload("sklearn-truncated_svd", 2, partial(truncated_svd, 20_000, 30_000, 100, 50)),
+    Workload("anndata-20kx2k", 2, partial(single_cells, 20_000, 2_000, 400, 50)),
+    Workload("spark-200kx300", 2, partial(spark, 200_000, 300, 10)),
     Workload("dask-2Mx32", 2, partial(cluster, 2_000_000, 32, 8, 16)),
 ]
