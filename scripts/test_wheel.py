@@ -18,7 +18,8 @@ from environment import ROOT, commands_of, run, tools
 def oldest():
     """A pin at each lower bound that pyproject.toml declares."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    extras = (wanted for name, wanted in project["optional-dependencies"].items() if name != "bench")
+    # pyspark has no wheel.
+    extras = (wanted for name, wanted in project["optional-dependencies"].items() if name not in ("bench", "spark"))
     bounds = (
         re.match(r"([\w.-]+)(?:\[.*\])?>=([\d.]+)", x) for group in (project["dependencies"], *extras) for x in group
     )

@@ -10,19 +10,23 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def skipped_for_pyarrow(report):
-    """pyarrow has no wheel for Windows on arm64. Where it is absent, what fails to import it counts as skipped."""
-    lacks_it = report.failed and find_spec("pyarrow") is None
-    if lacks_it and re.search(r"^E .*(ImportError|ModuleNotFoundError).*pyarrow", report.longreprtext, re.MULTILINE):
-        report.outcome, report.longrepr = "skipped", (report.fspath, 0, "needs pyarrow")
+def skipped_if_absent(report):
+    """Where one of two libraries is absent, what fails to import it counts as skipped.
+
+    pyarrow has no wheel for Windows on arm64, and pyspark is too large to install for every run of the tests.
+    """
+    for library in ("pyarrow", "pyspark"):
+        lacks_it = report.failed and find_spec(library) is None
+        if lacks_it and re.search(rf"^E .*(ImportError|ModuleNotFoundError).*{library}", report.longreprtext, re.M):
+            report.outcome, report.longrepr = "skipped", (report.fspath, 0, f"needs {library}")
     return report
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
-    return skipped_for_pyarrow((yield))
+    return skipped_if_absent((yield))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    return skipped_for_pyarrow((yield))
+    return skipped_if_absent((yield))

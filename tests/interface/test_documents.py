@@ -10,6 +10,7 @@ from pathlib import Path
 
 import karhunen as kl
 import pytest
+from spark_session import session
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -35,6 +36,8 @@ def blocks(page):
 @pytest.mark.usefixtures("scratch")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page):
+    if page.name == "spark.md":
+        session()
     namespace = {"__name__": "__main__"}
     for block in blocks(page):
         exec(compile(block, page.name, "exec"), namespace)
@@ -51,7 +54,8 @@ def test_an_example_runs_and_reports(script, capsys, monkeypatch):
 @pytest.mark.usefixtures("scratch")
 @pytest.mark.parametrize("name", MODULES)
 def test_docstrings_show_what_their_examples_print(name):
-    assert doctest.testmod(importlib.import_module(name)).failed == 0
+    module = importlib.import_module(name)
+    assert doctest.testmod(module, extraglobs={"spark": session()} if name == "karhunen.spark" else {}).failed == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

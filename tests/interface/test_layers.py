@@ -27,6 +27,7 @@ PYTHON = [
     "_manifold select",
     "stats",
     "_load plot",
+    "sklearn",
 ]
 
 
@@ -65,7 +66,7 @@ def python_imports(node):
 
 
 def test_a_python_module_imports_only_lower_ones():
-    """Adapters stand above all layers, and are imported by none."""
+    """Adapters stand above all layers, and are imported by none, but for the estimators that `onnx` exports."""
     level, top, upward = levels(PYTHON), len(PYTHON), []
     for file in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
         own = file.relative_to(PACKAGE).with_suffix("").parts[0]
