@@ -73,9 +73,13 @@ def test_ragged_arrays_are_refused(frame):
         fit(frame.selectExpr("slice(array, 1, if(id = 40, 3, 4)) as x"))
 
 
-def test_wide_rows_are_fitted_in_several_passes(frame, monkeypatch):
-    monkeypatch.setattr("karhunen._pca._chunks._ONE_PASS_COLUMNS", 2)
-    assert_same_model(fit(frame, 1, columns="vector"), kl.fit(X, 1))
+def test_wide_sparse_vectors_are_fitted_in_several_passes():
+    places, wide = [7, 900, 20_000, 49_999], np.zeros((1, 50_000))
+    rows = session().sparkContext.parallelize([(Vectors.sparse(50_000, places, row),) for row in X], 2)
+    pca, expected = fit(rows.toDF(StructType().add("x", VectorUDT())), 1), kl.fit(X, 1)
+    wide[:, places] = expected.components
+    assert_allclose(pca.eigenvalues, expected.eigenvalues, rtol=1e-9)
+    assert_allclose(pca.components, wide, atol=1e-8)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
     from pyspark.sql import DataFrame
 
-    from karhunen._base._types import Data, Keep, Scale, Solver
+    from karhunen._base._types import Data, Keep, Names, Scale, Solver
     from karhunen._pca._result import PCAResult
 
 __all__ = ["fit", "transform"]
@@ -37,6 +37,8 @@ __all__ = ["fit", "transform"]
 #: This many tasks merge the partitions' sums. The driver gets theirs, which for 4,096 columns stay within the 1 GB that
 #: Spark allows a result by default.
 _MERGERS = 4
+#: Up to this many columns a sum is at most 2 MB, and one task merges hundreds while others would be starting.
+_ONE_MERGER_COLUMNS = 512
 _SUMS = "partition int, sums binary"
 
 
@@ -112,8 +114,10 @@ def fit(
         columns = [name for name in frame.columns if name not in (weights, counts)]
     features, expressions = _columns.choose(frame, columns)
     selected = frame.select(*expressions, *(column for column in rowwise if column is not None))
+    sample = features.sample(frame)
+    mergers = 1 if _input.read_rows(sample).shape[1] <= _ONE_MERGER_COLUMNS else _MERGERS
     return fit_blocks(
-        Blocks(partial(_total, selected, features), features.sample(frame), name="frame"),
+        Blocks(partial(_total, selected, features, mergers), sample, name="frame"),
         n_components,
         center=center,
         scale=scale,
@@ -126,10 +130,10 @@ def fit(
     )
 
 
-def _total(selected: DataFrame, features: _columns.Features, work: Work) -> Part:
+def _total(selected: DataFrame, features: _columns.Features, mergers: int, work: Work) -> Part:
     """Make a pass. The sums are added in an order that the partitions' numbers decide, so the bits are repeatable."""
     sums = selected.mapInArrow(partial(_sum_partition, features, work), _SUMS)
-    merged = sums.repartition(_MERGERS, "partition").sortWithinPartitions("partition").mapInArrow(_merge, _SUMS)
+    merged = sums.repartition(mergers, "partition").sortWithinPartitions("partition").mapInArrow(_merge, _SUMS)
     total = _add(pickle.loads(row.sums) for row in sorted(merged.collect(), key=lambda row: row.partition))
     if isinstance(total, Exception):
         raise total
@@ -238,15 +242,24 @@ def transform(
     entries = features.entries(pca)
 
     def score(cells: pa.Array) -> pa.Array:
-        block = features.block(cells.flatten())
-        if not _input.is_sparse(block):
-            # Without their table the rows give an array.
-            rows = _input.read_rows(block, "frame", entries)
-            block = _input.Rows(rows.cells, rows.name, rows.names)
-        scores = np.asarray(pca.transform(block, **options), np.float64)
+        scores = np.asarray(_scores(pca, features.block(cells.flatten()), entries, options), np.float64)
         return pa.ListArray.from_arrays(np.arange(0, scores.size + 1, scores.shape[1], dtype=np.int32), scores.ravel())
 
     scores = functions.arrow_udf(score, "array<double>")(functions.struct(*expressions))  # type: ignore[attr-defined]
     if output is not None:
         return frame.withColumn(output, array_to_vector(scores))
     return frame.select("*", *(scores[i].alias(name) for i, name in enumerate(names)))
+
+
+def _scores(pca: PCAResult, block: Data, names: Names | None, options: dict[str, Any]) -> Any:
+    if not _input.is_sparse(block):
+        rows = _input.read_rows(block, "frame", names)
+        # Without their table the rows give an array.
+        return pca.transform(_input.Rows(rows.cells, rows.name, rows.names), **options)
+    if options["missing"] != "fit":
+        return pca.transform(block, **options)
+    # Only dense rows can have their gaps filled.
+    has_gap, scores = np.isnan(block.sum(axis=1)), np.empty((block.shape[0], pca.n_components))
+    scores[has_gap] = pca.transform(block[has_gap].toarray(), **options)
+    scores[~has_gap] = pca.transform(block[~has_gap], **options)
+    return scores
