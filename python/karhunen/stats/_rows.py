@@ -179,8 +179,13 @@ def supplementary(
     else:
         correlations = _correlations(pca, seen, extra)
     if _frames.is_frame(Y):
-        return _frames.like(Y, correlations, component_names(pca.n_components), getattr(Y, "columns", None))
+        return _frames.like(Y, correlations, component_names(pca.n_components), _row_labels(Y, extra))
     return correlations[0] if not _input.is_table(Y) and np.ndim(Y) == 1 else correlations
+
+
+def _row_labels(Y: Data, extra: _input.Rows) -> Data:
+    """The columns of the table `Y`, of which one of vectors has a label for each entry."""
+    return Y.columns if tuple(_frames.data_names(Y, "Y")) == extra.names else extra.names
 
 
 def _correlations(pca: PCAResult, seen: _observations.Observations, extra: _input.Rows) -> FloatArray:
