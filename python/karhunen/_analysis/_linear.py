@@ -11,6 +11,8 @@ from karhunen._pca._gap_model import GapModel
 from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from karhunen._base._types import FloatArray
 
 
@@ -21,14 +23,23 @@ def require_result(pca: object, name: str = "pca") -> PCAResult:
     return pca
 
 
+def idle(pca: PCAResult) -> NDArray[np.bool_] | None:
+    """Whether each column took no part in the fit, for it has the weight 0 or nothing observed. None if all did."""
+    if pca._passive is None:
+        return pca._absent
+    return np.logical_or(pca._passive.weights == 0, False if pca._absent is None else pca._absent)
+
+
 def present(pca: PCAResult) -> PCAResult:
-    """The model without the columns in which nothing was observed, and without names if there were any such."""
-    if pca._absent is None or (gaps := pca.gap_model) is None:
+    """The model without its `idle` columns, and without names if there were any such."""
+    if (left_out := idle(pca)) is None:
         return pca
     state: dict[str, Any] = dict(pca._state)
-    kept = ~pca._absent
+    kept = ~left_out
     for name in ("reference", "remainder", "scale", "variances", "components"):
         state[name] = np.ascontiguousarray(state[name][..., kept])
+    if (gaps := pca.gap_model) is None:
+        return PCAResult(_core.Model(state), None)
     fields = {name: getattr(gaps, name) for name in gaps._fields}
     fields |= {name: np.ascontiguousarray(fields[name][..., kept]) for name in ("_mean", "_loadings", "_noise")}
     return PCAResult(_core.Model(state), None, GapModel(fields))

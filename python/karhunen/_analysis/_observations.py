@@ -127,8 +127,8 @@ def whitened(pca: PCAResult, rows: _input.Rows, remedy: str = _gaps.FILL) -> Flo
 
 
 def leaves_residuals(pca: PCAResult) -> bool:
-    """Whether there are fewer components than columns in which something was observed."""
-    return pca.n_components < pca.n_features - (0 if pca._absent is None else int(pca._absent.sum()))
+    """Whether there are fewer components than columns that took part in the fit."""
+    return pca.n_components < pca.n_features - (0 if (idle := _linear.idle(pca)) is None else int(idle.sum()))
 
 
 def residuals(pca: PCAResult, rows: _input.Rows, gaps: NDArray[np.bool_] | None = None) -> FloatArray:

@@ -34,6 +34,10 @@ class RaggedError(Exception):
         )
 
 
+class NoLengthError(ValueError):
+    """No vector of a column shows its length. A caller that knows it can take the rows for gaps."""
+
+
 def _common_length(lengths: Array, present: Array) -> int:
     """Return the one length of the vectors in the rows that are `present`, or 0 if there are none."""
     if not present.any():
@@ -138,7 +142,7 @@ def of_column(column: Data, name: str) -> Array:
 def with_cells(vectors: Array, name: str, label: Any = None) -> Array:
     """Return `vectors`, unless there are some and none shows their length."""
     if len(vectors) and not vectors.size:
-        raise ValueError(f"{name} has only null or empty vectors{_in_column(label)}. Pass vectors of numbers.")
+        raise NoLengthError(f"{name} has only null or empty vectors{_in_column(label)}. Pass vectors of numbers.")
     return vectors
 
 

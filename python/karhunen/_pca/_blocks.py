@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from karhunen import _core
-from karhunen._data import _frames, _stores
+from karhunen._data import _containers, _frames, _stores
 from karhunen._data._input import Rows, is_sparse, read_rows, read_rowwise
 from karhunen._data._sparse import SparseRows, read_sparse_rows
+from karhunen._data._vectors import NoLengthError
 from karhunen._pca import _gaps
 
 if TYPE_CHECKING:
@@ -128,7 +129,12 @@ class Reader(NamedTuple):
     def _work_in_memory(self, task: Callable[..., Part], data: Data, weights: Data, counts: Data) -> Part:
         if is_blank(data):
             return Part()
-        rows = read_block(data, self.name, self.names)
+        try:
+            rows = read_block(data, self.name, self.names)
+        except NoLengthError:
+            if self.drop:
+                return Part()
+            raise
         if rows.shape[1] != self.n_features:
             raise ValueError(
                 f"{self.name} has {rows.shape[1]} columns, but earlier rows had {self.n_features}. "
@@ -162,7 +168,7 @@ def is_blank(chunk: Data) -> bool:
     if isinstance(chunk, np.ndarray):
         return chunk.shape in ((0,), (0, 0))
     is_sized = isinstance(chunk, (list, tuple)) or (_frames.is_frame(chunk) and hasattr(chunk, "__len__"))
-    return is_sized and len(chunk) == 0
+    return (is_sized or _frames.is_series(chunk) or _containers.holds_vectors(chunk)) and len(chunk) == 0
 
 
 def pick(rows: Rows, columns: Array) -> Rows:

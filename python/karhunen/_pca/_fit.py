@@ -135,7 +135,7 @@ def fit(
         _gaps.require_complete_rows(counts, "X", 'Pass missing="fit".')
     data = None
     if not is_complete:
-        cell_weights = _gaps.read_cell_weights(cell_weights, rows, rows.shape)
+        cell_weights = _gaps.read_cell_weights(cell_weights, rows, rows.shape, missing != "raise", mask)
         data = _gaps.Incomplete(_gaps.dense(rows), missing == "fit", mask, cell_weights, weights, counts)
     elif progress is not False:
         flag(progress, "progress")

@@ -73,8 +73,13 @@ def require_complete_rows(kept: Array | None, name: str, remedy: str) -> None:
         raise ValueError(f'Every row of {name} has a gap or no weight, so missing="drop" leaves none. {remedy}')
 
 
-def read_cell_weights(data: Data, rows: Rows, shape: tuple[int, ...]) -> FloatArray | None:
-    """Return a weight for each cell of `rows`, which came as an array of this `shape`, or None."""
+def read_cell_weights(
+    data: Data, rows: Rows, shape: tuple[int, ...], gaps: bool = False, mask: Array | None = None
+) -> FloatArray | None:
+    """Return a weight for each cell of `rows`, which came as an array of this `shape`, or None.
+
+    If `gaps` are allowed, a cell that is NaN or in the `mask` gets the weight 0, whatever it was given.
+    """
     if data is None:
         return None
     if is_table(data) or len(shape) == 1:
@@ -87,6 +92,9 @@ def read_cell_weights(data: Data, rows: Rows, shape: tuple[int, ...]) -> FloatAr
             f"cell_weights has the shape {weights.shape}, but {rows.name} has the shape {shape}. "
             "Pass one weight for each cell."
         )
+    if gaps:
+        is_gap = np.isnan(Rows(dense(rows)).array()).reshape(shape) | (False if mask is None else mask != 0)
+        weights = np.where(is_gap, 0.0, weights) if is_gap.any() else weights
     if weights.size and not (weights.min() >= 0 and weights.max() < np.inf):
         place = tuple(np.argwhere(~((weights >= 0) & (weights < np.inf)))[0].tolist())
         where = f"row {place[0]}, {column_label(place[1], rows.names)}" if len(place) == 2 else f"index {place}"

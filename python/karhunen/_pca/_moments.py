@@ -15,6 +15,7 @@ from karhunen._base._units import times_power
 from karhunen._data import _frames
 from karhunen._data._input import Rows, is_sparse, read_rows, read_rowwise
 from karhunen._data._sparse import read_sparse_rows
+from karhunen._data._vectors import NoLengthError
 from karhunen._pca import _gaps, _options
 from karhunen._pca._blocks import DROP_GAPS, is_blank
 from karhunen._pca._result import PCAResult
@@ -115,7 +116,12 @@ class Moments(Saveable):
         if is_sparse(chunk):
             rows, add_up = read_sparse_rows(chunk, "chunk"), _core.Moments.of_sparse
         else:
-            rows, add_up = read_rows(chunk, "chunk", self._names, flat=True), _core.Moments.of_rows
+            try:
+                rows, add_up = read_rows(chunk, "chunk", self._names, flat=True), _core.Moments.of_rows
+            except NoLengthError:
+                if drop:
+                    return self
+                raise
         self._require_columns(rows.shape[1], "chunk")
         if weights is not None or counts is not None:
             weights, counts = read_rowwise(weights, "weights", rows), read_rowwise(counts, "counts", rows)

@@ -9,10 +9,12 @@ import numpy as np
 from karhunen import _core
 from karhunen._base import _arguments
 from karhunen._data import _frames, _stores
+from karhunen._data._containers import holds_vectors
 from karhunen._data._display import component_names
 from karhunen._data._input import Rows, is_sparse, read_rows
 from karhunen._data._numbers import is_single
 from karhunen._data._sparse import SparseRows, read_sparse_rows
+from karhunen._data._vectors import NoLengthError
 from karhunen._pca import _gaps
 
 if TYPE_CHECKING:
@@ -25,17 +27,43 @@ Restored = Literal["scores", "whitened", "reconstruction", "residuals"]
 _COPIED_SCORES = 1 << 16
 
 
-def read_features(pca: PCAResult, X: Data, name: str = "X", *, sparse: bool = False) -> Rows:
-    """Rows with the columns that the model was fitted on. `sparse` allows `SparseRows`."""
+def read_features(pca: PCAResult, X: Data, name: str = "X", *, sparse: bool = False, whole: bool = False) -> Rows:
+    """Rows with the columns that the model was fitted on. `sparse` allows `SparseRows`.
+
+    Gaps in a column in which the fit observed nothing do no harm. They become 0, unless the rows stay `whole`.
+    """
     if sparse and type(X) is not np.ndarray and is_sparse(X):
         rows = read_sparse_rows(X, name, flat=True)
     else:
-        rows = read_rows(X, name, pca.feature_names, flat=True)
+        try:
+            rows = read_rows(X, name, pca.feature_names, flat=True)
+        except NoLengthError:
+            if _frames.is_frame(X):
+                raise
+            rows = _all_gaps(pca, X, name)
     if rows.shape[1] != pca.n_features:
+        if rows.shape == (0, 0) and holds_vectors(X):
+            return _all_gaps(pca, X, name)
         raise ValueError(
             f"{name} has {rows.shape[1]} columns, but the model was fitted on {pca.n_features}. Pass the same columns."
         )
-    return rows
+    return rows if whole or pca._absent is None or isinstance(rows, SparseRows) else _zeroed(rows, pca._absent)
+
+
+def _all_gaps(pca: PCAResult, X: Data, name: str) -> Rows:
+    """Return the rows of a column in which no vector shows its length."""
+    frame = None if _frames.row_index(X) is None else X
+    return Rows(np.full((len(X), pca.n_features), np.nan), name, pca.feature_names, frame)
+
+
+def _zeroed(rows: Rows, absent: Array) -> Rows:
+    """Return `rows` without gaps in the `absent` columns."""
+    given = rows.cells
+    if isinstance(given, list):
+        cells: Data = [np.zeros_like(x) if is_absent else x for x, is_absent in zip(given, absent, strict=True)]
+    else:
+        cells = np.where(absent, given.dtype.type(0), given) if np.isnan(given[..., absent]).any() else given
+    return Rows(cells, rows.name, rows.names, rows.frame)
 
 
 def read_scores(scores: Data, count: int) -> Rows:
@@ -73,11 +101,11 @@ def transform(
     """Return the scores of `X`, each component's times its entry of `units`, in the form that `X` or `out` has."""
     if _stores.is_store(X):
         return _transform_store(pca, _stores.sized(X), whiten, out, gaps, cell_weights, units)
-    model, rows = pca._scorer, read_features(pca, X, sparse=True)
+    model, rows = pca._scorer, read_features(pca, X, sparse=True, whole=gaps)
     directly = out is not None and _takes_scores_directly(out, rows, pca.n_components) and units is None
     try:
         if cell_weights is not None:
-            weights = _gaps.read_cell_weights(cell_weights, rows, getattr(rows.cells, "shape", rows.shape))
+            weights = _gaps.read_cell_weights(cell_weights, rows, getattr(rows.cells, "shape", rows.shape), gaps)
             scores: Array | None = _gaps.fill(model, pca.gap_model, rows, whiten, weights, gaps)
         elif directly:
             _core.check_finite(rows.cells)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 import numpy as np
 
 from karhunen import _core
-from karhunen._analysis._linear import present, require_result
+from karhunen._analysis._linear import idle, present, require_result
 from karhunen._base import _arguments
 from karhunen._base._immutable import Record
 from karhunen._data import _input
@@ -193,7 +193,7 @@ def _with_correlations(whole: PCAResult, purpose: str) -> PCAResult:
     if size < 2:
         raise ValueError(f"{purpose} needs at least 2 columns, but the fit had 1. Fit more columns.")
     if np.count_nonzero(state["variances"]) < size:
-        variances = whole._state["variances"] + (0 if whole._absent is None else whole._absent)
+        variances = whole._state["variances"] + (0 if (left_out := idle(whole)) is None else left_out)
         column = _input.column_label(int(variances.argmin()), whole.feature_names)
         raise ValueError(f"{purpose} needs correlations, but {column} is constant. Drop it and fit again.")
     if state["dimensions"] < size:
@@ -364,9 +364,9 @@ def kmo(pca: PCAResult) -> KMO:
         _refuse_singular(pca, "KMO")
     plain, partial = sums
     overall, each = _adequacy(math.fsum(plain), math.fsum(partial)), np.array(list(map(_adequacy, plain, partial)))
-    if whole._absent is not None:
+    if (left_out := idle(whole)) is not None:
         each, observed = np.full(whole.n_features, np.nan), each
-        each[~whole._absent] = observed
+        each[~left_out] = observed
     return KMO({"overall": overall, "per_feature": each, "feature_names": whole.feature_names})
 
 

@@ -27,6 +27,7 @@ import numpy as np
 
 from karhunen._base._arguments import RAISE, flag
 from karhunen._data import _containers, _frames, _stores
+from karhunen._data._vectors import NoLengthError
 from karhunen._pca import _column_weights, _gaps, _options
 from karhunen._pca._blocks import Block, Blocks, Loop, Part, Reader, Work, is_blank, read_block
 from karhunen._pca._chunks.passes import START_AGAIN, Passes
@@ -35,7 +36,7 @@ from karhunen._pca._result import PCAResult
 if TYPE_CHECKING:
     from collections.abc import Callable, Hashable
 
-    from karhunen._base._types import Data, Keep, Scale, Solver
+    from karhunen._base._types import Data, Keep, Names, Scale, Solver
 
 __all__ = ["Blocks", "Part", "Work", "fit_blocks", "fit_chunks"]
 
@@ -104,8 +105,9 @@ def fit_chunks(
     >>> fit_chunks([[[0, 0], [2, 2]], [[4, 4]]]).eigenvalues.round(9).tolist()
     [8.0, 0.0]
     """
+    feature_names = _options.feature_names(feature_names)
     return fit_blocks(
-        _of_chunks(chunks),
+        _of_chunks(chunks, feature_names, _gaps.drops_gaps(missing)),
         n_components,
         center=center,
         scale=scale,
@@ -119,7 +121,17 @@ def fit_chunks(
     )
 
 
-def _of_chunks(chunks: Data) -> Blocks:
+def _shows_columns(chunk: Data, names: Names | None) -> bool:
+    """Tell whether `chunk` has a vector that is not null in each of its columns of vectors."""
+    try:
+        if not _stores.is_store(chunk):
+            read_block(chunk, "chunk", names)
+    except NoLengthError:
+        return False
+    return True
+
+
+def _of_chunks(chunks: Data, names: Names | None, drop: bool) -> Blocks:
     """Describe the user's chunks. The one that is read as the sample stays part of the first pass."""
 
     def start() -> Iterator[tuple[int, Data]]:
@@ -138,11 +150,11 @@ def _of_chunks(chunks: Data) -> Blocks:
             del chunk
 
     rest = start()
-    first = next((item for item in rest if not is_blank(item[1])), None)
+    # The sample is read twice, which a stream does not allow.
+    loaded = ((index, _containers.loaded(chunk)) for index, chunk in rest if not is_blank(chunk))
+    first = next((item for item in loaded if not drop or _shows_columns(item[1], names)), None)
     if first is None:
         raise ValueError("chunks has no rows. Pass at least two.")
-    # The sample is read twice, which a stream does not allow.
-    first = first[0], _containers.loaded(first[1])
     begun = [chain([first], rest)]
     sample = _stores.read(first[1], slice(0, 0)) if _stores.is_store(first[1]) else first[1]
     return Blocks(Loop(blocks), sample, None, callable(chunks) or not isinstance(chunks, Iterator), "chunk")

@@ -457,7 +457,7 @@ class PCAResult(Immutable, Saveable):
         >>> kl.fit([[0, 0], [3, 4], [6, 8]], 1).impute([9, np.nan]).round(6)
         array([ 9., 12.])
         """
-        rows = _scoring.read_features(self, X)
+        rows = _scoring.read_features(self, X, whole=True)
         return rows.wrap(_scoring.imputed(self, rows), rows.names)
 
     @overload
