@@ -27,7 +27,8 @@ def idle(pca: PCAResult) -> NDArray[np.bool_] | None:
     """Whether each column took no part in the fit, for it has the weight 0 or nothing observed. None if all did."""
     if pca._passive is None:
         return pca._absent
-    return np.logical_or(pca._passive.weights == 0, False if pca._absent is None else pca._absent)
+    weightless: NDArray[np.bool_] = pca._passive.weights == 0
+    return weightless if pca._absent is None else weightless | pca._absent
 
 
 def present(pca: PCAResult) -> PCAResult:
