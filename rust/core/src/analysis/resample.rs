@@ -212,8 +212,12 @@ pub fn bootstrap(
         counts.fill(0.0);
         (0..rows).for_each(|_| counts[random.usize(..rows)] += 1.0);
         let draw = match estimator {
-            None => dense::fit(&table, Weighting::new(None, Some(counts), rows)?, &options)?,
+            None => Some(dense::fit(&table, Weighting::new(None, Some(counts), rows)?, &options)?),
             Some(estimator) => refit_drawn(table, counts, found, &options, estimator)?,
+        };
+        let Some(draw) = draw else {
+            (0..kept).for_each(|i| out.row(i).fill(0.0));
+            return Ok(());
         };
         for (i, matched) in matches(&model.components, &draw.components)?.into_iter().enumerate() {
             let row = out.row(i);
@@ -231,19 +235,35 @@ pub fn bootstrap(
 }
 
 /// Up to `most` components of a table with gaps, each of whose rows was drawn as often as its count.
-fn refit_drawn(table: Table, counts: &[f64], most: usize, options: &Options, estimator: Estimator) -> Result<Model> {
-    // A draw can lack every cell of a rare column, and then has fewer components.
-    let mut seen = memory::zeros::<f64>(table.shape().1)?;
-    table.for_each(|i, j, cell, _| seen[j] += if cell.is_nan() { 0.0 } else { counts[i] });
-    let keep = Keep::Count(seen.iter().filter(|&&count| count > 0.0).count().clamp(1, most));
+///
+/// There is no model if fewer than two different rows with a cell were drawn, for those have no variance.
+fn refit_drawn(
+    table: Table,
+    drawn: &[f64],
+    most: usize,
+    options: &Options,
+    estimator: Estimator,
+) -> Result<Option<Model>> {
+    // A draw lacks many rows, and can lack every cell of a rare column. It then has fewer components.
+    let (mut counts, mut seen) = (memory::zeros::<f64>(drawn.len())?, memory::zeros::<f64>(table.shape().1)?);
+    table.for_each(|i, j, cell, _| {
+        if !cell.is_nan() {
+            (counts[i], seen[j]) = (drawn[i], seen[j] + drawn[i]);
+        }
+    });
+    let [rows, cols] = [&counts, &seen].map(|all| all.iter().filter(|&&count| count > 0.0).count());
+    if rows < 2 {
+        return Ok(None);
+    }
+    let (counts, keep) = (&counts[..], Keep::Count(most.min(rows).min(cols)));
     let (data, options) = (Incomplete::with_gaps(table), Options { keep, ..*options });
     if estimator == Estimator::Covariance {
-        return refit(&Incomplete { counts: Some(counts), ..data }, &options, estimator);
+        return refit(&Incomplete { counts: Some(counts), ..data }, &options, estimator).map(Some);
     }
     // Factors would take the noise of a repeated row for structure, so the repeats are masses here. The smaller `ddof`
     // makes up for the smaller effective size, and leaves the divisor of n rows.
     let ddof = options.ddof * level1::sum(counts) / level1::squared_norm(counts);
-    refit(&Incomplete { weights: Some(counts), ..data }, &Options { ddof, ..options }, estimator)
+    refit(&Incomplete { weights: Some(counts), ..data }, &Options { ddof, ..options }, estimator).map(Some)
 }
 
 /// For each row of `ours`, a different row of `theirs`, if one is left, and their cosine. The closest pairs come first.
