@@ -34,6 +34,9 @@ const LEAST_CERTAIN: f64 = 0.25;
 /// level of the noise by less than this share. That is far within the error which the noise causes.
 const TOLERANCE: f64 = 1e-2;
 const NOISE_TOLERANCE: f64 = 1e-2;
+/// Noise below this level means that the factors fit the cells exactly, as they can if a few rows are repeated. If those
+/// cells leave some loadings open, rounding moves them ever more as the noise falls, and no tolerance is ever met.
+const EXACT_NOISE: f64 = 1e-6;
 /// A model that is only on trial stops at this multiple of both.
 const TRIAL_SLACK: f64 = 4.0;
 
@@ -75,16 +78,21 @@ impl Factors {
         let level = |noise: &super::Noise| {
             (table.live.iter().map(|&j| noise.usual(j).ln()).sum::<f64>() / table.live.len() as f64).exp()
         };
-        let mut old = (self.normal(0.0)?, level(&self.noise));
+        let (mut old, mut last_moved) = ((self.normal(0.0)?, level(&self.noise)), f64::INFINITY);
         loop {
             steps.take()?;
             self.step(table)?;
             let (new, slack) = ((self.normal(0.0)?, level(&self.noise)), slack * steps.slack());
             let moved = distance(&old.0, &new.0)?;
-            if moved <= slack * TOLERANCE * new.1.sqrt() && (new.1 / old.1).ln().abs() <= slack * NOISE_TOLERANCE {
+            let has_settled = match moved <= slack * TOLERANCE * new.1.sqrt() {
+                true => (new.1 / old.1).ln().abs() <= slack * NOISE_TOLERANCE,
+                // Only rounding makes the steps of an exact fit grow beyond the deviation of its noise.
+                false => new.1 < EXACT_NOISE && moved > new.1.sqrt().max(last_moved),
+            };
+            if has_settled {
                 return Ok(());
             }
-            old = new;
+            (old, last_moved) = (new, moved);
         }
     }
 
