@@ -1,10 +1,9 @@
 """Wide tables with gaps whose rows are repeated, by counts or by the draws of a bootstrap."""
 
+import karhunen as kl
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-
-import karhunen as kl
 
 
 def table(rows, cols, seed):
