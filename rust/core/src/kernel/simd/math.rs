@@ -18,6 +18,31 @@ const EXPONENT_BIAS: f64 = 1023.0;
 const ROUNDER: f64 = 1.5 * (1u64 << FRACTION_BITS) as f64;
 /// The least whole power of e that is normal.
 const LEAST_EXPONENT: f64 = -708.0;
+/// Beyond these, tanh x and erf(x / √2) round to 1.
+const TANH_REACH: f64 = 20.0;
+const NORMAL_REACH: f64 = 9.0;
+/// erfc(x / √2) e^(x² / 2) in powers of (x - 4) / (x + 4), to 2e-17 for x from 0 to 9. It is mpmath's `chebyfit`.
+const SCALED_TAIL: [f64; 19] = [
+    0.18882128260393785,
+    -0.34079544309691057,
+    0.24875851067853058,
+    -0.14341481467551848,
+    0.061729608212312034,
+    -0.01698419096238897,
+    0.0010151241618766127,
+    0.0012776276767219822,
+    -0.0003743687513716422,
+    -9.110972778328508e-05,
+    5.729862079781908e-05,
+    9.265050624038551e-06,
+    -8.6148394997095e-06,
+    -1.6761949493026857e-06,
+    1.3259011421333937e-06,
+    4.5700636115363576e-07,
+    -1.4033974850551004e-07,
+    -1.0741256461834115e-07,
+    -1.8584385239349154e-08,
+];
 
 /// √x to 2 ε, for a finite x above 0.
 #[inline(always)]
@@ -67,6 +92,23 @@ pub fn exp2<S: Simd>(x: S::f64s) -> S::f64s {
 #[inline(always)]
 pub fn exp<S: Simd>(x: S::f64s) -> S::f64s {
     exp2::<S>(x.max(splat::<S>(x, LEAST_EXPONENT)) * LOG2_E)
+}
+
+/// tanh x to an absolute error of 2 ε, and 1 + e^(-2|x|), whose logarithm is log cosh x - |x| + log 2.
+#[inline(always)]
+pub fn tanh<S: Simd>(x: S::f64s) -> (S::f64s, S::f64s) {
+    let power = exp::<S>(x.abs().min(splat::<S>(x, TANH_REACH)) * -2.0);
+    let sum = power + 1.0;
+    (((splat::<S>(x, 1.0) - power) / sum).copysign(x), sum)
+}
+
+/// erf(x / √2), which is 2 Φ(x) - 1, to an absolute error of 4 ε, and e^(-x² / 2). Both are constant beyond |x| = 9.
+#[inline(always)]
+pub fn normal_integral<S: Simd>(x: S::f64s) -> (S::f64s, S::f64s) {
+    let size = x.abs().min(splat::<S>(x, NORMAL_REACH));
+    let bell = exp::<S>(size * size * -0.5);
+    let tail = bell * polynomial::<S>((size - 4.0) / (size + 4.0), &SCALED_TAIL);
+    ((splat::<S>(x, 1.0) - tail).copysign(x), bell)
 }
 
 #[inline(always)]

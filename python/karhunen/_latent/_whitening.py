@@ -1,0 +1,141 @@
+"""Whitened rows, in which ICA and projection pursuit search, and the results that are linear functions of rows."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from karhunen import _core
+from karhunen._analysis import _linear
+from karhunen._base._immutable import derived
+from karhunen._base._units import times_power
+from karhunen._data._input import Rows
+from karhunen._data._numbers import is_single
+from karhunen._latent._result import LatentResult, applied, some_rows, without_overflow
+from karhunen._pca import _gaps, _scoring
+from karhunen._pca._fit import fit
+from karhunen._saving import fields as saved
+
+if TYPE_CHECKING:
+    from karhunen._base._types import Array, Data, FloatArray, Keep
+    from karhunen._pca._result import PCAResult
+
+#: The arithmetic that made a column may have left an error of this many ε of its deviation.
+_ROUNDINGS = 8.0
+#: What a column that varies only by rounding is divided by, beside its deviation, so that it mixes with no other.
+_SET_ASIDE = 2.0**60
+_FILL = "Fill the gaps, or leave the row out."
+#: How weights and patterns are saved. No fit comes near this bound, and their squares stay in range.
+VECTORS = saved.Field("f", 2, -1e150, 1e150, since=3)
+
+
+class Whitened(NamedTuple):
+    """Rows with the mean 0 and the identity as their covariance, and the way there."""
+
+    rows: FloatArray
+    pca: PCAResult
+    #: Each row makes a whitened column of a row in the own units of `pca`.
+    weights: FloatArray
+    #: Each row is what a whitened column adds to such a row.
+    patterns: FloatArray
+
+
+def whiten(rows: Rows, count: Keep, scale: bool | FloatArray, ddof: int, drops: bool = False) -> Whitened:
+    """Whiten the first `count` principal components of `rows`, or all, less those that are only rounding.
+
+    If it `drops`, rows with gaps are left out.
+    """
+    columns = rows.cells if isinstance(rows.cells, list) else [rows.cells]
+    epsilons = np.array([np.spacing(x.dtype.type(1) if is_single(x.dtype) else 1.0) for x in columns], float)
+    if any(is_single(x.dtype) for x in columns):
+        # Sums in float32 would leave the small components far from white.
+        wide = [x.astype(float) for x in columns]
+        rows = Rows(wide if isinstance(rows.cells, list) else wide[0], rows.name, rows.names, rows.frame)
+    try:
+        pca = fit(rows, count, scale=scale, ddof=ddof, missing="drop" if drops else "raise")
+    except ValueError:
+        # A gap gets its error anew, for `fit` would advise a model of gaps, which these fits lack.
+        if not drops and 0 not in rows.shape:
+            applied(_core.check_finite, Rows(rows.cells, rows.name, rows.names, rows.frame), _gaps.DROP)
+        raise
+    rows = some_rows(rows, ~_gaps.has_gap(rows)) if drops else rows
+    noise = _rounding(pca, epsilons)
+    if scale is True and (idle := (noise > 0) & (np.sqrt(pca._state["variances"]) <= noise)).any():
+        with without_overflow():
+            scale = np.minimum(np.where(idle, _SET_ASIDE, 1) * pca.scale, np.finfo(float).max)
+        pca = fit(rows, count, scale=scale, ddof=ddof)
+        noise = _rounding(pca, epsilons)
+    spreads = np.sqrt(pca._state["eigenvalues"])
+    live = (spreads > np.linalg.norm(pca.components * noise, axis=1)) & (np.arange(len(spreads)) < pca.rank)
+    if not live.any():
+        raise ValueError(f"{rows.name} has no variance, for its rows are equal up to rounding. Pass rows that differ.")
+    components, spreads = pca.components[live], spreads[live, None]
+    weights = components / spreads
+    cells = applied(_linear.scorer(pca, weights)._model.project, rows, _gaps.DROP, True, None)
+    return Whitened(cells, pca, weights, components * spreads)
+
+
+def _rounding(pca: PCAResult, epsilons: FloatArray) -> FloatArray:
+    """Return a bound on the deviation of each column's rounding, in the model's own units. A constant one has none."""
+    deviations = np.sqrt(pca._state["variances"])
+    with without_overflow():
+        means = np.where(deviations > 0, times_power(pca.mean / pca.scale, -pca._state["exponent"]), 0)
+    # Numbers of 16 bits are computed in float32, and rounded once.
+    computed = np.maximum(epsilons, _ROUNDINGS * np.minimum(epsilons, np.finfo(np.float32).eps))
+    noise: FloatArray = np.hypot(epsilons * means, computed * deviations)
+    return noise
+
+
+def require_rank(whitened: Whitened, count: int) -> None:
+    """Refuse to find more components than the rows have dimensions."""
+    if (rank := whitened.rows.shape[1]) < count:
+        raise ValueError(
+            f"n_components is {count}, but X has the rank {rank}: its other directions hold no more than rounding. "
+            f"Pass n_components={rank} or fewer."
+        )
+
+
+def signs(vectors: FloatArray) -> FloatArray:
+    """Return the sign that the sign rule gives each row of `vectors`, as a column."""
+    return _core.signs(np.ascontiguousarray(vectors.T))[:, None]
+
+
+def in_true_units(pca: PCAResult, vectors: FloatArray, power: int) -> FloatArray:
+    """Return patterns, or with `power=-1` weights, for the columns of X. They are given in the own units of `pca`."""
+    fractions, exponents = np.frexp(pca.scale)
+    return times_power(vectors * fractions**power, power * (exponents + pca._state["exponent"]))
+
+
+def in_common_units(pca: PCAResult, vectors: FloatArray, power: int) -> FloatArray:
+    """Return the same up to one factor, such that sums of their squares are in range. `power=0` keeps their units."""
+    units = np.where(vectors.any(axis=0), power * np.log2(pca.scale), -np.inf)
+    with without_overflow():
+        scaled = vectors * np.exp2(units - units.max())
+    common: FloatArray = scaled / np.abs(scaled).max()
+    return common
+
+
+class LinearResult(LatentResult):
+    """A result whose coordinates are linear in the rows, and have unit variance on those that were fitted."""
+
+    #: Each row makes a coordinate of a row in the own units of the PCA.
+    _weights: FloatArray
+
+    @property
+    def n_components(self) -> int:
+        """The number of coordinates, k."""
+        return len(self._weights)
+
+    @derived
+    def _scorer(self) -> _core.Model:
+        return _linear.scorer(self._pca, self._weights)._model
+
+    def _project(self, X: Data) -> tuple[Rows, Array]:
+        rows = _scoring.read_features(self._pca, X)
+        return rows, applied(self._scorer.project, rows, _FILL, True, None)
+
+    def _check_saved(self) -> None:
+        count, cols = self._weights.shape
+        saved.require(cols == self.n_features and 0 < count <= cols, "weights does not fit the columns.")
+        saved.require(self._weights.any(axis=1), "weights has a row of zeros.")
