@@ -181,6 +181,7 @@ COLUMNS = ARRAYS | {
 MODEL = kl.fit(FRAME, 2)
 BATCH, WHOLE = kl.fit_groups(FRAME, VALUES, 2), kl.fit_groups(FRAME, np.zeros(N), 2)
 TENSOR, ROTATION, REGRESSION = kl.fit_tensor(FRAME, 2), kl.rotate(MODEL), kl.regress(MODEL, FRAME, VALUES)
+ICA, PURSUIT, BOTTLENECK = kl.fit_ica(FRAME), kl.fit_pursuit(FRAME), kl.fit_bottleneck(FRAME, 2)
 LAZY, NEIGHBORS = da.from_array(CLEAN, chunks=(7, 3)), np.arange(N).reshape(3, -1)
 
 
@@ -202,6 +203,9 @@ FITS = {
     "fit_pairwise": lambda X: kl.fit_pairwise(X, kl.InverseDistance()).eigenvalues,
     "fit_tensor": lambda X: kl.fit_tensor(X, 1).magnitudes,
     "fit_kernel": lambda X: kl.fit_kernel(X, 2).eigenvalues,
+    "fit_ica": lambda X: kl.fit_ica(X, 1).kurtosis,
+    "fit_pursuit": lambda X: kl.fit_pursuit(X).index_value,
+    "fit_bottleneck": lambda X: kl.fit_bottleneck(X, 3).pca.eigenvalues,
     "Moments.update": lambda X: kl.Moments().update(X).fit().eigenvalues,
     "linalg.covariance": lambda X: np.trace(kl.linalg.covariance(X)),
     "linalg.pairwise_covariance": lambda X: np.trace(kl.linalg.pairwise_covariance(X, kl.ClassWeights(VALUES))),
@@ -217,6 +221,9 @@ SCORES = {
     "PCAResult.residuals": MODEL.residuals,
     "KernelResult.transform": kl.fit_kernel(FRAME, 2).transform,
     "Rotation.transform": ROTATION.transform,
+    "ICAResult.reconstruct": ICA.reconstruct,
+    "PursuitResult.transform": PURSUIT.transform,
+    "BottleneckResult.transform": BOTTLENECK.transform,
     "Regression.predict": REGRESSION.predict,
     "TensorResult.transform": TENSOR.transform,
     "Moments.update later": lambda X: kl.Moments().update(FRAME).update(X).covariance(),

@@ -33,6 +33,9 @@ def examples():
         "Moments": kl.Moments().update(FRAME[:20], weights=1 + ROWS[:20, 3]).update(FRAME[20:]),
         "KernelResult": kl.fit_kernel(FRAME, 2, kernel="poly", landmarks=9),
         "MDSResult": kl.fit_mds(DISTANCES, 1, method="nonmetric"),
+        "ICAResult": kl.fit_ica(FRAME, 3),
+        "PursuitResult": kl.fit_pursuit(FRAME, 3),
+        "BottleneckResult": kl.fit_bottleneck(FRAME.assign(größe=ROWS[:, 2] ** 2), 1, hidden=3, scale=True),
     }
 
 
@@ -47,6 +50,9 @@ def outputs(result):
         "Moments": lambda x: [x.mean, x.covariance(), (x + kl.Moments().update(FRAME)).fit().eigenvalues, x.n_samples],
         "KernelResult": lambda x: [x.transform(FRAME[:3]), x.scores[:3], x.eigenvalues, x.gamma, x.error_bound],
         "MDSResult": lambda x: [x.coordinates, x.stress, x.summary().values],
+        "ICAResult": lambda x: [x.transform(FRAME[:3]), x.reconstruct(FRAME[:3], [1]), x.mixing, x.summary().values],
+        "PursuitResult": lambda x: [x.transform(FRAME[:3]), x.directions, x.summary().values],
+        "BottleneckResult": lambda x: [x.transform(FRAME[:3]), x.reconstruct(FRAME[:3]), x.summary().values],
     }
     return [np.asarray(values, float).tolist() for values in uses[type(result).__name__](result)]
 

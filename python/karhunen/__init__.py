@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from karhunen._data._display import Table
     from karhunen._embed._kernel import KernelResult, fit_kernel
     from karhunen._embed._mds import MDSResult, fit_mds
+    from karhunen._latent._bottleneck import BottleneckResult, fit_bottleneck
+    from karhunen._latent._ica import ICAResult, fit_ica
+    from karhunen._latent._pursuit import PursuitResult, fit_pursuit
     from karhunen._load import load
     from karhunen._pca._batch import PCABatch
     from karhunen._pca._chunks import fit_chunks
@@ -36,25 +39,31 @@ if TYPE_CHECKING:
 
 #: Names that load on first use, each with its module. A submodule is its own. Each is also imported above, for types.
 _LAZY = {
+    "BottleneckResult": "_latent._bottleneck",
     "ClassWeights": "_pca._pairs",
     "Clustering": "_analysis._clustering",
+    "ICAResult": "_latent._ica",
     "InverseDistance": "_pca._pairs",
     "KernelResult": "_embed._kernel",
     "MDSResult": "_embed._mds",
     "Moments": "_pca._moments",
     "PCABatch": "_pca._batch",
+    "PursuitResult": "_latent._pursuit",
     "Regression": "_analysis._regression",
     "Rotation": "_analysis._rotation",
     "Table": "_data._display",
     "TensorResult": "_pca._tensor",
     "cluster": "_analysis._clustering",
+    "fit_bottleneck": "_latent._bottleneck",
     "fit_chunks": "_pca._chunks",
     "fit_groups": "_pca._repeated",
+    "fit_ica": "_latent._ica",
     "fit_kernel": "_embed._kernel",
     "fit_many": "_pca._repeated",
     "fit_mds": "_embed._mds",
     "fit_neighborhoods": "_pca._repeated",
     "fit_pairwise": "_pca._pairs",
+    "fit_pursuit": "_latent._pursuit",
     "fit_rolling": "_pca._repeated",
     "fit_tensor": "_pca._tensor",
     "load": "_load",
@@ -66,16 +75,19 @@ _LAZY = {
 }
 
 __all__ = [
+    "BottleneckResult",
     "ClassWeights",
     "Clustering",
     "ConvergenceError",
     "GapModel",
+    "ICAResult",
     "InverseDistance",
     "KernelResult",
     "MDSResult",
     "Moments",
     "PCABatch",
     "PCAResult",
+    "PursuitResult",
     "Regression",
     "Rotation",
     "Table",
@@ -84,14 +96,17 @@ __all__ = [
     "build_info",
     "cluster",
     "fit",
+    "fit_bottleneck",
     "fit_chunks",
     "fit_covariance",
     "fit_groups",
+    "fit_ica",
     "fit_kernel",
     "fit_many",
     "fit_mds",
     "fit_neighborhoods",
     "fit_pairwise",
+    "fit_pursuit",
     "fit_rolling",
     "fit_tensor",
     "linalg",

@@ -8,6 +8,9 @@ from karhunen._analysis._regression import Regression
 from karhunen._analysis._rotation import Rotation
 from karhunen._embed._kernel import KernelResult
 from karhunen._embed._mds import MDSResult
+from karhunen._latent._bottleneck import BottleneckResult
+from karhunen._latent._ica import ICAResult
+from karhunen._latent._pursuit import PursuitResult
 from karhunen._pca._batch import PCABatch
 from karhunen._pca._moments import Moments
 from karhunen._pca._result import PCAResult
@@ -17,7 +20,19 @@ from karhunen._saving import Saveable, Stored, files
 if TYPE_CHECKING:
     from karhunen._base._types import File
 
-Saved: TypeAlias = PCAResult | PCABatch | TensorResult | Rotation | Regression | Moments | KernelResult | MDSResult
+Saved: TypeAlias = (
+    PCAResult
+    | PCABatch
+    | TensorResult
+    | Rotation
+    | Regression
+    | Moments
+    | KernelResult
+    | MDSResult
+    | ICAResult
+    | PursuitResult
+    | BottleneckResult
+)
 Kind = TypeVar("Kind", bound=Saveable)
 KINDS: dict[str, type[Saveable]] = {kind.__name__: kind for kind in get_args(Saved)}
 

@@ -8,6 +8,7 @@ from karhunen.plot._columns import correlation_circle, loadings
 from karhunen.plot._rows import biplot, scores
 from karhunen.plot._series import monitor, rolling
 from karhunen.plot._shepard import shepard
+from karhunen.plot._sources import sources
 from karhunen.plot._tree import dendrogram
 from karhunen.plot._variance import cumulative, scree
 
@@ -22,4 +23,5 @@ __all__ = [
     "scores",
     "scree",
     "shepard",
+    "sources",
 ]

@@ -12,6 +12,7 @@ mod call;
 mod embed;
 mod fit;
 mod gaps;
+mod latent;
 mod linalg;
 mod lists;
 mod model;
@@ -36,6 +37,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     embed::register(module)?;
     fit::register(module)?;
     gaps::register(module)?;
+    latent::register(module)?;
     linalg::register(module)?;
     lists::register(module)?;
     model::register(module)?;

@@ -4,11 +4,12 @@
 //!
 //! [`pca::dense::fit`] leads from the first to the last, and [`model::project`] applies a model to rows. Each layer
 //! imports only those before it: [`runtime`], [`kernel`], [`linalg`], [`moments`], [`model`], [`pca`], [`analysis`],
-//! [`embed`].
+//! [`latent`], [`embed`].
 
 pub mod analysis;
 pub mod embed;
 pub mod kernel;
+pub mod latent;
 pub mod linalg;
 pub mod model;
 pub mod moments;
