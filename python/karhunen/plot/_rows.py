@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+import inspect
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
@@ -23,9 +24,18 @@ if TYPE_CHECKING:
 _USUAL_LEVEL = 0.95
 
 
+class Placing(Protocol):
+    """Any other result whose `transform` gives rows coordinates, such as an `ICAResult`. It names its axes."""
+
+    @property
+    def n_components(self) -> int: ...
+    @property
+    def _headings(self) -> Sequence[str]: ...
+
+
 def scores(
-    pca: PCAResult | Rotation,
-    X: Data,
+    pca: PCAResult | Rotation | Placing,
+    X: Data = None,
     components: Sequence[int] = (0, 1),
     groups: Data = None,
     labels: Data = None,
@@ -39,10 +49,10 @@ def scores(
 
     Parameters
     ----------
-    pca : PCAResult or Rotation
-        The model.
-    X : array-like, table or sparse matrix, shape (n, p)
-        The rows to draw.
+    pca : PCAResult, Rotation, or another result that gives rows coordinates
+        The model, such as what `karhunen.fit` or `karhunen.fit_ica` returns.
+    X : array-like, table or sparse matrix, shape (n, p), optional
+        The rows to draw. A result that keeps the coordinates of its fitted points draws those by default.
     components : sequence of int, default (0, 1)
         One to three components, numbered from 0. One is drawn against the row's number.
     groups : array-like of shape (n,), or the name of a column of X, optional
@@ -79,11 +89,17 @@ def scores(
     >>> scores(kl.fit(X), X, groups=["a", "b"] * 20, ellipse=True, ax=ax).get_xlabel()[:3]
     'PC1'
     """
-    _canvas.require(pca, "pca", PCAResult, Rotation)
+    if not hasattr(pca, "_headings"):
+        _canvas.require(pca, "pca", PCAResult, Rotation)
     numbers, level = _components.chosen(pca.n_components, components, 1, 3), _level(ellipse)
-    points, power = _points(pca.transform(X, missing=missing), numbers)
-    pattern = "Rotated {} ({})" if isinstance(pca, Rotation) else "{} ({})"
-    titles = [_canvas.in_units(title, power) for title in _components.titles(pca, numbers, pattern)]
+    points, power = _points(_placed(pca, X, missing), numbers)
+    if isinstance(pca, (PCAResult, Rotation)):
+        titles = _components.titles(pca, numbers, "Rotated {} ({})" if isinstance(pca, Rotation) else "{} ({})")
+    else:
+        titles = [pca._headings[i] for i in numbers]
+    titles = [_canvas.in_units(title, power) for title in titles]
+    if labels is True and X is None:
+        labels = getattr(pca, "labels", None) or True
     named = _named_rows(points, labels, X, _arguments.integer(max_labels, "max_labels", 0))
     if len(numbers) == 1:
         if level is not None:
@@ -206,6 +222,20 @@ def biplot(
     part = f"\nThe {max_features} strongest of {len(order):,} columns are named" if len(order) > max_features else ""
     ax.set_title(f"Points: {meaning} × {stretch:g}{part}", fontsize="medium")
     return ax
+
+
+def _placed(model: Any, X: Data, missing: Missing) -> Data:
+    """The coordinates of the rows of `X`, or without any those that the model keeps."""
+    kind = type(model).__name__
+    if X is None:
+        if (kept := getattr(model, "coordinates", getattr(model, "scores", None))) is None:
+            raise TypeError(f"X is needed, for a {kind} does not keep the scores of its rows. Pass the rows to draw.")
+        return kept
+    if "missing" in inspect.signature(model.transform).parameters:
+        return model.transform(X, missing=missing)
+    if _arguments.choice(missing, "missing", ("raise", "fit")) == "fit":
+        raise ValueError(f'A {kind} has no model of gaps, so missing must be "raise". Fill the gaps first.')
+    return model.transform(X)
 
 
 def _rays(ax: Axes, tips: FloatArray) -> None:
