@@ -80,6 +80,11 @@ pub fn fill<T: Real>(
     })
 }
 
+/// The distribution under which `model` fills scattered gaps by its components alone. Its mean is left empty.
+pub fn normal_of_components(model: &Model) -> Result<Normal> {
+    Filler::new(model, None)?.of_components(0)
+}
+
 /// Writes the cells of `tile` as they are, and the `filled` ones in its gaps, in the units of the table.
 fn write_cells<T: Real>(
     model: &Model,

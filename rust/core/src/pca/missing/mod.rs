@@ -28,7 +28,7 @@ mod working;
 pub use self::choice::Estimator;
 use self::choice::{Chosen, Fitted, Request};
 use self::factors::{Expected, Noise, weight_caps};
-pub use self::fill::{Fill, fill};
+pub use self::fill::{Fill, fill, normal_of_components};
 use self::finish::Finish;
 use self::incomplete::Incomplete;
 pub use self::normal::Normal;
