@@ -37,7 +37,7 @@ def every_batch(X, weights, **options):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("missing", ["drop"])
+@pytest.mark.parametrize("missing", ["drop", "fit"])
 def test_every_batch_function_treats_gaps_as_a_single_fit_does(missing, weighted):
     X, weights = gappy(0, (120, 4)), np.arange(120.0) % 5 if weighted else None
     for batch, problems in every_batch(X, weights, missing=missing, scale=True):

@@ -1,4 +1,4 @@
-"""The keys of a batch: the column of a table that holds them, and where each is among those of the batch."""
+"""The keys of a batch: the columns of a table that hold them, and where each is among those of the batch."""
 
 from __future__ import annotations
 
@@ -11,12 +11,16 @@ import numpy as np
 
 from karhunen._base._immutable import derived
 from karhunen._base._messages import show
-from karhunen._data import _containers, _frames, _input, _labels
+from karhunen._data import _containers, _frames, _input, _key_types, _labels
 
 if TYPE_CHECKING:
     from karhunen._base._types import Array, Data, Names
     from karhunen._data._input import Rows
 
+#: The position of a row whose key no problem has.
+UNKNOWN = np.uintp(np.iinfo(np.uintp).max)
+#: Integer keys are looked up in an array if they span at most this many times as many values as there are keys.
+_SPARSEST = 16
 _PASS_KEYS = "Pass keys= with the key of each row, or keys=batch.keys if the rows are in the order of those."
 
 
@@ -67,6 +71,59 @@ def require_column(table: Data, wanted: Any, name: str) -> tuple[Any, Data]:
     return found
 
 
+def resolve(table: Data, labels: Data, name: str) -> tuple[Data, Names | None]:
+    """The labels that the argument `name` gives or names, and the full names of their columns if it names them."""
+    if is_name(labels, table):
+        wanted = [labels]
+    elif _is_list_of_names(labels, table):
+        wanted = labels
+    else:
+        return labels, None
+    names, columns = zip(*(require_column(table, each, name) for each in wanted), strict=True)
+    if len(set(names)) < len(names):
+        raise ValueError(f"{name} names a column twice. Name each once.")
+    return (columns[0] if len(names) == 1 else _labels.Several(list(columns), names)), names
+
+
+def _is_list_of_names(labels: Data, table: Data) -> bool:
+    """Whether `labels` lists columns. A list as long as the table does only if all its items name one."""
+    if type(labels) is not list or not labels or not (names := column_names(table)):
+        return False
+    index = _frames.row_index(table)
+    if len(labels) > len(names) + (0 if index is None else index.nlevels):
+        return False
+    if not all(is_name(label, table) for label in labels):
+        return False
+    if len(labels) != len(table):
+        return any(column(table, label) is not None for label in labels)
+    # Numbers that could be either have always been labels, and so have repeated ones.
+    distinct = not any(isinstance(label, Number) for label in labels) and len(set(labels)) == len(labels)
+    return distinct and all(column(table, label) is not None for label in labels)
+
+
+def types_of(labels: Data) -> _key_types.KeyTypes:
+    """The types of the columns that `resolve` returned, or None if they are not of a library of tables."""
+    if type(labels) is np.ndarray:
+        return None
+    types = tuple(map(_key_types.type_of, labels.columns if isinstance(labels, _labels.Several) else [labels]))
+    return types if any(types) else None
+
+
+def read_beside(table: Data, taken: Names | None, weights: Data, names: Names | None = None) -> tuple[Rows, Data]:
+    """The rows of a table, and their `weights`, which may name a column.
+
+    The rows have the columns `names`, or else all but that of the weights and those that are `taken`.
+    """
+    if weights is not None and is_name(weights, table) and (isinstance(weights, str) or column_names(table)):
+        if (found := column(table, weights)) is None:
+            raise ValueError(f"weights is {show(weights)}, but X has no such column. Pass a number for each row.")
+        taken, weights = (*(taken or ()), found[0]), found[1]
+    if taken and names is None:
+        present = _frames.data_names(table, "X") if _frames.is_frame(table) else column_names(table)
+        names = tuple(name for name in present if name not in taken) if present else None
+    return _input.read_rows(table, "X", names), weights
+
+
 class Directory:
     """Finds keys among those of a batch, and in the tables that it scores.
 
@@ -84,9 +141,21 @@ class Directory:
     @derived
     def _by_key(self) -> dict[Any, list[int]]:
         places: dict[Any, list[int]] = {}
-        for place, key in enumerate(_containers.items(self._keys)):
-            places.setdefault(_comparable(key), []).append(place)
+        for place, key in enumerate(comparables(self._keys)):
+            places.setdefault(key, []).append(place)
         return places
+
+    @derived
+    def _by_number(self) -> tuple[int, Array] | None:
+        """For distinct integers that lie close: one less than the least, and the position of each number from that on."""
+        if self._keys.dtype.kind != "i":
+            return None
+        low, high = int(self._keys.min()) - 1, int(self._keys.max()) + 1
+        if high - low > _SPARSEST * len(self._keys) or max(-low, high) > 2**62:
+            return None
+        places = np.full(high - low + 1, UNKNOWN)
+        places[self._keys.astype(np.int64) - low] = np.arange(len(self._keys))
+        return (low, places) if np.count_nonzero(places != UNKNOWN) == len(self._keys) else None
 
     def search(self, wanted: Array) -> tuple[Array, Array]:
         """The first position of each key, and how many problems have it."""
@@ -99,56 +168,67 @@ class Directory:
             order, keys = self._sorted
             first = keys.searchsorted(wanted)
             return order[np.minimum(first, len(keys) - 1)], keys.searchsorted(wanted, "right") - first
-        matches = [self._by_key.get(_comparable(key), []) for key in _containers.items(wanted)]
+        matches = [self._by_key.get(key, []) for key in comparables(wanted)]
         return np.array([min(match, default=0) for match in matches], np.intp), np.array(list(map(len, matches)))
 
-    def find(self, wanted: Array, name: str = "keys") -> Array:
-        """The position of each key. One that is absent, or there twice, is an error."""
+    def find(self, wanted: Array, name: str = "keys", mark: bool = False) -> Array:
+        """The position of each key. One that is there twice is an error. So is an absent one, unless `mark` is set."""
         places, counts = self.search(wanted)
-        if (counts != 1).any():
-            bad = int(np.argmax(counts != 1))
+        if (wrong := counts > 1 if mark else counts != 1).any():
+            bad = int(wrong.argmax())
             problem = f"{counts[bad]} problems have" if counts[bad] else "no problem has"
             raise ValueError(f"{name} has {show(wanted[bad])}, but {problem} that key. See the batch's keys.")
-        return np.asarray(places, np.uintp)
+        return np.where(counts > 0, places.astype(np.uintp), UNKNOWN) if mark else np.asarray(places, np.uintp)
 
-    def places(self, keys: Data, name: str, rows: Rows) -> Array:
-        """The position of each row's problem, given a key for each row."""
-        places = np.empty(rows.shape[0], np.uintp)
-        if len(places):
-            distinct, order, bounds = _labels.group(keys, name, rows)
-            places[order.view(np.intp)] = self.find(distinct, name).repeat(np.diff(bounds).astype(np.intp))
+    def places(self, keys: Data, name: str, rows: Rows, mark: bool = False) -> Array:
+        """The position of each row's problem, given a key for each row. With `mark` it may be `UNKNOWN`."""
+        if not (count := rows.shape[0]):
+            return np.empty(0, np.uintp)
+        if self._by_number is not None and not isinstance(keys, _labels.Several):
+            keys, (low, by_number) = _labels.read(keys, name, count, rows.frame), self._by_number
+            if type(keys) is np.ndarray and keys.dtype.kind == "i":
+                places: Array = by_number.take(np.subtract(keys, low, dtype=np.int64), mode="clip")
+                if mark or places.max() != UNKNOWN:
+                    return places
+        places = np.full(count, UNKNOWN)
+        distinct, order, bounds = _labels.group(keys, name, rows, skip_missing=mark)
+        places[order.view(np.intp)] = self.find(distinct, name, mark).repeat(np.diff(bounds).astype(np.intp))
         return places
 
-    def key_column(self, X: Data) -> Data:
-        """The column of `X` that has the name of the one that held the keys, or None."""
-        found = self._names and column(X, self._names[0])
-        return found[1] if found else None
+    def key_columns(self, X: Data) -> Data:
+        """The column of `X` with the name of the one that held the keys, or `Several`. None if it lacks one."""
+        found = [pair[1] for name in self._names or () if (pair := column(X, name))]
+        if not self._names or len(found) < len(self._names):
+            return None
+        return found[0] if len(found) == 1 else _labels.Several(found, self._names)
 
     def is_keyed_row(self, X: Data) -> bool:
         """Whether `X` is a single labelled row that holds its key, as opposed to a table or a dict of tables."""
-        if not self._names or _frames.is_frame(X) or (keys := self.key_column([X])) is None:
+        if not self._names or _frames.is_frame(X) or (keys := self.key_columns([X])) is None:
             return False
-        return _containers.depth(keys[0]) < 2
+        return _containers.depth((keys.columns[0] if isinstance(keys, _labels.Several) else keys)[0]) < 2
 
-    def keys_of(self, X: Data, rows: Rows) -> tuple[Data, str]:
+    def keys_of(self, X: Data, rows: Rows, mark: bool = False) -> tuple[Data, str]:
         """The keys that a table has for its rows, or None if they go by position, and what messages call them."""
         if type(X) is np.ndarray and not X.dtype.names:
             return None, ""
-        if self._names and (keys := self.key_column(X)) is not None:
-            return keys, f"The column {show(self._names[0])} of X"
+        if self._names and (keys := self.key_columns(X)) is not None:
+            return keys, f"The {'column' if len(self._names) == 1 else 'key'} {', '.join(map(show, self._names))} of X"
         index, count = _frames.row_index(X), rows.shape[0]
-        if (keys := self.index_keys(index, count)) is not None:
+        if (keys := self.index_keys(index, count, mark)) is not None:
             return keys, "The index of X"
         if self._names and column_names(X) and (_frames.is_default(index) or count != len(self._keys)):
-            raise ValueError(f"X has no column {show(self._names[0])}, which held the batch's keys. {_PASS_KEYS}")
+            absent = next(name for name in self._names if column(X, name) is None)
+            raise ValueError(f"X has no column {show(absent)}, which held the batch's keys. {_PASS_KEYS}")
         if self._own and count == len(self._keys):
             self._require_no_other_keys(X, rows)
         return None, ""
 
-    def index_keys(self, index: Data, count: int) -> Data:
+    def index_keys(self, index: Data, count: int, mark: bool = False) -> Data:
         """The labels of `count` rows or tables if they are keys, or None if those go by position.
 
         Integers may as well be the numbers that the rows had in a larger table, so they are never taken for keys.
+        Others are if all are known, or with `mark` if any is.
         """
         if _frames.is_default(index):
             return None
@@ -156,7 +236,7 @@ class Directory:
         places, counts = self.search(labels)
         if count == len(self._keys) and counts.all() and self._in_order(places).all():
             return None
-        if self._own and counts.all() and labels.dtype.kind not in "iu":
+        if self._own and (counts.any() if mark else counts.all()) and labels.dtype.kind not in "iu":
             return index
         if count == len(self._keys) and (self._own or counts.all()):
             raise ValueError(f"The index of X does not list the batch's keys in their order. {_PASS_KEYS}")
@@ -181,21 +261,30 @@ class Directory:
                     raise ValueError(f"The column {show(name)} of X holds keys, but in another order. {_PASS_KEYS}")
 
 
-def _comparable(key: Any) -> Any:
-    """A key in a form that is equal, with an equal hash, for the same time from NumPy, pandas or Python."""
-    if type(key) in (str, int) or _labels.is_missing(key):
-        return key
-    if isinstance(key, tuple):
-        return tuple(map(_comparable, key))
-    time = getattr(key, "asm8", key)
+def comparables(keys: Array) -> list[Any]:
+    """Each key as `comparable` gives it."""
+    return keys.tolist() if keys.dtype.kind in "biufSU" else list(map(comparable, _containers.items(keys)))
+
+
+def instant(value: Any) -> Any:
+    """A time or a span of pandas or Python as one of NumPy. Anything else is unchanged."""
+    time = getattr(value, "asm8", value)
     if isinstance(time, datetime):
         # Arrow and polars hand over a zoned time as that of UTC.
-        time = np.datetime64(time.replace(tzinfo=None) - (time.utcoffset() or timedelta()))
-    elif isinstance(time, date):
-        time = np.datetime64(time)
-    elif isinstance(time, timedelta):
-        time = np.timedelta64(time)
-    if not isinstance(time, (np.datetime64, np.timedelta64)):
+        return np.datetime64(time.replace(tzinfo=None) - (time.utcoffset() or timedelta()))
+    if isinstance(time, date):
+        return np.datetime64(time)
+    return np.timedelta64(time) if isinstance(time, timedelta) else time
+
+
+def comparable(key: Any) -> Any:
+    """A key in a form that is equal, with an equal hash, for the same time from NumPy, pandas or Python."""
+    if type(key) in (str, int):
+        return key
+    if isinstance(key, tuple):
+        return tuple(map(comparable, key))
+    time = key if _labels.is_missing(key) else instant(key)
+    if not isinstance(time, (np.datetime64, np.timedelta64)) or np.isnat(time):
         return key
     coarse = time.astype(f"{time.dtype.kind}8[us]")
     return (type(time), coarse.item(), int((time - coarse) / np.timedelta64(1, "ns")))

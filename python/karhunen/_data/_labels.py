@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from karhunen import _core
-from karhunen._base._messages import cut
+from karhunen._base._messages import cut, show
 from karhunen._data import _containers, _frames
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
-    from karhunen._base._types import Array, Data
+    from karhunen._base._types import Array, Data, Names
     from karhunen._data._input import Rows
 
 _SIGN = np.int64(-(2**63))
 #: Labels that are Python's objects are ranked this many at a time, so that Ctrl-C is heard in between.
 _BLOCK = 1 << 16
+
+#: The codes of several columns are combined while they stay below this.
+_MOST_CODES = 2**62
+
+
+class Several(NamedTuple):
+    """Named columns that label the rows together. A row's label is the tuple of their values."""
+
+    columns: list[Data]
+    names: Names
 
 
 def read(labels: Data, name: str, count: int, frame: Data = None) -> Data:
@@ -35,14 +45,67 @@ def read(labels: Data, name: str, count: int, frame: Data = None) -> Data:
     return values
 
 
-def group(labels: Data, name: str, rows: Rows) -> tuple[Array, Array, Array]:
-    """The distinct labels in order, the row numbers sorted by label, and the bounds of each label's numbers."""
-    codes, missing, pick = encode(read(labels, name, rows.shape[0], rows.frame), name)
-    if missing is not None and missing.any():
-        place = f"row {missing.argmax()}{_frames.row_note(rows.frame, int(missing.argmax()))}"
-        raise ValueError(f"{name} is missing a value at {place}. Fill it in, or drop that row.")
-    order, bounds = _core.group_rows(np.require(codes, np.int64, ["C", "A"]))
-    return pick(order[bounds[:-1]].view(np.intp)), order, bounds
+def group(labels: Data, name: str, rows: Rows, *, skip_missing: bool = False) -> tuple[Array, Array, Array]:
+    """The distinct labels in order, the row numbers sorted by label, and the bounds of each label's numbers.
+
+    A missing label is an error, or with `skip_missing` its row is in no group. `labels` may be `Several`.
+    """
+    several = isinstance(labels, Several)
+    given = (
+        zip(labels.columns, (f"The column {show(x)} of X" for x in labels.names), strict=True)
+        if several
+        else [(labels, name)]
+    )
+    encoded, labelled = [], None
+    for column, title in given:
+        codes, missing, pick = encode(read(column, title, rows.shape[0], rows.frame), title)
+        encoded.append((np.require(codes, np.int64, ["C", "A"]), pick))
+        if missing is not None and missing.any():
+            if not skip_missing:
+                place = f"row {missing.argmax()}{_frames.row_note(rows.frame, int(missing.argmax()))}"
+                raise ValueError(f"{title} is missing a value at {place}. Fill it in, or drop that row.")
+            labelled = ~missing if labelled is None else labelled & ~missing
+    codes = _combined([codes for codes, _ in encoded]) if several else encoded[0][0]
+    if labelled is None:
+        order, bounds = _core.group_rows(codes)
+    elif labelled.any():
+        order, bounds = _core.group_rows(codes[labelled])
+        order = np.flatnonzero(labelled)[order].view(np.uintp)
+    else:
+        return np.empty(0, object), np.empty(0, np.uintp), np.zeros(1, np.uintp)
+    parts = [pick(order[bounds[:-1]].view(np.intp)) for _, pick in encoded]
+    if not several:
+        return parts[0], order, bounds
+    return np.fromiter(zip(*map(_containers.items, parts), strict=True), object, len(parts[0])), order, bounds
+
+
+def _combined(columns: list[Array]) -> Array:
+    """One integer for each row that sorts as the tuple of its codes does."""
+    total, span = _compact(columns[0])
+    for column in columns[1:]:
+        codes, size = _compact(column)
+        if span * size > _MOST_CODES:
+            total, span = _compact(total)
+        total, span = total * size + codes, span * size
+    return total
+
+
+def _compact(codes: Array) -> tuple[Array, int]:
+    """Codes from 0 that sort in the same way, and a bound on them that is at most their number."""
+    low, high = int(codes.min()), int(codes.max())
+    if high - low < len(codes):
+        return codes - low, high - low + 1
+    order, bounds = _core.group_rows(codes)
+    ranks = np.empty_like(codes)
+    ranks[order.view(np.intp)] = np.arange(len(bounds) - 1).repeat(np.diff(bounds).astype(np.intp))
+    return ranks, len(bounds) - 1
+
+
+def joined(parts: Sequence[Array]) -> Array:
+    """Arrays of labels end to end. Labels of different kinds keep their types, which NumPy would unify."""
+    if len({part.dtype.kind for part in parts}) == 1:
+        return np.concatenate(parts)
+    return as_array([label for part in parts for label in _containers.items(part)])
 
 
 def detached(labels: Data) -> Data:

@@ -3,53 +3,38 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, SupportsIndex
+from typing import TYPE_CHECKING, Any, ClassVar, SupportsIndex, overload
 
 import numpy as np
 
 from karhunen import _core
 from karhunen._base import _arguments
-from karhunen._base._immutable import Immutable, derived, freeze_all, frozen
+from karhunen._base._arguments import RAISE
+from karhunen._base._immutable import Immutable, derived, freeze_all
 from karhunen._base._units import times_power
-from karhunen._data import _containers, _frames, _input, _keys, _labels, _stacks
+from karhunen._data import _keys, _labels
 from karhunen._data._display import Table, component_names, feature_labels
-from karhunen._data._input import Rows
-from karhunen._data._numbers import is_single
-from karhunen._pca import _scoring
+from karhunen._data._key_types import KeyedTable
+from karhunen._pca import _gaps, _scoring
 from karhunen._pca._result import PCAResult, _rebuild
+from karhunen._pca.batch import placing
+from karhunen._pca.batch import state as batch_state
 from karhunen._saving import Saveable
-from karhunen._saving import fields as saved
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-    from karhunen._base._types import Array, Data, FloatArray, Names
+    from karhunen._base._types import Array, Data, Errors, FloatArray, Missing, Names
 
-#: The arrays with a row for each problem, and their other axes. The spectrum has q values, from k to p.
-#: A solver is its place in `_core.SOLVERS`.
-_AXES = {
-    "spectrum": "q",
-    "components": "kp",
-    "reference": "p",
-    "remainder": "p",
-    "variances": "p",
-    "scale": "p",
-    "count": "",
-    "effective_size": "",
-    "exponent": "",
-    "residual_variance": "",
-    "solver": "",
-}
 _BY_COMPONENT = ("eigenvalues", "explained_variance_ratio", "cumulative_variance_ratio")
-_SCORE_GAPS = "Fill it in, or leave the row out."
 
 
 class PCABatch(Immutable, Saveable):
     """The principal components of m problems, each with k components of p columns.
 
-    `batch[i]` is one of them as a `PCAResult`, and `key in batch` tells whether one has that key. All arrays are
-    read-only. A problem that `errors="mark"` let fail has NaN in all of them, and False in `ok`.
+    `batch[i]` is one of them as a `PCAResult`. A slice, a mask or a list of positions gives a smaller batch, and
+    `key in batch` tells whether one has that key. All arrays are read-only.
+    A problem that `errors="mark"` let fail has NaN in all of them, and False in `ok`.
 
     Attributes
     ----------
@@ -57,6 +42,8 @@ class PCABatch(Immutable, Saveable):
         The variance along each component, its share, and the share of the components up to it.
     components : ndarray of shape (m, k, p)
         Orthonormal rows.
+    loadings : ndarray of shape (m, p, k)
+        The components, scaled by their standard deviations.
     mean, scale : ndarray of shape (m, p)
         What is subtracted from each column, and what it is then divided by.
     total_variance, residual_variance : ndarray of shape (m,)
@@ -66,7 +53,7 @@ class PCABatch(Immutable, Saveable):
     n_components, n_features : int
         k and p.
     feature_names, key_names : tuple or None
-        The names of the fitted columns, and of the one that held the keys.
+        The names of the fitted columns, and of those that held the keys.
 
     Examples
     --------
@@ -76,14 +63,13 @@ class PCABatch(Immutable, Saveable):
     (2, True, [2.0])
     """
 
-    #: The arrays of `_AXES` in each model's own units, and `ddof`, `centered`, `standardized`, `single` (whether
-    #: the rows were float32), `key_names` and perhaps `keys`. A `scale` that all problems share has the shape (p,).
+    #: As `batch_state` describes it.
     _state: dict[str, Any]
     #: The names of the columns, if they came in a table.
     feature_names: Names | None
 
     def __init__(self, state: Mapping[str, Any], feature_names: Names | None = None) -> None:
-        self.__dict__.update(_state=_checked(state, feature_names), feature_names=feature_names)
+        self.__dict__.update(_state=batch_state.checked(state, feature_names), feature_names=feature_names)
 
     @classmethod
     def _unchecked(cls, state: dict[str, Any], feature_names: Names | None) -> PCABatch:
@@ -118,13 +104,23 @@ class PCABatch(Immutable, Saveable):
         values = self._state["spectrum"][:, : self.n_components]
         return self._state | {"spectrum": np.where(values <= self._whitening_floors[:, None], 0, values)}
 
-    def _ridged(self, ridge: float) -> PCABatch:
-        """The same batch, but whitening with `ridge` added to every eigenvalue."""
-        state, batch = self._state, PCABatch.__new__(PCABatch)
-        ridges = times_power(ridge, -2 * state["exponent"].astype(np.intc))
-        values = state["spectrum"][:, : self.n_components] + ridges[:, None]
-        batch.__dict__.update(self.__dict__, _whitener=state | {"spectrum": values})
-        return batch
+    def _ridged(self, ridge: float) -> dict[str, Any]:
+        """The state that whitens scores with `ridge` added to every eigenvalue."""
+        ridges = times_power(ridge, -2 * self._state["exponent"].astype(np.intc))
+        return self._state | {"spectrum": self._state["spectrum"][:, : self.n_components] + ridges[:, None]}
+
+    @derived
+    def _line_bounds(self) -> Array:
+        return batch_state.line_bounds(self._state)
+
+    @derived
+    def _absent(self) -> Array | None:
+        """A byte for each problem and column that is 1 if nothing was observed there, unless there is no such."""
+        if "gap_normals" not in self._state:
+            return None
+        means = self._state["gap_normals"].take(self._line_bounds[:-1].view(np.intp), axis=0, mode="clip")
+        absent = np.isnan(means) & (batch_state.fact(self._state, "lines") > 0)[:, None]
+        return absent.view(np.uint8) if absent.any() else None
 
     @derived
     def eigenvalues(self) -> FloatArray:
@@ -138,10 +134,18 @@ class PCABatch(Immutable, Saveable):
         return components
 
     @derived
+    def loadings(self) -> FloatArray:
+        """Components scaled by their standard deviations, shape (m, p, k)."""
+        deviations = np.sqrt(self._state["spectrum"][:, : self.n_components])
+        deviations = times_power(deviations, self._state["exponent"].astype(np.intc)[:, None])
+        loadings: FloatArray = self.components.swapaxes(1, 2) * deviations[:, None]
+        return loadings
+
+    @derived
     def mean(self) -> FloatArray:
-        """What is subtracted from each column, shape (m, p)."""
+        """What is subtracted from each column, shape (m, p). It is NaN where a problem observed nothing."""
         mean: FloatArray = self._state["reference"]
-        return mean
+        return mean if self._absent is None else np.where(self._absent, np.nan, mean)
 
     @derived
     def scale(self) -> FloatArray:
@@ -191,7 +195,7 @@ class PCABatch(Immutable, Saveable):
 
     @property
     def key_names(self) -> Names | None:
-        """The name of the column that held the keys, in a tuple, or None if `fit_groups` was not given a name."""
+        """The names of the columns that held the keys, or None if the fit was not given them by name."""
         names: Names | None = self._state["key_names"]
         return names
 
@@ -217,25 +221,85 @@ class PCABatch(Immutable, Saveable):
         return len(self.components)
 
     def __iter__(self) -> Iterator[PCAResult]:
-        return map(self.__getitem__, range(len(self)))
+        return map(self._model, range(len(self)))
 
     def __contains__(self, key: Any) -> bool:
         """Whether a problem has this key, even one that failed."""
         hash(key)
         return bool(self._directory.search(_labels.as_array([key]))[1][0])
 
-    def __getitem__(self, index: SupportsIndex) -> PCAResult:
-        """The model at this position. For that of a key, see `at`."""
-        if not hasattr(index, "__index__") or np.ndim(index):  # type: ignore[arg-type]
-            raise TypeError(f"A PCABatch takes a position, not {type(index).__name__}. For a key, use batch.at(key).")
-        i, state = operator.index(index), self._state
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | Array) -> PCABatch: ...  # type: ignore[overload-overlap]
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> PCAResult: ...
+    def __getitem__(self, index: Any) -> PCAResult | PCABatch:
+        """The model at a position, or the batch of a slice, a mask or some positions. For a key, see `at`."""
+        if hasattr(index, "__index__") and not np.ndim(index):
+            return self._model(operator.index(index))
+        if not isinstance(index, slice):
+            given, index = (
+                index,
+                None if isinstance(index, tuple) or _keys.is_name(index, None) else _labels.as_array(index),
+            )
+            if index is None or index.ndim != 1 or (index.size and index.dtype.kind not in "biu"):
+                raise TypeError(
+                    f"A PCABatch takes a position, a slice, a mask or a list of positions, not {type(given).__name__}. "
+                    "For a key, use batch.at(key)."
+                )
+        if (isinstance(index, np.ndarray) and not index.size) or not len(places := np.arange(len(self))[index]):
+            raise ValueError("The selection holds no problem, and a batch cannot be empty. Check the mask with any().")
+        return PCABatch._unchecked(batch_state.take(self._state, places), self.feature_names)
+
+    @staticmethod
+    def concat(batches: Iterable[PCABatch]) -> PCABatch:
+        """Join batches, such as those of the shards of a table.
+
+        Parameters
+        ----------
+        batches : iterable of PCABatch
+            Fitted with the same options and key columns. Named columns may come in any order.
+
+        Returns
+        -------
+        PCABatch
+            All their problems in the order given, with their keys. If none has keys, they are numbered afresh.
+
+        Raises
+        ------
+        TypeError
+            If an item is not a batch.
+        ValueError
+            If there is none, or their columns, numbers of components or options differ.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> old, new = kl.fit_groups([[0], [2]], ["a", "a"]), kl.fit_groups([[0], [4]], ["b", "b"])
+        >>> kl.PCABatch.concat([old, new]).keys.tolist()
+        ['a', 'b']
+        """
+        if not (batches := [batches] if isinstance(batches, PCABatch) else list(batches)):
+            raise ValueError("batches is empty. Pass at least one PCABatch.")
+        for i, batch in enumerate(batches):
+            if not isinstance(batch, PCABatch):
+                raise TypeError(f"batches[{i}] must be a PCABatch, but is a {type(batch).__name__}.")
+        return PCABatch(*batch_state.concat([x._state for x in batches], [x.feature_names for x in batches]))
+
+    def _model(self, i: int) -> PCAResult:
+        state = self._state
         if not -len(self) <= i < len(self):
             raise IndexError(f"The batch has {len(self)} problems, so there is none at {i}.")
         if not self.ok[i]:
             raise ValueError(f"Problem {i} could not be fitted, so it has no model. Check batch.ok first.")
-        item = {name: state[name] if name == "scale" and state[name].ndim == 1 else state[name][i] for name in _AXES}
+        item = {
+            name: state[name] if name == "scale" and state[name].ndim == 1 else state[name][i]
+            for name in batch_state.AXES
+        }
         kept, cols, spectrum = self.n_components, self.n_features, item["spectrum"]
-        dimensions = min(cols, int(item["count"]) - state["centered"])
+        dimensions, gap_model = min(cols, int(item["count"]) - state["centered"]), None
+        if "gap_facts" in state and (facts := state["gap_facts"][i])[0]:
+            lines = state["gap_normals"][self._line_bounds[:-1][i] : self._line_bounds[1:][i]]
+            dimensions, gap_model = int(facts[-1]), batch_state.gap_model(facts, lines)
         whole = not np.isnan(spectrum[-1])
         item.update(
             {name: state[name] for name in ("ddof", "centered", "standardized")},
@@ -247,7 +311,8 @@ class PCABatch(Immutable, Saveable):
             whitening_floor=self._whitening_floors[i],
             solver=_core.SOLVERS[int(item["solver"])],
         )
-        return _rebuild(item, self.feature_names)
+        model = _rebuild(item, self.feature_names, gap_model)
+        return model if gap_model is None else model._replace(kind="gaps")
 
     def at(self, key: Any) -> PCAResult:
         """Return the model of the problem with this key.
@@ -255,7 +320,7 @@ class PCABatch(Immutable, Saveable):
         Parameters
         ----------
         key : hashable
-            One of `keys`. A time may also be given as text.
+            One of `keys`, which is a tuple for several key columns. A time may also be given as text.
 
         Returns
         -------
@@ -274,12 +339,21 @@ class PCABatch(Immutable, Saveable):
         >>> batch.at("b").eigenvalues.tolist()
         [8.0]
         """
-        return self[self._directory.find(_labels.as_array([key]))[0]]
+        return self._model(int(self._directory.find(_labels.as_array([key]))[0]))
 
-    def transform(self, X: Data, keys: Data = None, *, whiten: bool = False, ridge: float = 0) -> Data:
+    def transform(
+        self,
+        X: Data,
+        keys: Data = None,
+        *,
+        whiten: bool = False,
+        ridge: float = 0,
+        missing: Missing = RAISE,
+        errors: Errors = RAISE,
+    ) -> Data:
         """Score rows, each on the model of its own problem. A problem that failed gives NaN.
 
-        Without `keys`, a table's rows find their problems by the column in `key_names`, or else by an index that
+        Without `keys`, a table's rows find their problems by the columns in `key_names`, or else by an index that
         holds keys. Arrays and lists go by position. So does a table, unless its labels put that in doubt.
 
         Parameters
@@ -287,12 +361,16 @@ class PCABatch(Immutable, Saveable):
         X : array-like, table, list or dict
             A stack (m, n, p); a list of m tables, or a dict of them by key; one row for each problem, shape (m, p);
             or any rows that have keys, such as a single labelled one.
-        keys : array-like of shape (n,), or a name, optional
-            The key of each row's problem, or the name of the column of `X` that holds it.
+        keys : array-like of shape (n,), a name, or a list of names, optional
+            The key of each row's problem, or the names of the columns of `X` that hold it.
         whiten : bool, default False
             Whether to scale each component's scores to unit variance.
         ridge : float, default 0
             What whitening adds to each eigenvalue, as for `PCAResult.transform`.
+        missing : {"raise", "fit"}, default "raise"
+            "fit" first fills each gap with its expected value under the row's model.
+        errors : {"raise", "mark"}, default "raise"
+            "mark" gives NaN for a row whose key is unknown or missing, or that has a value that cannot be used.
 
         Returns
         -------
@@ -302,8 +380,8 @@ class PCABatch(Immutable, Saveable):
         Raises
         ------
         ValueError
-            If a key is unknown or missing, a row's problem is in doubt, the columns are not the fitted ones, or a
-            value is not finite.
+            If a row's problem is in doubt or the columns are not the fitted ones, or under `errors="raise"` if a key
+            is unknown or missing, or a value is not finite.
 
         Examples
         --------
@@ -311,75 +389,97 @@ class PCABatch(Immutable, Saveable):
         >>> batch = kl.fit_groups([[0], [1], [4], [3]], ["b", "a", "b", "a"])
         >>> batch.transform([[5], [5]], keys=["b", "a"]).tolist()
         [[3.0], [3.0]]
+        >>> batch.transform([[5], [5]], keys=["b", "new"], errors="mark").tolist()
+        [[3.0], [nan]]
         """
-        whiten = whiten is not False and _arguments.flag(whiten, "whiten")
+        whiten, state = whiten is not False and _arguments.flag(whiten, "whiten"), None
         if (type(ridge) is not int or ridge) and (ridge := _scoring.read_ridge(ridge, whiten)):
-            return self._ridged(ridge).transform(X, keys, whiten=True)
-        if keys is None and type(X) is np.ndarray and X.ndim == 3:
-            return self._transform_stack(X, whiten)
-        if keys is None and type(X) is not np.ndarray:
-            if self._directory.is_keyed_row(X):
-                return self.transform([X], whiten=whiten)[0]
-            if isinstance(X, Mapping):
-                own = _containers.items(self.keys)
-                return dict(zip(own, self._transform_tables(_stacks.by_key(X, own, "X"), whiten), strict=True))
-            if _stacks.is_list(X):
-                if any(self._directory.key_column(table) is not None for table in X):
-                    return [self.transform(table, whiten=whiten) for table in X]
-                return self._transform_tables(X, whiten)
-            if _containers.depth(X) == 3:
-                return self._transform_stack(X, whiten)
-        rows, name = _input.read_rows(X, "X", self.feature_names), "keys"
-        if keys is None:
-            keys, name = self._directory.keys_of(X, rows)
-        elif _keys.is_name(keys, X):
-            keys = _keys.require_column(X, keys, name)[1]
-        places, count = (None, rows.shape[0]) if keys is None else (self._directory.places(keys, name, rows), len(self))
-        return rows.wrap(self._score((rows.cells, places), [rows], count, whiten), self._headings)
+            state = self._ridged(ridge)
+        return self._apply(X, keys, "whitened" if whiten else "scores", missing, errors, state)
 
-    def _transform_tables(self, X: Sequence[Data], whiten: bool) -> list[Data]:
-        tables = _stacks.read_list(X, "X", self.feature_names)
-        scores = self._score([rows.cells for rows in tables], tables, len(tables), whiten)
-        parts = np.split(scores, np.cumsum([rows.shape[0] for rows in tables[:-1]], dtype=np.intp))
-        return [rows.wrap(part, self._headings) for rows, part in zip(tables, parts, strict=True)]
+    def reconstruct(self, X: Data, keys: Data = None, *, missing: Missing = RAISE, errors: Errors = RAISE) -> Data:
+        """Return the part of each row that the components of its own problem explain.
 
-    def _transform_stack(self, X: Data, whiten: bool) -> Array:
-        stack, _ = _stacks.read_array(X, "X", self.feature_names)
-        count, size, _ = stack.shape
-        if type(X) is not np.ndarray and (keys := self._directory.index_keys(_frames.row_index(X), count)) is not None:
-            rows = Rows(stack.reshape(count * size, -1), "X", self.feature_names)
-            places = self._directory.find(_labels.as_array(keys), "X").repeat(size)
-            return self._score((rows.cells, places), [rows], len(self), whiten).reshape(count, size, self.n_components)
-        return self._score(stack, stack, count, whiten).reshape(count, size, self.n_components)
+        Parameters
+        ----------
+        X : array-like, table, list or dict
+            As for `transform`.
+        keys : array-like of shape (n,), a name, or a list of names, optional
+            As for `transform`.
+        missing : {"raise", "fit"}, default "raise"
+            "fit" first fills each gap with its expected value under the row's model.
+        errors : {"raise", "mark"}, default "raise"
+            "mark" gives NaN for a row whose key is unknown or missing, or that has a value that cannot be used.
 
-    def _score(self, given: Any, tables: Array | list[Rows], count: int, whiten: bool) -> Array:
-        """The scores of all rows of `tables`, end to end. They are for `count` problems."""
-        if isinstance(tables, list):
-            cols = tables[0].shape[1]
-            arrays = [x for rows in tables for x in (rows.cells if isinstance(rows.cells, list) else [rows.cells])]
-            single = all(is_single(x.dtype) for x in arrays)
-        else:
-            cols, single = tables.shape[2], is_single(tables.dtype)
-        if cols != self.n_features:
-            raise ValueError(f"X has {cols} columns, but the batch was fitted on {self.n_features}. Pass the same.")
-        if count != len(self.components):
-            what = "rows" if isinstance(given, tuple) else "tables"
-            raise ValueError(
-                f"X has {count} {what}, but the batch has {len(self)} problems. "
-                "Pass one for each, or rows with the keys of their problems."
-            )
-        try:
-            return _core.score_batch(self._whitener if whiten else self._state, given, whiten, single)
-        except _core.NotFiniteError as error:
-            row, *rest = error.args
-            if isinstance(tables, list):
-                starts = np.cumsum([0, *(rows.shape[0] for rows in tables)])
-                i = int(np.searchsorted(starts, row, "right")) - 1
-                rows, row = tables[i], row - starts[i]
-            else:
-                i, row = divmod(row, tables.shape[1])
-                rows = Rows(tables[i], f"X[{i}]", self.feature_names)
-            raise rows.not_finite(ValueError(row, *rest), _SCORE_GAPS) from None
+        Returns
+        -------
+        ndarray, table, list or dict
+            The form and the units of `X`. A column in which the problem observed nothing is NaN.
+
+        Raises
+        ------
+        ValueError
+            As for `transform`.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> batch = kl.fit_groups([[0, 1], [2, 1], [5, 0], [5, 4]], ["a", "a", "b", "b"], 1)
+        >>> batch.reconstruct([[3, 3], [3, 3]], keys=["a", "b"]).tolist()
+        [[3.0, 1.0], [5.0, 3.0]]
+        """
+        return self._apply(X, keys, "reconstruction", missing, errors)
+
+    def residuals(self, X: Data, keys: Data = None, *, missing: Missing = RAISE, errors: Errors = RAISE) -> Data:
+        """Return the part of each row that the components of its own problem do not explain.
+
+        Parameters
+        ----------
+        X : array-like, table, list or dict
+            As for `transform`.
+        keys : array-like of shape (n,), a name, or a list of names, optional
+            As for `transform`.
+        missing : {"raise", "fit"}, default "raise"
+            "fit" first fills each gap with its expected value under the row's model.
+        errors : {"raise", "mark"}, default "raise"
+            "mark" gives NaN for a row whose key is unknown or missing, or that has a value that cannot be used.
+
+        Returns
+        -------
+        ndarray, table, list or dict
+            The form and the units of `X`. A gap is NaN, and so is a column in which the problem observed nothing.
+
+        Raises
+        ------
+        ValueError
+            As for `transform`.
+
+        Examples
+        --------
+        >>> import karhunen as kl
+        >>> batch = kl.fit_groups([[0, 1], [2, 1], [5, 0], [5, 4]], ["a", "a", "b", "b"], 1)
+        >>> batch.residuals([[3, 3], [3, 3]], keys=["a", "b"]).tolist()
+        [[0.0, 2.0], [-2.0, 0.0]]
+        """
+        return self._apply(X, keys, "residuals", missing, errors)
+
+    def _apply(
+        self, X: Data, keys: Data, what: placing.Product, missing: Missing, errors: Errors, state: Any = None
+    ) -> Data:
+        fills = missing is not RAISE and _gaps.allows_gaps(missing)
+        mark = errors is not RAISE and _arguments.choice(errors, "errors", ("raise", "mark")) == "mark"
+        placed = placing.place(self, X, keys, mark)
+        headings = self._headings if what in ("scores", "whitened") else None
+        return placed.wrap(placed.compute(what, fills, mark, state), headings)
+
+    def _keyed(self, values: Array, columns: Sequence[Any], title: str, types: Any = None, inner: Any = None) -> Table:
+        """A table with a row for each key, or for each key and each of the `inner` components."""
+        levels, labels = self.key_names or ("key",), self.keys
+        if inner is not None:
+            keys = labels if len(levels) > 1 else zip(labels)
+            levels, labels = (*levels, "component"), [(*key, label) for key in keys for label in inner]  # type: ignore[assignment]
+        name = levels[0] if len(levels) == 1 and isinstance(levels[0], str) else levels
+        return KeyedTable(self._state["key_types"], values, labels, columns, title, name, (), types)
 
     def table(self, name: str = "eigenvalues") -> Table:
         """Return an attribute as a table with a row for each key.
@@ -387,13 +487,13 @@ class PCABatch(Immutable, Saveable):
         Parameters
         ----------
         name : str, default "eigenvalues"
-            Also "explained_variance_ratio", "cumulative_variance_ratio", "mean", "scale", or "components", which
-            has a row for each key and component.
+            Also "explained_variance_ratio", "cumulative_variance_ratio", "mean", "scale"; or "components" or
+            "loadings", which have a row for each key and component.
 
         Returns
         -------
         Table
-            The numbers with their labels.
+            The numbers with their labels. It converts to a frame with the key columns and their types.
 
         Raises
         ------
@@ -407,13 +507,13 @@ class PCABatch(Immutable, Saveable):
         >>> batch.table()["b", "PC1"]
         8.0
         """
-        values = getattr(self, _arguments.choice(name, "name", (*_BY_COMPONENT, "components", "mean", "scale")))
+        values = getattr(
+            self, _arguments.choice(name, "name", (*_BY_COMPONENT, "components", "loadings", "mean", "scale"))
+        )
         components, title = component_names(self.n_components), name.replace("_", " ").capitalize()
         columns = components if name in _BY_COMPONENT else feature_labels(self.feature_names, self.n_features)
-        if name != "components":
-            return Table(values, self.keys, columns, title, "key")
-        labels = [(key, component) for key in self.keys for component in components]
-        return Table(values, labels, columns, title, ("key", "component"))
+        values = values.swapaxes(1, 2) if name == "loadings" else values
+        return self._keyed(values, columns, title, inner=components if values.ndim == 3 else None)
 
     def summary(self) -> Table:
         """Return each problem's rows, total variance, eigenvalues and kept share of the variance.
@@ -432,35 +532,9 @@ class PCABatch(Immutable, Saveable):
         """
         values = [self.n_samples, self.total_variance, self.eigenvalues, self.cumulative_variance_ratio[:, -1]]
         headings = ["rows", "total variance", *component_names(self.n_components), "kept share"]
-        return Table(
-            np.column_stack(values),
-            self.keys,
-            headings,
-            f"Eigenvalues of {len(self):,} fits",
-            "key",
-            types={"rows": int},
-        )
+        return self._keyed(np.column_stack(values), headings, f"Eigenvalues of {len(self):,} fits", {"rows": int})
 
-    _SAVED: ClassVar = {
-        "reference": saved.Field("f", 2, nan=True),
-        "remainder": saved.Field("f", 2, nan=True),
-        "scale": saved.Field("f", (1, 2), saved.TINY, nan=True),
-        "exponent": saved.Field("f", 1, -1000, 1000, nan=True),
-        "components": saved.UNIT_VECTORS._replace(ndim=3, nan=True),
-        "spectrum": saved.VARIANCES._replace(ndim=2, nan=True),
-        "variances": saved.VARIANCES._replace(ndim=2, nan=True),
-        "residual_variance": saved.VARIANCES._replace(nan=True),
-        "count": saved.Field("f", 1, 0, 2**62),
-        "effective_size": saved.VARIANCES._replace(nan=True),
-        "solver": saved.Field("f", 1, 0, 4, since=2),
-        "ddof": saved.DDOF,
-        "centered": saved.FLAG,
-        "standardized": saved.FLAG,
-        "keys": saved.Labels(keys=True),
-        "key_names": saved.Labels(since=3),
-        "single": saved.FLAG._replace(since=3),
-        "feature_names": saved.NAMES,
-    }
+    _SAVED: ClassVar = batch_state.SAVED
 
     def _to_saved(self) -> dict[str, Any]:
         return {**self._state, "feature_names": self.feature_names}
@@ -471,17 +545,8 @@ class PCABatch(Immutable, Saveable):
             # What release 0.1.0, which did not record the solvers, reported: "krylov", "jacobi" or "eigh".
             direct = 1.0 if fields["components"].shape[2] <= 3 else 2.0
             fields["solver"] = np.where(np.isnan(fields["spectrum"][:, -1]), 4.0, direct)
-        saved.require(len(fields.get("key_names") or [None]) == 1, "key_names does not have one name.")
         batch = cls(fields, fields["feature_names"])
-        fields = fields | {"scale": np.broadcast_to(fields["scale"], batch.mean.shape)}
-        fields["spectrum"] = fields["spectrum"][:, : batch.n_components]
-        ok = slice(None) if batch.ok.all() else batch.ok
-        fitted = {name: x[ok] for name, x in fields.items() if isinstance(x, np.ndarray) and name != "keys"}
-        for name, values in fitted.items():
-            saved.require(~np.isnan(values), f"{name} has NaN for a problem that was fitted.")
-        saved.require(fitted["count"] >= 1 + fields["centered"], "count is too small.")
-        saved.require(~np.isnan(fields["exponent"]), "exponent has NaN.")
-        saved.check_model(fitted, fitted["spectrum"])
+        batch_state.check_saved(batch._state)
         return batch
 
     def __repr__(self) -> str:
@@ -490,20 +555,3 @@ class PCABatch(Immutable, Saveable):
             f"PCABatch(problems={len(self)}, n_components={self.n_components}, n_features={self.n_features}"
             f"{f', failed={failed}' if failed else ''})"
         )
-
-
-def _checked(state: Mapping[str, Any], names: Names | None) -> dict[str, Any]:
-    """The state with read-only arrays, if their shapes agree. The kernels rely on that."""
-    arrays = {name: frozen(_input.floats(state[name], name)) for name in _AXES}
-    if state.get("keys") is not None:
-        arrays["keys"] = frozen(np.asarray(state["keys"]))
-    if agree := arrays["components"].ndim == 3 and arrays["spectrum"].ndim == 2:
-        (m, k, p), q = arrays["components"].shape, arrays["spectrum"].shape[1]
-        shapes = {"": (m,), "p": (m, p), "q": (m, q), "kp": (m, k, p)}
-        wrong = [name for name, array in arrays.items() if array.shape != shapes[_AXES.get(name, "")]]
-        agree = m > 0 < k <= q <= p and (names is None or len(names) == p)
-        agree = agree and (not wrong or (wrong == ["scale"] and arrays["scale"].shape == (p,)))
-    if not agree:
-        raise ValueError("The shapes of the batch's arrays do not agree.")
-    others = {"ddof": float(state["ddof"]), "key_names": state.get("key_names"), "single": bool(state.get("single"))}
-    return arrays | others | {name: bool(state[name]) for name in ("centered", "standardized")}

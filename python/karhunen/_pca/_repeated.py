@@ -13,10 +13,12 @@ from karhunen._base import _arguments
 from karhunen._data import _containers, _frames, _input, _keys, _labels, _stacks
 from karhunen._data._input import Rows
 from karhunen._pca._gaps import has_gap
+from karhunen._pca.batch import windows
 from karhunen._pca._request import Request, shaped_weights
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from datetime import timedelta
 
     from karhunen._base._types import Array, Data, Errors, FloatArray, Scale
     from karhunen._pca._batch import PCABatch
@@ -30,7 +32,7 @@ def fit_many(
     scale: Scale = False,
     weights: Data = None,
     ddof: float = 1,
-    missing: Literal["raise", "drop"] = "raise",
+    missing: Literal["raise", "fit", "drop"] = "raise",
     errors: Errors = "raise",
 ) -> PCABatch:
     """Fit each table of a stack. Every model equals that of `fit` on the same rows.
@@ -48,10 +50,11 @@ def fit_many(
         True divides each column by its deviation within the problem. Positive numbers divide by those.
     weights : array-like, list or dict, optional
         The rows' masses: shape (m, n), or (n,) for the same in every problem, or a vector for each table.
+        A name takes them from that column of each table of a list or dict.
     ddof : float, default 1
         Variances are divided by n - ddof.
-    missing : {"raise", "drop"}, default "raise"
-        "drop" leaves out each row that has a gap.
+    missing : {"raise", "fit", "drop"}, default "raise"
+        "fit" fits each problem around its gaps, as `fit` does. "drop" leaves out each row that has a gap.
     errors : {"raise", "mark"}, default "raise"
         "raise" names the first problem that cannot be fitted. "mark" fills such problems with NaN.
 
@@ -88,14 +91,20 @@ def fit_many(
         masses = shaped_weights(weights, [array.shape[:2], array.shape[1:2]])
         masses = request.kept(masses, lambda: np.isnan(array.min(axis=2)))
         shared = masses is not None and masses.ndim == 1
-        outcome = _core.fit_batch(array, masses, shared, request.options, request.mark)
+        outcome = _core.fit_batch(array, masses, shared, request.options, request.mark, request.gaps)
         return request.batch(outcome, keys, "Problem", lambda i: Rows(array[i], f"stack[{i}]", names))
 
-    tables = _stacks.read_list(stack, "stack")
+    names = None
+    if isinstance(weights, str):
+        found = [_keys.read_beside(table, None, weights) for table in stack]
+        names, weights = found[0][0].names, [column for _, column in found]
+    tables = _stacks.read_list(stack, "stack", names)
     request = Request(tables[0].shape[1], tables[-1].names, n_components, center, scale, ddof, missing, errors)
     masses = None if weights is None else _list_weights(weights, tables)
     masses = request.kept(masses, lambda: np.concatenate([has_gap(rows) for rows in tables]))
-    outcome = _core.fit_batch([rows.cells for rows in tables], masses, False, request.options, request.mark)
+    outcome = _core.fit_batch(
+        [rows.cells for rows in tables], masses, False, request.options, request.mark, request.gaps
+    )
     return request.batch(outcome, keys, "Problem", tables.__getitem__)
 
 
@@ -132,7 +141,7 @@ def fit_groups(
     scale: Scale = False,
     weights: Data = None,
     ddof: float = 1,
-    missing: Literal["raise", "drop"] = "raise",
+    missing: Literal["raise", "fit", "drop"] = "raise",
     errors: Errors = "raise",
 ) -> PCABatch:
     """Fit the rows of each label.
@@ -141,9 +150,9 @@ def fit_groups(
     ----------
     X : array-like or table, shape (n, p)
         Real numbers. They are never modified.
-    labels : array-like of shape (n,), or a name
-        A label for each row, of any sortable type. It may name a level of a table's index, or a column, which
-        is then left out of the fit. The batch scores later tables by that name.
+    labels : array-like of shape (n,), a name, or a list of names
+        A label for each row, of any sortable type. It may name columns of a table, which are then left out of the
+        fit, or levels of its index. The batch scores later tables by those names.
     n_components : int, optional
         By default as many as the largest problem can have. Smaller problems then get further components with
         eigenvalues of 0.
@@ -151,19 +160,19 @@ def fit_groups(
         Whether to subtract each problem's mean.
     scale : bool or array-like of shape (p,), default False
         True divides each column by its deviation within the problem. Positive numbers divide by those.
-    weights : array-like of shape (n,), optional
-        The rows' masses.
+    weights : array-like of shape (n,), or a name, optional
+        The rows' masses, or the column that holds them, which is then left out of the fit.
     ddof : float, default 1
         Variances are divided by n - ddof.
-    missing : {"raise", "drop"}, default "raise"
-        "drop" leaves out each row that has a gap.
+    missing : {"raise", "fit", "drop"}, default "raise"
+        "fit" fits each problem around its gaps, as `fit` does. "drop" leaves out each row that has a gap.
     errors : {"raise", "mark"}, default "raise"
         "raise" names the first problem that cannot be fitted. "mark" fills such problems with NaN.
 
     Returns
     -------
     PCABatch
-        Its keys are the distinct labels, in sorted order.
+        Its keys are the distinct labels, in sorted order. Those of several columns are tuples.
 
     Raises
     ------
@@ -179,18 +188,15 @@ def fit_groups(
     >>> batch.keys.tolist(), batch.eigenvalues.tolist()
     (['a', 'b'], [[2.0], [8.0]])
     """
-    names = key_names = None
-    if _keys.is_name(labels, X):
-        key, labels = _keys.require_column(X, labels, "labels")
-        present = _frames.data_names(X, "X") if _frames.is_frame(X) else _keys.column_names(X)
-        names, key_names = tuple(name for name in present if name != key) if present else None, (key,)
-    rows = _input.read_rows(X, "X", names)
+    labels, key_names = _keys.resolve(X, labels, "labels")
+    rows, weights = _keys.read_beside(X, key_names, weights)
     rows.require_cells()
     request = Request(rows.shape[1], rows.names, n_components, center, scale, ddof, missing, errors)
     masses = request.kept(_input.read_weights(weights, "weights", rows), lambda: has_gap(rows))
     keys, order, bounds = _labels.group(labels, "labels", rows)
-    outcome = _core.fit_batch((rows.cells, order, bounds), masses, True, request.options, request.mark)
-    return request.batch(outcome, keys, "Group", lambda _: rows, key_names)
+    outcome = _core.fit_batch((rows.cells, order, bounds), masses, True, request.options, request.mark, request.gaps)
+    request.key_names, request.key_types = key_names, _keys.types_of(labels)
+    return request.batch(outcome, keys, "Group", lambda _: rows)
 
 
 def fit_neighborhoods(
@@ -202,7 +208,7 @@ def fit_neighborhoods(
     scale: Scale = False,
     weights: Data = None,
     ddof: float = 1,
-    missing: Literal["raise", "drop"] = "raise",
+    missing: Literal["raise", "fit", "drop"] = "raise",
     errors: Errors = "raise",
 ) -> PCABatch:
     """Fit `X[indices[i]]` for each i, without gathering those rows into a copy.
@@ -221,12 +227,12 @@ def fit_neighborhoods(
     scale : bool or array-like of shape (p,), default False
         True divides each column by its deviation within the problem. Positive numbers divide by those.
     weights : array-like, optional
-        The rows' masses, shape (n,); or one for each neighbour, in the form of `indices`. The number of a
-        neighbour of weight 0 may be out of range.
+        The rows' masses, shape (n,), or the name of their column; or one for each neighbour, in the form of
+        `indices`. The number of a neighbour of weight 0 may be out of range.
     ddof : float, default 1
         Variances are divided by n - ddof.
-    missing : {"raise", "drop"}, default "raise"
-        "drop" leaves out each row that has a gap.
+    missing : {"raise", "fit", "drop"}, default "raise"
+        "fit" fits each problem around its gaps, as `fit` does. "drop" leaves out each row that has a gap.
     errors : {"raise", "mark"}, default "raise"
         "raise" names the first problem that cannot be fitted. "mark" fills such problems with NaN.
 
@@ -248,7 +254,7 @@ def fit_neighborhoods(
     >>> fit_neighborhoods([[0, 0], [2, 0], [2, 4]], [[0, 1], [1, 2]]).eigenvalues.tolist()
     [[2.0], [8.0]]
     """
-    rows = _input.read_rows(X)
+    rows, weights = _keys.read_beside(X, None, weights)
     rows.require_cells()
     request = Request(rows.shape[1], rows.names, n_components, center, scale, ddof, missing, errors)
     picks, bounds = _read_indices(_containers.loaded(indices))
@@ -267,7 +273,9 @@ def fit_neighborhoods(
     if masses is not None and not shared and not masses.all():
         picks = np.where(masses > 0, picks, 0)
     masses = request.kept(masses, lambda: has_gap(rows) if shared else has_gap(rows).take(picks, mode="clip"))
-    outcome = _core.fit_batch((rows.cells, picks.view(np.uintp), bounds), masses, shared, request.options, request.mark)
+    outcome = _core.fit_batch(
+        (rows.cells, picks.view(np.uintp), bounds), masses, shared, request.options, request.mark, request.gaps
+    )
     if outcome[1] is not None:
         _check_range(picks, bounds, rows.shape[0])
     return request.batch(outcome, None, "Neighborhood", lambda _: rows)
@@ -312,7 +320,8 @@ def fit_rolling(
     X: Data,
     n_components: int | None = None,
     *,
-    window: int | None = None,
+    window: int | str | timedelta | np.timedelta64 | None = None,
+    on: Data = None,
     halflife: float | None = None,
     step: int = 1,
     min_periods: int | None = None,
@@ -320,7 +329,7 @@ def fit_rolling(
     scale: Scale = False,
     weights: Data = None,
     ddof: float = 1,
-    missing: Literal["raise", "drop"] = "raise",
+    missing: Literal["raise", "fit", "drop"] = "raise",
     errors: Errors = "raise",
 ) -> PCABatch:
     """Fit a window that moves down the rows. No fit depends on a later row.
@@ -334,66 +343,92 @@ def fit_rolling(
     n_components : int, optional
         By default as many as the largest problem can have. Smaller problems then get further components with
         eigenvalues of 0.
-    window : int, optional
-        The rows in a window.
+    window : int, str or timedelta, optional
+        The rows in a window, or the time that it spans, such as "365D" or "12h". That of a row at the time t is
+        (t - span, t], up to that row.
+    on : name or array-like of shape (n,), optional
+        The rows' times, which must not fall. A column is left out of the fit. A span takes a pandas index by default.
     halflife : float, optional
         Instead of `window`, all rows so far, with weights that halve every so many rows.
     step : int, default 1
         The rows from one window's end to the next.
     min_periods : int, optional
         The rows in the first window. By default that is `window`, or with `halflife` the fewest that can be
-        fitted.
+        fitted. With a span, any window of fewer rows is left out, and by default the first ends one span after the
+        first row.
     center : bool, default True
         Whether to subtract each problem's mean.
     scale : bool or array-like of shape (p,), default False
         True divides each column by its deviation within the problem. Positive numbers divide by those.
-    weights : array-like of shape (n,), optional
-        The rows' masses.
+    weights : array-like of shape (n,), or a name, optional
+        The rows' masses, or the column that holds them, which is then left out of the fit.
     ddof : float, default 1
         Variances are divided by n - ddof.
-    missing : {"raise", "drop"}, default "raise"
-        "drop" leaves out each row that has a gap.
+    missing : {"raise", "fit", "drop"}, default "raise"
+        "fit" fits each problem around its gaps, as `fit` does. "drop" leaves out each row that has a gap.
     errors : {"raise", "mark"}, default "raise"
         "raise" names the first problem that cannot be fitted. "mark" fills such problems with NaN.
 
     Returns
     -------
     PCABatch
-        Its keys are the windows' last rows: their numbers, or their labels in the index of a pandas table.
+        Its keys are the windows' last rows: their values of `on`, their labels in the index of a pandas table, or
+        their numbers.
 
     Raises
     ------
     TypeError
         If both or neither of `window` and `halflife` are given, or an argument has the wrong type.
     ValueError
-        If X is shorter than the first window, or under `errors="raise"` a problem has too few rows or a value
-        that is not finite.
+        If X is shorter than the first window, a time is missing or out of order, or under `errors="raise"` a problem
+        has too few rows or a value that is not finite.
 
     Examples
     --------
     >>> batch = fit_rolling([[0], [2], [6], [7]], window=2)
     >>> batch.keys.tolist(), batch.eigenvalues.tolist()
     ([1, 2, 3], [[2.0], [8.0], [0.5]])
+    >>> days = np.array(["2024-01-01", "2024-01-02", "2024-01-04", "2024-01-05"], "datetime64[D]")
+    >>> fit_rolling([[0], [2], [6], [7]], window="3D", on=days).eigenvalues.tolist()
+    [[8.0], [0.5]]
     """
-    rows = _input.read_rows(X)
+    on, key_names = (None, None) if on is None else _keys.resolve(X, on, "on")
+    if key_names is not None and len(key_names) > 1:
+        raise ValueError(f"on names {len(key_names)} columns. Name the one that holds the times.")
+    rows, weights = _keys.read_beside(X, key_names, weights)
     rows.require_cells()
     count, cols = rows.shape
     request = Request(cols, rows.names, n_components, center, scale, ddof, missing, errors)
     if (window is None) == (halflife is None):
-        raise TypeError("Pass either window, a number of rows, or halflife, for weights that fade.")
-    if window is not None:
-        least = window = _arguments.integer(window, "window", 1)
-    else:
-        halflife = _arguments.number(halflife, "halflife", positive=True)
-        least = max(1 + bool(center), math.floor(ddof) + 1, n_components or 1)
-    if min_periods is not None:
-        least = _arguments.integer(min_periods, "min_periods", 1, *([] if window is None else [window]))
-    if least > count:
-        raise ValueError(f"X has {count} rows, but the first window needs {least}. Pass a smaller min_periods.")
+        raise TypeError("Pass either window, a number of rows or a span of time, or halflife, for weights that fade.")
     step = min(_arguments.integer(step, "step", 1), count)
     masses = request.kept(_input.read_weights(weights, "weights", rows), lambda: has_gap(rows))
-    request.weighted |= halflife is not None
-    outcome = _core.fit_windows(rows.cells, masses, (window, halflife, least - 1, step), request.options, request.mark)
-    ends = _frames.row_labels(rows.frame, count)[least - 1 :: step]
-    keys = np.arange(least - 1, count, step) if isinstance(ends, range) else np.array(ends)
+    settings = request.options, request.mark, request.gaps
+    labels = _frames.row_labels(rows.frame, count) if on is None else on
+    if windows.is_span(window):
+        span = windows.read_span(window)
+        if isinstance(labels, range) and on is None:
+            raise TypeError("A window that spans a time needs the rows' times. Pass on=, or a table with a time index.")
+        times = windows.read_times(labels, "The index of X" if on is None else "on", rows)
+        least = None if min_periods is None else _arguments.integer(min_periods, "min_periods", 1)
+        starts, ends = windows.spans(times, span, least, step)
+        outcome, last = _core.fit_spans(rows.cells, masses, (starts, ends), *settings), ends.view(np.intp) - 1
+    else:
+        if on is not None:
+            windows.read_times(on, "on", rows, any_type=True)
+        if window is not None:
+            length = least = _arguments.integer(window, "window", 1)
+        else:
+            length, halflife = None, _arguments.number(halflife, "halflife", positive=True)
+            least, request.weighted = max(1 + bool(center), math.floor(ddof) + 1, n_components or 1), True
+        if min_periods is not None:
+            least = _arguments.integer(min_periods, "min_periods", 1, *([] if length is None else [length]))
+        if least > count:
+            raise ValueError(f"X has {count} rows, but the first window needs {least}. Pass a smaller min_periods.")
+        outcome = _core.fit_windows(rows.cells, masses, (length, halflife, least - 1, step), *settings)
+        last = np.arange(least - 1, count, step)
+    if on is not None:
+        keys, request.key_names, request.key_types = _labels.as_array(on)[last], key_names, _keys.types_of(on)
+    else:
+        keys = last if isinstance(labels, range) else np.array(labels[last])  # type: ignore[call-overload]
     return request.batch(outcome, keys, "The window that ends at row", lambda _: rows)

@@ -19,9 +19,10 @@ if TYPE_CHECKING:
 
     from karhunen._base._types import Array, Data, FloatArray, Names, Outcome
     from karhunen._data._input import Rows
+    from karhunen._data._key_types import KeyTypes
 
 _MARK = 'Pass errors="mark" to fill such problems with NaN and fit the others.'
-_GAPS = 'Pass missing="drop" to leave out the rows that have gaps, or give the row a weight of 0.'
+_GAPS = 'Pass missing="fit" to fit around gaps, or missing="drop", or give the row a weight of 0.'
 
 
 class Request:
@@ -29,6 +30,9 @@ class Request:
 
     #: Whether the rows have masses, other than the zeros that drop some.
     weighted = False
+    #: The names and the types of the columns that held the keys.
+    key_names: Names | None = None
+    key_types: KeyTypes = None
 
     def __init__(
         self, cols: int, names: Names | None, keep: Any, center: Any, scale: Any, ddof: Any, missing: Any, errors: Any
@@ -36,7 +40,8 @@ class Request:
         self.cols, self.names = cols, names
         self.options = keep, _, scale, *_ = _options.options(keep, center, scale, ddof, names=names)
         self.mark = _arguments.choice(errors, "errors", ("raise", "mark")) == "mark"
-        self.missing = _arguments.choice(missing, "missing", ("raise", "drop"))
+        self.missing = _arguments.choice(missing, "missing", ("raise", "fit", "drop"))
+        self.gaps = self.missing == "fit"
         if not cols:
             raise ValueError("The tables have no columns.")
         if isinstance(keep, (float, str)):
@@ -56,14 +61,7 @@ class Request:
             return masses
         return np.ascontiguousarray(np.where(dropped, 0.0, 1.0 if masses is None else masses))
 
-    def batch(
-        self,
-        outcome: Outcome,
-        keys: Array | None,
-        noun: str,
-        table: Callable[[int], Rows],
-        key_names: Names | None = None,
-    ) -> PCABatch:
+    def batch(self, outcome: Outcome, keys: Array | None, noun: str, table: Callable[[int], Rows]) -> PCABatch:
         """The batch, or else the first failure, named by `noun` and its key. `table` gives the rows it lies in."""
         (state, failure), (keep, center, scale, ddof, *_) = outcome, self.options
         if failure is not None and not self.mark:
@@ -74,8 +72,8 @@ class Request:
             elif isinstance(error, ValueError):
                 name += " (X is its rows)"
             raise type(error)(f"{name}: {error} {_MARK}") from None
-        if keep is None and "effective_size" in state:
-            # Rows of weight 0 do not count, which only the fits have found out.
+        if keep is None and "effective_size" in state and "gap_facts" not in state:
+            # Rows of weight 0 do not count, which only the fits have found out. Gaps can add directions.
             kept = max(int(state["count"].max()) - center, 1)
             state.update({name: np.ascontiguousarray(state[name][:, :kept]) for name in ("spectrum", "components")})
         if "scale" not in state:
@@ -87,7 +85,8 @@ class Request:
             state["keys"] = keys
         cells = table(0).cells if self.cols >= _core.TYPICAL_COLUMNS else []
         state["single"] = any(is_single(array.dtype) for array in (cells if isinstance(cells, list) else [cells]))
-        state.update(ddof=float(ddof), centered=center, standardized=scale is True, key_names=key_names)
+        state.update(ddof=float(ddof), centered=center, standardized=scale is True, key_names=self.key_names)
+        state["key_types"] = self.key_types
         return PCABatch._unchecked(state, self.names)
 
 

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use crate::Result;
-use crate::kernel::data::matrix::Matrix;
+use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::simd::ahead::PrefetchQueue;
 use crate::linalg::eigen::choice::Solver;
 use crate::linalg::orthonormalize::{orthonormalize, random_rows};
 use crate::linalg::sign::{EXACT_TIE, orient};
-use crate::model::Model;
+use crate::model::{Frame, Kind, Model, Sample};
 
 /// A part of a [`Model`], with the number of values that each problem has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,6 +33,51 @@ pub enum Field {
 }
 
 const FIELDS: usize = Field::Solver as usize + 1;
+
+impl Field {
+    pub const ALL: [Self; FIELDS] = [
+        Self::Spectrum,
+        Self::Components,
+        Self::Reference,
+        Self::Remainder,
+        Self::Scale,
+        Self::Variances,
+        Self::Count,
+        Self::EffectiveSize,
+        Self::Exponent,
+        Self::ResidualVariance,
+        Self::Solver,
+    ];
+}
+
+/// The model of a fitted problem, given its `row` of each field, as far as filling gaps and [`Fits`] need it.
+pub fn model_of<'a>(row: impl Fn(Field) -> &'a [f64]) -> Result<Model> {
+    let (spectrum, variances, number) = (row(Field::Spectrum), row(Field::Variances), |field| row(field)[0]);
+    let (kept, cols) = (row(Field::Components).len() / variances.len(), variances.len());
+    let [reference, remainder, scale] = [Field::Reference, Field::Remainder, Field::Scale].map(|x| row(x).to_vec());
+    Ok(Model {
+        kind: Kind::Ordinary,
+        frame: Frame { reference, remainder, scale, exponent: number(Field::Exponent) as i32 },
+        sample: Sample {
+            count: number(Field::Count),
+            effective_size: number(Field::EffectiveSize),
+            dimensions: spectrum.len(),
+            ddof: f64::NAN,
+            centered: false,
+            standardized: false,
+            weighted: false,
+        },
+        eigenvalues: spectrum[..kept].to_vec(),
+        components: Matrix::of(View::new(row(Field::Components), kept, cols, cols))?,
+        spectrum: (!spectrum[spectrum.len() - 1].is_nan()).then(|| spectrum.to_vec()),
+        estimate: None,
+        variances: variances.to_vec(),
+        total_variance: variances.iter().sum(),
+        residual_variance: number(Field::ResidualVariance),
+        whitening_floor: 0.0,
+        solver: Solver::ALL.get(number(Field::Solver) as usize).unwrap_or(&Solver::Auto).name().into(),
+    })
+}
 
 /// Where models are written to: a row for each problem, in those fields that are wanted.
 #[derive(Debug, Default)]
@@ -68,6 +113,11 @@ impl<'a> Fits<'a> {
     #[inline]
     pub fn part(&mut self, field: Field) -> &mut [f64] {
         self.parts[field as usize]
+    }
+
+    /// The row of `field` for one problem.
+    pub(super) fn row(&self, field: Field, index: usize) -> &[f64] {
+        &self.parts[field as usize][index * self.width(field)..][..self.width(field)]
     }
 
     pub fn reborrow(&mut self) -> Fits<'_> {
@@ -106,6 +156,7 @@ impl<'a> Fits<'a> {
     }
 
     /// Writes the model of the only problem. If it has too few components, orthogonal ones without variance follow.
+    /// If it has too many, the last are dropped.
     pub(super) fn write(&mut self, model: &Model) -> Result<()> {
         let (found, cols) = model.components.view().shape();
         let spectrum = self.part(Field::Spectrum);
@@ -125,6 +176,7 @@ impl<'a> Fits<'a> {
         }
         let Model { frame, sample, .. } = model;
         let solver = Solver::ALL.iter().position(|solver| solver.name() == model.solver).unwrap_or_default();
+        let residual = model.residual_variance + model.eigenvalues.iter().skip(self.kept).sum::<f64>();
         for (field, values) in [
             (Field::Reference, &frame.reference[..]),
             (Field::Remainder, &frame.remainder),
@@ -133,7 +185,7 @@ impl<'a> Fits<'a> {
             (Field::Count, &[sample.count]),
             (Field::EffectiveSize, &[sample.effective_size]),
             (Field::Exponent, &[f64::from(frame.exponent)]),
-            (Field::ResidualVariance, &[model.residual_variance]),
+            (Field::ResidualVariance, &[residual]),
             (Field::Solver, &[solver as f64]),
         ] {
             self.part(field).iter_mut().zip(values).for_each(|(to, &x)| *to = x);

@@ -4,13 +4,17 @@
 //! Those that are large, or that a lane cannot vouch for, are then fitted one by one. Which way a problem takes, and
 //! every bit of its result, depends on that problem alone.
 //!
-//! - [`sources`] and [`rolling`] are the kinds of problems, and [`labels`] sorts rows into groups.
+//! - [`sources`], [`rolling`] and [`summaries`] are the kinds of problems, and [`labels`] sorts rows into groups.
 //! - `rounds` puts problems in lanes, and [`workspace`] fits them by way of `scatter` and `pairs`.
-//! - `fits` holds the models, [`score`] applies them, and [`symmetric`] solves a stack of given matrices.
+//! - [`gaps`] fits the problems that have gaps, and fills those of new rows.
+//! - `fits` holds the models. [`score`] applies them to whole problems, and [`keyed`] to rows in any order.
+//! - [`symmetric`] solves a stack of given matrices.
 //!
-//! The folder may import `pca::dense`, and the layers below `pca`.
+//! The folder may import `pca::dense` and `pca::missing`, and the layers below `pca`.
 
 mod fits;
+pub mod gaps;
+pub mod keyed;
 pub mod labels;
 mod pairs;
 pub mod rolling;
@@ -18,13 +22,14 @@ mod rounds;
 mod scatter;
 pub mod score;
 pub mod sources;
+pub mod summaries;
 pub mod symmetric;
 pub mod workspace;
 
 use std::ops::Range;
 use std::sync::Mutex;
 
-pub use self::fits::{Field, Fits};
+pub use self::fits::{Field, Fits, model_of};
 use super::dense;
 use crate::kernel::data::table::Table;
 use crate::kernel::simd::ahead::PrefetchQueue;
@@ -37,6 +42,8 @@ use crate::{Error, Result};
 
 /// Long tasks keep two threads from faulting in the same page of the output.
 const TASKS: usize = 32;
+/// About the most bytes of moments or models that wait for their turn.
+const WAVE_BYTES: usize = 4 << 20;
 
 /// How many rows the problems have.
 #[derive(Debug, Clone, Copy)]
@@ -113,6 +120,7 @@ impl<'a> From<Table<'a>> for Problem<'a> {
 #[derive(Debug, Default)]
 pub struct Scratch {
     pub cells: Vec<f64>,
+    pub single_cells: Vec<f32>,
     pub picks: Vec<usize>,
     pub weights: Vec<f64>,
 }
@@ -136,19 +144,49 @@ pub struct Failure {
     pub error: Error,
 }
 
+/// What becomes of problems that cannot be fitted as they are.
+#[derive(Debug, Clone, Copy)]
+pub struct Policy {
+    /// Whether failures are filled with NaN, and do not end the work.
+    pub mark: bool,
+    /// Whether NaN is a gap to fit around.
+    pub gaps: bool,
+}
+
+/// What a batch yields beside its [`Fits`].
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// The first problem that failed.
+    pub failure: Option<Failure>,
+    /// By ascending index.
+    pub with_gaps: Vec<gaps::WithGaps>,
+}
+
 /// Fits all problems, and returns the first that failed. `options.keep` is all or a count, and the solver is `Auto`.
 ///
 /// With `mark`, failures are filled with NaN. Without it they end the work, and leave `fits` unfinished.
 pub fn fit(problems: &impl Problems, options: &Options, mark: bool, mut fits: Fits) -> Result<Option<Failure>> {
-    let (sizes, cols) = (problems.sizes(), problems.cols());
     let left = rounds::fit(problems, options, fits.reborrow())?;
+    one_by_one(problems, &left, 1.0, mark, fits, &|_, problem| fit_alone(problem, options))
+}
+
+/// As [`fit`], for the ascending problems `left`, by a `method` that takes about as long as so many plain `passes`.
+fn one_by_one(
+    problems: &dyn Problems,
+    left: &[usize],
+    passes: f64,
+    mark: bool,
+    mut fits: Fits,
+    method: &(dyn Fn(usize, Problem) -> Result<Model> + Sync),
+) -> Result<Option<Failure>> {
+    let (sizes, cols) = (problems.sizes(), problems.cols());
     let first = Mutex::new(None::<Failure>);
     let fit_one = |scratch: &mut Scratch, (index, mut fits): (usize, Fits)| {
         let is_later = || lock(&first).as_ref().is_some_and(|first| first.index < index);
         if !mark && is_later() {
             return Ok(());
         }
-        match problems.get(index, scratch).and_then(|problem| fit_alone(problem, options)) {
+        match problems.get(index, scratch).and_then(|problem| method(index, problem)) {
             Ok(model) => return fits.write(&model),
             Err(error @ (Error::Interrupted | Error::Memory(_))) => return Err(error),
             Err(error) => {
@@ -162,7 +200,7 @@ pub fn fit(problems: &impl Problems, options: &Options, mark: bool, mut fits: Fi
         Ok(())
     };
     // A problem that would keep one thread busy after the others have finished gets them all.
-    let cost = |&index: &usize| FIT_NANOS + 4.0 * nanos(1, sizes.range(index).len(), cols);
+    let cost = |&index: &usize| passes * (FIT_NANOS + 4.0 * nanos(1, sizes.range(index).len(), cols));
     let total: f64 = left.iter().map(cost).sum();
     let least = (total / (2 * pool::threads()) as f64).max(50.0 * TASK_NANOS);
     let (large, small): (Vec<usize>, Vec<usize>) = left.iter().partition(|index| cost(index) > least);
@@ -198,6 +236,11 @@ fn located(error: Error, table: &Table) -> Error {
         Error::NotFinite { row, column, missing } => Error::NotFinite { row: table.origin(row), column, missing },
         other => other,
     }
+}
+
+/// How many matrices of these `entries` to hold at a time.
+fn wave_size(entries: usize) -> usize {
+    (WAVE_BYTES / (8 * entries + 512)).max(2 * pool::threads())
 }
 
 /// Problems in each task, for `count` that take `nanos` in all.

@@ -6,6 +6,7 @@ use super::scatter::LaneProblems;
 use super::workspace::BatchWorkspace;
 use super::{Fits, Prior, Problem, Problems, Scratch, Sizes};
 use crate::Result;
+use crate::kernel::data::table::Kind;
 use crate::kernel::simd::lanes::{MAX_PACK, Pack};
 use crate::kernel::simd::{Simd, dispatch};
 use crate::model::Options;
@@ -56,7 +57,12 @@ impl<P: Problems> Rounds for P {
 #[inline(always)]
 fn suits_lanes(Problem { table, weights, prior }: &Problem) -> bool {
     let (rows, cols) = table.shape();
-    let is_plain = |prior: &Prior| prior.moments.columns.iter().all(|column| column.exponent == 0);
+    // A lane takes the rounding of all cells from the table.
+    let rounding = |j: usize| table.kind().map_or_else(|| table.rounding(j), Kind::rounding).max(f64::EPSILON);
+    let is_plain = |prior: &Prior| {
+        let mut columns = prior.moments.columns.iter().enumerate();
+        columns.all(|(j, column)| column.exponent == 0 && column.rounding <= rounding(j))
+    };
     weights.is_none_or(|weights| weights.len() == rows)
         && prior.as_ref().map_or(cols <= ANY_ROWS_COLS || cols <= 3 * rows, is_plain)
 }

@@ -1,7 +1,6 @@
-//! Scores of rows, each on the model of its own problem.
+//! The models of a batch as rows see them, and the scores of each problem's rows on its own model.
 
 use super::Problems;
-use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{View, ViewMut};
 use crate::kernel::data::standardized::ColumnMap;
 use crate::kernel::data::table::Table;
@@ -14,9 +13,9 @@ use crate::runtime::{partition, pool};
 use crate::{Error, Result};
 
 /// Rows that are read at a time.
-const BLOCK_ROWS: usize = 32;
+pub(super) const BLOCK_ROWS: usize = 32;
 /// A shorter row is multiplied sooner without vectors.
-const SHORT_ROW: usize = 12;
+pub(super) const SHORT_ROW: usize = 12;
 /// From this many cells in rows that are not short, packing a model for its rows repays its time.
 const PACKED_CELLS: usize = 1500;
 
@@ -33,13 +32,14 @@ pub struct Models<'a> {
     /// For each problem, or once for all.
     pub scale: &'a [f64],
     pub exponent: &'a [f64],
+    /// For each problem, a byte for each column that is not 0 if nothing was observed in it. It may be empty.
+    pub absent: &'a [u8],
     pub whiten: bool,
 }
 
-/// The workspace of one thread: a block of cells in two parts, and the model that was last used.
+/// The workspace of one thread: a block of cells, and the model that was last used.
 struct Scorer<'a> {
     models: Models<'a>,
-    cells: Vec<[f64; 2]>,
     /// Cells as the model sees them.
     block: Vec<f64>,
     current: usize,
@@ -48,25 +48,6 @@ struct Scorer<'a> {
 }
 
 impl<'a> Models<'a> {
-    /// Scores row i of `table` on the model `keys[i]`, or without `keys` on model i.
-    pub fn score_rows<T: Real>(self, table: Table, keys: Option<&[usize]>, out: &mut [T]) -> Result<()> {
-        let (rows, nanos) = (table.shape().0, self.nanos(table.shape().0));
-        let size = partition::part_rows(rows, self.nanos(1), 0.0);
-        let tasks = partition::cut(rows, size).zip(out.chunks_mut(size * self.kept));
-        pool::for_each_with(
-            tasks,
-            nanos,
-            || Ok(self.scorer()),
-            |scorer, (rows, out)| {
-                scorer.score(
-                    table.rows(rows.clone()),
-                    |i| keys.map_or(rows.start + i, |keys| keys[rows.start + i]),
-                    out,
-                )
-            },
-        )
-    }
-
     /// Scores each problem's rows on its own model, and puts them end to end. An error counts rows in that way too.
     pub fn score_problems<T: Real>(self, problems: &dyn Problems, out: &mut [T]) -> Result<()> {
         let sizes = problems.sizes();
@@ -88,63 +69,54 @@ impl<'a> Models<'a> {
         })
     }
 
-    fn nanos(self, rows: usize) -> f64 {
+    pub(super) fn nanos(self, rows: usize) -> f64 {
         rows as f64 * (5.0 + self.cols as f64 * (2.0 + self.kept as f64) * CELL_NANOS)
     }
 
     fn scorer(self) -> Scorer<'a> {
-        let (cells, block) = (Vec::new(), Vec::new());
-        Scorer { models: self, cells, block, current: usize::MAX, maps: Vec::new(), units: Vec::new() }
+        Scorer { models: self, block: Vec::new(), current: usize::MAX, maps: Vec::new(), units: Vec::new() }
+    }
+
+    /// What column `j` of a problem is divided by, apart from the power of two.
+    #[inline(always)]
+    pub(super) fn scale(&self, index: usize, j: usize) -> f64 {
+        let scale = self.scale[if self.scale.len() > self.cols { index * self.cols + j } else { j }];
+        if scale > 0.0 { scale } else { 1.0 }
     }
 
     #[inline(always)]
-    fn components(&self, index: usize) -> &'a [f64] {
+    pub(super) fn is_absent(&self, index: usize, j: usize) -> bool {
+        self.absent.get(index * self.cols + j).is_some_and(|&byte| byte != 0)
+    }
+
+    /// How a model sees column `j`. One that is absent reads as 0.
+    #[inline(always)]
+    pub(super) fn map(&self, index: usize, j: usize) -> ColumnMap {
+        let (at, exponent) = (index * self.cols + j, self.exponent[index] as i32);
+        let map = Frame::map(self.reference[at], self.remainder[at], self.scale(index, j), exponent);
+        if self.is_absent(index, j) { ColumnMap { inverse_scale: 0.0, ..map } } else { map }
+    }
+
+    /// What the score on component `i` of a model is multiplied by.
+    #[inline(always)]
+    pub(super) fn unit(&self, index: usize, i: usize) -> f64 {
+        score_unit(self.spectrum.0[index * self.spectrum.1 + i], self.exponent[index] as i32, self.whiten)
+    }
+
+    #[inline(always)]
+    pub(super) fn components(&self, index: usize) -> &'a [f64] {
         &self.components[index * self.kept * self.cols..][..self.kept * self.cols]
     }
 }
 
 /// The cell `high + low` as a model sees it.
 #[inline(always)]
-fn mapped(ColumnMap { reference, remainder, factor, inverse_scale }: ColumnMap, high: f64, low: f64) -> f64 {
+pub(super) fn mapped(ColumnMap { reference, remainder, factor, inverse_scale }: ColumnMap, high: f64, low: f64) -> f64 {
     ((high * factor - reference * factor) + (low - remainder) * factor) * inverse_scale
 }
 
 /// A model that failed gives NaN, whatever the row holds. For any other, a cell that is not finite is an error.
 impl Scorer<'_> {
-    /// Scores each row on the model that `key` names.
-    fn score<T: Real>(&mut self, table: Table, key: impl Fn(usize) -> usize, out: &mut [T]) -> Result<()> {
-        let (Models { kept, cols, .. }, depth) = (self.models, BLOCK_ROWS.min(table.shape().0));
-        self.cells.resize(depth * cols, [0.0; 2]);
-        self.block.resize(cols, 0.0);
-        for (round, rows) in partition::cut(table.shape().0, depth).enumerate() {
-            if round % 64 == 63 {
-                pool::checkpoint()?;
-            }
-            let cells = &mut self.cells[..];
-            table.rows(rows.clone()).for_each(|i, j, high, low| cells[i * cols + j] = [high, low]);
-            for row in rows.clone() {
-                self.select(key(row));
-                let (cells, mut finite) = (&self.cells[(row - rows.start) * cols..][..cols], true);
-                for ((z, &[high, low]), &map) in self.block.iter_mut().zip(cells).zip(&self.maps) {
-                    (*z, finite) = (mapped(map, high, low), finite & high.is_finite());
-                }
-                let components = self.models.components(self.current);
-                if !finite && !components[0].is_nan() {
-                    return table.check_finite(|i| i == row).map_err(|error| super::located(error, &table));
-                }
-                for (i, (score, unit)) in out[row * kept..][..kept].iter_mut().zip(&self.units).enumerate() {
-                    let component = &components[i * cols..][..cols];
-                    let sum = match cols {
-                        ..SHORT_ROW => component.iter().zip(&self.block).map(|(x, z)| x * z).sum(),
-                        _ => level1::dot(component, &self.block),
-                    };
-                    *score = T::from_f64(sum * unit);
-                }
-            }
-        }
-        Ok(())
-    }
-
     /// Scores all rows on one model: as a single model does, or if they are few or short with a row in each lane.
     fn score_alike<T: Real>(&mut self, table: Table, index: usize, out: &mut [T]) -> Result<()> {
         let (Models { kept, cols, .. }, components) = (self.models, self.models.components(index));
@@ -183,20 +155,11 @@ impl Scorer<'_> {
         if std::mem::replace(&mut self.current, index) == index {
             return;
         }
-        let Models { kept, cols, spectrum: (spectrum, width), reference, remainder, scale, whiten, .. } = self.models;
-        let (exponent, first) = (self.models.exponent[index] as i32, index * cols);
-        let scale = if scale.len() > cols { &scale[first..] } else { scale };
+        let models = &self.models;
         self.maps.clear();
-        self.maps.extend((0..cols).map(|j| {
-            Frame::map(
-                reference[first + j],
-                remainder[first + j],
-                if scale[j] > 0.0 { scale[j] } else { 1.0 },
-                exponent,
-            )
-        }));
+        self.maps.extend((0..models.cols).map(|j| models.map(index, j)));
         self.units.clear();
-        self.units.extend(spectrum[index * width..][..kept].iter().map(|&value| score_unit(value, exponent, whiten)));
+        self.units.extend((0..models.kept).map(|i| models.unit(index, i)));
     }
 }
 

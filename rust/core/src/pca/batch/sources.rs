@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Failure, Fits, Problem, Problems, Scratch, Sizes};
+use super::{Fits, Outcome, Policy, Problem, Problems, Scratch, Sizes};
 use crate::kernel::data::matrix::{View, ViewMut};
 use crate::kernel::data::stack::Stack;
 use crate::kernel::data::standardized;
@@ -50,14 +50,14 @@ pub struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// See [`super::fit`].
-    pub fn fit(self, options: &Options, mark: bool, fits: Fits) -> Result<Option<Failure>> {
+    /// See [`super::gaps::fit`].
+    pub fn fit(self, options: &Options, policy: Policy, fits: Fits) -> Result<Outcome> {
         match self.rows {
             Rows::Picked(table, picks) if repays_copy(table, picks) => match table.kind() {
-                Some(Kind::F32) => self.fit_copy::<f32>(table, picks, options, mark, fits),
-                _ => self.fit_copy::<f64>(table, picks, options, mark, fits),
+                Some(Kind::F32) => self.fit_copy::<f32>(table, picks, options, policy, fits),
+                _ => self.fit_copy::<f64>(table, picks, options, policy, fits),
             },
-            _ => super::fit(&self, options, mark, fits),
+            _ => super::gaps::fit(&self, options, policy, fits),
         }
     }
 
@@ -66,14 +66,14 @@ impl Source<'_> {
         table: Table,
         picks: &[usize],
         options: &Options,
-        mark: bool,
+        policy: Policy,
         fits: Fits,
-    ) -> Result<Option<Failure>> {
+    ) -> Result<Outcome> {
         let (rows, cols) = table.shape();
         let mut cells = memory::zeros::<T>(rows * cols)?;
         copy_rows(&standardized::Standardized::plain(table), ViewMut::new(&mut cells, rows, cols, cols))?;
         let rows = Rows::Picked(Table::of(View::new(&cells, rows, cols, cols)), picks);
-        super::fit(&Source { rows, ..self }, options, mark, fits)
+        super::gaps::fit(&Source { rows, ..self }, options, policy, fits)
     }
 }
 

@@ -3,15 +3,21 @@
 //! The rows are cut into pieces, at places that do not depend on later rows. A window is a run of whole pieces, known
 //! by their merged [`Moments`], and a few rows at either end. Pieces are only ever merged, never taken back out, so a
 //! row that has left a window leaves no trace. A step costs the same however long the window is.
+//!
+//! `queue` merges the pieces. This file moves a window of a fixed length over them, and `spans` one whose length varies.
+
+mod queue;
+mod spans;
 
 use std::ops::Range;
 use std::sync::Mutex;
 
-use super::{Failure, Field, Fits, Prior, Problem, Problems, Scratch, Sizes, moments_of};
+use self::queue::{Queue, Summary};
+use super::{Failure, Field, Fits, Outcome, Policy, Prior, Problem, Problems, Scratch, Sizes, moments_of};
 use crate::Result;
 use crate::kernel::data::table::Table;
 use crate::model::Options;
-use crate::moments::{Extent, Moments, Weighting};
+use crate::moments::{Extent, Weighting};
 use crate::runtime::{partition, pool};
 
 /// About the rows in a piece. Shorter pieces cost more merges, and longer ones more rows at the ends of a window.
@@ -20,91 +26,29 @@ const PIECE_ROWS: usize = 16;
 const FEW_COLS: usize = 6;
 /// A window of no more pieces than this is summed afresh.
 const SHORT: usize = 3;
-/// About the most bytes of moments that wait for their windows to be fitted.
-const WAVE_BYTES: usize = 4 << 20;
+/// A weight that was halved this often is 0 in `f64`.
+const LAST_HALVING: f64 = 1075.0;
 
 /// Which rows a window holds.
 #[derive(Debug, Clone, Copy)]
-pub enum Memory {
+pub enum Memory<'a> {
     /// The last so many.
     Window(usize),
     /// All, with weights that halve every so many rows.
     HalfLife(f64),
+    /// Window i is the rows `starts[i]..ends[i]`, at least one. Neither bound ever falls.
+    Spans { starts: &'a [usize], ends: &'a [usize] },
 }
 
-/// The windows of a table. Window i ends with row `first + i * step`, which must exist.
+/// The windows of a table. Window i ends with row `first + i * step`, which must exist. For spans these are 0 and 1.
 #[derive(Debug, Clone, Copy)]
 pub struct Rolling<'a> {
     pub table: Table<'a>,
     /// Finite and not negative.
     pub weights: Option<&'a [f64]>,
-    pub memory: Memory,
+    pub memory: Memory<'a>,
     pub first: usize,
     pub step: usize,
-}
-
-/// The moments of some pieces, or the first cell among them that is not finite.
-type Summary = Result<Moments>;
-
-fn merged(earlier: Summary, later: Summary) -> Summary {
-    let mut all = earlier?;
-    all.merge(later?);
-    Ok(all)
-}
-
-fn copied(summary: &Summary) -> Summary {
-    summary.as_ref().map_err(Clone::clone)?.try_clone()
-}
-
-/// A queue of pieces whose merged moments take three merges a piece, on average.
-struct Queue {
-    cols: usize,
-    /// From the newest to the oldest of the older pieces, each merged with those before it here.
-    older: Vec<Summary>,
-    newer: Vec<Summary>,
-    /// All the newer pieces, merged.
-    recent: Summary,
-}
-
-impl Queue {
-    fn new(cols: usize) -> Self {
-        Self { cols, older: Vec::new(), newer: Vec::new(), recent: Moments::empty(cols, Extent::Full) }
-    }
-
-    /// Adds a piece, after fading the others. Unless it `will_leave`, only the total is kept.
-    fn push(&mut self, piece: Summary, halvings: f64, will_leave: bool) {
-        if will_leave {
-            self.newer.push(copied(&piece));
-        }
-        if let Ok(recent) = &mut self.recent {
-            recent.tally.halve(halvings);
-            match piece {
-                Ok(piece) => recent.merge(piece),
-                spoilt => self.recent = spoilt,
-            }
-        }
-    }
-
-    /// Drops the oldest pieces until `count` are left.
-    fn keep(&mut self, count: usize) {
-        while self.older.len() + self.newer.len() > count {
-            if self.older.is_empty() {
-                for piece in self.newer.drain(..).rev() {
-                    self.older.push(if let Some(later) = self.older.last() {
-                        merged(piece, copied(later))
-                    } else {
-                        piece
-                    });
-                }
-                self.recent = Moments::empty(self.cols, Extent::Full);
-            }
-            self.older.pop();
-        }
-    }
-
-    fn total(&self) -> Summary {
-        self.older.last().map_or_else(|| copied(&self.recent), |older| merged(copied(older), copied(&self.recent)))
-    }
 }
 
 /// How the rows are cut. Windows come in runs, which share the pieces that end where the run's first window does.
@@ -129,6 +73,7 @@ impl<'a> Plan<'a> {
         let (shared, decay) = match rolling.memory {
             Memory::Window(window) if window / SHORT <= piece => (0, Vec::new()),
             Memory::Window(window) => ((window - (piece - rolling.step)) / piece, Vec::new()),
+            Memory::Spans { .. } => (0, Vec::new()),
             Memory::HalfLife(life) => {
                 (usize::MAX, (0..piece.min(rolling.table.shape().0)).map(|age| (-(age as f64) / life).exp2()).collect())
             }
@@ -138,7 +83,7 @@ impl<'a> Plan<'a> {
 
     /// One past the last row of a window.
     fn end(&self, window: usize) -> usize {
-        self.rolling.first + 1 + window * self.rolling.step
+        self.rolling.rows(window).end
     }
 
     fn halvings(&self, rows: usize) -> f64 {
@@ -207,15 +152,14 @@ impl Problems for Wave<'_> {
     fn sizes(&self) -> Sizes<'_> {
         let rows = match self.plan.rolling.memory {
             Memory::Window(window) => window - self.plan.shared * self.plan.piece,
-            Memory::HalfLife(_) => self.plan.piece - self.plan.rolling.step,
+            _ => self.plan.piece - self.plan.rolling.step,
         };
         Sizes::Equal { count: self.windows.len(), rows }
     }
 
     #[inline(always)]
     fn get<'a>(&'a self, index: usize, scratch: &'a mut Scratch) -> Result<Problem<'a>> {
-        let (plan, end) = (self.plan, self.plan.end(self.windows.start + index));
-        let start = if let Memory::Window(window) = plan.rolling.memory { end.saturating_sub(window) } else { 0 };
+        let (plan, Range { start, end }) = (self.plan, self.plan.rolling.rows(self.windows.start + index));
         if plan.shared == 0 {
             return Ok(plan.rows(0..0, start..end, scratch));
         }
@@ -227,16 +171,88 @@ impl Problems for Wave<'_> {
     }
 }
 
-impl Rolling<'_> {
-    pub fn count(&self) -> usize {
-        (self.table.shape().0 - self.first).div_ceil(self.step)
+/// The windows with all their rows and no moments, as a fit around gaps needs them.
+struct Whole<'a> {
+    rolling: Rolling<'a>,
+    bounds: Vec<usize>,
+}
+
+impl<'a> Whole<'a> {
+    fn new(rolling: Rolling<'a>) -> Self {
+        let mut whole = Self { rolling, bounds: vec![0] };
+        (0..rolling.count()).for_each(|i| whole.bounds.push(whole.bounds[i] + whole.rows(i).len()));
+        whole
     }
 
-    /// As [`super::fit`], but each component has the sign that continues it from the last window that was fitted.
-    pub fn fit(self, options: &Options, mark: bool, mut fits: Fits) -> Result<Option<Failure>> {
+    /// The rows of a window, less those that have faded to nothing.
+    fn rows(&self, window: usize) -> Range<usize> {
+        let rows = self.rolling.rows(window);
+        let Memory::HalfLife(life) = self.rolling.memory else { return rows };
+        rows.end.saturating_sub((life * LAST_HALVING).ceil() as usize)..rows.end
+    }
+}
+
+impl Problems for Whole<'_> {
+    fn cols(&self) -> usize {
+        self.rolling.table.shape().1
+    }
+
+    fn sizes(&self) -> Sizes<'_> {
+        Sizes::Bounds(&self.bounds)
+    }
+
+    fn get<'a>(&'a self, index: usize, scratch: &'a mut Scratch) -> Result<Problem<'a>> {
+        let (Rolling { table, weights, memory, .. }, rows) = (self.rolling, self.rows(index));
+        let mut weights = weights.map(|weights| &weights[rows.clone()]);
+        if let Memory::HalfLife(life) = memory {
+            let faded = |i: usize| (-((rows.len() - 1 - i) as f64) / life).exp2() * weights.map_or(1.0, |w| w[i]);
+            scratch.weights.clear();
+            scratch.weights.extend((0..rows.len()).map(faded));
+            weights = Some(&scratch.weights);
+        }
+        Ok(Problem { table: table.rows(rows), weights, prior: None })
+    }
+}
+
+impl Rolling<'_> {
+    pub fn count(&self) -> usize {
+        match self.memory {
+            Memory::Spans { ends, .. } => ends.len(),
+            _ => (self.table.shape().0 - self.first).div_ceil(self.step),
+        }
+    }
+
+    /// The rows of a window.
+    #[inline]
+    pub fn rows(&self, window: usize) -> Range<usize> {
+        let end = self.first + 1 + window * self.step;
+        match self.memory {
+            Memory::Window(length) => end.saturating_sub(length)..end,
+            Memory::HalfLife(_) => 0..end,
+            Memory::Spans { starts, ends } => starts[window]..ends[window],
+        }
+    }
+
+    /// As [`super::gaps::fit`], but each component has the sign that continues it from the last window that was fitted.
+    pub fn fit(self, options: &Options, policy: Policy, mut fits: Fits) -> Result<Outcome> {
+        let mark = policy.mark || policy.gaps;
+        let failure = match self.memory {
+            Memory::Spans { .. } => spans::fit(self, options, mark, fits.reborrow())?,
+            _ => self.fit_evenly(options, mark, fits.reborrow())?,
+        };
+        let outcome = match failure {
+            Some(_) if policy.gaps => super::gaps::refit(&Whole::new(self), options, policy.mark, fits.reborrow())?,
+            _ => Outcome { failure, with_gaps: Vec::new() },
+        };
+        let width = fits.width(Field::Components);
+        continue_signs(fits.part(Field::Components), width, self.table.shape().1);
+        Ok(outcome)
+    }
+
+    /// As [`super::fit`], for windows that are not spans.
+    fn fit_evenly(self, options: &Options, mark: bool, mut rest: Fits) -> Result<Option<Failure>> {
         let (plan, cols) = (Plan::new(self), self.table.shape().1);
-        let wave = (WAVE_BYTES / (8 * cols * cols + 512)).max(2 * pool::threads());
-        let (mut queue, mut failure, mut rest) = (Queue::new(cols), None, fits.reborrow());
+        let (mut queue, mut failure, wave) = (Queue::new(cols), None, super::wave_size(cols * cols));
         let will_leave =
             matches!(self.memory, Memory::Window(window) if window < self.table.shape().0 + 2 * plan.piece);
         let mut advance = |end: usize, count: usize, totals: bool| {
@@ -262,8 +278,6 @@ impl Rolling<'_> {
                 return Ok(failure);
             }
         }
-        let width = fits.width(Field::Components);
-        continue_signs(fits.part(Field::Components), width, cols);
         Ok(failure)
     }
 }

@@ -1,20 +1,24 @@
 //! Many fits in one call. A batch's models are a dict of arrays, each with a row for each problem.
+//!
+//! This file fits the models, `apply` applies them to rows, and `groups` holds the sums of a `GroupMoments`.
+
+mod apply;
+mod groups;
 
 use karhunen_core::kernel::data::table::Table;
-use karhunen_core::kernel::simd::Real;
 use karhunen_core::model::{Keep, Options, Scale};
+use karhunen_core::pca::batch::gaps::WithGaps;
 use karhunen_core::pca::batch::labels::Groups;
 use karhunen_core::pca::batch::rolling::{Memory, Rolling};
-use karhunen_core::pca::batch::score::Models;
 use karhunen_core::pca::batch::sources::{Masses, Rows, Source};
-use karhunen_core::pca::batch::{self, Failure, Field, Fits, Problems, Sizes};
-use numpy::{Element, PyArray, PyArrayDyn, PyArrayMethods, PyUntypedArray};
+use karhunen_core::pca::batch::{self, Failure, Field, Fits, Policy, Problems, Sizes};
+use numpy::{PyArray, PyArrayDyn, PyArrayMethods, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PySlice, PyTuple};
 
 use crate::arrays::{self, Cells, Output, Values};
-use crate::call::{intern, run, translate};
+use crate::call::{run, translate};
 use crate::fit::Settings;
 
 /// The arrays, and the index of the first problem that failed with its exception.
@@ -94,8 +98,9 @@ fn outcome<'py>(
     py: Python<'py>,
     [count, rows, cols]: [usize; 3],
     weighted: bool,
+    gaps: bool,
     options: &Options,
-    work: impl FnOnce(Fits) -> karhunen_core::Result<Option<Failure>> + Send,
+    work: impl FnOnce(Fits) -> karhunen_core::Result<batch::Outcome> + Send,
 ) -> PyResult<Outcome<'py>> {
     ensure(cols > 0 && !matches!(options.scale, Scale::By(scale) if scale.len() != cols))?;
     let dimensions = cols.min(rows.saturating_sub(usize::from(options.center))).max(1);
@@ -106,6 +111,8 @@ fn outcome<'py>(
         "Ask for fewer components, or pass fewer problems at a time.".into()
     })
     .map_err(translate)?;
+    // What is unknown of gaps gives variance to more directions than as many complete rows would have.
+    let dimensions = if gaps { cols } else { dimensions };
     let fields: [(_, _, &[usize], _); _] = [
         (Field::Spectrum, "spectrum", &[count, dimensions.max(kept)], true),
         (Field::Components, "components", &[count, kept, cols], true),
@@ -129,14 +136,40 @@ fn outcome<'py>(
     for (field, _, _, size) in wanted.clone() {
         fits = fits.with(field, rest.split_off_mut(..size).expect("the sizes add up"));
     }
-    let failure = run(py, 10.0 * batch::nanos(count, count.saturating_mul(rows), cols), || work(fits))?;
+    let products = if gaps { f64::INFINITY } else { 10.0 * batch::nanos(count, count.saturating_mul(rows), cols) };
+    let batch::Outcome { failure, with_gaps } = run(py, products, || work(fits))?;
     let (state, buffer, mut start) = (PyDict::new(py), buffer.into_any(), 0);
     for (_, name, shape, size) in wanted {
         let part = buffer.get_item(PySlice::new(py, start, start + size as isize, 1))?;
         state.set_item(name, part.cast::<PyArrayDyn<f64>>()?.reshape(shape)?)?;
         start += size as isize;
     }
+    if !with_gaps.is_empty() {
+        add_gap_models(&state, &with_gaps, count, cols)?;
+    }
     Ok((state, failure.map(|Failure { index, error }| (index, translate(error)))))
+}
+
+/// Adds the two arrays that `karhunen._pca.batch.state` describes for the models of the gaps.
+fn add_gap_models(state: &Bound<PyDict>, with_gaps: &[WithGaps], count: usize, cols: usize) -> PyResult<()> {
+    const FACTS: usize = 6;
+    let lines = |problem: &WithGaps| 2 + problem.gap_model.normal.loadings.rows();
+    let mut facts = Output::new(state.py(), &[count, FACTS])?;
+    let mut normals = Output::new(state.py(), &[with_gaps.iter().map(lines).sum(), cols])?;
+    let mut out = normals.slice().chunks_exact_mut(cols);
+    for problem @ WithGaps { index, dimensions, gap_model } in with_gaps {
+        let [size, estimator, rank, dimensions] =
+            [lines(problem), gap_model.estimator as usize, gap_model.rank, *dimensions].map(|x| x as f64);
+        let all: [f64; FACTS] = [size, estimator, rank, gap_model.ridge, gap_model.shared_rows, dimensions];
+        facts.slice()[index * FACTS..][..FACTS].copy_from_slice(&all);
+        let normal = &gap_model.normal;
+        let loadings = (0..normal.loadings.rows()).map(|r| normal.loadings.row(r));
+        for (line, out) in [&normal.mean[..], &normal.noise].into_iter().chain(loadings).zip(&mut out) {
+            out.copy_from_slice(line);
+        }
+    }
+    state.set_item("gap_facts", facts.into_any())?;
+    state.set_item("gap_normals", normals.into_any())
 }
 
 #[pyfunction]
@@ -147,11 +180,12 @@ fn fit_batch<'py>(
     shared: bool,
     settings: Settings,
     mark: bool,
+    gaps: bool,
 ) -> PyResult<Outcome<'py>> {
     let options = settings.options();
     given.with(weights.as_ref().map(Values::slice), shared, |source| {
         let shape = [source.sizes.count(), source.sizes.largest(), source.cols()];
-        outcome(py, shape, weights.is_some(), &options, |fits| source.fit(&options, mark, fits))
+        outcome(py, shape, weights.is_some(), gaps, &options, |fits| source.fit(&options, Policy { mark, gaps }, fits))
     })
 }
 
@@ -164,6 +198,7 @@ fn fit_windows<'py>(
     windows: (Option<usize>, Option<f64>, usize, usize),
     settings: Settings,
     mark: bool,
+    gaps: bool,
 ) -> PyResult<Outcome<'py>> {
     let (table, weights, options) = (cells.table()?, weights.as_ref().map(Values::slice), settings.options());
     let ((window, halflife, first, step), (rows, cols)) = (windows, table.shape());
@@ -171,7 +206,29 @@ fn fit_windows<'py>(
     let memory = halflife.map_or(Memory::Window(window.unwrap_or(rows)), Memory::HalfLife);
     let rolling = Rolling { table, weights, memory, first, step };
     let shape = [rolling.count(), window.unwrap_or(rows).min(first + 1 + (rolling.count() - 1) * step), cols];
-    outcome(py, shape, weights.is_some() || halflife.is_some(), &options, |fits| rolling.fit(&options, mark, fits))
+    let weighted = weights.is_some() || halflife.is_some();
+    outcome(py, shape, weighted, gaps, &options, |fits| rolling.fit(&options, Policy { mark, gaps }, fits))
+}
+
+/// `spans` is each window's first row, and the row after its last.
+#[pyfunction]
+fn fit_spans<'py>(
+    py: Python<'py>,
+    cells: Cells,
+    weights: Option<Values>,
+    spans: (Values<usize>, Values<usize>),
+    settings: Settings,
+    mark: bool,
+    gaps: bool,
+) -> PyResult<Outcome<'py>> {
+    let (table, weights, options) = (cells.table()?, weights.as_ref().map(Values::slice), settings.options());
+    let (starts, ends, (rows, cols)) = (spans.0.slice(), spans.1.slice(), table.shape());
+    ensure(!ends.is_empty() && starts.len() == ends.len() && starts.is_sorted() && ends.is_sorted())?;
+    ensure(starts.iter().zip(ends).all(|(&start, &end)| start < end && end <= rows))?;
+    ensure(weights.is_none_or(|weights| weights.len() == rows))?;
+    let rolling = Rolling { table, weights, memory: Memory::Spans { starts, ends }, first: 0, step: 1 };
+    let shape = [ends.len(), (0..ends.len()).map(|i| rolling.rows(i).len()).max().unwrap_or(0), cols];
+    outcome(py, shape, weights.is_some(), gaps, &options, |fits| rolling.fit(&options, Policy { mark, gaps }, fits))
 }
 
 /// The rows in the order of their labels, and the bounds of each label's rows.
@@ -181,78 +238,6 @@ fn group_rows<'py>(py: Python<'py>, labels: Values<i64>) -> PyResult<[Bound<'py,
     ensure(!labels.is_empty())?;
     let Groups { bounds, rows } = run(py, 10.0 * labels.len() as f64, || Groups::of(labels))?;
     Ok([rows, bounds].map(|values| PyArray::from_vec(py, values).into_any()))
-}
-
-/// The rows to score.
-enum Scored<'py> {
-    /// A table, and the problem of each row, unless it has one row for each.
-    Rows(Cells<'py>, Option<Values<'py, usize>>),
-    Problems(Given<'py>),
-}
-
-impl<'py> FromPyObject<'_, 'py> for Scored<'py> {
-    type Error = PyErr;
-
-    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
-        if object.is_instance_of::<PyTuple>() {
-            object.extract().map(|(cells, keys)| Self::Rows(cells, keys))
-        } else {
-            object.extract().map(Self::Problems)
-        }
-    }
-}
-
-/// The scores of all rows, end to end.
-#[pyfunction]
-fn score_batch<'py>(
-    state: &Bound<'py, PyAny>,
-    rows: Scored,
-    whiten: bool,
-    single: bool,
-) -> PyResult<Bound<'py, PyAny>> {
-    let (py, field) = (state.py(), |name| state.get_item(name)?.extract::<Values>());
-    let (spectrum, components) = (field(intern!(py, "spectrum"))?, field(intern!(py, "components"))?);
-    let (reference, remainder) = (field(intern!(py, "reference"))?, field(intern!(py, "remainder"))?);
-    let (scale, exponent) = (field(intern!(py, "scale"))?, field(intern!(py, "exponent"))?);
-    let ([count, kept, cols], [_, width]) = (components.shape().try_into()?, spectrum.shape().try_into()?);
-    let models = Models {
-        kept,
-        cols,
-        spectrum: (spectrum.slice(), width),
-        components: components.slice(),
-        reference: reference.slice(),
-        remainder: remainder.slice(),
-        scale: scale.slice(),
-        exponent: exponent.slice(),
-        whiten,
-    };
-    if single { score::<f32>(py, models, count, rows) } else { score::<f64>(py, models, count, rows) }
-}
-
-fn score<'py, T: Element + Real>(
-    py: Python<'py>,
-    models: Models,
-    count: usize,
-    rows: Scored,
-) -> PyResult<Bound<'py, PyAny>> {
-    let fill = |rows: usize, work: &(dyn Fn(&mut [T]) -> karhunen_core::Result<()> + Sync)| {
-        let mut out = Output::<T>::new(py, &[rows, models.kept])?;
-        let scores = out.slice();
-        run(py, 4.0 * scores.len() as f64 * models.cols as f64, || work(scores))?;
-        Ok(out.into_any())
-    };
-    match rows {
-        Scored::Rows(cells, keys) => {
-            let (table, keys) = (cells.table()?, keys.as_ref().map(Values::slice));
-            ensure(table.shape() == (keys.map_or(count, <[usize]>::len), models.cols))?;
-            ensure(keys.unwrap_or_default().iter().all(|&key| key < count))?;
-            fill(table.shape().0, &|out| models.score_rows(table, keys, out))
-        }
-        Scored::Problems(given) => given.with(None, false, |source| {
-            ensure((source.sizes.count(), source.cols()) == (count, models.cols))?;
-            fill(source.sizes.total(), &|out| models.score_problems(&source, out))
-        }),
-    }
 }
 
 /// The eigenvalues and eigenvectors of matrices of the shape (m, p, p).
@@ -270,6 +255,8 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(fit_batch, module)?)?;
     module.add_function(wrap_pyfunction!(fit_windows, module)?)?;
     module.add_function(wrap_pyfunction!(group_rows, module)?)?;
-    module.add_function(wrap_pyfunction!(score_batch, module)?)?;
+    module.add_function(wrap_pyfunction!(fit_spans, module)?)?;
+    apply::register(module)?;
+    module.add_class::<groups::GroupSums>()?;
     module.add_function(wrap_pyfunction!(jacobi_stack, module)?)
 }
