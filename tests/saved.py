@@ -36,6 +36,7 @@ def examples():
         "ICAResult": kl.fit_ica(FRAME, 3),
         "PursuitResult": kl.fit_pursuit(FRAME, 3),
         "BottleneckResult": kl.fit_bottleneck(FRAME.assign(größe=ROWS[:, 2] ** 2), 1, hidden=3, scale=True),
+        "GroupMoments": kl.GroupMoments().update(FRAME, labels).decay(0.5).update(FRAME[1:9], labels[1:9]),
     }
 
 
@@ -53,6 +54,7 @@ def outputs(result):
         "ICAResult": lambda x: [x.transform(FRAME[:3]), x.reconstruct(FRAME[:3], [1]), x.mixing, x.summary().values],
         "PursuitResult": lambda x: [x.transform(FRAME[:3]), x.directions, x.summary().values],
         "BottleneckResult": lambda x: [x.transform(FRAME[:3]), x.reconstruct(FRAME[:3]), x.summary().values],
+        "GroupMoments": lambda x: [x.n_samples, x.fit(2, errors="mark").eigenvalues, x.at(("a", 1)).covariance()],
     }
     return [np.asarray(values, float).tolist() for values in uses[type(result).__name__](result)]
 

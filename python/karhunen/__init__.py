@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from karhunen._pca._pairs import ClassWeights, InverseDistance, fit_pairwise
     from karhunen._pca._repeated import fit_groups, fit_many, fit_neighborhoods, fit_rolling
     from karhunen._pca._tensor import TensorResult, fit_tensor
+    from karhunen._pca.batch.group_moments import GroupMoments
 
 #: Names that load on first use, each with its module. A submodule is its own. Each is also imported above, for types.
 _LAZY = {
@@ -49,6 +50,7 @@ _LAZY = {
     "Moments": "_pca._moments",
     "PCABatch": "_pca._batch",
     "PursuitResult": "_latent._pursuit",
+    "GroupMoments": "_pca.batch.group_moments",
     "Regression": "_analysis._regression",
     "Rotation": "_analysis._rotation",
     "Table": "_data._display",
@@ -84,6 +86,7 @@ __all__ = [
     "InverseDistance",
     "KernelResult",
     "MDSResult",
+    "GroupMoments",
     "Moments",
     "PCABatch",
     "PCAResult",

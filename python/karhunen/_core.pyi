@@ -16,6 +16,26 @@ __all__ = [
     "project_pairs", "read_floats", "record_tasks", "regress", "require_memory", "rotate", "score_batch",
     "score_tensor", "set_threads", "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares",
     "squared_lengths", "survey_pairs", "symmetrize", "tally", "threads", "whitening_floors",
+    "project_pairs", "read_floats", "regress", "require_memory", "rotate", "score_batch", "score_tensor", "set_threads",
+    "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares", "squared_lengths", "survey_pairs",
+    "symmetrize", "tally", "threads", "whitening_floors",
+    "COMPUTED_ERROR", "MAX_THREADS", "SOLVERS", "TOO_FAR", "TYPICAL_COLUMNS", "VERSION", "ConvergenceError", "Model",
+    "Moments", "NotFiniteError", "Shuffler", "agglomerate", "are_same_rows", "bootstrap", "cap_simd", "check_finite",
+    "check_indices", "combine_standardized", "correlation_squares", "count_by_rule", "count_given", "covariance",
+    "deviations", "diagonal_moments", "fill_gaps", "first_not_finite", "fit_batch", "fit_incomplete", "fit_matrix",
+    "fit_pairwise", "fit_passes", "fit_rows", "fit_sparse", "fit_tensor", "fit_windows", "group_rows", "is_canonical",
+    "is_definite", "jacobi_eigh", "jacobi_stack", "log_determinant", "pairwise_covariance", "pass_part", "power_eigh",
+    "product", "read_floats", "regress", "require_memory", "rotate", "score_batch", "score_tensor", "set_threads",
+    "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares", "squared_lengths", "symmetrize",
+    "tally", "threads", "whitening_floors",
+    "COMPUTED_ERROR", "MAX_THREADS", "SOLVERS", "TOO_FAR", "VERSION", "ConvergenceError", "EmptyColumnError", "Model",
+    "Moments", "NotFiniteError", "Shuffler", "bootstrap", "cap_simd", "check_finite", "check_indices",
+    "combine_standardized", "count_by_rule", "count_given", "covariance", "deviations", "fill_gaps", "first_not_finite",
+    "GroupSums", "apply_batch", "fill_batch", "fit_spans",
+    "fit_batch", "fit_incomplete", "fit_matrix", "fit_pairwise", "fit_rows", "fit_sparse", "fit_tensor", "fit_windows",
+    "group_rows", "is_canonical", "is_definite", "jacobi_eigh", "jacobi_stack", "pairwise_covariance", "power_eigh",
+    "read_floats", "regress", "require_memory", "rotate", "score_batch", "score_tensor", "set_threads", "simd",
+    "sparse_covariance", "square_shares", "squared_lengths", "symmetrize", "threads",
 ]  # fmt: skip
 
 # Calls
@@ -134,18 +154,54 @@ def square_shares(scores: FloatArray, eigenvalues: FloatArray, outside: FloatArr
 
 _Problems: TypeAlias = Array | tuple[Cells, Array, Array | None] | list[Cells]
 
-def fit_batch(given: _Problems, weights: FloatArray | None, shared: bool, settings: Options, mark: bool) -> Outcome: ...
+def fit_batch(
+    given: _Problems, weights: FloatArray | None, shared: bool, settings: Options, mark: bool, gaps: bool
+) -> Outcome: ...
 def fit_windows(
     cells: Cells,
     weights: FloatArray | None,
     windows: tuple[int | None, float | None, int, int],
     settings: Options,
     mark: bool,
+    gaps: bool,
+) -> Outcome: ...
+def fit_spans(
+    cells: Cells, weights: FloatArray | None, spans: tuple[Array, Array], settings: Options, mark: bool, gaps: bool
 ) -> Outcome: ...
 def group_rows(labels: Array) -> list[Array]: ...
 def score_batch(
-    state: Mapping[str, Any], rows: tuple[Cells, Array | None] | _Problems, whiten: bool, single: bool
+    state: Mapping[str, Any], absent: Array | None, given: _Problems, whiten: bool, single: bool
 ) -> Array: ...
+def apply_batch(
+    state: Mapping[str, Any],
+    absent: Array | None,
+    cells: Cells,
+    keys: Array | None,
+    what: str,
+    tolerated: str,
+    single: bool,
+) -> Array: ...
+def fill_batch(
+    state: Mapping[str, Any], normals: tuple[FloatArray, Array] | None, cells: Cells, places: Array, bounds: Array
+) -> FloatArray: ...
+
+@final
+class GroupSums:
+    def __new__(cls, tallies: FloatArray, columns: FloatArray, products: FloatArray) -> Self: ...
+    @staticmethod
+    def of_rows(given: _Problems, weights: FloatArray | None) -> GroupSums: ...
+    def state(self) -> tuple[FloatArray, FloatArray, FloatArray]: ...
+    def absorb(self, other: GroupSums, places: Array) -> None: ...
+    def take(self, places: Array) -> GroupSums: ...
+    def decay(self, factor: float) -> None: ...
+    def counts(self) -> FloatArray: ...
+    def fit(self, settings: Options, mark: bool) -> Outcome: ...
+    def __len__(self) -> int: ...
+    @property
+    def n_features(self) -> int: ...
+    @property
+    def single(self) -> bool: ...
+
 def jacobi_stack(matrices: FloatArray) -> tuple[FloatArray, FloatArray]: ...
 
 # Gaps and tensors

@@ -15,6 +15,7 @@ from karhunen._pca._batch import PCABatch
 from karhunen._pca._moments import Moments
 from karhunen._pca._result import PCAResult
 from karhunen._pca._tensor import TensorResult
+from karhunen._pca.batch.group_moments import GroupMoments
 from karhunen._saving import Saveable, Stored, files
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ Saved: TypeAlias = (
     | PursuitResult
     | BottleneckResult
 )
+Saved: TypeAlias = PCAResult | PCABatch | TensorResult | Rotation | Regression | Moments | GroupMoments | KernelResult | MDSResult
 Kind = TypeVar("Kind", bound=Saveable)
 KINDS: dict[str, type[Saveable]] = {kind.__name__: kind for kind in get_args(Saved)}
 

@@ -14,7 +14,7 @@ MOST_FILES = 16
 RUST = {
     "": ["runtime", "kernel", "linalg", "moments", "model", "pca", "analysis latent embed", "manifold"],
     "kernel": ["simd", "data", "gemm", "blas", "skinny batched", "passes", "distance em"],
-    "pca": ["dense", "sparse batch missing", "pairwise tensor robust mixed"],
+    "pca": ["dense", "sparse missing", "batch", "pairwise tensor robust mixed"],
 }
 PYTHON = [
     "_core",
