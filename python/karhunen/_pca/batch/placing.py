@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 Product = Literal["scores", "whitened", "reconstruction", "residuals", "distances", "t2_parts", "q_parts"]
 
+#: What the products that have the columns of a row hold in its gaps.
+_IN_GAPS = {"residuals": np.nan, "t2_parts": 0.0, "q_parts": 0.0}
 _GAPS = f'{_gaps.FILL} With errors="mark" such a row gives NaN.'
 
 
@@ -30,6 +32,9 @@ class Placed:
     Without `places`, table i belongs to problem i, or in a lone table row i does. `form` tells how the tables came: as
     a "table", a "row", a "list" or a "stack", or as a dict with these keys.
     """
+
+    #: The numbers of the rows that `compute` has filled, and which of their cells were gaps.
+    gaps: tuple[Array, Array] | None = None
 
     def __init__(
         self, batch: PCABatch, tables: list[Rows] | Array, places: Array | None, form: str | list[Any]
@@ -94,8 +99,17 @@ class Placed:
             raise self._not_finite(error) from None
         if fills and (found := self._filled(cells, np.flatnonzero(np.isnan(values[:, 0])))):
             numbers, filled, gaps = found
-            part = _core.apply_batch(state, absent, filled, self.places[numbers], what, "all", single)
-            values[numbers] = np.where(gaps, np.nan, part) if what == "residuals" else part
+            places = self.places[numbers]
+            part = _core.apply_batch(state, absent, filled, places, what, "all", single)
+            if what == "distances":
+                part[:, 1] = _core.apply_batch(state, absent, filled, places, "q_parts", "all", False).sum(1, where=~gaps)
+            elif what == "t2_parts":
+                # A gap's expected value came from the row's observed cells, so they share its part in proportion.
+                observed = part.sum(1, where=~gaps)
+                part *= np.divide(part.sum(1), observed, out=np.ones(len(part)), where=observed > 0)[:, None]
+            if what in _IN_GAPS:
+                part[gaps] = _IN_GAPS[what]
+            values[numbers], self.gaps = part, (numbers, gaps)
         return values
 
     def _filled(self, cells: Cells, numbers: Array) -> tuple[Array, Array, Array] | None:

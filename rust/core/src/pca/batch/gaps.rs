@@ -8,7 +8,7 @@ use std::sync::{Mutex, OnceLock};
 use super::{Field, Fits, Outcome, Policy, Problem, Problems, Scratch, Sizes, located, model_of};
 use crate::Result;
 use crate::kernel::data::matrix::{View, ViewMut};
-use crate::kernel::data::table::{Kind, Table};
+use crate::kernel::data::table::Table;
 use crate::kernel::simd::Real;
 use crate::model::{Keep, Model, Options};
 use crate::pca::missing::incomplete::Incomplete;
@@ -128,7 +128,7 @@ impl Problems for Blanked<'_> {
         let mut own = Scratch::default();
         let problem = self.problems.get(self.indices[index], &mut own)?;
         let (table, absent) = match problem.table.kind() {
-            Some(Kind::F32) => blank(problem, &mut scratch.single_cells)?,
+            Some(kind) if kind.is_single() => blank(problem, &mut scratch.single_cells)?,
             _ => blank(problem, &mut scratch.cells)?,
         };
         self.absent[index].get_or_init(|| absent);

@@ -2,12 +2,14 @@
 //!
 //! With z the row as its model sees it and V the components, the scores are V z and the residual is z - Vᵀ V z.
 
-use super::score::{BLOCK_ROWS, Models, SHORT_ROW, mapped};
+use std::array::from_fn;
+
+use super::score::{BLOCK_ROWS, Models, mapped};
 use crate::Result;
-use crate::kernel::blas::level1;
+use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::ColumnMap;
 use crate::kernel::data::table::Table;
-use crate::kernel::simd::{CACHE_LINE, Real, ahead, dispatch};
+use crate::kernel::simd::{Real, ahead, dispatch};
 use crate::moments::shifted;
 use crate::runtime::{memory, partition, pool};
 
@@ -15,8 +17,12 @@ use crate::runtime::{memory, partition, pool};
 pub const UNKNOWN: usize = usize::MAX;
 /// With this many rows for each model, all models are packed first.
 const PACKED_ROWS: usize = 4;
-/// A row's model is fetched this many rows before it is used, up to so many cache lines of it.
+/// A row's model is fetched this many rows before it is used, up to so many strips of it.
 const FORESIGHT: (usize, usize) = (8, 16);
+
+/// Rows are padded with zeros to whole strips, whose loops have a fixed length and so become vector instructions.
+const STRIP: usize = 8;
+type Strip = [f64; STRIP];
 
 /// What is made of each row. The last three need models that whiten, and leave dead components to the residual.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,12 +59,12 @@ pub struct Job<'a> {
 
 /// The buffers of one thread.
 struct Workspace {
-    /// A block of rows, with each cell in two parts.
-    cells: Vec<[f64; 2]>,
-    z: Vec<f64>,
+    /// A block of rows. A cell is the sum of its entries in a pair of strips.
+    cells: Vec<[Strip; 2]>,
+    z: Vec<Strip>,
     scores: Vec<f64>,
     /// The last model that was used, unless all are packed.
-    record: Vec<f64>,
+    record: Vec<Strip>,
     current: usize,
 }
 
@@ -74,15 +80,21 @@ impl Job<'_> {
 
     /// Writes the rows' results end to end.
     pub fn run<T: Real>(&self, out: &mut [T]) -> Result<()> {
-        let (Models { kept, cols, .. }, rows, length) = (self.models, self.table.shape().0, self.record_length());
-        let count = self.models.exponent.len();
-        let mut records = memory::zeros(if rows >= PACKED_ROWS * count { count * length } else { 0 })?;
+        let (rows, count, strips) = (self.table.shape().0, self.models.exponent.len(), self.strips());
+        let (length, is_packed) = (self.record_length(), rows >= PACKED_ROWS * count);
+        let mut packed = is_packed.then(|| Matrix::zeros(1, count * length * STRIP)).transpose()?;
+        let records = packed.as_mut().map_or(&mut [][..], |packed| packed.row_mut(0).as_chunks_mut().0);
         records.chunks_exact_mut(length).enumerate().for_each(|(index, record)| self.pack(index, record));
-        let size = partition::part_rows(rows, self.models.nanos(1), 0.0);
+        let (records, size) = (&*records, partition::part_rows(rows, self.models.nanos(1), 0.0));
         let tasks = partition::cut(rows, size).zip(out.chunks_mut(size * self.width()));
         let workspace = || {
-            let (cells, record) = (vec![[0.0; 2]; BLOCK_ROWS.min(rows) * cols], memory::zeros(length)?);
-            Ok(Workspace { cells, z: vec![0.0; cols], scores: vec![0.0; kept], record, current: UNKNOWN })
+            Ok(Workspace {
+                cells: memory::filled(BLOCK_ROWS.min(rows) * strips, Default::default())?,
+                z: vec![Strip::default(); strips],
+                scores: vec![0.0; self.models.kept],
+                record: memory::filled(length, Strip::default())?,
+                current: UNKNOWN,
+            })
         };
         pool::for_each_with(tasks, self.models.nanos(rows), workspace, |workspace, (task, out)| {
             let blocks = partition::cut_range(task, BLOCK_ROWS).zip(out.chunks_mut(BLOCK_ROWS * self.width()));
@@ -91,28 +103,42 @@ impl Job<'_> {
                     pool::checkpoint()?;
                 }
                 let cells = &mut workspace.cells[..];
-                self.table.rows(block.clone()).for_each(|i, j, high, low| cells[i * cols + j] = [high, low]);
-                dispatch!(_ => self.run_block(block.start, &records, workspace, out))?;
+                self.table.rows(block.clone()).for_each(|i, j, high, low| {
+                    let [highs, lows] = &mut cells[i * strips + j / STRIP];
+                    (highs[j % STRIP], lows[j % STRIP]) = (high, low);
+                });
+                dispatch!(_ => match strips {
+                    // Most fleets have few columns, for which the loops over strips would cost more than their bodies.
+                    1 => self.run_block(block.start, 1, records, workspace, out),
+                    _ => self.run_block(block.start, strips, records, workspace, out),
+                })?;
             }
             Ok(())
         })
     }
 
-    /// A record has all that a row needs of its model in one place: the columns' maps, the scores' units, the components.
-    fn record_length(&self) -> usize {
-        4 * self.models.cols + self.models.kept * (1 + self.models.cols)
+    fn strips(&self) -> usize {
+        self.models.cols.div_ceil(STRIP)
     }
 
-    #[inline(always)]
-    fn pack(&self, index: usize, record: &mut [f64]) {
-        let (maps, rest) = record.split_at_mut(4 * self.models.cols);
-        let (units, components) = rest.split_at_mut(self.models.kept);
-        for (j, map) in maps.as_chunks_mut::<4>().0.iter_mut().enumerate() {
+    /// A record has all that a row needs of its model in one place: the columns' maps, the components, the scores' units.
+    fn record_length(&self) -> usize {
+        (4 + self.models.kept) * self.strips() + self.models.kept.div_ceil(STRIP)
+    }
+
+    fn pack(&self, index: usize, record: &mut [Strip]) {
+        let (Models { kept, cols, .. }, strips) = (self.models, self.strips());
+        let (maps, rest) = record.split_at_mut(4 * strips);
+        let (components, units) = rest.split_at_mut(kept * strips);
+        for j in 0..cols {
             let ColumnMap { reference, remainder, factor, inverse_scale } = self.models.map(index, j);
-            *map = [reference, remainder, factor, inverse_scale];
+            let parts = maps[4 * (j / STRIP)..].iter_mut().zip([reference, remainder, factor, inverse_scale]);
+            parts.for_each(|(strip, part)| strip[j % STRIP] = part);
         }
-        units.iter_mut().enumerate().for_each(|(i, unit)| *unit = self.models.unit(index, i));
-        components.copy_from_slice(self.models.components(index));
+        for (padded, row) in components.chunks_exact_mut(strips).zip(self.models.components(index).chunks_exact(cols)) {
+            padded.as_flattened_mut()[..cols].copy_from_slice(row);
+        }
+        (0..kept).for_each(|i| units[i / STRIP][i % STRIP] = self.models.unit(index, i));
     }
 
     /// Does the rows from `first` on, whose cells are in the workspace.
@@ -120,14 +146,15 @@ impl Job<'_> {
     fn run_block<T: Real>(
         &self,
         first: usize,
-        records: &[f64],
+        strips: usize,
+        records: &[Strip],
         workspace: &mut Workspace,
         out: &mut [T],
     ) -> Result<()> {
-        let (Models { kept, cols, .. }, length) = (self.models, self.record_length());
+        let (kept, length) = (self.models.kept, self.record_length());
         let Workspace { cells, z, scores, record, current } = workspace;
-        let (z, scores) = (&mut z[..cols], &mut scores[..kept]);
-        for (row, (out, cells)) in (first..).zip(out.chunks_exact_mut(self.width()).zip(cells.chunks_exact(cols))) {
+        let (z, scores) = (&mut z[..strips], &mut scores[..kept]);
+        for (row, (out, cells)) in (first..).zip(out.chunks_exact_mut(self.width()).zip(cells.chunks_exact(strips))) {
             let index = self.keys.map_or(row, |keys| keys[row]);
             if index == UNKNOWN {
                 out.fill(T::from_f64(f64::NAN));
@@ -140,44 +167,43 @@ impl Job<'_> {
                 &record[..]
             } else {
                 if let Some(later) = self.keys.and_then(|keys| keys.get(row + FORESIGHT.0)) {
-                    let (start, line) = (records.as_ptr().wrapping_add(later.wrapping_mul(length)), CACHE_LINE / 8);
-                    (0..(length / line + 2).min(FORESIGHT.1))
-                        .for_each(|i| ahead::fetch_one(start.wrapping_add(i * line)));
+                    let start = records.as_ptr().wrapping_add(later.wrapping_mul(length));
+                    (0..length.min(FORESIGHT.1)).for_each(|i| ahead::fetch_one(start.wrapping_add(i)));
                 }
                 &records[index * length..][..length]
             };
-            let (maps, rest) = record.split_at(4 * cols);
-            let ((units, components), maps, mut finite) = (rest.split_at(kept), maps.as_chunks::<4>().0, true);
-            for ((z, &[high, low]), &[reference, remainder, factor, inverse_scale]) in z.iter_mut().zip(cells).zip(maps)
-            {
-                *z = mapped(ColumnMap { reference, remainder, factor, inverse_scale }, high, low);
-                finite &= high.is_finite();
+            let (maps, rest) = record.split_at(4 * strips);
+            let (components, units) = rest.split_at(kept * strips);
+            for ((z, [highs, lows]), [a, b, c, d]) in z.iter_mut().zip(cells).zip(maps.as_chunks::<4>().0) {
+                let map = |l: usize| ColumnMap { reference: a[l], remainder: b[l], factor: c[l], inverse_scale: d[l] };
+                *z = from_fn(|l| mapped(map(l), highs[l], lows[l]));
             }
-            if components[0].is_nan() || !finite {
-                if !components[0].is_nan() {
-                    self.tolerate(row, cells)?;
-                }
+            for (score, component) in scores.iter_mut().zip(components.chunks_exact(strips)) {
+                *score = dot(component, z);
+            }
+            // A cell that is not finite spoils every score, and so does a model that failed.
+            if !scores[0].is_finite() && (components[0][0].is_nan() || self.is_spoilt(row, cells)?) {
                 out.fill(T::from_f64(f64::NAN));
-                continue;
+            } else {
+                self.finish(index, (units.as_flattened(), components), scores, z, out);
             }
-            for (i, score) in scores.iter_mut().enumerate() {
-                *score = dot(&components[i * cols..][..cols], z);
-            }
-            self.finish(index, (units, components), scores, z, out);
         }
         Ok(())
     }
 
-    /// Refuses the first of a row's `cells` that is not finite and not tolerated.
+    /// Whether any of a row's `cells` is not finite. The first that is not tolerated is an error.
     #[cold]
-    fn tolerate(&self, row: usize, cells: &[[f64; 2]]) -> Result<()> {
-        let is_bad = |&[x, _]: &[f64; 2]| match self.tolerated {
-            Tolerated::None => !x.is_finite(),
+    fn is_spoilt(&self, row: usize, cells: &[[Strip; 2]]) -> Result<bool> {
+        let mut spoilers = cells.iter().flat_map(|[highs, _]| highs).enumerate().filter(|(_, x)| !x.is_finite());
+        let is_refused = |(_, x): &(usize, &f64)| match self.tolerated {
+            Tolerated::None => true,
             Tolerated::Gaps => x.is_infinite(),
             Tolerated::All => false,
         };
-        let error = |column: usize| crate::Error::NotFinite { row, column, missing: cells[column][0].is_nan() };
-        cells.iter().position(is_bad).map_or(Ok(()), |column| Err(error(column)))
+        match spoilers.clone().find(is_refused) {
+            Some((column, x)) => Err(crate::Error::NotFinite { row, column, missing: x.is_nan() }),
+            None => Ok(spoilers.next().is_some()),
+        }
     }
 
     /// Writes the product of a row that its model sees as `z`, and that has these `scores`.
@@ -185,47 +211,48 @@ impl Job<'_> {
     fn finish<T: Real>(
         &self,
         index: usize,
-        (units, components): (&[f64], &[f64]),
+        (units, components): (&[f64], &[Strip]),
         scores: &[f64],
-        z: &mut [f64],
+        z: &mut [Strip],
         out: &mut [T],
     ) {
-        let (models, product, cols) = (&self.models, self.product, z.len());
+        let (models, product, cols) = (&self.models, self.product, self.models.cols);
         if product == Product::Scores {
             out.iter_mut().zip(scores).zip(units).for_each(|((out, score), unit)| *out = T::from_f64(score * unit));
             return;
         }
         if matches!(product, Product::Reconstruction | Product::T2Parts) {
-            z.fill(0.0);
+            z.fill(Strip::default());
         }
         let (mut t2, mut rank) = (0.0, 0);
-        for (i, (&score, &unit)) in scores.iter().zip(units).enumerate().filter(|(_, (_, unit))| **unit != 0.0) {
+        for ((&score, &unit), component) in scores.iter().zip(units).zip(components.chunks_exact(z.len())) {
             let step = match product {
+                _ if unit == 0.0 => continue,
                 Product::Reconstruction => score,
                 Product::T2Parts => score * unit,
                 _ => -score,
             };
-            z.iter_mut().zip(&components[i * cols..][..cols]).for_each(|(z, x)| *z += step * x);
+            for (z, x) in z.iter_mut().zip(component) {
+                *z = from_fn(|l| z[l] + step * x[l]);
+            }
             (t2, rank) = (t2 + (score * unit).powi(2), rank + 1);
         }
-        // Where the components span all columns, a residual is only rounding.
-        let spans = || {
-            rank == cols
-                || (!models.absent.is_empty() && (0..cols).filter(|&j| !models.is_absent(index, j)).count() == rank)
-        };
+        // Where the components span all columns that take part, a residual is only rounding.
+        let present =
+            if models.absent.is_empty() { cols } else { (0..cols).filter(|&j| !models.is_absent(index, j)).count() };
         match product {
             Product::Distances => {
-                (out[0], out[1]) = (T::from_f64(t2), T::from_f64(if spans() { 0.0 } else { dot(z, z) }))
+                (out[0], out[1]) = (T::from_f64(t2), T::from_f64(if rank == present { 0.0 } else { dot(z, z) }));
             }
-            Product::QParts if spans() => out.fill(T::default()),
+            Product::QParts if rank == present => out.fill(T::default()),
             Product::T2Parts | Product::QParts => {
-                out.iter_mut().zip(z).for_each(|(out, z)| *out = T::from_f64(*z * *z))
+                out.iter_mut().zip(z.as_flattened()).for_each(|(out, z)| *out = T::from_f64(z * z));
             }
             _ => {
                 let (exponent, of_mean) =
                     (models.exponent[index] as i32, f64::from(product == Product::Reconstruction));
-                for (j, (out, z)) in out.iter_mut().zip(z).enumerate() {
-                    let (cell, at) = (*z * shifted(models.scale(index, j), exponent), index * cols + j);
+                for (j, (out, z)) in out.iter_mut().zip(z.as_flattened()).enumerate() {
+                    let (cell, at) = (z * shifted(models.scale(index, j), exponent), index * cols + j);
                     let cell = (cell + of_mean * models.remainder[at]) + of_mean * models.reference[at];
                     *out = T::from_f64(if models.is_absent(index, j) { f64::NAN } else { cell });
                 }
@@ -235,6 +262,11 @@ impl Job<'_> {
 }
 
 #[inline(always)]
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    if a.len() < SHORT_ROW { a.iter().zip(b).map(|(x, y)| x * y).sum() } else { level1::dot(a, b) }
+fn dot(a: &[Strip], b: &[Strip]) -> f64 {
+    let mut sums: Strip = from_fn(|l| a[0][l] * b[0][l]);
+    for (a, b) in a[1..].iter().zip(&b[1..]) {
+        sums = from_fn(|l| sums[l] + a[l] * b[l]);
+    }
+    let half: [f64; STRIP / 2] = from_fn(|l| sums[l] + sums[l + STRIP / 2]);
+    (half[0] + half[2]) + (half[1] + half[3])
 }
