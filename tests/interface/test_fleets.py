@@ -106,7 +106,9 @@ def test_marking_spoils_only_the_rows_that_cannot_be_scored(call):
 def test_integer_keys_beyond_those_of_the_batch_are_unknown():
     batch = kl.fit_groups([[0], [2], [0], [4]], np.array([5, 5, 7, 7], np.int8))
     keys = np.array([-(2**63), 4, 5, 6, 7, 8, 2**63 - 1])
-    assert_array_equal(batch.transform(np.zeros((7, 1)), keys, errors="mark")[:, 0], [np.nan, np.nan, -1, np.nan, -2, np.nan, np.nan])
+    assert_array_equal(
+        batch.transform(np.zeros((7, 1)), keys, errors="mark")[:, 0], [np.nan, np.nan, -1, np.nan, -2, np.nan, np.nan]
+    )
 
 
 @pytest.mark.parametrize(("cols", "unit"), [(3, 1), (8, 1e200), (21, 1e-200)])

@@ -74,8 +74,8 @@ def normal_limits(batch: PCABatch, places: Array, alpha: float, training: bool, 
     if pending.any() and len(wanted := np.flatnonzero(used(batch, places) & pending)):
         models = Models(batch, wanted)
         models = Models(batch, wanted[(models.rank > 0) & (models.size > models.rank + training)])
-        sizes = models.rank, models.cols, models.size, models.count
-        t2, q = _limits.of_models(*sizes, *models.dropped_powers(), batch._state["ddof"], alpha, training)
+        sizes = np.array([models.rank, models.cols, models.size, models.count], float)
+        t2, q = _limits.of_models(sizes, np.array(models.dropped_powers()), batch._state["ddof"], alpha, training)
         # Other threads may be reading the arrays in the cache, so they are replaced and never changed.
         limits, pending = limits.copy(), pending.copy()
         limits[:, models.places], pending[wanted] = (t2, np.where(q > 0, q, models.rounding_limit(single))), False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
@@ -15,14 +15,16 @@ from karhunen._data import _frames
 from karhunen._data._display import Table, feature_labels
 from karhunen._data._sparse import SparseRows
 from karhunen._pca import _gaps
+from karhunen._pca._batch import PCABatch
 from karhunen.stats import _limits
+from karhunen.stats._batch_monitoring import BatchMonitoring, monitor_batch
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from numpy.typing import NDArray
 
-    from karhunen._base._types import Data, FloatArray, Missing
+    from karhunen._base._types import Data, Errors, FloatArray, Missing
     from karhunen._data._input import Rows
     from karhunen._pca._result import PCAResult
 
@@ -136,23 +138,50 @@ class Monitoring(Record):
         return self._describe("t2", "q", "t2_limit", "q_limit", "alpha")
 
 
+@overload
 def monitor(
     pca: PCAResult,
     X: Data,
+    keys: None = ...,
+    *,
+    alpha: float | None = ...,
+    training: bool = ...,
+    limits: Literal["normal", "empirical"] | Monitoring | tuple[float, float] = ...,
+    missing: Missing = ...,
+) -> Monitoring: ...
+@overload
+def monitor(
+    pca: PCABatch,
+    X: Data,
+    keys: Data = ...,
+    *,
+    alpha: float | None = ...,
+    training: bool = ...,
+    limits: Literal["normal", "empirical"] | BatchMonitoring | tuple[float, float] = ...,
+    missing: Missing = ...,
+    errors: Errors = ...,
+) -> BatchMonitoring: ...
+def monitor(
+    pca: PCAResult | PCABatch,
+    X: Data,
+    keys: Data = None,
     *,
     alpha: float | None = None,
     training: bool = False,
-    limits: Literal["normal", "empirical"] | Monitoring | tuple[float, float] = "normal",
+    limits: Literal["normal", "empirical"] | Monitoring | BatchMonitoring | tuple[float, float] = "normal",
     missing: Missing = "raise",
-) -> Monitoring:
+    errors: Errors = "raise",
+) -> Monitoring | BatchMonitoring:
     """Find the rows that are unusual within the components (Hotelling's T²) or outside them (Q).
 
     Parameters
     ----------
-    pca : PCAResult
-        A fit of ordinary rows.
+    pca : PCAResult or PCABatch
+        A fit of ordinary rows. A batch judges each row by the model, and the limits, of its own problem.
     X : array, table or sparse matrix of shape (n, p), or one row
-        The rows to judge. Sparse ones stay sparse.
+        The rows to judge. Sparse ones stay sparse. A batch takes what its `transform` takes, with all rows end to end.
+    keys : array-like of shape (n,), a name, or a list of names, optional
+        For a batch, as in its `transform`.
     alpha : float, optional
         The share of ordinary rows that exceeds each limit, so nearly twice as many are flagged. The default is 0.01,
         or that of a `Monitoring` given as `limits`.
@@ -165,10 +194,13 @@ def monitor(
     missing : {"raise", "fit"}, default "raise"
         "fit" judges a row by its observed cells. T² is that of its expected scores. Q sums the observed cells only,
         and is held against a limit that is lowered to match.
+    errors : {"raise", "mark"}, default "raise"
+        For a batch, "mark" leaves a row unjudged if its key is unknown, a value cannot be used, or its model has no
+        limits.
 
     Returns
     -------
-    Monitoring
+    Monitoring or BatchMonitoring
         The statistics, their limits and the flags.
 
     Raises
@@ -192,10 +224,18 @@ def monitor(
     >>> usual = monitor(pca, X, training=True, limits="empirical")
     >>> monitor(pca, [[5, 1, 1], [0, 20, 0]], limits=usual).flagged.tolist()
     [False, True]
+    >>> batch = kl.fit_groups(np.vstack([X, X + [0, 20, 0]]), ["a"] * 1000 + ["b"] * 1000, 1)
+    >>> monitor(batch, [[0, 20, 0], [0, 20, 0]], keys=["a", "b"]).flagged.tolist()
+    [True, False]
     """
     if alpha is None:
-        alpha = limits.alpha if isinstance(limits, Monitoring) else _USUAL_ALPHA
+        alpha = limits.alpha if isinstance(limits, (Monitoring, BatchMonitoring)) else _USUAL_ALPHA
     alpha, training = _arguments.share(alpha, "alpha"), _arguments.flag(training, "training")
+    if isinstance(pca, PCABatch):
+        mark = _arguments.choice(errors, "errors", ("raise", "mark")) == "mark"
+        return monitor_batch(pca, X, keys, alpha, training, limits, _gaps.allows_gaps(missing), mark)
+    if keys is not None or errors != "raise":
+        raise TypeError("keys and errors are for a PCABatch. For one model, leave them out, and name any other option.")
     if not _linear.require_result(pca).rank:
         raise ValueError("Monitoring needs a model with variance, but every column was constant. Fit rows that differ.")
     pca = _linear.with_variance(pca)
@@ -237,9 +277,7 @@ def _known_limits(pca: PCAResult, rows: Rows, limits: Any, alpha: float, trainin
         return _limits.normal_limits(pca, alpha, training, rows) if is_normal else None
     if isinstance(limits, Monitoring):
         return _carried_limits(pca, rows, limits, alpha, training)
-    if not isinstance(limits, (tuple, list)) or len(limits) != 2:
-        raise TypeError('limits must be "normal", "empirical", a result of monitor, or a pair (t2_limit, q_limit).')
-    t2_limit, q_limit = (_arguments.number(limit, "each of the limits") for limit in limits)
+    t2_limit, q_limit = _limits.read_pair(limits)
     return t2_limit, float(times_power(np.float64(q_limit), -2 * pca._state["exponent"]))
 
 
@@ -247,12 +285,7 @@ def _carried_limits(
     pca: PCAResult, rows: Rows, earlier: Monitoring, alpha: float, training: bool
 ) -> tuple[float, float]:
     """The limits of an earlier result, changed between fitted and new rows by the ratio of the normal limits."""
-    parts = ("eigenvalues", "components", "mean", "scale")
-    agree = (np.array_equal(getattr(earlier._pca, x), getattr(pca, x), equal_nan=True) for x in parts)
-    if earlier._pca is not pca and not all(agree):
-        raise ValueError("limits comes from another model. Pass a result of monitor for this one.")
-    if alpha != earlier.alpha:
-        raise ValueError(f"alpha is {alpha:g}, but limits was set for {earlier.alpha:g}. Leave alpha out.")
+    _limits.require_same(pca, earlier._pca, alpha, earlier.alpha)
     # After cell weights there are no normal limits to take the ratio of.
     if training == earlier._training or pca._state["kind"] == "cell_weights":
         return earlier.t2_limit, earlier._q_limit

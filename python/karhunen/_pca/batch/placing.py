@@ -102,7 +102,9 @@ class Placed:
             places = self.places[numbers]
             part = _core.apply_batch(state, absent, filled, places, what, "all", single)
             if what == "distances":
-                part[:, 1] = _core.apply_batch(state, absent, filled, places, "q_parts", "all", False).sum(1, where=~gaps)
+                part[:, 1] = _core.apply_batch(state, absent, filled, places, "q_parts", "all", False).sum(
+                    1, where=~gaps
+                )
             elif what == "t2_parts":
                 # A gap's expected value came from the row's observed cells, so they share its part in proportion.
                 observed = part.sum(1, where=~gaps)

@@ -2,14 +2,15 @@
 //!
 //! With z the row as its model sees it and V the components, the scores are V z and the residual is z - Vᵀ V z.
 
-use std::array::from_fn;
+use fearless_simd::f64x8;
 
-use super::score::{BLOCK_ROWS, Models, mapped};
+use super::score::{BLOCK_ROWS, Models};
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::ColumnMap;
 use crate::kernel::data::table::Table;
-use crate::kernel::simd::{Real, ahead, dispatch};
+use crate::kernel::simd::{Real, Simd, ahead, dispatch};
+use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
 use crate::moments::shifted;
 use crate::runtime::{memory, partition, pool};
 
@@ -20,7 +21,7 @@ const PACKED_ROWS: usize = 4;
 /// A row's model is fetched this many rows before it is used, up to so many strips of it.
 const FORESIGHT: (usize, usize) = (8, 16);
 
-/// Rows are padded with zeros to whole strips, whose loops have a fixed length and so become vector instructions.
+/// Rows are padded with zeros to whole strips, each of which is one SIMD vector.
 const STRIP: usize = 8;
 type Strip = [f64; STRIP];
 
@@ -107,10 +108,10 @@ impl Job<'_> {
                     let [highs, lows] = &mut cells[i * strips + j / STRIP];
                     (highs[j % STRIP], lows[j % STRIP]) = (high, low);
                 });
-                dispatch!(_ => match strips {
+                dispatch!(simd => match strips {
                     // Most fleets have few columns, for which the loops over strips would cost more than their bodies.
-                    1 => self.run_block(block.start, 1, records, workspace, out),
-                    _ => self.run_block(block.start, strips, records, workspace, out),
+                    1 => self.run_block(simd, block.start, 1, records, workspace, out),
+                    _ => self.run_block(simd, block.start, strips, records, workspace, out),
                 })?;
             }
             Ok(())
@@ -143,8 +144,9 @@ impl Job<'_> {
 
     /// Does the rows from `first` on, whose cells are in the workspace.
     #[inline(always)]
-    fn run_block<T: Real>(
+    fn run_block<S: Simd, T: Real>(
         &self,
+        simd: S,
         first: usize,
         strips: usize,
         records: &[Strip],
@@ -174,18 +176,19 @@ impl Job<'_> {
             };
             let (maps, rest) = record.split_at(4 * strips);
             let (components, units) = rest.split_at(kept * strips);
-            for ((z, [highs, lows]), [a, b, c, d]) in z.iter_mut().zip(cells).zip(maps.as_chunks::<4>().0) {
-                let map = |l: usize| ColumnMap { reference: a[l], remainder: b[l], factor: c[l], inverse_scale: d[l] };
-                *z = from_fn(|l| mapped(map(l), highs[l], lows[l]));
+            for ((z, [high, low]), map) in z.iter_mut().zip(cells).zip(maps.as_chunks::<4>().0) {
+                let (reference, remainder, factor) = (load(simd, &map[0]), load(simd, &map[1]), load(simd, &map[2]));
+                let offset = (load(simd, high) * factor - reference * factor) + (load(simd, low) - remainder) * factor;
+                (offset * load(simd, &map[3])).store_slice(z);
             }
             for (score, component) in scores.iter_mut().zip(components.chunks_exact(strips)) {
-                *score = dot(component, z);
+                *score = dot(simd, component, z);
             }
             // A cell that is not finite spoils every score, and so does a model that failed.
             if !scores[0].is_finite() && (components[0][0].is_nan() || self.is_spoilt(row, cells)?) {
                 out.fill(T::from_f64(f64::NAN));
             } else {
-                self.finish(index, (units.as_flattened(), components), scores, z, out);
+                self.finish(simd, index, (units.as_flattened(), components), scores, z, out);
             }
         }
         Ok(())
@@ -208,8 +211,9 @@ impl Job<'_> {
 
     /// Writes the product of a row that its model sees as `z`, and that has these `scores`.
     #[inline(always)]
-    fn finish<T: Real>(
+    fn finish<S: Simd, T: Real>(
         &self,
+        simd: S,
         index: usize,
         (units, components): (&[f64], &[Strip]),
         scores: &[f64],
@@ -233,7 +237,7 @@ impl Job<'_> {
                 _ => -score,
             };
             for (z, x) in z.iter_mut().zip(component) {
-                *z = from_fn(|l| z[l] + step * x[l]);
+                load(simd, x).mul_add(step, load(simd, z)).store_slice(z);
             }
             (t2, rank) = (t2 + (score * unit).powi(2), rank + 1);
         }
@@ -242,7 +246,7 @@ impl Job<'_> {
             if models.absent.is_empty() { cols } else { (0..cols).filter(|&j| !models.is_absent(index, j)).count() };
         match product {
             Product::Distances => {
-                (out[0], out[1]) = (T::from_f64(t2), T::from_f64(if rank == present { 0.0 } else { dot(z, z) }));
+                (out[0], out[1]) = (T::from_f64(t2), T::from_f64(if rank == present { 0.0 } else { dot(simd, z, z) }));
             }
             Product::QParts if rank == present => out.fill(T::default()),
             Product::T2Parts | Product::QParts => {
@@ -262,11 +266,15 @@ impl Job<'_> {
 }
 
 #[inline(always)]
-fn dot(a: &[Strip], b: &[Strip]) -> f64 {
-    let mut sums: Strip = from_fn(|l| a[0][l] * b[0][l]);
+fn load<S: Simd>(simd: S, strip: &Strip) -> f64x8<S> {
+    f64x8::from_slice(simd, strip)
+}
+
+#[inline(always)]
+fn dot<S: Simd>(simd: S, a: &[Strip], b: &[Strip]) -> f64 {
+    let mut sums = load(simd, &a[0]) * load(simd, &b[0]);
     for (a, b) in a[1..].iter().zip(&b[1..]) {
-        sums = from_fn(|l| sums[l] + a[l] * b[l]);
+        sums = load(simd, a).mul_add(load(simd, b), sums);
     }
-    let half: [f64; STRIP / 2] = from_fn(|l| sums[l] + sums[l + STRIP / 2]);
-    (half[0] + half[2]) + (half[1] + half[3])
+    sums.reduce_sum()
 }

@@ -111,7 +111,7 @@ impl<'a> Models<'a> {
 
 /// The cell `high + low` as a model sees it.
 #[inline(always)]
-pub(super) fn mapped(ColumnMap { reference, remainder, factor, inverse_scale }: ColumnMap, high: f64, low: f64) -> f64 {
+fn mapped(ColumnMap { reference, remainder, factor, inverse_scale }: ColumnMap, high: f64, low: f64) -> f64 {
     ((high * factor - reference * factor) + (low - remainder) * factor) * inverse_scale
 }
 
