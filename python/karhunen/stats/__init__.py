@@ -4,6 +4,7 @@ With masses, the n of every formula is the effective number of rows, (Σw)² / �
 number of rows that two columns share.
 """
 
+from karhunen.stats._batch_monitoring import BatchMonitoring
 from karhunen.stats._bootstrap import Bootstrap, bootstrap
 from karhunen.stats._eigenvalues import eigenvalue_intervals, equal_eigenvalues
 from karhunen.stats._loadings import loading_tests
@@ -13,6 +14,7 @@ from karhunen.stats._significance import KMO, ChiSquared, LoadingTests, bartlett
 
 __all__ = [
     "KMO",
+    "BatchMonitoring",
     "Bootstrap",
     "ChiSquared",
     "LoadingTests",
