@@ -50,6 +50,13 @@ def test_a_window_equals_the_fit_of_its_rows_and_knows_no_later_one(missing):
     assert_array_equal(early.components, batch.components[: len(early)])
 
 
+def test_windows_that_end_at_the_same_time_score_their_own_last_rows():
+    frame = PANEL.reset_index(names="time")
+    batch = kl.fit_rolling(frame, 1, window=20, on="time")
+    assert frame.time[19:].duplicated().any()
+    assert_array_equal(batch.transform(frame[19:]), batch.transform(PANEL.to_numpy()[19:]))
+
+
 def test_a_wild_row_leaves_no_trace_in_a_long_table_of_many_columns():
     X = np.random.default_rng(1).standard_normal((9000, 40))
     X[10] = 1e12

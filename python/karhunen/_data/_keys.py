@@ -147,7 +147,7 @@ class Directory:
 
     @derived
     def _by_number(self) -> tuple[int, Array] | None:
-        """For distinct integers that lie close: one less than the least, and the position of each number from that on."""
+        """For distinct integers that lie close: one less than the least, and the position of each number from it."""
         if self._keys.dtype.kind != "i":
             return None
         low, high = int(self._keys.min()) - 1, int(self._keys.max()) + 1
@@ -192,7 +192,13 @@ class Directory:
                     return places
         places = np.full(count, UNKNOWN)
         distinct, order, bounds = _labels.group(keys, name, rows, skip_missing=mark)
-        places[order.view(np.intp)] = self.find(distinct, name, mark).repeat(np.diff(bounds).astype(np.intp))
+        sizes = np.diff(bounds).astype(np.intp)
+        if len(distinct) < len(order) == count == len(self._keys):
+            # Windows can end at the same time. Rows that list the batch's keys in their order are not in doubt.
+            first, counts = self.search(distinct)
+            if (counts == sizes).all() and (self._keys[first.repeat(sizes)] == self._keys[order]).all():
+                return np.arange(count, dtype=np.uintp)
+        places[order.view(np.intp)] = self.find(distinct, name, mark).repeat(sizes)
         return places
 
     def key_columns(self, X: Data) -> Data:

@@ -77,7 +77,7 @@ class Request:
             kept = max(int(state["count"].max()) - center, 1)
             state.update({name: np.ascontiguousarray(state[name][:, :kept]) for name in ("spectrum", "components")})
         if "scale" not in state:
-            state["scale"] = np.ones(self.cols) if isinstance(scale, bool) else scale.copy()
+            state["scale"] = np.ones(self.cols) if isinstance(scale, bool) else np.array(scale)
         if not self.weighted:
             state["effective_size"] = state["count"]
         state.setdefault("residual_variance", np.zeros(len(state["count"])))

@@ -107,7 +107,7 @@ def rounding_limit(pca: PCAResult, rows: Rows) -> float:
 
 
 def rounding_q(mean: Array, units: Array, variances: Array, single: bool) -> Any:
-    """As `rounding_limit`, for one model or a stack of them. `units` takes a column from the model's units to its own."""
+    """As `rounding_limit`, for one model or a stack of them. `units` are those of the model in each column."""
     rounding = float(np.finfo(np.float32 if single else np.float64).eps)
     offsets = np.where(variances > 0, rounding * np.abs(mean) / units, 0)
     return 4 * np.square(offsets).sum(axis=-1) + max(100 * rounding, COMPONENT_ERROR) ** 2 * variances.sum(axis=-1)
@@ -117,7 +117,7 @@ def read_pair(limits: Any) -> tuple[float, float]:
     """The limits of T² and Q that were given as numbers."""
     if not isinstance(limits, (tuple, list)) or len(limits) != 2:
         raise TypeError(
-            'limits must be "normal", "empirical", a result of monitor for the same model, or a pair (t2_limit, q_limit).'
+            'limits must be "normal", "empirical", a result of monitor for this model, or a pair (t2_limit, q_limit).'
         )
     return _arguments.number(limits[0], "each of the limits"), _arguments.number(limits[1], "each of the limits")
 

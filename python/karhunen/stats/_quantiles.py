@@ -151,7 +151,7 @@ def _roots(excess: Callable[[Array, Array], Array], low: Array, step: Array) -> 
 
 
 def observed_q_share(share: Array, squares: Array, all_squares: Any, whole: Any, alpha: float) -> Array:
-    """The limit of Q in the observed cells of each row, over that of a complete row, which has `whole` degrees of freedom.
+    """The limit of Q in the observed cells of each row, over that of a complete row with `whole` degrees of freedom.
 
     Those cells have a `share` of θ₁, and their share of the degrees of freedom θ₁²/θ₂ (Box, 1954). `squares` sums the
     squares of their columns' shares, and `all_squares` those of all columns.

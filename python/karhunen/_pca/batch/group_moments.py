@@ -440,9 +440,9 @@ def _rebuild(fields: dict[str, Any]) -> GroupMoments:
     if fields["keys"] is None:
         return GroupMoments()
     tallies, columns = (np.stack([fields[name] for name in part], -1, dtype=float) for part in (_TALLY, _COLUMN))
-    labels = (fields[name] for name in ("keys", "feature_names", "key_names", "key_types"))
+    labels = fields["keys"], fields["feature_names"], fields["key_names"], fields["key_types"]
     sums = _core.GroupSums(tallies, columns, np.ascontiguousarray(fields["products"]))
-    return GroupMoments()._absorb(sums, *labels, name="The saved GroupMoments")
+    return GroupMoments()._absorb(sums, *labels, "The saved GroupMoments")
 
 
 def _check_saved(fields: dict[str, Any]) -> None:

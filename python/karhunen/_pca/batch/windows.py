@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 from datetime import timedelta
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
@@ -51,7 +52,7 @@ def read_times(labels: Data, name: str, rows: Rows, *, any_type: bool = False) -
     """The time of each row, which must not fall. Zoned ones become UTC. With `any_type` they need only be sortable."""
     values = _labels.read(labels, name, rows.shape[0], rows.frame)
     if getattr(values.dtype, "tz", None) is not None:
-        values = getattr(values, "array", values).tz_convert(None)
+        values = sys.modules["pandas"].DatetimeIndex(values).tz_convert(None)
     times = _labels.as_array(values, name)
     if times.dtype == object:
         instants = [None if _labels.is_missing(time) else _keys.instant(time) for time in times]

@@ -2,13 +2,16 @@
 //!
 //! With z the row as its model sees it and V the components, the scores are V z and the residual is z - Vᵀ V z.
 
+use std::ops::Range;
+
 use fearless_simd::f64x8;
 
 use super::score::{BLOCK_ROWS, Models};
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
-use crate::kernel::data::standardized::ColumnMap;
+use crate::kernel::data::standardized::{ColumnMap, Standardized};
 use crate::kernel::data::table::Table;
+use crate::kernel::gemm::pack::Panel;
 use crate::kernel::simd::{Real, Simd, ahead, dispatch};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
 use crate::moments::shifted;
@@ -62,6 +65,8 @@ pub struct Job<'a> {
 struct Workspace {
     /// A block of rows. A cell is the sum of its entries in a pair of strips.
     cells: Vec<[Strip; 2]>,
+    /// Floats have no second part, and so many rows of them can be read with vectors.
+    panel: Option<Panel<f64>>,
     z: Vec<Strip>,
     scores: Vec<f64>,
     /// The last model that was used, unless all are packed.
@@ -88,9 +93,11 @@ impl Job<'_> {
         records.chunks_exact_mut(length).enumerate().for_each(|(index, record)| self.pack(index, record));
         let (records, size) = (&*records, partition::part_rows(rows, self.models.nanos(1), 0.0));
         let tasks = partition::cut(rows, size).zip(out.chunks_mut(size * self.width()));
+        let by_panel = rows >= BLOCK_ROWS && (0..self.models.cols).all(|j| self.table.rounding(j) > 0.0);
         let workspace = || {
             Ok(Workspace {
                 cells: memory::filled(BLOCK_ROWS.min(rows) * strips, Default::default())?,
+                panel: by_panel.then(|| Panel::rows(BLOCK_ROWS, self.models.cols)).transpose()?,
                 z: vec![Strip::default(); strips],
                 scores: vec![0.0; self.models.kept],
                 record: memory::filled(length, Strip::default())?,
@@ -103,11 +110,7 @@ impl Job<'_> {
                 if round % 64 == 63 {
                     pool::checkpoint()?;
                 }
-                let cells = &mut workspace.cells[..];
-                self.table.rows(block.clone()).for_each(|i, j, high, low| {
-                    let [highs, lows] = &mut cells[i * strips + j / STRIP];
-                    (highs[j % STRIP], lows[j % STRIP]) = (high, low);
-                });
+                self.read(block.clone(), workspace)?;
                 dispatch!(simd => match strips {
                     // Most fleets have few columns, for which the loops over strips would cost more than their bodies.
                     1 => self.run_block(simd, block.start, 1, records, workspace, out),
@@ -116,6 +119,25 @@ impl Job<'_> {
             }
             Ok(())
         })
+    }
+
+    /// Puts the cells of a `block` of rows in the workspace.
+    fn read(&self, block: Range<usize>, Workspace { cells, panel, .. }: &mut Workspace) -> Result<()> {
+        let strips = self.strips();
+        if let Some(panel) = panel {
+            panel.pack(&Standardized::plain(self.table), block.clone(), 0..self.models.cols, None)?;
+            for (i, cells) in cells.chunks_exact_mut(strips).take(block.len()).enumerate() {
+                for ([highs, _], part) in cells.iter_mut().zip(panel.view().row(i).chunks(STRIP)) {
+                    highs[..part.len()].copy_from_slice(part);
+                }
+            }
+        } else {
+            self.table.rows(block).for_each(|i, j, high, low| {
+                let [highs, lows] = &mut cells[i * strips + j / STRIP];
+                (highs[j % STRIP], lows[j % STRIP]) = (high, low);
+            });
+        }
+        Ok(())
     }
 
     fn strips(&self) -> usize {
@@ -154,7 +176,7 @@ impl Job<'_> {
         out: &mut [T],
     ) -> Result<()> {
         let (kept, length) = (self.models.kept, self.record_length());
-        let Workspace { cells, z, scores, record, current } = workspace;
+        let Workspace { cells, z, scores, record, current, .. } = workspace;
         let (z, scores) = (&mut z[..strips], &mut scores[..kept]);
         for (row, (out, cells)) in (first..).zip(out.chunks_exact_mut(self.width()).zip(cells.chunks_exact(strips))) {
             let index = self.keys.map_or(row, |keys| keys[row]);
