@@ -13,8 +13,8 @@ from karhunen._base import _arguments
 from karhunen._data import _containers, _frames, _input, _keys, _labels, _stacks
 from karhunen._data._input import Rows
 from karhunen._pca._gaps import has_gap
-from karhunen._pca.batch import windows
 from karhunen._pca._request import Request, shaped_weights
+from karhunen._pca.batch import windows
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
