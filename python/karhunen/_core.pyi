@@ -45,6 +45,15 @@ __all__ = [
     "regress", "require_memory", "rotate", "score_batch", "score_tensor", "set_threads", "shuffle_with_gaps", "signs",
     "simd", "sparse_covariance", "square_shares", "squared_lengths", "symmetrize", "tally", "threads",
     "whitening_floors",
+    "EmptyColumnError", "GroupSums", "KernelMap", "Model", "Moments", "NotFiniteError", "Shuffler", "agglomerate",
+    "apply_batch", "are_same_rows", "bootstrap", "cap_simd", "check_finite", "check_indices", "combine_standardized",
+    "correlation_squares", "count_by_rule", "count_given", "covariance", "deviations", "diagonal_moments", "fill_batch",
+    "fill_gaps", "first_not_finite", "fit_batch", "fit_gram", "fit_incomplete", "fit_kernel", "fit_matrix", "fit_mds",
+    "fit_pairwise", "fit_passes", "fit_rows", "fit_spans", "fit_sparse", "fit_tensor", "fit_windows", "group_rows",
+    "is_canonical", "is_definite", "jacobi_eigh", "jacobi_stack", "log_determinant", "pairwise_covariance", "pass_part",
+    "place_points", "power_eigh", "product", "project_pairs", "read_floats", "regress", "require_memory", "rotate",
+    "score_batch", "score_tensor", "set_threads", "shuffle_with_gaps", "signs", "simd", "sparse_covariance",
+    "square_shares", "squared_lengths", "survey_pairs", "symmetrize", "tally", "threads", "whitening_floors",
 ]  # fmt: skip
 
 # Calls

@@ -35,6 +35,8 @@ Saved: TypeAlias = (
     | BottleneckResult
 )
 Saved: TypeAlias = PCAResult | PCABatch | TensorResult | Rotation | Regression | Moments | GroupMoments | KernelResult | MDSResult
+    PCAResult | PCABatch | TensorResult | Rotation | Regression | Moments | GroupMoments | KernelResult | MDSResult
+)
 Kind = TypeVar("Kind", bound=Saveable)
 KINDS: dict[str, type[Saveable]] = {kind.__name__: kind for kind in get_args(Saved)}
 
