@@ -46,6 +46,7 @@ __all__ = [
     "simd", "sparse_covariance", "square_shares", "squared_lengths", "symmetrize", "tally", "threads",
     "whitening_floors",
     "EmptyColumnError", "GroupSums", "KernelMap", "Model", "Moments", "NotFiniteError", "Shuffler", "agglomerate",
+    "GroupSums", "KernelMap", "Model", "Moments", "NotFiniteError", "Shuffler", "agglomerate",
     "apply_batch", "are_same_rows", "bootstrap", "cap_simd", "check_finite", "check_indices", "combine_standardized",
     "correlation_squares", "count_by_rule", "count_given", "covariance", "deviations", "diagonal_moments", "fill_batch",
     "fill_gaps", "first_not_finite", "fit_batch", "fit_gram", "fit_incomplete", "fit_kernel", "fit_matrix", "fit_mds",
