@@ -22,20 +22,18 @@ if TYPE_CHECKING:
     from karhunen._base._types import File
 
 Saved: TypeAlias = (
-    PCAResult
-    | PCABatch
-    | TensorResult
-    | Rotation
-    | Regression
-    | Moments
+    BottleneckResult
+    | GroupMoments
+    | ICAResult
     | KernelResult
     | MDSResult
-    | ICAResult
+    | Moments
+    | PCABatch
+    | PCAResult
     | PursuitResult
-    | BottleneckResult
-)
-Saved: TypeAlias = PCAResult | PCABatch | TensorResult | Rotation | Regression | Moments | GroupMoments | KernelResult | MDSResult
-    PCAResult | PCABatch | TensorResult | Rotation | Regression | Moments | GroupMoments | KernelResult | MDSResult
+    | Regression
+    | Rotation
+    | TensorResult
 )
 Kind = TypeVar("Kind", bound=Saveable)
 KINDS: dict[str, type[Saveable]] = {kind.__name__: kind for kind in get_args(Saved)}
@@ -57,8 +55,8 @@ def load(path: File, kind: type[Saveable] | None = None) -> Stored:
 
     Returns
     -------
-    PCAResult, PCABatch, TensorResult, Rotation, Regression or Moments
-        It gives the same bits as the one that was saved.
+    result
+        Of the class that was saved, such as `PCAResult`. It gives the same bits.
 
     Raises
     ------
