@@ -88,7 +88,8 @@ class Correlations(NamedTuple):
         crossed = self.diagonal * (self.diagonal + 2 * np.einsum("ij,ji->i", self.left, self.right))
         unseen = np.einsum("ij,j->i", weights, self.unseen)
         forms: FloatArray = np.einsum("aij,bji->ab", small, small)
-        return forms + product(weights * crossed, weights.T) + np.outer(unseen, unseen)
+        forms += product(weights * crossed, weights.T) + np.outer(unseen, unseen)
+        return forms
 
     def quadratic_forms(self, weights: FloatArray) -> FloatArray:
         """The value of wᵀ (R∘R) w for each row w of `weights`."""
