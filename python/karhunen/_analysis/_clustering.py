@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from karhunen import _core
+from karhunen._analysis import _contrasts
 from karhunen._base import _arguments
 from karhunen._base._immutable import Record, derived
-from karhunen._data import _frames, _input
+from karhunen._data import _frames, _input, _mixed
 from karhunen._data._display import Table
 
 if TYPE_CHECKING:
@@ -89,6 +90,44 @@ class Clustering(Record):
         """
         count = _arguments.integer(n_clusters, "n_clusters", 1, len(self.index))
         return Clustering({name: getattr(self, name) for name in self._fields} | {"n_clusters": count})
+
+    def describe(self, table: Data, *, alpha: float = 0.05) -> Table:
+        """List what marks each cluster: the columns and categories whose mean in it differs from that in all rows.
+
+        A v-test is that difference in standard errors of a random set of rows. Columns that made the clusters differ by
+        design, so for those it ranks, and tests nothing.
+
+        Parameters
+        ----------
+        table : table, dict of columns or array of n rows
+            Numeric and categorical columns, as for `fit_mixed`. A missing number is left out of its column.
+        alpha : float, default 0.05
+            The largest two-sided p-value that is listed. 1 lists all.
+
+        Returns
+        -------
+        Table
+            A row for each cluster and feature, the most positive v-test first, with the mean in the cluster and in all.
+
+        Raises
+        ------
+        ValueError
+            If `table` has other rows than the points, or a column is an ID.
+
+        Examples
+        --------
+        >>> kinds = {"kind": ["a", "a", "a", "b", "b", "b"]}
+        >>> cluster([0, 1, 2, 10, 11, 12]).describe(kinds).index[:2]
+        ((0, 'kind=a'), (0, 'kind=b'))
+        """
+        columns, alpha = _mixed.read_columns(table, "table"), _arguments.share(alpha, "alpha", whole=True)
+        if columns.size != len(self.index):
+            raise ValueError(f"table has {columns.size} rows, but there are {len(self.index)} points. Pass those rows.")
+        index = _frames.row_index(columns.frame)
+        labelled = index is not None and not isinstance(self.index, range) and not _frames.is_default(self.index)
+        if labelled and not index.equals(self.index):
+            raise ValueError("The index of table differs from that of the points. Pass table.loc[clustering.index].")
+        return _contrasts.describe(columns, self.labels, self.n_clusters, alpha)
 
     def table(self) -> Table:
         """List each point's cluster.

@@ -1,22 +1,20 @@
-"""Least squares on the scores of a model or of its rotation."""
+"""The equation that least squares finds on the scores of a model or of its rotation."""
 
 from __future__ import annotations
 
 import math
-import sys
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
 from karhunen import _core
-from karhunen._analysis import _linear, _observations
-from karhunen._analysis._rotation import Rotation
+from karhunen._analysis import _linear
 from karhunen._base import _arguments
 from karhunen._base._immutable import checked_fields, derived
 from karhunen._base._units import times_power
-from karhunen._data import _containers, _frames, _input
+from karhunen._data import _frames
 from karhunen._data._display import Table, component_names, feature_labels
-from karhunen._pca import _gaps, _scoring
+from karhunen._pca import _gaps, _naming, _scoring
 from karhunen._pca._result import PCAResult
 from karhunen._saving import Result
 from karhunen._saving import fields as saved
@@ -24,7 +22,7 @@ from karhunen._saving import fields as saved
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from karhunen._base._types import Array, Data, FloatArray, Missing
+    from karhunen._base._types import Data, FloatArray, Missing
 
 
 class Regression(Result):
@@ -64,10 +62,12 @@ class Regression(Result):
     #: The coefficients of the model's whitened scores, which differ from `coefficients` after a rotation.
     _slopes: FloatArray
     rotation: str | None
+    #: The names of the scores, if they were renamed.
+    _names: tuple[str, ...] | None
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
         count = checked_fields(fields, {"pca": PCAResult}, "Regression")["pca"].n_components
-        kinds: dict[str, Any] = {"pca": PCAResult, "rotation": str | None, "n_samples": int}
+        kinds: dict[str, Any] = {"pca": PCAResult, "rotation": str | None, "n_samples": int, "_names": tuple | None}
         kinds |= {"coefficients": [count + 1], "standard_errors": [count + 1], "betas": [count], "_slopes": [count]}
         kinds |= dict.fromkeys(("r2", "f", "residual_error", "effective_size"), float)
         super().__init__(checked_fields(fields, kinds, "Regression"))
@@ -158,7 +158,7 @@ class Regression(Result):
         --------
         >>> import karhunen as kl
         >>> X = [[0, 0], [1, 1], [2, 2], [3, 3]]
-        >>> regress(kl.fit(X, 1), X, [1, 3, 5, 7]).predict([[4, 4]]).round(9).tolist()
+        >>> kl.regress(kl.fit(X, 1), X, [1, 3, 5, 7]).predict([[4, 4]]).round(9).tolist()
         [9.0]
         """
         model, factor, offset = self._predictor
@@ -214,7 +214,7 @@ class Regression(Result):
         ]
         return Table(
             np.column_stack(columns),
-            ["intercept", *component_names(count)],
+            ["intercept", *(self._names or component_names(count))],
             ["coefficient", "std error", "beta", "t", "p value"],
             f"Regression of {self.n_samples:,} rows on {count} {kind}score{'s' * (count > 1)}",
             "term",
@@ -233,146 +233,13 @@ class Regression(Result):
         "n_samples": saved.Field("i", 0, 2),
         "effective_size": saved.Field("f", 0, 2, since=3),
         "rotation": saved.TEXT._replace(optional=True),
+        "names": saved.NAMES._replace(since=3),
     }
 
     @classmethod
     def _from_saved(cls, fields: dict[str, Any]) -> Regression:
-        return cls({"effective_size": float(fields["n_samples"])} | fields | {"_slopes": fields["slopes"]})
+        own = {"_slopes": fields["slopes"], "_names": _naming.saved_names(fields.get("names"), len(fields["betas"]))}
+        return cls({"effective_size": float(fields["n_samples"])} | fields | own)
 
     def __repr__(self) -> str:
         return self._describe("coefficients", "n_samples", "r2", "residual_error")
-
-
-def regress(
-    pca_or_rotation: PCAResult | Rotation,
-    X: Data,
-    y: Data,
-    *,
-    weights: Data = None,
-    counts: Data = None,
-    missing: Literal["raise", "fit", "drop"] = "raise",
-) -> Regression:
-    """Regress `y` on the unit-variance scores of the rows of `X`, by least squares with an intercept.
-
-    Parameters
-    ----------
-    pca_or_rotation : PCAResult or Rotation
-        What scores the rows.
-    X : array, table or sparse matrix of shape (n, p)
-        The rows, which need not be those that were fitted.
-    y : array or series of shape (n,)
-        The value to explain.
-    weights, counts : array of shape (n,), optional
-        As for `fit`. A model that was fitted with them needs them. Counts repeat rows. Weights give the coefficients
-        of weighted least squares, with the errors of (Σw)² / Σw² rows.
-    missing : {"raise", "fit", "drop"}, default "raise"
-        "fit" takes the expected scores of a row with gaps. Such rows are predicted less well, so each standard error
-        is then the larger of the usual one and one that allows for unequal residuals (HC3), and a row counts only by
-        its share of observed cells. "drop" leaves those rows out. Both leave out the rows in which `y` is missing.
-
-    Returns
-    -------
-    Regression
-        The coefficients, their tests, and the fit as a whole.
-
-    Raises
-    ------
-    ValueError
-        If a row with weight has a gap without leave, there are too few rows, `y` is constant, the scores depend on each
-        other, or weights are absent or not valid.
-
-    Examples
-    --------
-    >>> import karhunen as kl
-    >>> X = [[0, 0], [1, 1], [2, 2], [3, 3]]
-    >>> regress(kl.fit(X, 1), X, [1, 3, 5, 7]).feature_coefficients.round(9).tolist()
-    [1.0, 1.0]
-    """
-    if isinstance(pca_or_rotation, Rotation):
-        rotation, pca = pca_or_rotation, pca_or_rotation._model("A regression")
-    else:
-        rotation, pca = None, _linear.require_result(pca_or_rotation, "pca_or_rotation")
-    _observations.require_weights(pca, weights, counts, "regress")
-    rows, count = _scoring.read_features(pca, X, sparse=True), pca.n_components
-    values, floats = _read_target(y, rows)
-    if _arguments.choice(missing, "missing", ("raise", "fit", "drop")) != "raise":
-        if pca._absent is not None and missing == "drop" and not _input.is_sparse(rows.cells):
-            # A column that takes no part costs no row.
-            rows = _input.Rows(np.where(pca._absent, 0, rows.array()), rows.name, rows.names, rows.frame)
-        dropped = np.isnan(floats) | (_gaps.has_gap(rows) if missing == "drop" else False)
-        if dropped.any():
-            counts = _input.read_weights(counts, "counts", rows)
-            counts = np.where(dropped, 0.0, 1.0 if counts is None else counts)
-            if missing == "fit" and not counts.any():
-                raise ValueError("y is missing in every row that has weight. Pass rows in which it is known.")
-            _gaps.require_complete_rows(counts, "X and y", 'Pass missing="fit".')
-    seen = _observations.weigh(rows, weights, counts)
-    seen = seen.filled(pca) if missing == "fit" else seen
-    if pca.rank < count:
-        remedy = f"Pass pca.truncate({pca.rank})." if pca.rank else "Fit rows that differ."
-        raise ValueError(f"Only {pca.rank} of the model's {count} components have any variance. {remedy}")
-    live = slice(None) if seen.weights is None else np.flatnonzero(seen.weights)
-    masses = None if seen.weights is None else seen.weights[live] / seen.weights[live].mean()
-    size, distinct = float(seen.effective_size), seen.rows.shape[0] if masses is None else len(masses)
-    if size <= count + 1 or distinct <= count:
-        has = f"X has {distinct}" if masses is None else f"the weights and counts leave {min(size, distinct):.3g}"
-        raise ValueError(
-            f"A regression on {count} components needs at least {count + 2} rows, but {has}. "
-            "Pass more rows, or keep fewer components."
-        )
-    target, offset = _live_target(values, floats, seen.rows, live)
-    scores = _observations.whitened(rotation._scorer if rotation else pca, seen.rows, _gaps.FIT_OR_DROP)[live]
-    fields = _core.regress(scores, target, offset, masses, size)
-    if seen.gaps is not None:
-        gaps = (seen.gaps if pca._absent is None else seen.gaps[:, ~pca._absent])[live]
-        if lacking := np.average(gaps.mean(axis=1), weights=masses):
-            # The model that filled the gaps is itself an estimate, so a row counts by its observed share.
-            widening = _widening(scores, target, masses, size, fields) / math.sqrt(1 - lacking)
-            fields["standard_errors"] = fields["standard_errors"] * widening
-    slopes = np.linalg.solve(rotation.matrix.T, fields["coefficients"][1:]) if rotation else fields["coefficients"][1:]
-    fields.update(pca=pca, rotation=rotation and rotation.method, _slopes=slopes)
-    fields.update(n_samples=min(round(seen.n_samples), sys.maxsize), effective_size=size)
-    return Regression._unchecked(fields)
-
-
-def _widening(
-    scores: FloatArray, target: FloatArray, masses: FloatArray | None, size: float, fields: dict[str, Any]
-) -> FloatArray:
-    """Each coefficient's HC3 standard error (MacKinnon and White, 1985) over its usual one, and at least 1."""
-    if not (error := fields["residual_error"]):
-        return np.ones(scores.shape[1] + 1)
-    masses = np.ones(len(scores)) if masses is None else masses
-    residuals = (target - np.einsum("ij,j->i", scores, fields["coefficients"][1:])) / error
-    residuals -= np.average(residuals, weights=masses)
-    design = np.column_stack([np.ones(len(scores)), scores])
-    # A coefficient is the sum of each row's mass times its influence times its y.
-    inverse: Any = np.linalg.pinv(_linear.product(design.T * masses, design), hermitian=True)
-    influences = _linear.product(design, inverse)
-    leverages = np.einsum("ij,ij->i", influences, design) * (len(scores) / size)
-    squares = np.square(residuals / np.maximum(1 - leverages, 1 / size))
-    robust, usual = (np.einsum("i,ij,ij->j", w, influences, influences) for w in (masses * squares, masses))
-    widening: FloatArray = np.sqrt(np.maximum(robust / usual, 1))
-    return widening
-
-
-def _read_target(y: Data, rows: _input.Rows) -> tuple[Array, FloatArray]:
-    """The y of each row in its own type, and as float64."""
-    _frames.check_index(y := _containers.loaded(y), "y", rows.frame)
-    values = _input.read_rows(y, "y").array() if _frames.is_frame(y) else _input.numbers(y, "y")
-    values = values[:, 0] if values.shape[1:] == (1,) else values
-    floats = _input.read_rowwise(values, "y", rows)
-    assert floats is not None
-    return values, floats
-
-
-def _live_target(values: Array, floats: FloatArray, rows: _input.Rows, live: Any) -> tuple[FloatArray, float]:
-    """The `live` entries of y less an offset, and that offset."""
-    if (index := _core.first_not_finite(floats[live])) is not None:
-        row = np.arange(len(floats))[live][index]
-        place = f"row {row}{_frames.row_note(rows.frame, row)}"
-        remedy = _gaps.DROP if np.isnan(floats[row]) else "Leave that row out of X and y."
-        raise ValueError(f"y has {values[row]} at {place}, but must be finite. {remedy}")
-    target, offset = _input.without_offset(values[live])
-    if not np.count_nonzero(target):
-        raise ValueError(f"y is {offset} in every row, so there is nothing to explain. Pass a y that varies.")
-    return target, offset

@@ -12,8 +12,8 @@ from karhunen._base import _arguments
 from karhunen._base._immutable import checked_fields, derived
 from karhunen._base._units import times_power
 from karhunen._data import _frames, _input
-from karhunen._data._display import Table, component_names, feature_labels
-from karhunen._pca import _gaps, _scoring
+from karhunen._data._display import Table, feature_labels
+from karhunen._pca import _gaps, _naming, _scoring
 from karhunen._pca._result import PCAResult
 from karhunen._saving import Result
 from karhunen._saving import fields as saved
@@ -35,7 +35,7 @@ _MOST_CONDITION = 1e7
 _BLOCK_CELLS = 1 << 17
 
 
-class Rotation(Result):
+class Rotation(_naming.Named, Result):
     """Rotated loadings, as `rotate` returns them, for p columns and k factors in order of variance.
 
     Attributes
@@ -52,6 +52,8 @@ class Rotation(Result):
         As given to `rotate`.
     feature_names : tuple or None
         The names of the columns.
+    component_names : tuple of str
+        PC1, PC2, ..., or those that `rename` gave.
     """
 
     matrix: FloatArray
@@ -73,12 +75,21 @@ class Rotation(Result):
             "method": str,
             "normalize": bool,
             "feature_names": tuple | None,
+            "_names": tuple | None,
         }
         super().__init__(checked_fields(fields, kinds, "Rotation"))
         _arguments.choice(self.method, "method", _GAMMAS)
         _input.finite(self.matrix, "matrix")
         if self.feature_names is not None and len(self.feature_names) != size:
             raise ValueError(f"A Rotation of {size} columns cannot have {len(self.feature_names)} feature_names.")
+        if self._names is not None:
+            _naming.checked_names(self._names, count)
+
+    def _with_signs(self, signs: FloatArray) -> Rotation:
+        return Rotation({**self.__dict__, "matrix": self.matrix * signs + 0.0})
+
+    def _with_names(self, names: tuple[str, ...]) -> Rotation:
+        return Rotation({**self.__dict__, "_names": names})
 
     @derived
     def _own(self) -> tuple[FloatArray, FloatArray, int]:
@@ -99,6 +110,20 @@ class Rotation(Result):
     def structure(self) -> FloatArray:
         """The covariance of each scaled column with each factor, shape (p, k). Unless oblique, it is `loadings`."""
         return times_power(self._own[1], self._own[2])
+
+    @derived
+    def correlations(self) -> FloatArray:
+        """Of each column with each factor, shape (p, k). Loadings without a model are taken to be correlations."""
+        if self.pca is None:
+            return self.structure
+        return np.clip(_pattern_and_structure(self.pca.correlations, self.matrix, self.method)[1], -1, 1)
+
+    @derived
+    def communalities(self) -> FloatArray:
+        """The share of each column's variance that the factors keep, shape (p,). No rotation changes it."""
+        if self.pca is not None:
+            return self.pca.communalities
+        return times_power(np.einsum("ij,ij->i", *self._own[:2]), 2 * self._own[2])
 
     @derived
     def factor_correlations(self) -> FloatArray:
@@ -137,7 +162,7 @@ class Rotation(Result):
         """A stand-in model whose whitened scores are the rotated ones."""
         pca = self._model("Scoring rows")
         weights: Any = np.linalg.solve(self.matrix, _linear.whitening(pca))
-        return _linear.scorer(pca, weights)
+        return _linear.scorer(pca, weights)._annotated(self.component_names, None)
 
     def transform(self, X: Data, *, missing: Literal["raise", "fit"] = "raise") -> Data:
         """Score rows on the rotated factors, which have unit variance on the rows that were fitted.
@@ -152,7 +177,7 @@ class Rotation(Result):
         Returns
         -------
         ndarray or table of shape (n, k)
-            The scores. A table gives a table with the columns PC1, PC2, ...
+            The scores. A table gives a table with the columns `component_names`.
 
         Raises
         ------
@@ -171,28 +196,54 @@ class Rotation(Result):
             pca = self._model("Scoring rows")
             rows, gaps = _scoring.filled(pca, _scoring.read_features(pca, X, sparse=True))
             if gaps is not None:
-                return rows.wrap(self._scorer.transform(rows.cells, whiten=True), component_names(self.n_components))
+                return rows.wrap(self._scorer.transform(rows.cells, whiten=True), self.component_names)
         return self._scorer.transform(X, whiten=True)
 
-    def table(self, name: Literal["loadings", "structure", "factor_correlations", "matrix"] = "loadings") -> Table:
+    def table(
+        self,
+        name: Literal["loadings", "structure", "correlations", "factor_correlations", "matrix"] = "loadings",
+        *,
+        sort: bool = False,
+        blank: float | None = None,
+    ) -> Table:
         """Label an attribute with the columns and the factors.
 
         Parameters
         ----------
-        name : {"loadings", "structure", "factor_correlations", "matrix"}, default "loadings"
+        name : {"loadings", "structure", "correlations", "factor_correlations", "matrix"}, default "loadings"
             The attribute.
+        sort : bool, default False
+            Whether to group the columns by the factor on which they load most.
+        blank : float, optional
+            Entries below this magnitude are left empty, as NaN.
 
         Returns
         -------
         Table
-            A column for each factor.
+            A column for each factor. With `sort` or `blank` it is a table for a paper, with the communalities beside it
+            and the variances below.
+
+        Raises
+        ------
+        ValueError
+            If `name` is none of those, or a square table is to be sorted or blanked.
+
+        Examples
+        --------
+        >>> rotate([[0.1, 0.7], [0.9, 0.0], [0.8, 0.0]]).table(sort=True, blank=0.3).index
+        (1, 2, 0, 'variance')
         """
-        _arguments.choice(name, "name", ("loadings", "structure", "factor_correlations", "matrix"))
-        factors, values = component_names(self.n_components), getattr(self, name)
+        _arguments.choice(name, "name", ("loadings", "structure", "correlations", "factor_correlations", "matrix"))
+        for_paper = _naming.is_for_paper(name, sort, blank)
+        factors, values = self.component_names, getattr(self, name)
         title = f"{name.replace('_', ' ').capitalize()} after {self.method} rotation"
         if name in ("factor_correlations", "matrix"):
             return Table(values, factors, factors, title, "component")
-        return Table(values, feature_labels(self.feature_names, len(values)), factors, title, "feature")
+        table = Table(values, feature_labels(self.feature_names, len(values)), factors, title, "feature")
+        if not for_paper:
+            return table
+        shares = None if self.pca is None else self._shares
+        return _naming.paper_table(table, self.communalities, self.variances, shares, sort, blank)
 
     def summary(self) -> Table:
         """List the loadings.
@@ -217,11 +268,12 @@ class Rotation(Result):
         "method": saved.TEXT,
         "normalize": saved.FLAG,
         "feature_names": saved.NAMES,
+        "names": saved.NAMES._replace(since=3),
     }
 
     @classmethod
     def _from_saved(cls, fields: dict[str, Any]) -> Rotation:
-        rotation = cls(fields)
+        rotation = cls(fields | {"_names": _naming.saved_names(fields.get("names"), len(fields["matrix"]))})
         lengths = np.linalg.norm(np.linalg.inv(rotation.matrix), axis=1)
         saved.require(np.abs(lengths - 1) <= saved.SLACK, "matrix does not give factors of unit variance.")
         return rotation

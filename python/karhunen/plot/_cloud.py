@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from karhunen._data import _input
 from karhunen._pca._fit import fit
 from karhunen.plot import _canvas, _groups
 
@@ -26,19 +27,26 @@ _LEAST_OPACITY = 0.02
 
 
 class Cloud:
-    """Points, shape (n, 2) or (n, 3), in the `groups` that a user gave for the rows of X."""
+    """Points, shape (n, 2) or (n, 3), in the `groups` or with the `color` that a user gave for the rows of X."""
 
-    def __init__(self, points: FloatArray, groups: Data, X: Data) -> None:
+    def __init__(self, points: FloatArray, groups: Data, X: Data, color: Data = None) -> None:
         self.points, self.crowded = points, len(points) > _canvas.CROWD
         self.groups = [_groups.Group("", np.arange(len(points)), _canvas.BLUE, "o")]
         self.grouped = False
         #: A measurement for each row, to show on a colour scale.
         self.shades: FloatArray | None = None
         self.title: str | None = None
-        if groups is None:
+        if groups is None and color is None:
             return
-        source, title = _groups.read(groups, "groups", len(points), X)
+        if groups is not None and color is not None:
+            raise ValueError("groups and color would both set the colours of the points. Pass one of them.")
+        source, title = _groups.read(*((groups, "groups") if color is None else (color, "color")), len(points), X)
         self.title = str(title) if title not in (None, "") else None
+        if color is not None:
+            self.shades = _input.floats(source, "color")
+            if not np.isfinite(self.shades).any():
+                raise ValueError("color has no finite value. Pass a number for some rows.")
+            return
         labels, codes = _groups.distinct(source)
         numeric = len(labels) > _MAX_GROUPS and all(issubclass(kind, Real) for kind in set(map(type, labels)))
         if numeric and getattr(getattr(source, "dtype", None), "categories", None) is None:

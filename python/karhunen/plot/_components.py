@@ -9,12 +9,12 @@ import numpy as np
 from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
 from karhunen._base._messages import brief
-from karhunen._data._display import component_names
 from karhunen.plot import _canvas
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from karhunen._base._types import Array
     from karhunen._pca._result import PCAResult
 
 
@@ -37,7 +37,7 @@ def chosen(kept: int, components: Any, least: int, most: int) -> list[int]:
 
 def titles(model: PCAResult | Rotation, numbers: Iterable[int], pattern: str = "{} ({})") -> list[str]:
     """Each component's name, and its share of the variance unless bare loadings were rotated."""
-    names = component_names(model.n_components)
+    names = model.component_names
     if not isinstance(model, Rotation):
         shares = model.explained_variance_ratio
     elif model.pca is not None:
@@ -45,6 +45,18 @@ def titles(model: PCAResult | Rotation, numbers: Iterable[int], pattern: str = "
     else:
         return [names[i] for i in numbers]
     return [pattern.format(names[i], _canvas.percent(shares[i])) for i in numbers]
+
+
+def observed(model: PCAResult | Rotation) -> Array:
+    """Whether anything was observed in each column."""
+    pca = model.pca if isinstance(model, Rotation) else model
+    return np.ones(len(model.loadings), bool) if pca is None or pca._absent is None else ~pca._absent
+
+
+def name_axes(ax: Any, titles: Iterable[str]) -> None:
+    """Label the axes in turn. A component's name is the user's text."""
+    for letter, title in zip("xyz", titles, strict=False):
+        getattr(ax, f"set_{letter}label")(title, **_canvas.LITERAL)
 
 
 def column_names(model: PCAResult | Rotation, columns: Iterable[int]) -> list[str]:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from karhunen._base._types import Data, FloatArray, Missing
 
 _USUAL_LEVEL = 0.95
+#: Points that are this many times as long as they are wide show no structure across, if the axes have one scale.
+_STRIP = 6
 
 
 class Placing(Protocol):
@@ -41,11 +43,14 @@ def scores(
     labels: Data = None,
     ellipse: float | bool | None = None,
     *,
+    color: Data = None,
     missing: Missing = "raise",
     max_labels: int = 50,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the scores of rows on two or three components, to one scale.
+    """Draw the scores of rows on two or three components.
+
+    The axes have one scale, unless the points would then lie in a thin strip, as those of spectra do.
 
     Parameters
     ----------
@@ -62,6 +67,8 @@ def scores(
     ellipse : float or bool, optional
         A share, or True for 0.95. Each group gets the ellipse that holds this share of a normal distribution
         with the group's mean and covariance.
+    color : array-like of shape (n,), or the name of a column of X, optional
+        A number for each row, to show on a colour scale in place of `groups`.
     missing : {"raise", "fit"}, default "raise"
         "fit" draws a row with gaps at its expected scores.
     max_labels : int, default 50
@@ -93,11 +100,7 @@ def scores(
         _canvas.require(pca, "pca", PCAResult, Rotation)
     numbers, level = _components.chosen(pca.n_components, components, 1, 3), _level(ellipse)
     points, power = _points(_placed(pca, X, missing), numbers)
-    if isinstance(pca, (PCAResult, Rotation)):
-        titles = _components.titles(pca, numbers, "Rotated {} ({})" if isinstance(pca, Rotation) else "{} ({})")
-    else:
-        titles = [pca._headings[i] for i in numbers]
-    titles = [_canvas.in_units(title, power) for title in titles]
+    titles = _titles(pca, numbers, power)
     if labels is True and X is None:
         labels = getattr(pca, "labels", None) or True
     named = _named_rows(points, labels, X, _arguments.integer(max_labels, "max_labels", 0))
@@ -105,13 +108,19 @@ def scores(
         if level is not None:
             raise ValueError("An ellipse needs two or three components, but components has one. Pass ellipse=None.")
         points, titles = np.column_stack([np.arange(len(points)), points]), ["Row", *titles]
-    cloud = Cloud(points, groups, X)
+    cloud = Cloud(points, groups, X, color)
 
     ax = _canvas.axes(ax, cloud.figure_size, solid=len(numbers) == 3)
     cloud.draw(ax, level)
-    ax.set(**dict(zip(("xlabel", "ylabel", "zlabel"), titles, strict=False)))
+    _components.name_axes(ax, titles)
     if len(numbers) == 1:
         _canvas.whole_ticks(ax.xaxis)
+    elif _is_strip(points):
+        ax.set_title("The axes have different scales", fontsize="small", loc="right", color=_canvas.GREY)
+        if len(numbers) == 2:
+            _canvas.origin_lines(ax)
+        else:
+            ax.locator_params(nbins=5)
     elif len(numbers) == 2:
         _plane(ax)
     else:
@@ -124,14 +133,17 @@ def scores(
 
 
 def biplot(
-    pca: PCAResult,
+    pca: PCAResult | Rotation,
     X: Data,
     components: Sequence[int] = (0, 1),
     groups: Data = None,
     labels: Data = None,
     ellipse: float | bool | None = None,
     *,
-    scaling: Literal["distance", "correlation"] = "distance",
+    scaling: Literal["auto", "distance", "correlation"] = "auto",
+    color: Data = None,
+    supplementary: Data = None,
+    weights: Data = None,
     missing: Missing = "raise",
     max_labels: int = 50,
     max_features: int = 15,
@@ -144,7 +156,7 @@ def biplot(
 
     Parameters
     ----------
-    pca : PCAResult
+    pca : PCAResult or Rotation
         The model.
     X : array-like, table or sparse matrix, shape (n, p)
         The rows to draw.
@@ -157,10 +169,17 @@ def biplot(
     ellipse : float or bool, optional
         A share, or True for 0.95. Each group gets the ellipse that holds this share of a normal distribution
         with the group's mean and covariance.
-    scaling : {"distance", "correlation"}, default "distance"
+    scaling : {"auto", "distance", "correlation"}, default "auto"
         With "distance" points are scores and arrows are the entries of the components, so distances between
         rows are true. With "correlation" points are whitened scores and arrows are loadings, so the angles
-        between arrows show the columns' correlations.
+        between arrows show the columns' correlations. "auto" is "distance", unless the components are rotated or
+        the points would lie in a thin strip.
+    color : array-like of shape (n,), or the name of a column of X, optional
+        A number for each row, to show on a colour scale in place of `groups`.
+    supplementary : table, array-like or names of columns of X, optional
+        Further columns. Each gets an arrow in another colour, as if it had the mean variance of the fitted ones.
+    weights : array-like of shape (n,), optional
+        The rows' masses, which `supplementary` needs if the model was fitted with them.
     missing : {"raise", "fit"}, default "raise"
         "fit" draws a row with gaps at its expected scores.
     max_labels : int, default 50
@@ -196,14 +215,18 @@ def biplot(
     >>> biplot(kl.fit(X), X, ax=ax).get_title()[:14]
     'Points: scores'
     """
-    _canvas.require(pca, "pca", PCAResult)
+    _canvas.require(pca, "pca", PCAResult, Rotation)
     numbers, level = _components.chosen(pca.n_components, components, 2, 2), _level(ellipse)
-    whiten = _arguments.choice(scaling, "scaling", ("distance", "correlation")) == "correlation"
+    scaling = _arguments.choice(scaling, "scaling", ("auto", "distance", "correlation"))
     max_features = _arguments.integer(max_features, "max_features", 1)
-    points, power = _points(pca.transform(X, whiten=whiten, missing=missing), numbers)
+    points, power, tips, deviations = _biplot_parts(pca, X, numbers, scaling, missing)
+    further, further_names = _columns.further_columns(pca, supplementary, X, weights=weights, missing=missing)
+    model = pca._model("A biplot") if isinstance(pca, Rotation) else pca
+    further = further[:, numbers] * model._true(np.sqrt(model._state["variances"].mean()), 1)
+    if deviations is not None:
+        further /= np.where(deviations > 0, deviations, np.inf)
     named = _named_rows(points, labels, X, _arguments.integer(max_labels, "max_labels", 0))
-    cloud = Cloud(points, groups, X)
-    tips = (pca.loadings if whiten else pca.components.T)[:, numbers]
+    cloud = Cloud(points, groups, X, color)
     # Two digits, so that the factor in the title is exact.
     stretch = float(f"{0.9 * (np.hypot(*points.T).max() or 1) / (np.hypot(*tips.T).max() or 1):.2g}")
 
@@ -212,13 +235,13 @@ def biplot(
     tips, order = tips * stretch, _columns.longest_first(pca, pca.loadings[:, numbers])
     _rays(ax, tips[order[max_features:]])
     names = _columns.arrows(ax, pca, tips, order[:max_features])
+    _columns.further_arrows(ax, names, further := further * stretch, further_names)
     # Room for the names. Margins would not do, for matplotlib gives them up to keep the aspect.
-    ax.update_datalim(tips[order[:max_features]] * [1.4, 1.15])
+    ax.update_datalim(np.vstack([tips[order[:max_features]], further]) * [1.4, 1.15])
     _name_rows(names, points, named)
-    across, up = (_canvas.in_units(title, power) for title in _components.titles(pca, numbers))
-    ax.set(xlabel=across, ylabel=up)
+    _components.name_axes(ax, _titles(pca, numbers, power))
     _plane(ax)
-    meaning = "whitened scores. Arrows: loadings" if whiten else "scores. Arrows: components"
+    meaning = "whitened scores. Arrows: loadings" if deviations is None else "scores. Arrows: components"
     part = f"\nThe {max_features} strongest of {len(order):,} columns are named" if len(order) > max_features else ""
     ax.set_title(f"Points: {meaning} × {stretch:g}{part}", fontsize="medium")
     return ax
@@ -236,6 +259,41 @@ def _placed(model: Any, X: Data, missing: Missing) -> Data:
     if _arguments.choice(missing, "missing", ("raise", "fit")) == "fit":
         raise ValueError(f'A {kind} has no model of gaps, so missing must be "raise". Fill the gaps first.')
     return model.transform(X)
+
+
+def _titles(model: PCAResult | Rotation | Placing, numbers: list[int], power: int) -> list[str]:
+    if not isinstance(model, (PCAResult, Rotation)):
+        return [_canvas.in_units(model._headings[i], power) for i in numbers]
+    pattern = "Rotated {} ({})" if isinstance(model, Rotation) and model._names is None else "{} ({})"
+    return [_canvas.in_units(title, power) for title in _components.titles(model, numbers, pattern)]
+
+
+def _is_strip(points: FloatArray) -> bool:
+    """Whether the points extend far less along one axis than along another. A side that is only rounding has no say."""
+    sides = np.ptp(points, axis=0)
+    return bool(np.any((_STRIP * sides < sides.max()) & (sides > 1e-6 * sides.max())))
+
+
+def _biplot_parts(
+    model: PCAResult | Rotation, X: Data, numbers: list[int], scaling: str, missing: Missing
+) -> tuple[FloatArray, int, FloatArray, FloatArray | None]:
+    """The points and their power of ten, the arrows, and the scores' deviations unless the points are whitened."""
+    loadings = model.loadings[:, numbers]
+    if isinstance(model, Rotation):
+        points, power = _points(model.transform(X, missing=missing), numbers)
+        if scaling != "distance":
+            return points, power, loadings, None
+        deviations = np.hypot.reduce(loadings, axis=0)
+        return (
+            *_points(points * 10.0**power * deviations, [0, 1]),
+            loadings / np.where(deviations > 0, deviations, 1),
+            deviations,
+        )
+    if scaling != "correlation":
+        points, power = _points(model.transform(X, missing=missing), numbers)
+        if scaling == "distance" or not _is_strip(points):
+            return points, power, model.components.T[:, numbers], np.hypot.reduce(loadings, axis=0)
+    return *_points(model.transform(X, whiten=True, missing=missing), numbers), loadings, None
 
 
 def _rays(ax: Axes, tips: FloatArray) -> None:

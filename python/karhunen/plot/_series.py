@@ -106,7 +106,7 @@ def monitor(
 def rolling(
     batch: PCABatch, components: Sequence[int] | None = None, *, x: Data = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw each component's share of the variance in each window. One that failed leaves a gap.
+    """Draw each component's share of the variance in each window. Windows that failed are shaded.
 
     Parameters
     ----------
@@ -161,8 +161,24 @@ def rolling(
         lines += ax.plot(places, shares, color=color, label=names[i], rasterized=crowded, **style | look)
     ax.set_ylim(0, 1.08 * batch.explained_variance_ratio[batch.ok, min(numbers)].max(initial=0) or 1)
     _canvas.share_axis(ax, "Share of variance")
-    _canvas.legend(ax, lines, [names[i] for i in numbers], None, "upper right" if crowded else "best")
+    keys: list[Any] = [*lines]
+    texts = [names[i] for i in numbers]
+    if failed := np.count_nonzero(~batch.ok):
+        keys.append(_shade(ax, places, ~batch.ok))
+        texts.append(f"{failed:,} failed")
+    _canvas.legend(ax, keys, texts, None, "upper right" if crowded else "best")
     return ax
+
+
+def _shade(ax: Any, places: Array, shaded: Array) -> Any:
+    """Shade each run of `shaded` places, halfway to its neighbours. Its outline keeps a single place visible."""
+    middles = np.asarray(ax.convert_xunits(places), np.float64)
+    edges = np.concatenate([middles[:1], (middles[1:] + middles[:-1]) / 2, middles[-1:]])
+    starts, ends = edges[np.flatnonzero(np.diff(shaded, prepend=False, append=False))].reshape(-1, 2).T
+    look: dict[str, Any] = {"color": _canvas.FAINT, "alpha": 0.5, "linewidth": 0.8, "zorder": 0.5}
+    return ax.broken_barh(
+        list(zip(starts, ends - starts, strict=True)), (0, 1), transform=ax.get_xaxis_transform(), **look
+    )
 
 
 def _chart(ax: Axes, places: Array, values: FloatArray, limit: float, title: str, alpha: float) -> None:

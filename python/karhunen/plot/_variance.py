@@ -23,7 +23,13 @@ _MAX_MARKERS = 60
 
 
 def scree(
-    pca: PCAResult, *, kaiser: bool = True, broken_stick: bool = True, max_components: int = 50, ax: Axes | None = None
+    pca: PCAResult,
+    *,
+    kaiser: bool = True,
+    broken_stick: bool = True,
+    log: bool = False,
+    max_components: int = 50,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw the eigenvalues, with the lines that Kaiser's rule and the broken-stick rule hold them against.
 
@@ -36,6 +42,8 @@ def scree(
         The fit.
     kaiser, broken_stick : bool, default True
         Whether to draw that rule's line.
+    log : bool, default False
+        Whether the scale is logarithmic, which shows the small eigenvalues of spectra. Those that are 0 are left out.
     max_components : int, default 50
         The most eigenvalues to draw.
     ax : matplotlib.axes.Axes, optional
@@ -69,6 +77,11 @@ def scree(
     power = _canvas.power_of_ten(deviation)
     total = (deviation / 10.0**power) ** 2
 
+    if log := _arguments.flag(log, "log"):
+        if not total:
+            raise ValueError("Every eigenvalue is 0, which a logarithmic scale cannot show. Pass log=False.")
+        shown = int(np.count_nonzero(shares[:shown]))
+
     ax = _canvas.axes(ax)
     _curve(ax, total * shares[:shown], pca.n_components, size)
     if kaiser:
@@ -81,7 +94,12 @@ def scree(
     if kaiser or broken_stick:
         ax.legend(frameon=False, loc="upper right")
     # The room above is for the legend, should the spectrum be flat.
-    ax.set_ylim(0, total * max(1.06 * shares[0], 1.06 * pieces[0] * broken_stick, 1.35 * shares[shown // 2]) or 1)
+    top = total * max(1.06 * shares[0], 1.06 * pieces[0] * broken_stick, 1.35 * shares[shown // 2]) or 1
+    if log:
+        bottom = total * min(shares[shown - 1], 1 / size)
+        ax.set(yscale="log", ylim=(bottom / (margin := 1.2 * (top / bottom) ** 0.04), top * margin))
+    else:
+        ax.set_ylim(0, top)
     ax.set_ylabel(_canvas.in_units("Eigenvalue", 2 * power))
     if total:
         right = ax.secondary_yaxis("right", functions=(lambda y: np.divide(y, total), lambda y: np.multiply(y, total)))

@@ -72,7 +72,7 @@ def loading_tests(pca: PCAResult) -> LoadingTests:
         with np.errstate(divide="ignore"):
             np.divide(angles, np.sqrt(_angle_variances(pca, dof) / dof), out=t[:, :rank], where=angles != 0)
     fields = {"statistic": t, "dof": int(dof) if dof.is_integer() else dof, "p_value": 2 * stdtr(dof, -np.abs(t))}
-    return LoadingTests(fields | {"feature_names": pca.feature_names})
+    return LoadingTests(fields | {"feature_names": pca.feature_names, "_names": pca.component_names})
 
 
 def _angle_variances(pca: PCAResult, n: float) -> FloatArray:

@@ -8,10 +8,11 @@ import numpy as np
 
 from karhunen import _core
 from karhunen._analysis import _linear, _observations
+from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
 from karhunen._base._immutable import Record
 from karhunen._data import _containers, _frames, _input
-from karhunen._data._display import Table, component_names
+from karhunen._data._display import Table
 from karhunen._pca import _gaps, _options
 from karhunen._pca._fit import fit
 
@@ -38,6 +39,7 @@ class RowQuality(Record):
     cos2: FloatArray
     contributions: FloatArray
     index: Sequence[Any]
+    _names: tuple[str, ...]
 
     def table(self, name: Literal["cos2", "contributions"] = "cos2") -> Table:
         """Label an attribute with the rows and the components.
@@ -53,7 +55,7 @@ class RowQuality(Record):
             A column for each component.
         """
         values = getattr(self, _arguments.choice(name, "name", ("cos2", "contributions")))
-        return Table(values, self.index, component_names(values.shape[1]), f"Quality of the rows: {name}", "row")
+        return Table(values, self.index, self._names, f"Quality of the rows: {name}", "row")
 
     def __repr__(self) -> str:
         return self._describe("cos2", "contributions")
@@ -122,17 +124,23 @@ def row_quality(
         totals = np.einsum("ij->j", squares)
         squares *= 100 / np.where(totals > 0, totals, 1)
     index = _frames.row_labels(seen.rows.frame, len(cos2))
-    return RowQuality({"cos2": cos2, "contributions": squares, "index": index})
+    return RowQuality({"cos2": cos2, "contributions": squares, "index": index, "_names": pca.component_names})
 
 
 def supplementary(
-    pca: PCAResult, X: Data, Y: Data, *, weights: Data = None, counts: Data = None, missing: Missing = "raise"
+    pca: PCAResult | Rotation,
+    X: Data,
+    Y: Data,
+    *,
+    weights: Data = None,
+    counts: Data = None,
+    missing: Missing = "raise",
 ) -> Data:
     """Correlate further columns, which took no part in the fit, with the scores of the same rows.
 
     Parameters
     ----------
-    pca : PCAResult
+    pca : PCAResult or Rotation
         The model.
     X : array, table or sparse matrix of shape (n, p)
         At least two rows.
@@ -162,6 +170,7 @@ def supplementary(
     >>> supplementary(kl.fit(X), X, [-7, 1, -1, 7]).round(9).tolist()
     [0.6, 0.8]
     """
+    pca = pca._scorer if isinstance(pca, Rotation) else pca
     _observations.require_weights(_linear.require_result(pca), weights, counts, "supplementary")
     Y = _containers.loaded(Y)
     seen, extra = _observations.observe(pca, X, weights, counts), _input.read_variables(Y, "Y")
@@ -179,7 +188,7 @@ def supplementary(
     else:
         correlations = _correlations(pca, seen, extra)
     if _frames.is_frame(Y):
-        return _frames.like(Y, correlations, component_names(pca.n_components), _row_labels(Y, extra))
+        return _frames.like(Y, correlations, pca.component_names, _row_labels(Y, extra))
     return correlations[0] if not _input.is_table(Y) and np.ndim(Y) == 1 else correlations
 
 

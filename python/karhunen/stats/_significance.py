@@ -13,7 +13,7 @@ from karhunen._analysis._linear import idle, present, require_result
 from karhunen._base import _arguments
 from karhunen._base._immutable import Record
 from karhunen._data import _input
-from karhunen._data._display import Table, component_names, feature_labels
+from karhunen._data._display import Table, feature_labels
 from karhunen._pca import _spectrum
 
 if TYPE_CHECKING:
@@ -77,6 +77,7 @@ class LoadingTests(Record):
     dof: float
     p_value: FloatArray
     feature_names: Names | None
+    _names: tuple[str, ...]
 
     def table(self, name: Literal["p_value", "statistic"] = "p_value") -> Table:
         """Label an attribute with the columns and the components.
@@ -93,7 +94,7 @@ class LoadingTests(Record):
         """
         values = getattr(self, _arguments.choice(name, "name", ("p_value", "statistic")))
         labels, title = feature_labels(self.feature_names, len(values)), f"Tests of the loadings: {name}"
-        return Table(values, labels, component_names(values.shape[1]), title, "feature")
+        return Table(values, labels, self._names, title, "feature")
 
     def __repr__(self) -> str:
         return self._describe("statistic", "dof", "p_value")
