@@ -16,6 +16,7 @@ FOLDER = Path(__file__).parent / "data" / "saved"
 #: Integers, so that no platform or release of NumPy makes other rows.
 ROWS = (np.arange(48)[:, None] ** [1, 2, 3, 4] % [47, 23, 13, 7]) + [0, 10**9, 0, 0]
 FRAME = pd.DataFrame(ROWS / 4, columns=pd.Index(["größe", 7, ("a", 1), dt.date(2020, 2, 29)], dtype=object))
+MIXED = FRAME.assign(kind=np.array(["a", "b", None])[ROWS[:, 3] % 3])
 TENSOR = ROWS.reshape(8, 6, 4) % 100
 DISTANCES = np.abs(TENSOR[:, None] - TENSOR).sum(axis=(2, 3))
 
@@ -30,6 +31,9 @@ def examples():
         "TensorResult": kl.fit_tensor(TENSOR, 2),
         "Rotation": kl.rotate(pca, "promax"),
         "Regression": kl.regress(kl.rotate(pca), FRAME, ROWS[:, 0] + ROWS[:, 2] ** 2, weights=1 + ROWS[:, 3]),
+        "MultiRegression": kl.regress(pca.rename(["a", "b"]), FRAME, ROWS[:, [0, 2]] ** 2, weights=1 + ROWS[:, 3]),
+        "MixedResult": kl.fit_mixed(MIXED, 3),
+        "CrossValidation": kl.stats.cross_validate(FRAME, folds=ROWS[:, 3]),
         "Moments": kl.Moments().update(FRAME[:20], weights=1 + ROWS[:20, 3]).update(FRAME[20:]),
         "KernelResult": kl.fit_kernel(FRAME, 2, kernel="poly", landmarks=9),
         "MDSResult": kl.fit_mds(DISTANCES, 1, method="nonmetric"),
@@ -48,6 +52,9 @@ def outputs(result):
         "TensorResult": lambda x: [x.transform(TENSOR[:2]), x.magnitudes, x.explained_variance_ratio, x.mean],
         "Rotation": lambda x: [x.transform(FRAME[:3]), x.loadings, x.factor_correlations],
         "Regression": lambda x: [x.predict(FRAME[:3]), x.summary().values, x.r2, x.f, x.residual_error],
+        "MultiRegression": lambda x: [x.predict(FRAME[:3]), x.summary().values, x.t],
+        "MixedResult": lambda x: [x.transform(MIXED[:3]), x.eigenvalues, x.category_scores, x.eta2],
+        "CrossValidation": lambda x: [x.errors, x.standard_errors, x.best],
         "Moments": lambda x: [x.mean, x.covariance(), (x + kl.Moments().update(FRAME)).fit().eigenvalues, x.n_samples],
         "KernelResult": lambda x: [x.transform(FRAME[:3]), x.scores[:3], x.eigenvalues, x.gamma, x.error_bound],
         "MDSResult": lambda x: [x.coordinates, x.stress, x.summary().values],

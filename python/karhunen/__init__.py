@@ -21,7 +21,11 @@ from karhunen._pca._result import PCAResult
 if TYPE_CHECKING:
     from karhunen import plot, select, stats
     from karhunen._analysis._clustering import Clustering, cluster
-    from karhunen._analysis._regression import Regression, regress
+    from karhunen._analysis._mixed import MixedResult, fit_mixed
+    from karhunen._analysis._multiple import MultiRegression
+    from karhunen._analysis._regress import regress
+    from karhunen._analysis._regression import Regression
+    from karhunen._analysis._robust import fit_robust
     from karhunen._analysis._rotation import Rotation, rotate
     from karhunen._data._display import Table
     from karhunen._embed._kernel import KernelResult, fit_kernel
@@ -48,7 +52,9 @@ _LAZY = {
     "InverseDistance": "_pca._pairs",
     "KernelResult": "_embed._kernel",
     "MDSResult": "_embed._mds",
+    "MixedResult": "_analysis._mixed",
     "Moments": "_pca._moments",
+    "MultiRegression": "_analysis._multiple",
     "PCABatch": "_pca._batch",
     "PursuitResult": "_latent._pursuit",
     "Regression": "_analysis._regression",
@@ -63,14 +69,16 @@ _LAZY = {
     "fit_kernel": "_embed._kernel",
     "fit_many": "_pca._repeated",
     "fit_mds": "_embed._mds",
+    "fit_mixed": "_analysis._mixed",
     "fit_neighborhoods": "_pca._repeated",
     "fit_pairwise": "_pca._pairs",
     "fit_pursuit": "_latent._pursuit",
+    "fit_robust": "_analysis._robust",
     "fit_rolling": "_pca._repeated",
     "fit_tensor": "_pca._tensor",
     "load": "_load",
     "plot": "plot",
-    "regress": "_analysis._regression",
+    "regress": "_analysis._regress",
     "rotate": "_analysis._rotation",
     "select": "select",
     "stats": "stats",
@@ -87,7 +95,9 @@ __all__ = [
     "InverseDistance",
     "KernelResult",
     "MDSResult",
+    "MixedResult",
     "Moments",
+    "MultiRegression",
     "PCABatch",
     "PCAResult",
     "PursuitResult",
@@ -107,9 +117,11 @@ __all__ = [
     "fit_kernel",
     "fit_many",
     "fit_mds",
+    "fit_mixed",
     "fit_neighborhoods",
     "fit_pairwise",
     "fit_pursuit",
+    "fit_robust",
     "fit_rolling",
     "fit_tensor",
     "linalg",

@@ -17,6 +17,22 @@ __all__ = [
     "project_pairs", "read_floats", "record_tasks", "regress", "require_memory", "rotate", "score_batch",
     "score_tensor", "set_threads", "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares",
     "squared_lengths", "survey_pairs", "symmetrize", "tally", "threads", "whitening_floors",
+    "project_pairs", "read_floats", "regress", "require_memory", "rotate", "score_batch", "score_tensor", "set_threads",
+    "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares", "squared_lengths", "survey_pairs",
+    "symmetrize", "tally", "threads", "whitening_floors",
+    "COMPUTED_ERROR", "MAX_THREADS", "SOLVERS", "TOO_FAR", "TYPICAL_COLUMNS", "VERSION", "ConvergenceError", "Model",
+    "Moments", "NotFiniteError", "Shuffler", "agglomerate", "are_same_rows", "bootstrap", "cap_simd", "check_finite",
+    "check_indices", "combine_standardized", "correlation_squares", "count_by_rule", "count_given", "covariance",
+    "cross_validate",
+    "deviations", "diagonal_moments", "fill_gaps", "first_not_finite", "fit_batch", "fit_incomplete", "fit_matrix",
+    "fit_pairwise", "fit_passes", "fit_robust",
+    "fit_rows", "fit_sparse", "fit_tensor", "fit_windows", "group_rows", "is_canonical",
+    "is_definite", "jacobi_eigh", "jacobi_stack", "log_determinant", "mixed_covariance",
+    "pairwise_covariance", "pass_part", "power_eigh",
+    "product", "read_floats", "regress", "require_memory", "robust_deviations", "rotate", "score_batch", "score_mixed",
+    "score_tensor", "set_threads",
+    "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares", "squared_lengths", "symmetrize",
+    "tally", "threads", "whitening_floors",
 ]  # fmt: skip
 
 # Calls
@@ -207,6 +223,23 @@ def score_tensor(
     patterns: FloatArray,
     ridges: FloatArray,
 ) -> Array: ...
+
+# Robust and mixed fits, and cross-validation
+
+_Trimming: TypeAlias = tuple[float, float, float, float]
+_Codes: TypeAlias = tuple[list[Array], list[int], int]
+
+def robust_deviations(cells: Cells, coverage: float, constants: _Trimming) -> FloatArray: ...
+def fit_robust(
+    cells: Cells, coverage: float, constants: tuple[_Trimming, _Trimming], settings: Options
+) -> tuple[Model, list[list[list[float]]]]: ...
+def mixed_covariance(
+    numeric: Cells | Chunks | None, codes: _Codes, weights: FloatArray | None, ddof: float
+) -> dict[str, Any]: ...
+def score_mixed(numeric: Cells | Chunks | None, codes: _Codes, frame: FloatArray, terms: FloatArray) -> FloatArray: ...
+def cross_validate(
+    cells: Cells, y: FloatArray | None, folds: tuple[Array, Array], gaps: bool, settings: Options
+) -> tuple[list[list[float]], list[int]]: ...
 
 # Pairs
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, TypeAlias, TypeVar, get_args, overload
 
+from karhunen._analysis._mixed import MixedResult
+from karhunen._analysis._multiple import MultiRegression
 from karhunen._analysis._regression import Regression
 from karhunen._analysis._rotation import Rotation
 from karhunen._embed._kernel import KernelResult
@@ -17,6 +19,7 @@ from karhunen._pca._result import PCAResult
 from karhunen._pca._tensor import TensorResult
 from karhunen._pca.batch.group_moments import GroupMoments
 from karhunen._saving import Saveable, Stored, files
+from karhunen.stats._validation import CrossValidation
 
 if TYPE_CHECKING:
     from karhunen._base._types import File
@@ -34,6 +37,17 @@ Saved: TypeAlias = (
     | Regression
     | Rotation
     | TensorResult
+    PCAResult
+    | PCABatch
+    | TensorResult
+    | Rotation
+    | Regression
+    | Moments
+    | MultiRegression
+    | MixedResult
+    | CrossValidation
+    | KernelResult
+    | MDSResult
 )
 Kind = TypeVar("Kind", bound=Saveable)
 KINDS: dict[str, type[Saveable]] = {kind.__name__: kind for kind in get_args(Saved)}

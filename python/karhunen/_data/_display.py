@@ -176,9 +176,15 @@ class Table(Immutable):
         """
         return self._export("pyarrow")
 
+    def _shown_rows(self) -> list[int | None]:
+        return _ends(len(self), _MOST_ROWS, _END_ROWS)
+
+    def _texts(self, values: list[float]) -> list[str]:
+        return _numbers(values)
+
     def _columns(self, most: int) -> list[list[str]]:
         """The text of the labels and of up to `most` columns, each under its heading."""
-        rows = _ends(len(self), _MOST_ROWS, _END_ROWS)
+        rows = self._shown_rows()
         shown = [i for i in rows if i is not None]
 
         def column(heading: object, cells: list[str]) -> list[str]:
@@ -186,12 +192,14 @@ class Table(Immutable):
             return [_label(heading), *(_GAP if i is None else next(remaining) for i in rows)]
 
         return [column("", [_label(self.index[i]) for i in shown])] + [
-            [_GAP] * (len(rows) + 1) if j is None else column(self.columns[j], _numbers(self.values[shown, j].tolist()))
+            [_GAP] * (len(rows) + 1)
+            if j is None
+            else column(self.columns[j], self._texts(self.values[shown, j].tolist()))
             for j in _ends(len(self.columns), most, most // 2)
         ]
 
     def _footer(self, most: int) -> list[str]:
-        cut = len(self) > _MOST_ROWS or len(self.columns) > most
+        cut = None in self._shown_rows() or len(self.columns) > most
         return [f"[{len(self):,} rows, {len(self.columns):,} columns: to_pandas() has them all]"] * cut + [*self.notes]
 
     def __repr__(self) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 
 from karhunen._analysis._linear import present, product
 from karhunen._base import _arguments
+from karhunen._analysis._robust import robust_cutoffs
 from karhunen._data._numbers import is_single
 from karhunen.stats import _quantiles
 from karhunen.stats._significance import sample_size
@@ -29,6 +30,9 @@ _CACHED_LIMITS = 64
 
 def normal_limits(pca: PCAResult, alpha: float, training: bool, rows: Rows) -> tuple[float, float]:
     """The limits of T² and of Q for normal rows. That of Q is in the model's own units."""
+    if pca._distances is not None:
+        t2_limit, q_limit = robust_cutoffs(pca, alpha, training)
+        return t2_limit, max(q_limit, rounding_limit(pca, rows)) if pca.n_components < pca.n_features else 0.0
     pca = present(pca)
     k, state = pca.n_components, pca._state
     n = sample_size(pca, f"Monitoring with {k} components", k + training)

@@ -188,7 +188,8 @@ def monitor(
     training : bool, default False
         Whether these are the rows that were fitted, which have lower limits than new ones.
     limits : "normal", "empirical", Monitoring or (float, float), default "normal"
-        "normal" gives the limits of normal rows, from the model alone. "empirical" takes quantiles of these rows,
+        "normal" gives the limits of normal rows, from the model alone: after `fit_robust`, its robust cut-offs.
+        "empirical" takes quantiles of these rows,
         which hold for any distribution. An earlier result for the same model carries its limits over, and widens those
         of fitted rows for new ones. Two numbers are the limits of T² and Q as they are.
     missing : {"raise", "fit"}, default "raise"

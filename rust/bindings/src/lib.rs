@@ -15,15 +15,18 @@ mod gaps;
 mod latent;
 mod linalg;
 mod lists;
+mod mixed;
 mod model;
 mod moments;
 mod pairs;
 mod passes;
 mod progress;
+mod robust;
 mod runtime;
 mod sparse;
 mod statistics;
 mod tensor;
+mod validation;
 
 use pyo3::prelude::*;
 
@@ -40,13 +43,16 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     latent::register(module)?;
     linalg::register(module)?;
     lists::register(module)?;
+    mixed::register(module)?;
     model::register(module)?;
     moments::register(module)?;
     pairs::register(module)?;
     passes::register(module)?;
+    robust::register(module)?;
     runtime::register(module)?;
     sparse::register(module)?;
     statistics::register(module)?;
     tensor::register(module)?;
+    validation::register(module)?;
     Ok(())
 }

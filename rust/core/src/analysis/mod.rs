@@ -9,6 +9,7 @@
 //! - [`resample`]: parallel analysis and the bootstrap.
 //! - [`rotation`]: varimax, quartimax and oblimin.
 //! - [`rows`]: T², Q and cos² of each row.
+//! - [`validation`]: cross-validation of the number of components.
 
 pub mod correlation;
 pub mod derive;
@@ -17,3 +18,4 @@ pub mod regression;
 pub mod resample;
 pub mod rotation;
 pub mod rows;
+pub mod validation;
