@@ -33,6 +33,14 @@ __all__ = [
     "score_tensor", "set_threads",
     "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares", "squared_lengths", "symmetrize",
     "tally", "threads", "whitening_floors",
+    "count_given", "covariance", "cross_validate", "deviations", "diagonal_moments", "fill_gaps", "first_not_finite",
+    "fit_batch", "fit_gram", "fit_incomplete", "fit_kernel", "fit_matrix", "fit_mds", "fit_pairwise", "fit_passes",
+    "fit_robust", "fit_rows", "fit_sparse", "fit_tensor", "fit_windows", "group_rows", "is_canonical", "is_definite",
+    "jacobi_eigh", "jacobi_stack", "log_determinant", "mixed_covariance", "pairwise_covariance", "pass_part",
+    "place_points", "power_eigh", "product", "project_pairs", "read_floats", "regress", "require_memory",
+    "robust_deviations", "rotate", "score_batch", "score_mixed", "score_tensor", "set_threads", "shuffle_with_gaps",
+    "signs", "simd", "sparse_covariance", "square_shares", "squared_lengths", "survey_pairs", "symmetrize", "tally",
+    "threads", "whitening_floors",
 ]  # fmt: skip
 
 # Calls

@@ -14,8 +14,8 @@ from karhunen._base._immutable import checked_fields, derived
 from karhunen._base._units import times_power
 from karhunen._data import _frames
 from karhunen._data._display import Table, component_names, feature_labels
-from karhunen._pca import _gaps, _naming, _scoring
-from karhunen._pca._result import PCAResult
+from karhunen._pca import _gaps, _scoring
+from karhunen._pca._result import PCAResult, naming
 from karhunen._saving import Result
 from karhunen._saving import fields as saved
 
@@ -238,7 +238,7 @@ class Regression(Result):
 
     @classmethod
     def _from_saved(cls, fields: dict[str, Any]) -> Regression:
-        own = {"_slopes": fields["slopes"], "_names": _naming.saved_names(fields.get("names"), len(fields["betas"]))}
+        own = {"_slopes": fields["slopes"], "_names": naming.saved_names(fields.get("names"), len(fields["betas"]))}
         return cls({"effective_size": float(fields["n_samples"])} | fields | own)
 
     def __repr__(self) -> str:

@@ -13,8 +13,8 @@ from karhunen._base._immutable import checked_fields, derived
 from karhunen._base._units import times_power
 from karhunen._data import _frames, _input
 from karhunen._data._display import Table, feature_labels
-from karhunen._pca import _gaps, _naming, _scoring
-from karhunen._pca._result import PCAResult
+from karhunen._pca import _gaps, _scoring
+from karhunen._pca._result import PCAResult, naming
 from karhunen._saving import Result
 from karhunen._saving import fields as saved
 
@@ -35,7 +35,7 @@ _MOST_CONDITION = 1e7
 _BLOCK_CELLS = 1 << 17
 
 
-class Rotation(_naming.Named, Result):
+class Rotation(naming.Named, Result):
     """Rotated loadings, as `rotate` returns them, for p columns and k factors in order of variance.
 
     Attributes
@@ -83,7 +83,7 @@ class Rotation(_naming.Named, Result):
         if self.feature_names is not None and len(self.feature_names) != size:
             raise ValueError(f"A Rotation of {size} columns cannot have {len(self.feature_names)} feature_names.")
         if self._names is not None:
-            _naming.checked_names(self._names, count)
+            naming.checked_names(self._names, count)
 
     def _with_signs(self, signs: FloatArray) -> Rotation:
         return Rotation({**self.__dict__, "matrix": self.matrix * signs + 0.0})
@@ -234,7 +234,7 @@ class Rotation(_naming.Named, Result):
         (1, 2, 0, 'variance')
         """
         _arguments.choice(name, "name", ("loadings", "structure", "correlations", "factor_correlations", "matrix"))
-        for_paper = _naming.is_for_paper(name, sort, blank)
+        for_paper = naming.is_for_paper(name, sort, blank)
         factors, values = self.component_names, getattr(self, name)
         title = f"{name.replace('_', ' ').capitalize()} after {self.method} rotation"
         if name in ("factor_correlations", "matrix"):
@@ -243,7 +243,7 @@ class Rotation(_naming.Named, Result):
         if not for_paper:
             return table
         shares = None if self.pca is None else self._shares
-        return _naming.paper_table(table, self.communalities, self.variances, shares, sort, blank)
+        return naming.paper_table(table, self.communalities, self.variances, shares, sort, blank)
 
     def summary(self) -> Table:
         """List the loadings.
@@ -273,7 +273,7 @@ class Rotation(_naming.Named, Result):
 
     @classmethod
     def _from_saved(cls, fields: dict[str, Any]) -> Rotation:
-        rotation = cls(fields | {"_names": _naming.saved_names(fields.get("names"), len(fields["matrix"]))})
+        rotation = cls(fields | {"_names": naming.saved_names(fields.get("names"), len(fields["matrix"]))})
         lengths = np.linalg.norm(np.linalg.inv(rotation.matrix), axis=1)
         saved.require(np.abs(lengths - 1) <= saved.SLACK, "matrix does not give factors of unit variance.")
         return rotation

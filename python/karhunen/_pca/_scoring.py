@@ -66,9 +66,9 @@ def _zeroed(rows: Rows, absent: Array) -> Rows:
     return Rows(cells, rows.name, rows.names, rows.frame)
 
 
-def read_scores(scores: Data, count: int) -> Rows:
+def read_scores(scores: Data, count: int, names: tuple[str, ...] | None = None) -> Rows:
     """Rows with `count` scores. Columns named as `transform` names them are matched by name."""
-    rows, names = read_rows(scores, "scores", flat=True), tuple(component_names(count))
+    rows, names = read_rows(scores, "scores", flat=True), names or tuple(component_names(count))
     if rows.names is not None and rows.names != names and set(names) <= set(rows.names):
         rows = read_rows(scores, "scores", names)
     if rows.shape[1] != count:
@@ -122,7 +122,7 @@ def transform(
     if units is not None:
         scores *= units
     if out is None:
-        return scores if rows.frame is None else rows.wrap(scores, component_names(pca.n_components))
+        return scores if rows.frame is None else rows.wrap(scores, pca.component_names)
     out[...] = scores
     return out
 
@@ -239,7 +239,7 @@ def restore(pca: PCAResult, data: Data, what: Restored, fills: bool = False) -> 
         except _core.NotFiniteError:
             pass
     from_scores = what in ("scores", "whitened")
-    rows = read_scores(data, pca.n_components) if from_scores else read_features(pca, data, sparse=True)
+    rows = read_scores(data, pca.n_components, pca._names) if from_scores else read_features(pca, data, sparse=True)
     rows, gaps = filled(pca, rows) if fills else (rows, None)
     try:
         values = restored(pca, rows, what)

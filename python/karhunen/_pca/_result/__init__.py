@@ -13,9 +13,9 @@ from karhunen._base._arguments import RAISE
 from karhunen._base._immutable import Immutable, derived, freeze_all
 from karhunen._base._units import times_power
 from karhunen._data import _input
-from karhunen._data._display import Table, component_names, feature_labels
+from karhunen._data._display import Table, feature_labels
 from karhunen._pca import _gaps, _scoring, _spectrum
-from karhunen._pca._result import saving
+from karhunen._pca._result import naming, saving
 from karhunen._saving import Saveable
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ _NO_RIDGE: Final = 0.0
 _RIDGE_EXPONENT = 200
 
 
-class PCAResult(Immutable, Saveable):
+class PCAResult(naming.Named, Immutable, Saveable):
     """Principal components, as `fit` returns them. n rows of p columns gave k components.
 
     The model sees a row x as z = (x - mean) / scale. All arrays are read-only float64.
@@ -69,6 +69,8 @@ class PCAResult(Immutable, Saveable):
         n, p, k, and how many of the k have variance.
     feature_names : tuple or None
         The names of the columns, if they came in a table.
+    component_names : tuple of str
+        PC1, PC2, ..., or those that `rename` gave.
     solver : str
         The solver that ran.
     gap_model : GapModel or None
@@ -87,6 +89,8 @@ class PCAResult(Immutable, Saveable):
     feature_names: Names | None
     #: The estimator that ran, if the table had gaps or cell weights.
     gap_model: GapModel | None = None
+    #: Of a robust fit: for each number of components, the centre and spread of Q^(1/3) in new and in fitted rows.
+    _distances: FloatArray | None = None
     _weighting: ColumnWeighting | None = None
 
     def __init__(
@@ -112,11 +116,26 @@ class PCAResult(Immutable, Saveable):
     def _replace(self, **changes: Any) -> PCAResult:
         """A model with these fields changed. What was known of the old eigenvalues does not pass to new ones."""
         outdated = {"estimate": None, "whitening_floor": 0.0} if "eigenvalues" in changes else {}
-        return _rebuild({**self._state, **outdated, **changes}, self.feature_names, self.gap_model, self._weighting)
+        pca = _rebuild({**self._state, **outdated, **changes}, self.feature_names, self.gap_model, self._weighting)
+        return pca._annotated(self._names, self._distances)
+
+    def _annotated(self, names: tuple[str, ...] | None, distances: FloatArray | None) -> PCAResult:
+        """Give a model that was just made as many of these names and robust distances as it has components."""
+        for field, values in (("_names", names), ("_distances", distances)):
+            if values is not None and len(values) >= self.n_components:
+                self.__dict__[field] = values[: self.n_components]
+        return self
+
+    def _with_signs(self, signs: FloatArray) -> PCAResult:
+        return self.align(self._replace(components=self.components * signs[:, None]))
+
+    def _with_names(self, names: tuple[str, ...]) -> PCAResult:
+        return self._replace()._annotated(names, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {**self._state, "components": np.ascontiguousarray(self.components)}
-        return _rebuild, (state, self.feature_names, self.gap_model, self._weighting)
+        annotations = {name: self.__dict__[name] for name in ("_names", "_distances") if name in self.__dict__}
+        return _rebuild, (state, self.feature_names, self.gap_model, self._weighting), annotations or None
 
     def _true(self, values: Any, power: int = 2) -> Any:
         """Variances, or with `power=1` deviations, in true units. The model's own stay in range when these do not."""
@@ -682,7 +701,7 @@ class PCAResult(Immutable, Saveable):
         weighting = self._weighting
         if weighting is not None:
             weighting = weighting.with_signs(np.sign(np.einsum("ij,ij->i", model.components(), self.components)))
-        return PCAResult(model, self.feature_names, self.gap_model, weighting)
+        return PCAResult(model, self.feature_names, self.gap_model, weighting)._annotated(self._names, self._distances)
 
     def affine(self, whiten: bool = False, *, ridge: float = _NO_RIDGE) -> tuple[FloatArray, FloatArray]:
         """Return W and b such that the scores are `X @ W + b`, for use in other software.
@@ -737,20 +756,25 @@ class PCAResult(Immutable, Saveable):
         rows = "" if self.n_samples is None else f"{self.n_samples:,} rows and "
         title = f"PCA of {rows}{self.n_features:,} {'standardised ' if self._state['standardized'] else ''}columns"
         headings = ["eigenvalue", "std dev", "share", "cumulative"]
-        return Table(np.column_stack(columns), component_names(self.n_components), headings, title, "component")
+        return Table(np.column_stack(columns), self.component_names, headings, title, "component")
 
-    def table(self, name: ByFeature = "loadings") -> Table:
+    def table(self, name: ByFeature = "loadings", *, sort: bool = False, blank: float | None = None) -> Table:
         """Return an attribute with the names of the columns.
 
         Parameters
         ----------
         name : str, default "loadings"
             Or "correlations", "contributions", "components", "communalities", "mean" or "scale".
+        sort : bool, default False
+            Whether to group the columns by the component on which they load most.
+        blank : float, optional
+            Loadings or correlations below this magnitude are left empty, as NaN.
 
         Returns
         -------
         Table
-            A row for each column, so `components` is transposed.
+            A row for each column, so `components` is transposed. With `sort` or `blank` it is a table for a paper, with
+            the communalities beside it and the variances below.
 
         Raises
         ------
@@ -764,15 +788,20 @@ class PCAResult(Immutable, Saveable):
         [[3.0], [4.0]]
         """
         values = getattr(self, _arguments.choice(name, "name", _BY_FEATURE))
-        headings = [name] if values.ndim == 1 else component_names(self.n_components)
+        headings = [name] if values.ndim == 1 else self.component_names
         labels = feature_labels(self.feature_names, self.n_features)
-        return Table(values.T if name == "components" else values, labels, headings, name.capitalize(), "feature")
+        table = Table(values.T if name == "components" else values, labels, headings, name.capitalize(), "feature")
+        if not naming.is_for_paper(name, sort, blank):
+            return table
+        shares = self.explained_variance_ratio
+        return naming.paper_table(table, self.communalities, self.eigenvalues, shares, sort, blank)
 
     _SAVED: ClassVar = saving.FIELDS
 
     def _to_saved(self) -> dict[str, Any]:
         fields: dict[str, Any] = {**self._state, "feature_names": self.feature_names}
         fields["fit_kind"] = fields.pop("kind")
+        fields.update(component_names=self._names, robust_distances=self._distances)
         return fields | {"gap_model": self.gap_model, "column_weighting": self._weighting}
 
     @classmethod
@@ -781,7 +810,7 @@ class PCAResult(Immutable, Saveable):
             fields["kind"] = fields.pop("fit_kind")
         pca = _rebuild(fields, fields["feature_names"], fields.get("gap_model"), fields.get("column_weighting"))
         saving.check(fields)
-        return pca
+        return pca._annotated(*naming.from_saved(fields, pca.n_components))
 
     def __repr__(self) -> str:
         return (

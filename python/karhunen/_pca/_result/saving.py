@@ -39,6 +39,8 @@ FIELDS: dict[str, saved.Declaration] = {
     "known": saved.Field("i", 0, 1, optional=True, since=3),
     "ceiling": saved.VARIANCE._replace(optional=True, since=3),
     "gap_model": saved.Nested(GapModel, optional=True, since=3),
+    "component_names": saved.NAMES._replace(since=3),
+    "robust_distances": saved.Field("f", 3, 0, saved.LARGE, optional=True, since=3),
     "column_weighting": saved.Nested(ColumnWeighting, optional=True, since=3),
 }
 
