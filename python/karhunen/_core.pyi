@@ -33,14 +33,17 @@ __all__ = [
     "score_tensor", "set_threads",
     "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares", "squared_lengths", "symmetrize",
     "tally", "threads", "whitening_floors",
+    "COMPUTED_ERROR", "MAX_THREADS", "SOLVERS", "TOO_FAR", "TYPICAL_COLUMNS", "VERSION", "ConvergenceError",
+    "KernelMap", "Model", "Moments", "NotFiniteError", "Shuffler", "agglomerate", "are_same_rows", "bootstrap",
+    "cap_simd", "check_finite", "check_indices", "combine_standardized", "correlation_squares", "count_by_rule",
     "count_given", "covariance", "cross_validate", "deviations", "diagonal_moments", "fill_gaps", "first_not_finite",
     "fit_batch", "fit_gram", "fit_incomplete", "fit_kernel", "fit_matrix", "fit_mds", "fit_pairwise", "fit_passes",
     "fit_robust", "fit_rows", "fit_sparse", "fit_tensor", "fit_windows", "group_rows", "is_canonical", "is_definite",
     "jacobi_eigh", "jacobi_stack", "log_determinant", "mixed_covariance", "pairwise_covariance", "pass_part",
-    "place_points", "power_eigh", "product", "project_pairs", "read_floats", "regress", "require_memory",
-    "robust_deviations", "rotate", "score_batch", "score_mixed", "score_tensor", "set_threads", "shuffle_with_gaps",
-    "signs", "simd", "sparse_covariance", "square_shares", "squared_lengths", "survey_pairs", "symmetrize", "tally",
-    "threads", "whitening_floors",
+    "place_points", "power_eigh", "product", "project_pairs", "read_floats", "record_tasks", "regress",
+    "require_memory", "robust_deviations", "rotate", "score_batch", "score_mixed", "score_tensor", "set_threads",
+    "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares", "squared_lengths", "survey_pairs",
+    "symmetrize", "tally", "threads", "whitening_floors",
 ]  # fmt: skip
 
 # Calls
