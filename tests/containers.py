@@ -206,6 +206,7 @@ FITS = {
     "fit_ica": lambda X: kl.fit_ica(X, 1).kurtosis,
     "fit_pursuit": lambda X: kl.fit_pursuit(X).index_value,
     "fit_bottleneck": lambda X: kl.fit_bottleneck(X, 3).pca.eigenvalues,
+    "fit_curve": lambda X: kl.fit_curve(X, 3, bend=1).explained_variance_ratio,
     "Moments.update": lambda X: kl.Moments().update(X).fit().eigenvalues,
     "linalg.covariance": lambda X: np.trace(kl.linalg.covariance(X)),
     "linalg.pairwise_covariance": lambda X: np.trace(kl.linalg.pairwise_covariance(X, kl.ClassWeights(VALUES))),
@@ -228,6 +229,7 @@ SCORES = {
     "BottleneckResult.transform": BOTTLENECK.transform,
     "Regression.predict": REGRESSION.predict,
     "TensorResult.transform": TENSOR.transform,
+    "GraphResult.transform": kl.fit_curve(FRAME, 4).transform,
     "Moments.update later": lambda X: kl.Moments().update(FRAME).update(X).covariance(),
     "stats.monitor": lambda X: kl.stats.monitor(MODEL, X).q,
     "stats.row_quality": lambda X: kl.stats.row_quality(MODEL, X).cos2,
@@ -285,6 +287,7 @@ COLUMNWISE = {
 #: Calls that take a number for each row.
 WEIGHTS = {
     "fit weights": lambda w: kl.fit(FRAME, weights=w).loadings,
+    "fit_som weights": lambda w: kl.fit_som(FRAME, (2, 2), weights=w).nodes,
     "fit counts": lambda w: kl.fit(FRAME, counts=w).loadings,
     "fit_many weights": lambda w: kl.fit_many([FRAME, FRAME], weights=w).components,
     "fit_many listed weights": lambda w: kl.fit_many([FRAME, FRAME], weights=[None, w]).components,

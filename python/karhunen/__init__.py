@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from karhunen._latent._ica import ICAResult, fit_ica
     from karhunen._latent._pursuit import PursuitResult, fit_pursuit
     from karhunen._load import load
+    from karhunen._manifold._fits import fit_curve, fit_elastic_map, fit_gas, fit_som, fit_tree
+    from karhunen._manifold._result import GraphResult
     from karhunen._pca._batch import PCABatch
     from karhunen._pca._chunks import fit_chunks
     from karhunen._pca._moments import Moments
@@ -49,6 +51,7 @@ _LAZY = {
     "Clustering": "_analysis._clustering",
     "GroupMoments": "_pca.batch.group_moments",
     "ICAResult": "_latent._ica",
+    "GraphResult": "_manifold._result",
     "InverseDistance": "_pca._pairs",
     "KernelResult": "_embed._kernel",
     "MDSResult": "_embed._mds",
@@ -64,6 +67,9 @@ _LAZY = {
     "cluster": "_analysis._clustering",
     "fit_bottleneck": "_latent._bottleneck",
     "fit_chunks": "_pca._chunks",
+    "fit_curve": "_manifold._fits",
+    "fit_elastic_map": "_manifold._fits",
+    "fit_gas": "_manifold._fits",
     "fit_groups": "_pca._repeated",
     "fit_ica": "_latent._ica",
     "fit_kernel": "_embed._kernel",
@@ -75,7 +81,9 @@ _LAZY = {
     "fit_pursuit": "_latent._pursuit",
     "fit_robust": "_analysis._robust",
     "fit_rolling": "_pca._repeated",
+    "fit_som": "_manifold._fits",
     "fit_tensor": "_pca._tensor",
+    "fit_tree": "_manifold._fits",
     "load": "_load",
     "plot": "plot",
     "regress": "_analysis._regress",
@@ -92,6 +100,7 @@ __all__ = [
     "GapModel",
     "GroupMoments",
     "ICAResult",
+    "GraphResult",
     "InverseDistance",
     "KernelResult",
     "MDSResult",
@@ -112,6 +121,9 @@ __all__ = [
     "fit_bottleneck",
     "fit_chunks",
     "fit_covariance",
+    "fit_curve",
+    "fit_elastic_map",
+    "fit_gas",
     "fit_groups",
     "fit_ica",
     "fit_kernel",
@@ -123,7 +135,9 @@ __all__ = [
     "fit_pursuit",
     "fit_robust",
     "fit_rolling",
+    "fit_som",
     "fit_tensor",
+    "fit_tree",
     "linalg",
     "load",
     "plot",

@@ -350,3 +350,27 @@ def place_points(
     coordinates: FloatArray,
     curve: FloatArray | None,
 ) -> FloatArray: ...
+# Curves, maps and graphs
+
+def fit_graph(
+    kind: str,
+    cells: Cells | Chunks,
+    gaps: bool,
+    weights: FloatArray | None,
+    frame: tuple[FloatArray, FloatArray],
+    axes: FloatArray,
+    lattice: tuple[tuple[int, int], bool, tuple[bool, bool]],
+    settings: tuple[float, float | None],
+    seed: int,
+    advance: Callable[[int], object] | None,
+) -> tuple[FloatArray, list[list[int]], list[int], float, tuple[float, list[float]] | None]: ...
+def lattice_cells(
+    lattice: tuple[tuple[int, int], bool, tuple[bool, bool]],
+) -> tuple[FloatArray, list[int], FloatArray]: ...
+@final
+class GraphMesh:
+    def __new__(
+        cls, frame: tuple[FloatArray, FloatArray], nodes: FloatArray, cells: list[int], corners: int, gaps: bool
+    ) -> Self: ...
+    def interpolate(self, cells: Cells | Chunks, values: FloatArray) -> Array: ...
+    def assign(self, cells: Cells | Chunks) -> list[Array]: ...

@@ -13,6 +13,7 @@ from karhunen._embed._mds import MDSResult
 from karhunen._latent._bottleneck import BottleneckResult
 from karhunen._latent._ica import ICAResult
 from karhunen._latent._pursuit import PursuitResult
+from karhunen._manifold._result import GraphResult
 from karhunen._pca._batch import PCABatch
 from karhunen._pca._moments import Moments
 from karhunen._pca._result import PCAResult
@@ -48,6 +49,7 @@ Saved: TypeAlias = (
     | CrossValidation
     | KernelResult
     | MDSResult
+    PCAResult | PCABatch | TensorResult | Rotation | Regression | Moments | KernelResult | MDSResult | GraphResult
 )
 Kind = TypeVar("Kind", bound=Saveable)
 KINDS: dict[str, type[Saveable]] = {kind.__name__: kind for kind in get_args(Saved)}
@@ -71,6 +73,8 @@ def load(path: File, kind: type[Saveable] | None = None) -> Stored:
     -------
     result
         Of the class that was saved, such as `PCAResult`. It gives the same bits.
+    PCAResult, PCABatch, TensorResult, Rotation, Regression, Moments or GraphResult
+        It gives the same bits as the one that was saved.
 
     Raises
     ------

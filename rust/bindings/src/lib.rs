@@ -16,6 +16,7 @@ mod latent;
 mod linalg;
 mod lists;
 mod mixed;
+mod manifold;
 mod model;
 mod moments;
 mod pairs;
@@ -44,6 +45,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     linalg::register(module)?;
     lists::register(module)?;
     mixed::register(module)?;
+    manifold::register(module)?;
     model::register(module)?;
     moments::register(module)?;
     pairs::register(module)?;

@@ -11,6 +11,7 @@ pub mod embed;
 pub mod kernel;
 pub mod latent;
 pub mod linalg;
+pub mod manifold;
 pub mod model;
 pub mod moments;
 pub mod pca;

@@ -2,12 +2,13 @@
 //!
 //! - [`eigen`] has the eigensolvers, [`sign`] the sign rule for their vectors, and [`tolerances`] the numbers that
 //!   decide accuracy throughout the crate.
-//! - [`cholesky`] and [`orthonormalize`] factorise, and [`checks`] tests a matrix that a user gives.
+//! - [`cholesky`], [`banded`] and [`orthonormalize`] factorise, and [`checks`] tests a matrix that a user gives.
 //! - [`anderson`] accelerates a fixed-point iteration, and [`lbfgs`] minimises a smooth loss.
 //!
 //! The folder may import `kernel` and `runtime`.
 
 pub mod anderson;
+pub mod banded;
 pub mod checks;
 pub mod cholesky;
 pub mod eigen;
