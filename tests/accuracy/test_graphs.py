@@ -90,6 +90,12 @@ def test_a_curve_does_not_fold_into_a_thick_rod(deviations):
     assert curve.layout.max() < 1.01 * np.linalg.norm(curve.nodes[0] - curve.nodes[-1])
 
 
+@pytest.mark.parametrize("noise", [0.15, 0.25])
+def test_a_loop_does_not_zigzag_in_a_thick_ring(noise):
+    loop = kl.fit_curve(noisy(shapes.ring, 1000, noise=noise), closed=True)
+    assert_allclose(loop.table("edges")["length"].sum(), 2 * np.pi, rtol=0.1)
+
+
 def test_a_tube_is_wound_about_its_own_axis():
     def tube(rng, n):
         return np.column_stack([shapes.ring(rng, n), rng.uniform(-3, 3, n)])

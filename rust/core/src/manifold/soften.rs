@@ -122,7 +122,10 @@ fn choose(sample: &Sample, grid: &Grid, mut stages: Vec<Stage>) -> Result<Stage>
         Vec::from_iter(tests.iter().map(|(_, squares)| PERFECT + sum_of(shares.len(), |i| shares[i] * squares[i])));
     let bend = |k: usize| stages[k].stiffness.bend;
     let choose_from = |base: usize| -> Result<usize> {
-        let dimensions = noise_dimensions(sample, grid, &stages[base].nodes)?;
+        // Residuals turn with a bent lattice, so its own directions show among theirs, though no row strays along them.
+        let is_flat = base == 0 && !grid.closed.contains(&true);
+        let own = if is_flat { 0.0 } else { 2.0 - f64::from(grid.is_chain()) };
+        let dimensions = (noise_dimensions(sample, grid, &stages[base].nodes)? - own).max(1.0);
         let score = |k: usize| {
             let added = tests[k].0 - tests[base].0;
             added + added.clamp(0.0, DOUBT[0] + DOUBT[1] * dimensions) + dimensions / 2.0 * means[k].ln()
