@@ -38,8 +38,8 @@ def depths(edges: Array, lengths: FloatArray, root: int) -> FloatArray:
 def branches(edges: Array) -> Array:
     """Return the branch of each edge. A branch runs from a fork or a leaf to the next."""
     degrees, result, count = np.bincount(edges.ravel()), np.zeros(len(edges), np.int64), 0
-    root, arrival = int(np.argmin(degrees)), {}
-    for parent, child, edge in walk(edges, root):
+    arrival: dict[int, int] = {}
+    for parent, child, edge in walk(edges, int(np.argmin(degrees))):
         if degrees[parent] == 2:
             result[edge] = result[arrival[parent]]
         else:

@@ -60,8 +60,8 @@ pub fn fit(
     let (count, side) = (grid.count(), grid.shape[0].max(grid.shape[1]) as f64);
     let sample = source.sample(SAMPLE[0].max(SAMPLE[1] * count), &mut Rng::with_seed(seed))?;
     let axes = sample.orient(axes)?;
-    // A closed lattice cannot be flat. Great stiffness would shrink it to a point, and lose its start.
-    let stiffest = if grid.closed.contains(&true) { side / 8.0 } else { 4.0 * side };
+    // A closed lattice cannot be flat. Stiffness shrinks it instead: by 2% at this reach, and by 28% at twice that.
+    let stiffest = if grid.closed.contains(&true) { side / 16.0 } else { 4.0 * side };
     let mut starts = Vec::from_iter(grid.starts(&axes)?.into_iter().map(|nodes| (nodes, stiffest)));
     let bend_at = |reach: f64| 4.0 * reach.powi(4) / count as f64;
     let may_wind = grid.is_chain() && bend.is_none_or(|bend| bend < bend_at(side / 2.0));
