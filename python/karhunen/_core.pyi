@@ -7,43 +7,17 @@ from karhunen._pca._gaps import Incomplete
 # PyO3 lists all that is registered, and stubtest compares the two lists.
 __all__ = [
     "COMPUTED_ERROR", "MAX_THREADS", "SOLVERS", "TOO_FAR", "TYPICAL_COLUMNS", "VERSION", "Bottleneck",
-    "ConvergenceError", "GroupSums", "KernelMap", "Model", "Moments", "NotFiniteError", "Shuffler", "agglomerate",
-    "apply_batch", "are_same_rows", "bootstrap", "cap_simd", "check_finite", "check_indices", "combine_standardized",
-    "correlation_squares", "count_by_rule", "count_given", "covariance", "deviations", "diagonal_moments", "fill_batch",
-    "fill_gaps", "first_not_finite", "fit_batch", "fit_bottleneck", "fit_gram", "fit_ica", "fit_incomplete",
-    "fit_kernel", "fit_matrix", "fit_mds", "fit_pairwise", "fit_passes", "fit_pursuit", "fit_rows", "fit_spans",
-    "fit_sparse", "fit_tensor", "fit_windows", "group_rows", "is_canonical", "is_definite", "jacobi_eigh",
-    "jacobi_stack", "log_determinant", "pairwise_covariance", "pass_part", "place_points", "power_eigh", "product",
-    "project_pairs", "read_floats", "record_tasks", "regress", "require_memory", "rotate", "score_batch",
-    "score_tensor", "set_threads", "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares",
-    "squared_lengths", "survey_pairs", "symmetrize", "tally", "threads", "whitening_floors",
-    "project_pairs", "read_floats", "regress", "require_memory", "rotate", "score_batch", "score_tensor", "set_threads",
-    "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares", "squared_lengths", "survey_pairs",
-    "symmetrize", "tally", "threads", "whitening_floors",
-    "COMPUTED_ERROR", "MAX_THREADS", "SOLVERS", "TOO_FAR", "TYPICAL_COLUMNS", "VERSION", "ConvergenceError", "Model",
-    "Moments", "NotFiniteError", "Shuffler", "agglomerate", "are_same_rows", "bootstrap", "cap_simd", "check_finite",
-    "check_indices", "combine_standardized", "correlation_squares", "count_by_rule", "count_given", "covariance",
-    "cross_validate",
-    "deviations", "diagonal_moments", "fill_gaps", "first_not_finite", "fit_batch", "fit_incomplete", "fit_matrix",
-    "fit_pairwise", "fit_passes", "fit_robust",
-    "fit_rows", "fit_sparse", "fit_tensor", "fit_windows", "group_rows", "is_canonical",
-    "is_definite", "jacobi_eigh", "jacobi_stack", "log_determinant", "mixed_covariance",
-    "pairwise_covariance", "pass_part", "power_eigh",
-    "product", "read_floats", "regress", "require_memory", "robust_deviations", "rotate", "score_batch", "score_mixed",
-    "score_tensor", "set_threads",
-    "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares", "squared_lengths", "symmetrize",
-    "tally", "threads", "whitening_floors",
-    "COMPUTED_ERROR", "MAX_THREADS", "SOLVERS", "TOO_FAR", "TYPICAL_COLUMNS", "VERSION", "ConvergenceError",
-    "KernelMap", "Model", "Moments", "NotFiniteError", "Shuffler", "agglomerate", "are_same_rows", "bootstrap",
-    "cap_simd", "check_finite", "check_indices", "combine_standardized", "correlation_squares", "count_by_rule",
-    "count_given", "covariance", "cross_validate", "deviations", "diagonal_moments", "fill_gaps", "first_not_finite",
-    "fit_batch", "fit_gram", "fit_incomplete", "fit_kernel", "fit_matrix", "fit_mds", "fit_pairwise", "fit_passes",
-    "fit_robust", "fit_rows", "fit_sparse", "fit_tensor", "fit_windows", "group_rows", "is_canonical", "is_definite",
-    "jacobi_eigh", "jacobi_stack", "log_determinant", "mixed_covariance", "pairwise_covariance", "pass_part",
-    "place_points", "power_eigh", "product", "project_pairs", "read_floats", "record_tasks", "regress",
-    "require_memory", "robust_deviations", "rotate", "score_batch", "score_mixed", "score_tensor", "set_threads",
-    "shuffle_with_gaps", "signs", "simd", "sparse_covariance", "square_shares", "squared_lengths", "survey_pairs",
-    "symmetrize", "tally", "threads", "whitening_floors",
+    "ConvergenceError", "GraphMesh", "GroupSums", "KernelMap", "Model", "Moments", "NotFiniteError", "Shuffler",
+    "agglomerate", "apply_batch", "are_same_rows", "bootstrap", "cap_simd", "check_finite", "check_indices",
+    "combine_standardized", "correlation_squares", "count_by_rule", "count_given", "covariance", "cross_validate",
+    "deviations", "diagonal_moments", "fill_batch", "fill_gaps", "first_not_finite", "fit_batch", "fit_bottleneck",
+    "fit_gram", "fit_graph", "fit_ica", "fit_incomplete", "fit_kernel", "fit_matrix", "fit_mds", "fit_pairwise",
+    "fit_passes", "fit_pursuit", "fit_robust", "fit_rows", "fit_spans", "fit_sparse", "fit_tensor", "fit_windows",
+    "group_rows", "is_canonical", "is_definite", "jacobi_eigh", "jacobi_stack", "lattice_cells", "log_determinant",
+    "mixed_covariance", "pairwise_covariance", "pass_part", "place_points", "power_eigh", "product", "project_pairs",
+    "read_floats", "record_tasks", "regress", "require_memory", "robust_deviations", "rotate", "score_batch",
+    "score_mixed", "score_tensor", "set_threads", "shuffle_with_gaps", "signs", "simd", "sparse_covariance",
+    "square_shares", "squared_lengths", "survey_pairs", "symmetrize", "tally", "threads", "whitening_floors",
 ]  # fmt: skip
 
 # Calls
@@ -350,6 +324,7 @@ def place_points(
     coordinates: FloatArray,
     curve: FloatArray | None,
 ) -> FloatArray: ...
+
 # Curves, maps and graphs
 
 def fit_graph(
@@ -367,6 +342,7 @@ def fit_graph(
 def lattice_cells(
     lattice: tuple[tuple[int, int], bool, tuple[bool, bool]],
 ) -> tuple[FloatArray, list[int], FloatArray]: ...
+
 @final
 class GraphMesh:
     def __new__(

@@ -20,36 +20,26 @@ from karhunen._pca._result import PCAResult
 from karhunen._pca._tensor import TensorResult
 from karhunen._pca.batch.group_moments import GroupMoments
 from karhunen._saving import Saveable, Stored, files
-from karhunen.stats._validation import CrossValidation
 
 if TYPE_CHECKING:
     from karhunen._base._types import File
 
 Saved: TypeAlias = (
     BottleneckResult
+    | GraphResult
     | GroupMoments
     | ICAResult
     | KernelResult
     | MDSResult
+    | MixedResult
     | Moments
+    | MultiRegression
     | PCABatch
     | PCAResult
     | PursuitResult
     | Regression
     | Rotation
     | TensorResult
-    PCAResult
-    | PCABatch
-    | TensorResult
-    | Rotation
-    | Regression
-    | Moments
-    | MultiRegression
-    | MixedResult
-    | CrossValidation
-    | KernelResult
-    | MDSResult
-    PCAResult | PCABatch | TensorResult | Rotation | Regression | Moments | KernelResult | MDSResult | GraphResult
 )
 Kind = TypeVar("Kind", bound=Saveable)
 KINDS: dict[str, type[Saveable]] = {kind.__name__: kind for kind in get_args(Saved)}

@@ -5,9 +5,9 @@ components from 0, and pictures from 1: `components=(0, 1)` draws PC1 and PC2.
 """
 
 from karhunen.plot._columns import correlation_circle, loadings
+from karhunen.plot._graphs import data_map, graph
 from karhunen.plot._outliers import contributions, outlier_map
 from karhunen.plot._profiles import profiles
-from karhunen.plot._graphs import data_map, graph
 from karhunen.plot._rows import biplot, scores
 from karhunen.plot._series import monitor, rolling
 from karhunen.plot._shepard import shepard

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from karhunen._analysis._linear import present, product
-from karhunen._base import _arguments
 from karhunen._analysis._robust import robust_cutoffs
+from karhunen._base import _arguments
 from karhunen._data._numbers import is_single
 from karhunen.stats import _quantiles
 from karhunen.stats._significance import sample_size
