@@ -30,7 +30,7 @@ class Schedule:
     once: float = 15.0
 
 
-FULL = Schedule(rounds=9, seconds=3.0)
+FULL = Schedule(rounds=7, seconds=1.2)
 QUICK = Schedule(rounds=4, seconds=0.7)
 
 
