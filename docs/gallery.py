@@ -1,4 +1,4 @@
-"""Draws the pictures of plots.md into images/. Run it as `python docs/gallery.py`.
+"""Draws the pictures of the manual into images/. Run it as `python docs/gallery.py`.
 
 A picture that follows a block of code is what that block draws. Any other is what the example of its name draws.
 """
@@ -24,13 +24,9 @@ def save(path):
     )
 
 
-def main():
-    pyplot.switch_backend("agg")
-    warnings.filterwarnings("ignore", ".*cannot be shown")
+def draw(page):
     namespace = {}
-    for code, name in re.findall(
-        r"```python\n(.*?)```|\]\(images/(\w+)\.png\)", (DOCS / "plots.md").read_text("utf-8"), re.S
-    ):
+    for code, name in re.findall(r"```python\n(.*?)```|\]\(images/(\w+)\.png\)", page.read_text("utf-8"), re.S):
         if code:
             exec(code, namespace)
             continue
@@ -40,4 +36,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    pyplot.switch_backend("agg")
+    warnings.filterwarnings("ignore", ".*cannot be shown")
+    for name in ("plots.md", "curves.md"):
+        draw(DOCS / name)

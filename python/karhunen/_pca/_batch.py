@@ -14,7 +14,7 @@ from karhunen._base._immutable import Immutable, derived, freeze_all
 from karhunen._base._units import times_power
 from karhunen._data import _keys, _labels
 from karhunen._data._display import Table, component_names, feature_labels
-from karhunen._data._key_types import KeyedTable
+from karhunen._data._keys._key_types import KeyedTable
 from karhunen._pca import _gaps, _scoring
 from karhunen._pca._result import PCAResult, _rebuild
 from karhunen._pca.batch import placing

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from karhunen._base._types import Array, Data, FloatArray, Names, Outcome
     from karhunen._data._input import Rows
-    from karhunen._data._key_types import KeyTypes
+    from karhunen._data._keys._key_types import KeyTypes
 
 _MARK = 'Pass errors="mark" to fill such problems with NaN and fit the others.'
 _GAPS = 'Pass missing="fit" to fit around gaps, or missing="drop", or give the row a weight of 0.'

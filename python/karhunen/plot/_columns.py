@@ -11,7 +11,7 @@ from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
 from karhunen._data import _frames, _input
 from karhunen._pca._result import PCAResult
-from karhunen.plot import _canvas, _components
+from karhunen.plot._drawing import _canvas, _components
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from karhunen._base._types import Array, Data, FloatArray
-    from karhunen.plot._names import Labels
+    from karhunen.plot._drawing._names import Labels
 
 #: The components that a heat map shows unless it is told which.
 _USUAL_COMPONENTS = 15
@@ -142,7 +142,7 @@ def further_arrows(ax: Axes, labels: Labels, tips: FloatArray, names: list[str])
 
 def arrows(ax: Axes, model: PCAResult | Rotation, tips: FloatArray, columns: Array) -> Labels:
     """A named arrow for each of `columns`, to its place in `tips`, shape (p, 2)."""
-    from karhunen.plot._names import Labels
+    from karhunen.plot._drawing._names import Labels
 
     labels = Labels(ax, np.zeros(2))
     _quiver(ax, labels, tips[columns], _components.column_names(model, columns), _canvas.ink(ax))

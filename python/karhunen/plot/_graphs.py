@@ -10,8 +10,9 @@ from karhunen._base import _arguments
 from karhunen._base._messages import show
 from karhunen._data import _input, _keys
 from karhunen._manifold._result import TITLES, GraphResult
-from karhunen.plot import _canvas, _components, _groups, _rows
-from karhunen.plot._cloud import Cloud
+from karhunen.plot import _rows
+from karhunen.plot._drawing import _canvas, _components, _groups
+from karhunen.plot._drawing._cloud import Cloud
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -146,7 +147,7 @@ def data_map(
     >>> data_map(kl.fit_som(X), X, color=2, ax=Figure().add_subplot()).get_title()
     'Column 2'
     """
-    from karhunen.plot._names import Labels
+    from karhunen.plot._drawing._names import Labels
 
     _canvas.require(result, "result", GraphResult)
     shades, title = _shades(result, X, color, missing)

@@ -10,7 +10,7 @@ import numpy as np
 from karhunen._analysis._observations import leaves_residuals
 from karhunen._base import _arguments
 from karhunen._base._messages import brief
-from karhunen.plot import _canvas, _components, _groups
+from karhunen.plot._drawing import _canvas, _components, _groups
 from karhunen.stats import Monitoring
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ def outlier_map(monitoring: Monitoring, labels: Data = True, *, max_labels: int 
     ax.set(xlabel="Score distance, √T²", ylabel=_canvas.in_units("Orthogonal distance, √Q", power))
     _canvas.legend(ax, handles, [*keys, f"limits at α = {monitoring.alpha:g}"], None, "upper left")
     if names:
-        from karhunen.plot._names import Labels
+        from karhunen.plot._drawing._names import Labels
 
         texts = Labels(ax, np.zeros(2))
         texts.avoid(points)
@@ -201,7 +201,7 @@ def contributions(
 
 def _curve(ax: Axes, pca: Any, values: FloatArray) -> None:
     """Draw a value for each column, and name the highest peaks that stand apart."""
-    from karhunen.plot._names import Labels
+    from karhunen.plot._drawing._names import Labels
     from karhunen.plot._profiles import column_axis
 
     peaks: list[int] = []

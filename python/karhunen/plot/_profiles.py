@@ -11,7 +11,7 @@ from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
 from karhunen._data import _input
 from karhunen._pca._result import PCAResult
-from karhunen.plot import _canvas, _components
+from karhunen.plot._drawing import _canvas, _components
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

@@ -11,8 +11,9 @@ from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
 from karhunen._data import _frames, _input, _labels
 from karhunen._pca._result import PCAResult
-from karhunen.plot import _canvas, _columns, _components, _groups
-from karhunen.plot._cloud import Cloud
+from karhunen.plot import _columns
+from karhunen.plot._drawing import _canvas, _components, _groups
+from karhunen.plot._drawing._cloud import Cloud
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -126,7 +127,7 @@ def scores(
     else:
         _space(ax)
     if named:
-        from karhunen.plot._names import Labels
+        from karhunen.plot._drawing._names import Labels
 
         _name_rows(Labels(ax, points.mean(axis=0)), points, named)
     return ax

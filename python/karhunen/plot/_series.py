@@ -14,7 +14,7 @@ from karhunen._base import _arguments
 from karhunen._data import _containers, _frames
 from karhunen._data._display import component_names
 from karhunen._pca._batch import PCABatch
-from karhunen.plot import _canvas, _components, _groups
+from karhunen.plot._drawing import _canvas, _components, _groups
 from karhunen.stats import Monitoring
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import numpy as np
 from karhunen._base._units import times_power
 from karhunen._embed import _pairs
 from karhunen._embed._mds import TITLES, MDSResult
-from karhunen.plot import _canvas
+from karhunen.plot._drawing import _canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

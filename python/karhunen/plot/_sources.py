@@ -8,7 +8,8 @@ import numpy as np
 
 from karhunen._data import _containers, _frames, _input
 from karhunen._latent._ica import ICAResult
-from karhunen.plot import _canvas, _series
+from karhunen.plot import _series
+from karhunen.plot._drawing import _canvas
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

@@ -8,7 +8,7 @@ import numpy as np
 
 from karhunen._analysis._clustering import Clustering
 from karhunen._base import _arguments
-from karhunen.plot import _canvas, _groups
+from karhunen.plot._drawing import _canvas, _groups
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

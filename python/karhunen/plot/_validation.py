@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from karhunen.plot import _canvas
+from karhunen.plot._drawing import _canvas
 from karhunen.stats import CrossValidation
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from karhunen import select
 from karhunen._base import _arguments
 from karhunen._pca import _spectrum
 from karhunen._pca._result import PCAResult
-from karhunen.plot import _canvas
+from karhunen.plot._drawing import _canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -69,6 +69,11 @@ fn signalled() -> bool {
     THREAD.get().1 && Python::attach(|py| py.check_signals().map_err(|error| error.restore(py)).is_err())
 }
 
+/// Refuses arguments that the Python package would never pass.
+pub fn require(holds: bool, expected: &str) -> PyResult<()> {
+    if holds { Ok(()) } else { Err(PyValueError::new_err(format!("Expected {expected}."))) }
+}
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     pool::on_interrupt(signalled);
     module.add("ConvergenceError", module.py().get_type::<ConvergenceError>())?;

@@ -13,30 +13,26 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::arrays::{self, Cells, Output, Values};
-use crate::call::{run, translate};
+use crate::call::{require, run, translate};
 use crate::fit::Settings;
 use crate::progress::run_reporting;
 
 /// The multiply-adds that a fit takes for each pair, at the least.
 const PAIR_PRODUCTS: f64 = 100.0;
 
-fn ensure(holds: bool, expected: &str) -> PyResult<()> {
-    if holds { Ok(()) } else { Err(PyValueError::new_err(format!("Expected {expected}."))) }
-}
-
 /// A square matrix, or a condensed one, of at least two points.
 fn symmetric<'a>(values: &'a Values) -> PyResult<Symmetric<'a>> {
     let (entries, expected) = (values.slice(), "a square or condensed matrix of at least two points");
     let size = (2 * entries.len()).isqrt() + 1;
     match *values.shape() {
-        [rows, cols] => ensure(rows == cols && rows > 1, expected).and(values.view().map(Symmetric::Square)),
-        _ => ensure(size > 1 && size * (size - 1) / 2 == entries.len(), expected)
+        [rows, cols] => require(rows == cols && rows > 1, expected).and(values.view().map(Symmetric::Square)),
+        _ => require(size > 1 && size * (size - 1) / 2 == entries.len(), expected)
             .map(|()| Symmetric::Condensed(entries, size)),
     }
 }
 
 fn require_axes(count: usize, points: usize) -> PyResult<()> {
-    ensure(points > 1 && (1..=points).contains(&count), "from one axis to as many as there are points")
+    require(points > 1 && (1..=points).contains(&count), "from one axis to as many as there are points")
 }
 
 fn pair_products(points: usize) -> f64 {
@@ -85,7 +81,7 @@ fn fit_kernel<'py>(
     let (table, options) = (cells.table()?, settings.options());
     let (request, count) = (Request { family: family(kernel)?, gamma, scale: options.scale }, options.keep.count());
     let ((rows, cols), count) = (table.shape(), count.unwrap_or(0));
-    require_axes(count, rows).and(ensure(cols > 0 && landmarks != Some(0), "a column and a landmark"))?;
+    require_axes(count, rows).and(require(cols > 0 && landmarks != Some(0), "a column and a landmark"))?;
     let fit = run(py, pair_products(rows), || kernel::fit(table, &request, count, landmarks, options.seed))?;
     let (fields, frame) = (axes_fields(py, &fit.axes)?, &fit.space.frame);
     for (name, values) in [("_reference", &frame.reference), ("_remainder", &frame.remainder), ("scale", &frame.scale)]
@@ -154,7 +150,7 @@ fn project_pairs<'py>(
     offsets: Values,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (rows, coefficients, offsets) = (given.view()?, coefficients.view()?, offsets.slice());
-    ensure(!offsets.is_empty(), "an axis")?;
+    require(!offsets.is_empty(), "an axis")?;
     let mut out = Output::new(py, &[rows.shape().0, offsets.len()])?;
     let (products, view) = ((given.slice().len() * offsets.len()) as f64, out.view());
     run(py, products, || Reading { unit, are_distances }.project(rows, coefficients, offsets, view))?;
@@ -176,7 +172,7 @@ fn fit_mds<'py>(
     let weights = weights.as_ref().map(|(values, unit)| symmetric(values).map(|pairs| (pairs, *unit))).transpose()?;
     let (request, size) = (mds::Request { dissimilarities, unit, weights, axes, seed }, dissimilarities.size());
     require_axes(axes, size)
-        .and(ensure(weights.is_none_or(|(pairs, _)| pairs.size() == size), "a weight for each pair"))?;
+        .and(require(weights.is_none_or(|(pairs, _)| pairs.size() == size), "a weight for each pair"))?;
     if method == "classical" {
         let (axes, stress) = run(py, pair_products(size), || request.classical())?;
         let fields = axes_fields(py, &axes)?;
@@ -211,7 +207,7 @@ fn place_points<'py>(
     let points = Matrix::of(coordinates.view()?.t()).map_err(translate)?;
     let knots = curve.as_ref().map_or(&[][..], Values::slice);
     let anchors = Anchors { points: &points, unit: dissimilarities.1, curve: knots.split_at(knots.len() / 2).into() };
-    ensure(points.rows() > 0, "an axis")?;
+    require(points.rows() > 0, "an axis")?;
     let mut out = Output::new(py, &[rows.shape().0, points.rows()])?;
     let (products, view) = (PAIR_PRODUCTS * dissimilarities.0.slice().len() as f64, out.view());
     run(py, products, || anchors.place(rows, weights, view))?;

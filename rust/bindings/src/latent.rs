@@ -8,16 +8,12 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::arrays::{self, Cells, Values};
-use crate::call::translate;
+use crate::call::{require, translate};
 use crate::model::{Job, Model};
 use crate::progress::run_reporting;
 
 type Array<'py> = Bound<'py, PyAny>;
 type Sources<'py> = (Array<'py>, Array<'py>, Vec<f64>, Vec<bool>, usize);
-
-fn require(holds: bool, expected: &str) -> PyResult<()> {
-    if holds { Ok(()) } else { Err(PyValueError::new_err(format!("Expected {expected}."))) }
-}
 
 fn whitened<'a>(rows: &'a Values, least: usize) -> PyResult<View<'a>> {
     let view = rows.view()?;

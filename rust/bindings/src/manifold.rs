@@ -8,11 +8,10 @@ use karhunen_core::manifold::mesh::Mesh;
 use karhunen_core::manifold::rows::{Source, standardization};
 use karhunen_core::manifold::{gas, grammar, soften, som};
 use karhunen_core::runtime::memory;
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::arrays::{self, Cells, Output, Values};
-use crate::call::{run, translate};
+use crate::call::{require, run, translate};
 use crate::model::Job;
 use crate::progress::run_reporting;
 
@@ -21,10 +20,6 @@ type Array<'py> = Bound<'py, PyAny>;
 type Lattice = ([usize; 2], bool, [bool; 2]);
 /// The nodes, the edges, the counts, the explained share, and an elastic graph's bend and energies.
 type Fitted<'py> = (Array<'py>, Vec<[usize; 2]>, Vec<usize>, f64, Option<(f64, Vec<f64>)>);
-
-fn require(holds: bool, expected: &str) -> PyResult<()> {
-    if holds { Ok(()) } else { Err(PyValueError::new_err(format!("Expected {expected}."))) }
-}
 
 fn grid((shape, hexagonal, closed): Lattice) -> PyResult<Grid> {
     require(shape.iter().all(|len| (1..1 << 24).contains(len)), "a lattice with nodes")?;

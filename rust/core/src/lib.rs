@@ -4,7 +4,7 @@
 //!
 //! [`pca::dense::fit`] leads from the first to the last, and [`model::project`] applies a model to rows. Each layer
 //! imports only those before it: [`runtime`], [`kernel`], [`linalg`], [`moments`], [`model`], [`pca`], [`analysis`],
-//! [`latent`], [`embed`].
+//! [`latent`], [`embed`], [`manifold`].
 
 pub mod analysis;
 pub mod embed;

@@ -11,7 +11,8 @@ from karhunen._base import _arguments
 from karhunen._base._immutable import frozen
 from karhunen._base._messages import show
 from karhunen._base._units import times_power
-from karhunen._data import _containers, _frames, _input, _key_types, _keys, _labels
+from karhunen._data import _containers, _frames, _input, _keys, _labels
+from karhunen._data._keys import _key_types
 from karhunen._pca import _gaps, _moments
 from karhunen._pca._request import Request
 from karhunen._pca.batch import state as batch_state

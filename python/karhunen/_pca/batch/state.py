@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from karhunen._base._immutable import frozen
-from karhunen._data import _frames, _input, _key_types, _labels
+from karhunen._data import _frames, _input, _labels
+from karhunen._data._keys import _key_types
 from karhunen._pca import _gap_model
 from karhunen._saving import fields as saved
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from karhunen._base._messages import show
 from karhunen._data import _containers, _keys, _labels
-from karhunen.plot import _canvas
+from karhunen.plot._drawing import _canvas
 
 if TYPE_CHECKING:
     from karhunen._base._types import Array, Data

@@ -9,7 +9,7 @@ import numpy as np
 from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
 from karhunen._base._messages import brief
-from karhunen.plot import _canvas
+from karhunen.plot._drawing import _canvas
 
 if TYPE_CHECKING:
     from collections.abc import Iterable

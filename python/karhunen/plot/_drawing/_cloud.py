@@ -11,7 +11,7 @@ import numpy as np
 
 from karhunen._data import _input
 from karhunen._pca._fit import fit
-from karhunen.plot import _canvas, _groups
+from karhunen.plot._drawing import _canvas, _groups
 
 if TYPE_CHECKING:
     from karhunen._base._types import Array, Data, FloatArray

@@ -11,7 +11,8 @@ import numpy as np
 
 from karhunen._base._immutable import derived
 from karhunen._base._messages import show
-from karhunen._data import _containers, _frames, _input, _key_types, _labels
+from karhunen._data import _containers, _frames, _input, _labels
+from karhunen._data._keys import _key_types
 
 if TYPE_CHECKING:
     from karhunen._base._types import Array, Data, Names

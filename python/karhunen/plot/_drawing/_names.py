@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.text import Text
 from matplotlib.transforms import IdentityTransform
 
-from karhunen.plot import _canvas
+from karhunen.plot._drawing import _canvas
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
