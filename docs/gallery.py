@@ -38,5 +38,5 @@ def draw(page):
 if __name__ == "__main__":
     pyplot.switch_backend("agg")
     warnings.filterwarnings("ignore", ".*cannot be shown")
-    for name in ("plots.md", "curves.md"):
+    for name in ("plots.md", "curves.md", "scaling.md"):
         draw(DOCS / name)
