@@ -259,10 +259,10 @@ class MixedResult(Result):
         for name, field in {
             "eigenvalues": saved.VARIANCES,
             "components": saved.UNIT_VECTORS,
-            "shares": saved.Field("f", 1, saved.TINY, 1 + saved.SLACK),
+            "shares": saved.Field("f", 1, saved.TINY, 1 + saved.SLACK, empty=True),
             "total_variance": saved.VARIANCE,
             "n_samples": saved.Field("i", 0, 2),
-            "frame": saved.Field("f", 2),
+            "frame": saved.Field("f", 2, empty=True),
             "divisor": saved.Field("f", 0, saved.TINY, 1),
         }.items()
     } | dict.fromkeys(("feature_names", "categories"), saved.NAMES._replace(since=3))

@@ -147,7 +147,7 @@ def _distinct(column: Data, name: str) -> tuple[Data, Array | None]:
             return pandas.Categorical.from_codes(range(len(dtype.categories)), dtype=dtype), column.array.codes
         if not isinstance(dtype, pandas.ArrowDtype):
             try:
-                codes, distinct = pandas.factorize(column.array)
+                codes, distinct = column.factorize()
             except TypeError:
                 return column, None
             return pandas.Series(distinct), codes

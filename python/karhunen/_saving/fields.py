@@ -30,6 +30,8 @@ class Field(NamedTuple):
     optional: bool = False
     #: The first format version that has it.
     since: int = 1
+    #: Whether it may have no entries.
+    empty: bool = False
 
 
 class Labels(NamedTuple):

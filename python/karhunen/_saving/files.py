@@ -117,7 +117,8 @@ def _numbers(arrays: archive.Reader, name: str, field: Field) -> Any:
     if field.optional and array.shape == (0,):
         return None
     right = array.dtype == np.float64 if field.kind == "f" else array.dtype.kind == field.kind
-    if not (right and array.size and array.ndim in (field.ndim if isinstance(field.ndim, tuple) else (field.ndim,))):
+    sized = array.size or field.empty
+    if not (right and sized and array.ndim in (field.ndim if isinstance(field.ndim, tuple) else (field.ndim,))):
         raise ValueError(f"{name} cannot have the type {array.dtype} and the shape {array.shape}.")
     if field.kind in "fi":
         wrong = (array < field.low) | (array > field.high) | (False if field.nan else np.isnan(array))
