@@ -20,12 +20,14 @@ from karhunen._pca._result import PCAResult
 from karhunen._pca._tensor import TensorResult
 from karhunen._pca.batch.group_moments import GroupMoments
 from karhunen._saving import Saveable, Stored, files
+from karhunen.stats._validation import CrossValidation
 
 if TYPE_CHECKING:
     from karhunen._base._types import File
 
 Saved: TypeAlias = (
     BottleneckResult
+    | CrossValidation
     | GraphResult
     | GroupMoments
     | ICAResult

@@ -25,9 +25,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_equal
 from support import B, correlated, tables
 
-KINDS = ["PCAResult", "PCABatch", "TensorResult", "Rotation", "Regression", "Moments"]
 GAPS = np.where(np.arange(600).reshape(200, 3) % 17 == 0, np.nan, B)
 examples = cache(saved.examples)
+KINDS = list(examples())
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 
 
@@ -58,7 +58,8 @@ def edited(kind, /, write=np.savez, **changes):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("duplicate", [through_file, copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_every_kind_comes_back_with_the_same_bits(kind, duplicate):
-    result = examples()[kind]
+    # A pursuit gains the field `noise_value` when it is first saved.
+    result = through_file(examples()[kind]) if kind == "PursuitResult" else examples()[kind]
     assert_equal(fields(duplicate(result)), fields(result))
     assert_equal(saved.outputs(duplicate(result)), saved.outputs(result))
 
@@ -73,8 +74,9 @@ def test_the_files_of_every_earlier_release_still_give_their_values(kind):
             saved.outputs(result), json.loads(path.with_suffix(".json").read_text()), strict=True
         ):
             assert_allclose(actual, expected, rtol=1e-9, atol=1e-12)
-        if kind != "TensorResult":
-            assert getattr(result, "pca", result).feature_names == tuple(saved.FRAME.columns)
+        if kind not in ("TensorResult", "CrossValidation", "MDSResult"):
+            names = (*saved.FRAME.columns, *["kind"] * (kind == "MixedResult"))
+            assert getattr(result, "pca", result).feature_names == names
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -287,3 +289,8 @@ def test_loading_checks_the_kind_that_is_expected(tmp_path):
         kl.load(path, kl.Moments)
     with pytest.raises(TypeError, match="kind must be"):
         kl.load(path, "PCAResult")
+
+
+def test_every_public_class_that_saves_has_an_example():
+    public = [getattr(module, name) for module in (kl, kl.stats) for name in module.__all__]
+    assert {kind.__name__ for kind in public if hasattr(kind, "save")} == set(KINDS)

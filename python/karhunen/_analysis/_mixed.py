@@ -16,6 +16,8 @@ from karhunen._saving import Result
 from karhunen._saving import fields as saved
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from karhunen._base._types import Array, Data, FloatArray, Keep, Names
 
 #: The matrix has a row for each category, and with more than these its decomposition would take minutes.
@@ -78,6 +80,10 @@ class MixedResult(Result):
     def n_components(self) -> int:
         """The number of kept components, k."""
         return len(self.eigenvalues)
+
+    @property
+    def _headings(self) -> Sequence[str]:
+        return component_names(self.n_components)
 
     @derived
     def _levels(self) -> dict[Any, dict[Any, int]]:

@@ -74,6 +74,7 @@ def fit_robust(X: Data, n_components: int, *, scale: Scale = False, coverage: fl
         raise ValueError(f"n_components is {count}, but X has {size} rows of {cols} columns. {remedy}")
     if not isinstance(given := settings[2], bool) and len(given) != cols:
         raise ValueError(f"scale has {len(given)} values, but X has {cols} columns. Pass one for each.")
+    _core.require_memory(8.0 * size * count, "A robust fit holds the scores of all rows. Pass fewer.")
     try:
         _core.check_finite(rows.cells)
     except _core.NotFiniteError as error:

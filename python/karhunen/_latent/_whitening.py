@@ -46,6 +46,8 @@ def whiten(rows: Rows, count: Keep, scale: bool | FloatArray, ddof: int, drops: 
 
     If it `drops`, rows with gaps are left out.
     """
+    least = min(count, rows.shape[1]) if type(count) is int else 1
+    _core.require_memory(8.0 * rows.shape[0] * least, "A fit holds the whitened rows. Pass fewer.")
     columns = rows.cells if isinstance(rows.cells, list) else [rows.cells]
     epsilons = np.array([np.spacing(x.dtype.type(1) if is_single(x.dtype) else 1.0) for x in columns], float)
     if any(is_single(x.dtype) for x in columns):

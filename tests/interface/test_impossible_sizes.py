@@ -1,0 +1,11 @@
+"""A fit that could not hold its rows' scores is refused before it reads them."""
+
+import karhunen as kl
+import numpy as np
+import pytest
+
+
+@pytest.mark.parametrize("fit", [kl.fit_ica, kl.fit_pursuit, kl.fit_robust, kl.fit_kernel])
+def test_a_trillion_rows_are_a_memory_error(fit):
+    with pytest.raises(MemoryError, match="fewer"):
+        fit(np.broadcast_to(np.arange(4.0), (10**12, 4)), 2)
