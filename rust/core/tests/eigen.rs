@@ -161,6 +161,10 @@ impl Operator for Products<'_> {
 
 #[test]
 fn the_leading_pairs_of_any_symmetric_operator_are_the_algebraically_largest() {
+    on_each_instruction_set(|_| check_leading_pairs());
+}
+
+fn check_leading_pairs() {
     for (size, count) in [(1, 1), (5, 5), (40, 3), (200, 1), (200, 12)] {
         for (index, matrix) in matrices(size).iter().enumerate() {
             // The shift makes every eigenvalue negative, so that the wanted ones are the least in magnitude.
