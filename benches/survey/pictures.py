@@ -6,10 +6,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
 
-def drawn(plot, *arguments):
+def drawn(plot, *arguments, **options):
     """Plots on a new figure and renders it, for matplotlib leaves most of its work until then."""
     canvas = FigureCanvasAgg(Figure())
-    plot(*arguments, ax=canvas.figure.add_subplot())
+    plot(*arguments, ax=canvas.figure.add_subplot(), **options)
     canvas.draw()
 
 
@@ -42,3 +42,30 @@ def correlation_circle(correlations, ax):
     ax.add_patch(Circle((0, 0), 1, fill=False))
     arrows(correlations, ax)
     ax.set(xlabel="PC1", ylabel="PC2", aspect="equal", xlim=(-1.1, 1.1), ylim=(-1.1, 1.1))
+
+
+def lines(curves, ax):
+    ax.plot(curves, label=[str(j) for j in range(curves.shape[1])])
+    ax.set(xlabel="x", ylabel="y")
+    ax.legend()
+
+
+def dots(x, y, colors=None, *, ax):
+    points = ax.scatter(x, y, c=colors)
+    ax.set(xlabel="x", ylabel="y")
+    if colors is not None:
+        ax.figure.colorbar(points)
+
+
+def bars(values, ax):
+    largest = np.argsort(values)[-20:]
+    ax.barh([str(j) for j in largest], values[largest])
+
+
+def graph(result, X, ax):
+    scores(result.pca.transform(X), ax)
+    ax.plot(*result.pca.transform(result.nodes)[result.edges, :2].T, "o-")
+
+
+def heat(values, ax):
+    ax.figure.colorbar(ax.imshow(values))
