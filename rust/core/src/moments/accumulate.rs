@@ -106,7 +106,7 @@ fn of_part(table: Table, sqrt_weights: &SqrtWeights, extent: Extent, precision: 
         }
         let centering = if part.sqrt_weights.is_some() { Centering::Weighted } else { Centering::Sampled };
         let cancels = columns.any(|j| centering.cancels(sums.columns[j] / mass * sums.columns[j], square(j)));
-        part.move_center(&sums.columns, mass);
+        part.columns.iter_mut().zip(&sums.columns).for_each(|(column, sum)| column.shift(sum / mass));
         if !cancels {
             let Part { columns, precision, .. } = part;
             return Ok(Moments {
@@ -168,32 +168,28 @@ impl<'a> Part<'a> {
     /// Starts at a heavy row, which makes a constant column exactly 0, and moves to the mean of a sample.
     fn center_on_sample(&mut self) {
         let rows = self.table.shape().0;
-        self.table.rows(self.heavy_row..self.heavy_row + 1).for_each(|_, j, high, low| {
-            (self.columns[j].reference, self.columns[j].remainder) = (high, low);
-        });
         // With about √n / 2 rows, no single outlier among them can drag the point too far. A short table gives a quarter
         // of its rows, whose mean is always near enough.
         let wanted = (rows.isqrt() / 2).max(MIN_SAMPLE).min(rows.div_ceil(4));
         let length = (wanted / 4).clamp(1, MAX_STRETCH);
-        let (count, mut mass, mut sums) = (wanted / length, 0.0, vec![0.0; self.columns.len()]);
+        let (count, sqrt_weights) = (wanted / length, self.sqrt_weights);
+        let weight = |row: usize| sqrt_weights.map_or(1.0, |sqrt_weights| sqrt_weights[row] * sqrt_weights[row]);
+        let mut sample = Vec::with_capacity(wanted);
         for start in (0..count).map(|i| (2 * i + 1) * (rows + 1 - length) / (2 * count)) {
-            let weight = |i: usize| {
-                self.sqrt_weights.map_or(1.0, |sqrt_weights| sqrt_weights[start + i] * sqrt_weights[start + i])
-            };
-            mass += (0..length).map(weight).sum::<f64>();
-            self.table.rows(start..start + length).for_each(|i, j, high, low| {
-                if weight(i) > 0.0 {
-                    sums[j] += weight(i) * self.columns[j].distance_to(high, low);
-                }
+            sample.extend((start..start + length).filter(|&row| weight(row) > 0.0));
+        }
+        let mass: f64 = sample.iter().map(|&row| weight(row)).sum();
+        for (j, column) in self.columns.iter_mut().enumerate() {
+            self.table.down(j, [self.heavy_row].into_iter(), |_, high, low| {
+                (column.reference, column.remainder) = (high, low);
             });
+            let (start, mut sum) = (*column, 0.0);
+            self.table
+                .down(j, sample.iter().copied(), |row, high, low| sum += weight(row) * start.distance_to(high, low));
+            if (sum / mass).is_finite() {
+                column.shift(sum / mass);
+            }
         }
-        if mass > 0.0 && sums.iter().all(|sum| (sum / mass).is_finite()) {
-            self.move_center(&sums, mass);
-        }
-    }
-
-    fn move_center(&mut self, sums: &[f64], mass: f64) {
-        self.columns.iter_mut().zip(sums).for_each(|(column, sum)| column.shift(sum / mass));
     }
 
     fn sweep(&self, extent: Extent) -> Result<CrossProducts> {

@@ -33,6 +33,7 @@ pub struct ColumnMoments {
 
 impl ColumnMoments {
     /// Moves the mean by `step`, which is in the units of the products.
+    #[inline]
     pub fn shift(&mut self, step: f64) {
         let [reference, remainder] = [self.reference, self.remainder].map(|x| shifted(x, -self.exponent));
         [self.reference, self.remainder] = two_sum(reference, remainder + step).map(|x| shifted(x, self.exponent));

@@ -20,11 +20,19 @@ const PAGE: usize = 4096;
 const HUGE_BYTES: usize = 4 << 20;
 /// Allocators keep smaller blocks for reuse, with their pages in place.
 const FRESH_BYTES: f64 = 32e6;
+/// glibc keeps a quick cache of blocks up to this size, but not for `calloc`.
+const CACHED_BYTES: f64 = 1024.0;
 const ADVICE: &str = "Ask for fewer components, or pass less data.";
 
 /// A vector of `len` zeros.
 pub fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     let bytes = len as f64 * size_of::<T>() as f64;
+    if bytes <= CACHED_BYTES {
+        // Hidden from the optimiser, which would turn the two steps back into one.
+        let mut values = std::hint::black_box(Vec::with_capacity(len));
+        values.resize_with(len, T::zeroed);
+        return Ok(values);
+    }
     within_capacity(bytes)?;
     let mut values = bytemuck::try_zeroed_vec(len).map_err(|()| unavailable(bytes, ADVICE))?;
     prefer_huge_pages(&mut values);

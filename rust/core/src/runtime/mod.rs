@@ -1,7 +1,7 @@
 //! What every other layer runs on. It imports no other folder, and may use unsafe code.
 //!
 //! - [`error`]: the failures that a call can end with.
-//! - [`pool`]: the threads, and stopping on Ctrl-C.
+//! - [`pool`]: parallel loops, and stopping on Ctrl-C. `workers` has their threads.
 //! - [`record`]: the times of a call's tasks, for the benchmarks.
 //! - [`memory`]: allocation that fails with an error, within the limit that `capacity` finds.
 //! - [`cost`] and [`partition`]: the estimated times by which work is cut into tasks, and the cuts.
@@ -14,3 +14,4 @@ pub mod memory;
 pub mod partition;
 pub mod pool;
 pub mod record;
+mod workers;

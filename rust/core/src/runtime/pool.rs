@@ -9,13 +9,13 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::cost::TASK_NANOS;
-use super::memory;
 use super::record::{self, Event};
+use super::workers;
 use crate::{Error, Result};
 
 /// The most threads that may be asked for.
@@ -24,11 +24,6 @@ pub const MAX_THREADS: usize = 1024;
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A shorter job does not look for Ctrl-C between its tasks, for it ends before anyone could notice.
 const POLLED_NANOS: f64 = 200e3;
-/// The caller waits for its last workers by spinning, from the first of these rounds on by yielding, and from the
-/// second by sleeping. Most tasks end within microseconds, which is less than a sleep takes.
-const WAITING_ROUNDS: (u64, u64) = (200, 2000);
-/// What must be free for each worker to start: its stack of 2 MB, and its thread-local data, without which it aborts.
-const WORKER_BYTES: f64 = 4e6;
 
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 static INTERRUPT: OnceLock<fn() -> bool> = OnceLock::new();
@@ -213,11 +208,29 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Runs `work` on this thread, and on as many of `threads - 1` workers as arrive before it ends.
+///
+/// If it `polls`, it looks for Ctrl-C while it waits for them.
+fn run(threads: usize, polls: bool, work: &(dyn Fn() + Sync)) -> Result<()> {
+    let (stopped, is_worker) = CURRENT
+        .with_borrow(|outer| outer.as_ref().map(|(job, worker)| (job.stopped.clone(), *worker)))
+        .unwrap_or_default();
+    let job = Arc::new(Job { stopped, threads_each: (available() / threads).max(1), panic: Mutex::new(None) });
+    let helpers = if record::note(Event::Fork(threads)) { 0 } else { threads - 1 };
+    let own = || {
+        job.perform(work, is_worker);
+        record::note(Event::Join);
+    };
+    let meanwhile = || job.perform(&|| drop(polls.then(checkpoint)), is_worker);
+    workers::share(helpers, self::threads() - 1, &|| job.perform(work, true), own, meanwhile);
+    if let Some(panic) = lock(&job.panic).take() {
+        resume_unwind(panic);
+    }
+    if job.stopped.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+}
+
 /// What the threads of one job share.
-#[derive(Default)]
 struct Job {
-    /// The number of workers inside, plus [`CLOSED`] once no more may enter.
-    gate: AtomicUsize,
     /// It is that of the job around this one, if there is any.
     stopped: Arc<AtomicBool>,
     /// The threads that each task may use.
@@ -225,9 +238,8 @@ struct Job {
     panic: Mutex<Option<Box<dyn std::any::Any + Send>>>,
 }
 
-const CLOSED: usize = 1 << (usize::BITS - 1);
-
 impl Job {
+    /// Runs `work` as part of this job. A panic is kept for the caller.
     fn perform(self: &Arc<Self>, work: &(dyn Fn() + Sync), worker: bool) {
         let outer = CURRENT.replace(Some((self.clone(), worker)));
         if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
@@ -235,83 +247,4 @@ impl Job {
         }
         CURRENT.set(outer);
     }
-}
-
-/// Runs `work` on this thread, and on as many of `threads - 1` workers as arrive before it ends.
-///
-/// If it `polls`, it looks for Ctrl-C while it waits for them.
-fn run(threads: usize, polls: bool, work: &(dyn Fn() + Sync)) -> Result<()> {
-    #[derive(Clone, Copy)]
-    struct Borrowed(*const (dyn Fn() + Sync));
-    // SAFETY: the closure behind the pointer is `Sync`.
-    unsafe impl Send for Borrowed {}
-
-    let (stopped, is_worker) = CURRENT
-        .with_borrow(|outer| outer.as_ref().map(|(job, worker)| (job.stopped.clone(), *worker)))
-        .unwrap_or_default();
-    let job = Arc::new(Job { stopped, threads_each: (available() / threads).max(1), ..Job::default() });
-    // SAFETY: only the lifetime changes, and the gate keeps workers from the pointer once this function returns.
-    let borrowed = Borrowed(unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(work) });
-    if !record::note(Event::Fork(threads))
-        && let Some(pool) = workers()
-    {
-        for _ in 1..threads {
-            let job = job.clone();
-            pool.spawn(move || {
-                let enter = |gate| (gate & CLOSED == 0).then_some(gate + 1);
-                if job.gate.fetch_update(Ordering::Acquire, Ordering::Relaxed, enter).is_ok() {
-                    // SAFETY: this worker is inside the gate, so the caller waits and `work` is alive.
-                    job.perform(unsafe { &*{ borrowed }.0 }, true);
-                    job.gate.fetch_sub(1, Ordering::Release);
-                }
-            });
-        }
-    }
-    job.perform(work, is_worker);
-    record::note(Event::Join);
-    job.gate.fetch_or(CLOSED, Ordering::Relaxed);
-    for round in 0u64.. {
-        if job.gate.load(Ordering::Acquire) == CLOSED {
-            break;
-        }
-        match round {
-            _ if round < WAITING_ROUNDS.0 => std::hint::spin_loop(),
-            _ if round < WAITING_ROUNDS.1 => std::thread::yield_now(),
-            _ => {
-                // As part of the job, so that a hook that panics cannot unwind while workers still hold `work`.
-                job.perform(&|| drop(polls.then(checkpoint)), is_worker);
-                std::thread::sleep(Duration::from_micros(50));
-            }
-        }
-    }
-    if let Some(panic) = lock(&job.panic).take() {
-        resume_unwind(panic);
-    }
-    if job.stopped.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
-}
-
-/// The pool, built on first use, again in the child of a fork, and again to grow. `None` if no thread can start.
-///
-/// It takes no lock, for a fork could leave one held. Old pools are leaked: after a fork their threads are gone.
-fn workers() -> Option<&'static rayon_core::ThreadPool> {
-    static POOL: AtomicPtr<(u32, rayon_core::ThreadPool)> = AtomicPtr::new(std::ptr::null_mut());
-    let (process, size) = (std::process::id(), threads().max(2) - 1);
-    let current = POOL.load(Ordering::Acquire);
-    // SAFETY: the pointer is null or comes from a box that is never freed.
-    if let Some((owner, pool)) = unsafe { current.as_ref() }
-        && *owner == process
-        && pool.current_num_threads() >= size
-    {
-        return Some(pool);
-    }
-    if !memory::is_available(size as f64 * WORKER_BYTES) {
-        return None;
-    }
-    let builder = rayon_core::ThreadPoolBuilder::new().num_threads(size).thread_name(|i| format!("karhunen-{i}"));
-    let entry = Box::into_raw(Box::new((process, builder.build().ok()?)));
-    if POOL.compare_exchange(current, entry, Ordering::AcqRel, Ordering::Acquire).is_err() {
-        // SAFETY: another caller published its pool first, so this box was never shared.
-        drop(unsafe { Box::from_raw(entry) });
-    }
-    workers()
 }

@@ -1,4 +1,4 @@
-//! Level 1 of BLAS: DOT, AXPY, SCAL, ROT and their kin, and LARF for a few rows.
+//! Level 1 of BLAS: DOT, AXPY, SCAL, ROT and their kin.
 //!
 //! A function whose name ends in `_with` takes the token of an instruction set, and is for use within another kernel.
 
@@ -78,22 +78,6 @@ pub fn rotate_with<S: Simd>(simd: S, x: &mut [f64], y: &mut [f64], c: f64, s: f6
     }
 }
 
-/// Multiplies the start of each row by I - factor v vᵀ, for a `v` of whole strips.
-#[inline(always)]
-pub fn reflect_with<S: Simd>(simd: S, rows: &mut [f64], stride: usize, v: &[f64], factor: f64) {
-    let lanes = S::f64s::LEN;
-    for row in rows.chunks_exact_mut(stride) {
-        let mut sum = S::f64s::splat(simd, 0.0);
-        for (x, v) in row.chunks_exact(lanes).zip(v.chunks_exact(lanes)) {
-            sum = S::f64s::from_slice(simd, x).mul_add(S::f64s::from_slice(simd, v), sum);
-        }
-        let along = -factor * sum.reduce_sum();
-        for (x, v) in row.chunks_exact_mut(lanes).zip(v.chunks_exact(lanes)) {
-            S::f64s::from_slice(simd, v).mul_add(along, S::f64s::from_slice(simd, x)).store_slice(x);
-        }
-    }
-}
-
 /// The largest magnitude. NaN is passed over.
 pub fn largest(x: &[f64]) -> f64 {
     dispatch!(simd => largest_with(simd, x))
@@ -130,8 +114,13 @@ pub fn sum(x: &[f64]) -> f64 {
     }
     let ((chunks, rest), mut sums) = (x.as_chunks::<LANES>(), [0.0; LANES]);
     chunks.iter().for_each(|chunk| (0..LANES).for_each(|l| sums[l] += chunk[l]));
-    let [a, b, c, d] = [0, 1, 2, 3].map(|l| sums[l] + sums[l + LANES / 2]);
-    rest.iter().fold((a + c) + (b + d), |sum, x| sum + x)
+    rest.iter().fold(sum_of_lanes(&sums), |sum, x| sum + x)
+}
+
+/// [`sum`] of one entry in each lane.
+#[inline(always)]
+pub fn sum_of_lanes(x: &[f64; LANES]) -> f64 {
+    ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]))
 }
 
 /// The least and the greatest entry, or 0 for either if that lies beyond them.

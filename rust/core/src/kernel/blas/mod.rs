@@ -1,7 +1,9 @@
 //! Small routines like those of BLAS. It imports `simd`, `data` and `gemm`.
 //!
-//! [`level1`] works on vectors, [`symv`] on a symmetric matrix, [`spmm`] on sparse rows, and [`rotations`] serves Jacobi.
+//! [`level1`] works on vectors, [`symv`] on a symmetric matrix, and [`spmm`] on sparse rows. [`householder`] serves
+//! the reduction to tridiagonal form, and [`rotations`] serves Jacobi.
 
+pub mod householder;
 pub mod level1;
 pub mod rotations;
 pub mod spmm;

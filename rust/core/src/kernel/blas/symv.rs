@@ -11,15 +11,16 @@ use crate::kernel::gemm::driver;
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::kernel::simd::{Real, Simd, dispatch, load, store};
 use crate::kernel::simd::{Select as _, SimdBase as _, SimdFloat as _};
-use crate::runtime::cost::FMA_NANOS;
+use crate::runtime::cost::TASK_NANOS;
 use crate::runtime::pool;
 
 /// Rows that share each load of x and y.
 const ROWS: usize = 4;
-/// Nanoseconds that one core takes for an entry of the matrix, if it is not in a near cache.
-const ENTRY_NANOS: f64 = 0.25;
-/// The triangle is cut into two parts from this size, and into more once each has the area of a triangle of this size.
-const SHARED_SIZE: usize = 512;
+/// The triangle is cut into two parts from this size. Products follow each other so closely that the workers stay awake,
+/// so a part of a few microseconds repays.
+const SHARED_SIZE: usize = 256;
+/// It is cut into more once each has the area of a triangle of this size.
+const PART_SIZE: usize = 512;
 const MAX_PARTS: usize = 32;
 
 /// Room for the partial results of [`multiply`] on `count` vectors, and matrices up to this size.
@@ -28,7 +29,12 @@ pub fn workspace(size: usize, count: usize) -> Result<Matrix> {
 }
 
 fn parts(size: usize) -> usize {
-    if size < SHARED_SIZE { 1 } else { 1 << (size * size / (SHARED_SIZE * SHARED_SIZE)).clamp(2, MAX_PARTS).ilog2() }
+    if size < SHARED_SIZE { 1 } else { 1 << (size * size / (PART_SIZE * PART_SIZE)).clamp(2, MAX_PARTS).ilog2() }
+}
+
+/// The time to tell the pool, so that it gives each part a thread. The part then stays in that thread's cache.
+fn nanos(size: usize) -> f64 {
+    parts(size) as f64 * TASK_NANOS
 }
 
 /// The rows of the triangle, in parts of equal area.
@@ -43,13 +49,12 @@ fn cut(size: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Send {
 /// Subtracts `left`ᵀ `right` from the leading block of `a`. Each part mostly stays with the thread that multiplies it.
 pub fn subtract(a: &mut Matrix, left: View, right: View) -> Result<()> {
     let (size, mut rest) = (right.cols, Some(a.view_mut()));
-    let nanos = (size * size * right.rows) as f64 / 2.0 * FMA_NANOS;
     let split = move |rows: Range<usize>| {
         let (part, below) = rest.take().expect("each part leaves a rest").split(rows.len());
         rest = Some(below);
         (rows, part)
     };
-    pool::for_each(cut(size).map(split), pool::if_even(parts(size), nanos), |(rows, part)| {
+    pool::for_each(cut(size).map(split), pool::if_even(parts(size), nanos(size)), |(rows, part)| {
         let out = Target::lower_from(part.cols(0..rows.end), rows.start);
         driver::multiply(out, Update::Subtract, left.cols(rows.clone()).t(), right.cols(0..rows.end))
     })
@@ -60,11 +65,20 @@ pub fn subtract(a: &mut Matrix, left: View, right: View) -> Result<()> {
 ///
 /// The vectors follow each other, and each ends with its strip. Those in x are 0 from `size` on. The squares on the
 /// diagonal, a vector or four entries wide, must hold both their triangles, as [`Target::lower`] leaves them.
-pub fn multiply(a: &Matrix, size: usize, x: &[f64], y: &mut [f64], workspace: &mut Matrix) -> Result<()> {
+///
+/// The work is cut into parts. `more(index, parts, y)` lets the caller add terms of its own to the sums of each.
+pub fn multiply(
+    a: &Matrix,
+    size: usize,
+    (x, y): (&[f64], &mut [f64]),
+    workspace: &mut Matrix,
+    more: impl Fn(usize, usize, &mut [f64]) + Sync,
+) -> Result<()> {
     let whole = size.next_multiple_of(f64::STRIP);
     assert!(0 < size && size <= a.rows().min(a.cols()) && x.len().is_multiple_of(whole) && y.len() == x.len());
-    let part = |rows: Range<usize>, y: &mut [f64]| {
+    let part = |index: usize, rows: Range<usize>, y: &mut [f64]| {
         y[..x.len()].fill(0.0);
+        more(index, parts(size), &mut y[..x.len()]);
         let groups = rows.len().div_ceil(ROWS);
         dispatch!(simd => for group in 0..groups {
             // Tridiagonalisation calls again with one row fewer. Turning round then starts with the rows still in the
@@ -83,13 +97,13 @@ pub fn multiply(a: &Matrix, size: usize, x: &[f64], y: &mut [f64], workspace: &m
         });
     };
     if size < SHARED_SIZE {
-        part(0..size, y);
+        part(0, 0..size, y);
         return Ok(());
     }
     let (parts, stride) = (parts(size), workspace.stride());
-    let outputs = cut(size).zip(workspace.padded_mut().chunks_mut(stride));
-    pool::for_each(outputs, (size * x.len()) as f64 * ENTRY_NANOS, |(rows, y)| {
-        part(rows, y);
+    let outputs = cut(size).zip(workspace.padded_mut().chunks_mut(stride)).enumerate();
+    pool::for_each(outputs, nanos(size), |(index, (rows, y))| {
+        part(index, rows, y);
         Ok(())
     })?;
     y.copy_from_slice(&workspace.row(0)[..x.len()]);
@@ -104,7 +118,7 @@ pub fn product(vectors: View, a: &Matrix) -> Result<Matrix> {
     let mut both = Matrix::zeros(2, count * whole)?;
     let (mut x, mut y) = both.view_mut().split(1);
     ViewMut::new(x.row(0), count, size, whole).assign(vectors);
-    multiply(a, size, x.row(0), y.row(0), &mut workspace(size, count)?)?;
+    multiply(a, size, (x.row(0), y.row(0)), &mut workspace(size, count)?, |_, _, _| ())?;
     Matrix::of(View::new(y.row(0), count, size, whole))
 }
 

@@ -197,8 +197,13 @@ impl<T: Real> Matrix<T> {
 
     /// Copies the lower triangle to the upper one.
     pub fn mirror(&mut self) {
-        let (size, stride) = (self.rows, self.stride);
-        assert!(size <= stride);
+        self.mirror_leading(self.rows);
+    }
+
+    /// The same within the first `size` rows.
+    pub fn mirror_leading(&mut self, size: usize) {
+        let stride = self.stride;
+        assert!(size <= stride.min(self.rows));
         let values = self.padded_mut();
         // The squares on the diagonal, and the last rows, go entry by entry.
         let whole = size - size % T::STRIP;

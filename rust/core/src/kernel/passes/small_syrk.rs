@@ -17,7 +17,7 @@ use crate::kernel::simd::ahead::PrefetchQueue;
 use crate::kernel::simd::lanes::triangle;
 use crate::kernel::simd::{Real, Simd, dispatch};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
-use crate::runtime::pool;
+use crate::runtime::{memory, pool};
 
 /// The rows that repay allocating the sums.
 const SETUP_ROWS: usize = 200;
@@ -39,7 +39,7 @@ pub fn scatter(source: &Standardized, rows: Range<usize>) -> Result<CrossProduct
     let mut lanes = Matrix::zeros(triangle(cols) + 2 * cols, f64::STRIP)?;
     // Once cells are weighed, their sums need the weights again, and a tiny cell may have become 0.
     let mut totals = source.sqrt_weights.map(|_| ColumnSums::new(cols)).transpose()?;
-    let mut columns = vec![0.0; cols];
+    let mut columns = memory::zeros(cols)?;
     for (index, start) in rows.clone().step_by(depth).enumerate() {
         if (index + 1).is_multiple_of(POLLED_BLOCKS) {
             pool::checkpoint()?;
@@ -48,12 +48,13 @@ pub fn scatter(source: &Standardized, rows: Range<usize>) -> Result<CrossProduct
         totals.iter_mut().for_each(|totals| totals.drain(&mut columns));
         dispatch!(simd => add_block(simd, panel.operand(), lanes.padded_mut(), totals.is_none()));
     }
-    let (mut products, strip) = (Matrix::zeros(cols, cols)?, |at: usize| lanes.row(at));
+    let (mut products, strips) = (Matrix::zeros(cols, cols)?, lanes.padded().as_chunks::<{ f64::STRIP }>().0);
     for i in 0..cols {
-        (0..=i).for_each(|j| products[(i, j)] = level1::sum(strip(triangle(i) + j)));
-        columns[i] += level1::sum(strip(triangle(cols) + i));
+        let row = products.row_mut(i)[..=i].iter_mut();
+        row.zip(&strips[triangle(i)..]).for_each(|(product, strip)| *product = level1::sum_of_lanes(strip));
+        columns[i] += level1::sum_of_lanes(&strips[triangle(cols) + i]);
     }
-    let varies = |j: usize| strip(triangle(cols) + cols + j).iter().any(|&bits| bits != 0.0);
+    let varies = |j: usize| strips[triangle(cols) + cols + j].iter().any(|&bits| bits != 0.0);
     let varies = totals.map_or_else(|| (0..cols).map(varies).collect(), |totals| totals.varies());
     Ok(CrossProducts { products, columns, varies })
 }

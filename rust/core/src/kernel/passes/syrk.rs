@@ -19,7 +19,7 @@ use crate::kernel::gemm::pack::{ColumnSums, Panel};
 use crate::kernel::simd::Real;
 use crate::kernel::simd::prefetch::Prefetch;
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
-use crate::runtime::{partition, pool};
+use crate::runtime::{memory, partition, pool};
 
 /// Nanoseconds for each column that a part takes to find its centre, and to merge its moments.
 const PART_COLUMN_NANOS: f64 = 60.0;
@@ -98,7 +98,8 @@ pub fn scatter<T: Real>(source: &Standardized<T>, rows: Range<usize>, extent: Ex
     let mut panel = if full { Panel::strips(depth, cols)? } else { Panel::rows(depth, cols)? };
     let mut products = Matrix::from_rows(extent.rows(cols), cols, |_, _| ())?;
     let totalled = if source.transposed { 0 } else { cols };
-    let (mut columns, mut totals, mut ahead) = (vec![0.0; totalled], ColumnSums::new(totalled)?, Prefetch::default());
+    let (mut columns, mut totals, mut ahead) =
+        (memory::zeros(totalled)?, ColumnSums::new(totalled)?, Prefetch::default());
     for (index, start) in rows.clone().step_by(depth).enumerate() {
         if (index + 1).is_multiple_of(partition::POLLED_BLOCKS) || cols > block_sizes::PRIVATE_SCATTER {
             pool::checkpoint()?;

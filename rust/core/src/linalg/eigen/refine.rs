@@ -13,12 +13,14 @@ use crate::kernel::gemm::driver::{multiply, product};
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::kernel::simd::lanes::Lanes;
 use crate::linalg::orthonormalize::{orthonormalize, random_rows};
-use crate::linalg::tolerances::{GRADED, LEVEL, Precision};
+use crate::linalg::tolerances::{GRADED, LEVEL, Precision, SAFE_DEVIATION};
 
 /// Enough levels for columns whose sizes differ by 1e30.
 const MAX_LEVELS: usize = 16;
 /// The largest angle by which a settled vector is turned apart from the open ones. Turns are right only to first order.
 const MAX_TURN: f64 = 1e-2;
+/// Vectors need no second solve if their scores are uncorrelated to this. It bounds the eigenvalues' relative errors.
+const UNCORRELATED: f64 = 1e-12;
 
 /// Whether the variances on a diagonal differ enough to need [`Bounded::polish`].
 pub fn is_graded(diagonal: &[f64]) -> bool {
@@ -40,7 +42,16 @@ pub fn is_blurred<L: Lanes>(value: L, own: L, inherited: L) -> L::Mask {
     inherited.select(value.above(own), own).above((own + own).max(value * value.splat(1e-10)))
 }
 
-/// What a solve on the span of some vectors reports.
+/// How a solve on the span of some vectors ends.
+enum Outcome {
+    Solved(Level),
+    /// They were eigenvectors already, and only their values are new.
+    Confirmed,
+    /// These others would have to turn far, and must be solved along. Nothing has changed.
+    Entangled(Vec<usize>),
+}
+
+/// What that solve reports.
 struct Level {
     /// The largest angle by which they and the others were turned apart.
     turn: f64,
@@ -115,14 +126,21 @@ impl Bounded {
     ) -> Result<()> {
         let mut open: Vec<usize> = (first..self.errors.len()).filter(|&i| self.errors[i] > 0.0).collect();
         let (mut settled, mut turned) = (first, 0.0f64);
-        for _ in 0..MAX_LEVELS {
+        'levels: for _ in 0..MAX_LEVELS {
             if open.is_empty() {
                 break;
             }
             let Level { turn, leak, sources } = loop {
                 match self.solve_on(&open, op)? {
-                    Ok(level) => break level,
-                    Err(entangled) => {
+                    Outcome::Solved(level) => break level,
+                    Outcome::Confirmed => {
+                        for &i in &open {
+                            let value = self.pairs.values[i];
+                            self.errors[i] = UNCORRELATED * value + noise(self.size(i), value);
+                        }
+                        break 'levels;
+                    }
+                    Outcome::Entangled(entangled) => {
                         settled = settled.saturating_sub(entangled.len());
                         open.extend(entangled);
                         open.sort_unstable();
@@ -149,21 +167,20 @@ impl Bounded {
                 break;
             }
         }
-        let order = descending(&self.pairs.values);
-        (self.pairs, self.errors) = (self.pairs.pick(&order)?, order.iter().map(|&i| self.errors[i]).collect());
+        if !self.pairs.values.is_sorted_by(|a, b| a >= b) {
+            let order = descending(&self.pairs.values);
+            (self.pairs, self.errors) = (self.pairs.pick(&order)?, order.iter().map(|&i| self.errors[i]).collect());
+        }
         // The turns are right to first order, so they leave their squares behind.
-        if turned * turned * order.len() as f64 > f64::EPSILON {
+        if turned * turned * self.errors.len() as f64 > f64::EPSILON {
             orthonormalize(self.pairs.vectors.view_mut(), 0, &mut random_rows(0, |_| false))?;
         }
         Ok(())
     }
 
     /// Solves on the span of the `open` vectors, less what leaks into it from the others (a Schur complement).
-    ///
-    /// If some others would have to turn far, it changes nothing and returns them, to be solved along.
-    fn solve_on(&mut self, open: &[usize], op: &dyn Operator) -> Result<std::result::Result<Level, Vec<usize>>> {
-        let sizes: Vec<f64> = open.iter().map(|&i| self.size(i)).collect();
-        let Self { pairs: Pairs { values, vectors }, errors, .. } = self;
+    fn solve_on(&mut self, open: &[usize], op: &dyn Operator) -> Result<Outcome> {
+        let Self { pairs: Pairs { values, vectors }, errors, diagonal } = self;
         let others: Vec<usize> = (0..values.len())
             .filter(|&i| open.binary_search(&i).is_err() && values[i].abs() > 100.0 * errors[i])
             .collect();
@@ -172,10 +189,16 @@ impl Bounded {
         let mut block = product(small.view(), images.view().t())?;
         let quotients = block.diagonal();
         let coupling = product(large.view(), images.view().t())?;
+        let below = (0..open.len()).map(|i| (&block.row(i)[..i], quotients[i]));
+        if are_uncorrelated(below.chain((0..others.len()).map(|i| (coupling.row(i), values[others[i]]))), &quotients) {
+            open.iter().zip(quotients).for_each(|(&i, quotient)| values[i] = quotient);
+            return Ok(Outcome::Confirmed);
+        }
+        let sizes = Vec::from_iter(open.iter().map(|&i| level1::weighted_squares(vectors.row(i), diagonal)));
         let angles = Matrix::from_fn(others.len(), open.len(), |i, j| coupling[(i, j)] / values[others[i]])?;
         let turns_far = |&i: &usize| level1::squared_norm(angles.row(i)) > MAX_TURN * MAX_TURN;
         if let Some(first) = (0..others.len()).find(turns_far) {
-            return Ok(Err(others[first..].to_vec()));
+            return Ok(Outcome::Entangled(others[first..].to_vec()));
         }
         multiply(Target::of(block.view_mut()), Update::Subtract, coupling.view().t(), angles.view())?;
         block.mirror();
@@ -195,6 +218,17 @@ impl Bounded {
         }
         let mean = |i: usize, all: &[f64]| inner.vectors.row(i).iter().zip(all).map(|(c, x)| c * c * x.abs()).sum();
         let sources = (0..open.len()).map(|i| [mean(i, &sizes), mean(i, &quotients)]).collect();
-        Ok(Ok(Level { turn, leak, sources }))
+        Ok(Outcome::Solved(Level { turn, leak, sources }))
     }
+}
+
+/// Whether all correlations together stay under [`UNCORRELATED`].
+///
+/// Each of the `rows` has a vector's covariances with those of these `variances`, and its own variance.
+fn are_uncorrelated<'a>(rows: impl Iterator<Item = (&'a [f64], f64)>, variances: &[f64]) -> bool {
+    let inverses = Vec::from_iter(variances.iter().map(|variance| 1.0 / variance));
+    // The squares of the covariances must not underflow.
+    variances.iter().all(|&variance| variance > 1.0 / SAFE_DEVIATION)
+        && rows.map(|(row, own)| level1::weighted_squares(row, &inverses) / own.abs()).sum::<f64>()
+            <= UNCORRELATED.powi(2)
 }

@@ -15,19 +15,21 @@ impl<'a> Table<'a> {
     #[inline(always)]
     pub fn for_each(&self, mut visit: impl FnMut(usize, usize, f64, f64)) {
         for j in 0..self.cols {
-            let column = self.column(j);
-            let visit = |i, high, low| visit(i, j, high, low);
-            with_cell!(column.kind, C => self.down::<C>(column, j, visit));
+            self.down(j, 0..self.rows, |i, high, low| visit(i, j, high, low));
         }
     }
 
+    /// The same for some `rows` of column `j`.
     #[inline(always)]
-    fn down<C: Cell>(&self, column: Column, j: usize, mut visit: impl FnMut(usize, f64, f64)) {
-        for i in 0..self.rows {
+    pub fn down(&self, j: usize, rows: impl Iterator<Item = usize>, mut visit: impl FnMut(usize, f64, f64)) {
+        assert!(j < self.cols);
+        let column = self.column(j);
+        with_cell!(column.kind, C => for i in rows {
+            assert!(i < self.rows);
             // SAFETY: this is a cell of the table, and `C` is its column's type.
             let (high, low) = unsafe { self.cell(column, i, j).cast::<C>().read_unaligned() }.parts();
             visit(i, high, low);
-        }
+        })
     }
 
     /// The first cell, row by row, that is not finite, among the rows that `counts`.

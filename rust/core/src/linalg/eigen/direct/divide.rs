@@ -14,7 +14,7 @@ use crate::linalg::eigen::Pairs;
 use crate::runtime::pool;
 
 /// Up to this size the QL iteration is faster.
-const LEAF: usize = 40;
+pub const LEAF: usize = 40;
 /// The same without vectors.
 const VALUES_BY_QL: usize = 300;
 /// Up to this size the halves are one task each. Larger ones share out their own work.
@@ -27,9 +27,6 @@ const LEAST_SIZE: f64 = 1e-3;
 /// The pairs of a matrix of unit size, in no order, each with a residual of a few ε.
 pub fn solve(form: &Tridiagonal) -> Result<Pairs> {
     let mut vectors = Matrix::identity(form.diagonal.len())?;
-    if vectors.rows() <= LEAF {
-        return Ok(Pairs { values: ql::solve(form.clone(), Some(&mut vectors))?, vectors });
-    }
     let mut values = form.diagonal.clone();
     conquer(&mut values, &form.off, vectors.view_mut(), LEAST_SIZE * form.norm())?;
     Ok(Pairs { values, vectors })
@@ -38,7 +35,7 @@ pub fn solve(form: &Tridiagonal) -> Result<Pairs> {
 /// The eigenvalues alone, in no order.
 pub fn values(form: &Tridiagonal) -> Result<Vec<f64>> {
     if form.diagonal.len() <= VALUES_BY_QL {
-        return ql::solve(form.clone(), None);
+        return ql::solve(form.clone(), None, None);
     }
     let (mut values, mut ends) = (form.diagonal.clone(), Matrix::zeros(form.diagonal.len(), 2)?);
     conquer(&mut values, &form.off, ends.view_mut(), LEAST_SIZE * form.norm())?;
@@ -53,12 +50,12 @@ fn conquer(values: &mut [f64], off: &[f64], mut vectors: ViewMut, least: f64) ->
     let (size, cols) = vectors.shape();
     if size <= LEAF {
         let mut leaf = Tridiagonal { diagonal: values.to_vec(), off: off[..size].to_vec() };
-        leaf.off[size - 1] = 0.0;
+        leaf.off.last_mut().into_iter().for_each(|last| *last = 0.0);
         let mut rows = Matrix::zeros(size, cols)?;
         (0..cols).for_each(|j| rows[(if j + 1 < cols { j } else { size - 1 }, j)] = 1.0);
         // A leaf may be far smaller than the whole, whose size decides what is negligible.
         leaf.off.iter_mut().filter(|e| e.abs() <= f64::EPSILON * least).for_each(|e| *e = 0.0);
-        values.copy_from_slice(&ql::solve(leaf, Some(&mut rows))?);
+        values.copy_from_slice(&ql::solve(leaf, Some(&mut rows), None)?);
         vectors.assign(rows.view());
         return Ok(());
     }

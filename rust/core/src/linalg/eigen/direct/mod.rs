@@ -34,7 +34,7 @@ pub fn error(size: usize, largest: f64) -> f64 {
 
 /// Whether [`Reduced::values`] and then [`Reduced::leading`] beat [`Reduced::all`] for `count` vectors.
 pub fn is_few(count: usize, size: usize) -> bool {
-    count * FEW <= size && size > 32
+    count * FEW <= size && size > divide::LEAF
 }
 
 /// A matrix in tridiagonal form.
@@ -45,24 +45,26 @@ pub struct Reduced {
     order: Vec<usize>,
     /// The rows of zeros, such as those of constant columns. They are kept out, and so keep exact eigenpairs.
     empty: Vec<usize>,
+    /// The size of the first entry on that diagonal, in the units of `form`.
+    least: f64,
     exponent: i32,
 }
 
 impl Reduced {
     pub fn new(matrix: &Matrix) -> Result<Self> {
-        let (empty, mut order): (Vec<usize>, Vec<usize>) =
-            (0..matrix.rows()).partition(|&i| matrix.row(i).iter().all(|&x| x == 0.0));
+        let mut order = Vec::from_iter(0..matrix.rows());
+        let empty = Vec::from_iter(order.extract_if(.., |&mut i| matrix.row(i).iter().all(|&x| x == 0.0)));
         order.sort_by(|&i, &j| matrix[(i, i)].total_cmp(&matrix[(j, j)]));
         let (size, exponent) = (order.len(), super::scaling(matrix, 0).clamp(-1022, 1022));
         let (whole, unit) = (size.next_multiple_of(8), scalbn(1.0, exponent));
         let a = Matrix::from_rows(whole, whole, |i, own| {
             let Some(row) = order.get(i).map(|&from| matrix.row(from)) else { return };
-            own.iter_mut()
-                .zip(&order[..size.min((i + 1).next_multiple_of(8))])
-                .for_each(|(entry, &j)| *entry = row[j] * unit);
+            let needed = size.min((i + 1).next_multiple_of(8).max(tridiagonal::SINGLY));
+            own.iter_mut().zip(&order[..needed]).for_each(|(entry, &j)| *entry = row[j] * unit);
         })?;
         let (form, reflections) = tridiagonal::reduce(a, size)?;
-        Ok(Self { form, reflections, order, empty, exponent: -exponent })
+        let least = order.first().map_or(0.0, |&i| matrix[(i, i)].abs() * unit);
+        Ok(Self { form, reflections, order, empty, least, exponent: -exponent })
     }
 
     /// Every eigenvalue, descending.
@@ -84,7 +86,15 @@ impl Reduced {
 
     /// Every pair, by descending value.
     pub fn all(&self) -> Result<Pairs> {
-        self.restore(divide::solve(&self.form)?, self.order.len() + self.empty.len())
+        let count = self.order.len() + self.empty.len();
+        if self.order.len() > divide::LEAF {
+            return self.restore(divide::solve(&self.form)?, count);
+        }
+        let mut vectors = self.reflections.matrix()?;
+        self.reorder(
+            Pairs { values: ql::solve(self.form.clone(), Some(&mut vectors), Some(self.least))?, vectors },
+            count,
+        )
     }
 
     /// These eigenvalues in the matrix's units, and then those of the empty rows.
@@ -95,6 +105,11 @@ impl Reduced {
     /// The `count` leading pairs of the matrix, from pairs of its tridiagonal form.
     fn restore(&self, mut pairs: Pairs, count: usize) -> Result<Pairs> {
         self.reflections.restore(&mut pairs.vectors)?;
+        self.reorder(pairs, count)
+    }
+
+    /// The same from pairs of the rows that were reduced.
+    fn reorder(&self, pairs: Pairs, count: usize) -> Result<Pairs> {
         let values = self.unscaled(&pairs.values);
         let ranks = &descending(&values)[..count];
         let vectors = Matrix::from_rows(count, self.order.len() + self.empty.len(), |i, row| {

@@ -11,55 +11,64 @@ use crate::runtime::pool;
 
 /// Wilkinson's shift takes under two sweeps for each eigenvalue on average.
 const MAX_SWEEPS: usize = 200;
+/// In a graded matrix, an entry is negligible at this many ε of its neighbours on the diagonal.
+const SLACK: f64 = 100.0;
+/// The sweeps for one eigenvalue that are spent on that. A shift can be lost beside far larger entries.
+const GRADED_SWEEPS: usize = 40;
 
 /// The eigenvalues, in no order. The rows of `vectors`, if given, are rotated along.
-pub fn solve(form: Tridiagonal, mut vectors: Option<&mut Matrix>) -> Result<Vec<f64>> {
-    let floor = f64::EPSILON * form.norm();
-    let Tridiagonal { diagonal: mut d, off: mut e } = form;
-    for first in 0..d.len() {
+///
+/// If the matrix grows downwards from the size `least`, its small eigenvalues usually keep their relative accuracy.
+pub fn solve(form: Tridiagonal, vectors: Option<&mut Matrix>, least: Option<f64>) -> Result<Vec<f64>> {
+    let floor = (f64::EPSILON * form.norm()).powi(2).max(NEGLIGIBLE_SQUARE);
+    let (Tridiagonal { diagonal: mut d, off: mut e }, slack) = (form, (SLACK * f64::EPSILON).powi(2));
+    let lowest = least.map_or(floor, |least| (slack * least * least).max(NEGLIGIBLE_SQUARE));
+    let (stride, rows) = vectors.map_or((0, &mut [][..]), |vectors| (vectors.stride(), vectors.padded_mut()));
+    dispatch!(simd => { for first in 0..d.len() {
         if d.len() > 256 {
             pool::checkpoint()?;
         }
         for sweeps in 0.. {
-            let last = first + e[first..].iter().position(|e| e.abs() <= floor).unwrap_or(0);
+            let is_negligible = |i: usize| {
+                let square = e[i] * e[i];
+                square <= floor && (square <= lowest || sweeps > GRADED_SWEEPS || square <= slack * (d[i] * d[i + 1]).abs())
+            };
+            let last = (first..d.len() - 1).find(|&i| is_negligible(i)).unwrap_or(d.len() - 1);
             if last == first {
                 break;
             }
             if sweeps == MAX_SWEEPS {
                 return Err(not_converged("The QL iteration"));
             }
-            let rows = vectors.as_deref_mut().map(|vectors| (vectors.stride(), vectors.padded_mut()));
-            let rows = rows.map(|(stride, all)| (stride, &mut all[first * stride..]));
-            dispatch!(simd => sweep(simd, &mut d[first..=last], &mut e[first..=last], rows));
+            sweep(simd, &mut d[first..=last], &mut e[first..=last], &mut rows[first * stride..], stride);
         }
     }
+    Ok(()) })?;
     Ok(d)
 }
 
 /// Chases one shift from the bottom of an unreduced block to its top.
 #[inline(always)]
-fn sweep<S: Simd>(simd: S, d: &mut [f64], e: &mut [f64], mut rows: Option<(usize, &mut [f64])>) {
+fn sweep<S: Simd>(simd: S, d: &mut [f64], e: &mut [f64], rows: &mut [f64], stride: usize) {
     let last = d.len() - 1;
     let half = 0.5 * (d[1] - d[0]);
     let shift = d[0] - e[0] * e[0] / (half + (half * half + e[0] * e[0]).sqrt().copysign(half));
-    let (mut s, mut c, mut p, mut g) = (1.0, 1.0, 0.0, d[last] - shift);
+    let (mut f, mut b, mut p, mut g) = (e[last - 1], e[last - 1], 0.0, d[last] - shift);
+    let mut f_squared = f * f;
     for i in (0..last).rev() {
-        let (f, b, lower) = (s * e[i], c * e[i], d[i + 1] - p);
-        let square = f * f + g * g;
+        let (square, lower, next) = (f_squared + g * g, d[i + 1] - p, e[i.saturating_sub(1)]);
         if square < NEGLIGIBLE_SQUARE {
             (d[i + 1], e[i + 1], e[last]) = (lower, 0.0, 0.0);
             return;
         }
-        // The root and the quotient run side by side, and the next g waits only for the quotient.
-        let (length, inverse) = (square.sqrt(), 1.0 / square);
-        let turn = (d[i] - lower) * f + 2.0 * g * b;
-        (s, c) = (f * inverse * length, g * inverse * length);
-        (p, g) = (f * turn * inverse, g * turn * inverse - b);
-        (d[i + 1], e[i + 1]) = (lower + p, length);
-        if let Some((stride, rows)) = &mut rows {
-            let (x, y) = rows[i * *stride..][..2 * *stride].split_at_mut(*stride);
-            level1::rotate_with(simd, x, y, c, s);
-        }
+        // The next `square` waits only for the quotient, and the slower root runs beside it.
+        let (inverse, length) = (1.0 / square, square.sqrt());
+        let turn = (d[i] - lower) * f + 2.0 * b * g;
+        let (s, c) = (f * inverse * length, g * inverse * length);
+        (p, g, f_squared) = (f * turn * inverse, g * turn * inverse - b, f * f * inverse * (next * next));
+        (f, b, d[i + 1], e[i + 1]) = (s * next, c * next, lower + p, length);
+        let (x, y) = rows[i * stride..][..2 * stride].split_at_mut(stride);
+        level1::rotate_with(simd, x, y, c, s);
     }
     (d[0], e[0], e[last]) = (d[0] - p, g, 0.0);
 }

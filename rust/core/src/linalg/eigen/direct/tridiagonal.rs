@@ -3,18 +3,18 @@
 use std::ops::Range;
 
 use crate::Result;
-use crate::kernel::blas::level1::{add_multiple, add_multiple_with, dot_with, reflect_with};
-use crate::kernel::blas::symv;
+use crate::kernel::blas::level1::{add_multiple, add_multiple_with, dot_with};
+use crate::kernel::blas::{householder, symv};
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::gemm::driver::{multiply, product};
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::kernel::simd::{Simd, dispatch};
 use crate::linalg::tolerances::NEGLIGIBLE_SQUARE;
 use crate::runtime::cost::FMA_NANOS;
-use crate::runtime::{partition, pool};
+use crate::runtime::{memory, partition, pool};
 
 /// Up to this size, gathering reflections into blocks costs more than it saves.
-const SINGLY: usize = 40;
+pub const SINGLY: usize = 48;
 /// So many vectors repay packing the reflections for them alone.
 const PART_ROWS: usize = 128;
 
@@ -54,104 +54,117 @@ pub struct Reflections {
 
 /// Reduces the leading `size` rows of `a`, whose entries are at most about 1, from the last row up.
 ///
-/// `a` is padded with zeros to whole strips both ways, and holds each row to the end of its diagonal's strip.
+/// `a` is padded with zeros to whole strips both ways. It holds both triangles of its first [`SINGLY`] rows and columns,
+/// and each later row to the end of its diagonal's strip.
 pub fn reduce(mut a: Matrix, size: usize) -> Result<(Tridiagonal, Reflections)> {
-    let width = if size < 128 {
-        8
-    } else if size < 1024 {
-        16
-    } else {
-        32
+    let mut steps = Steps {
+        form: Tridiagonal { diagonal: memory::zeros(size)?, off: memory::zeros(size)? },
+        factors: memory::zeros(size)?,
     };
-    let mut form = Tridiagonal { diagonal: vec![0.0; size], off: vec![0.0; size] };
-    let mut factors = vec![0.0; size];
-    let mut panel =
-        Pending { left: Matrix::zeros(2 * width, a.cols())?, right: Matrix::zeros(2 * width, a.cols())?, count: 0 };
-    let (mut y, mut workspace) = (Matrix::zeros(1, a.cols())?, symv::workspace(a.cols(), 1)?);
-    for j in (0..size).rev() {
-        let (diagonal, off, factor) = dispatch!(simd => panel.reflector(simd, a.row_mut(j), j));
-        (form.diagonal[j], factors[j]) = (diagonal, factor);
+    if size > SINGLY {
+        steps.reduce_in_panels(&mut a, size)?;
+        a.mirror_leading(SINGLY);
+        (0..SINGLY).for_each(|j| clear_overrun(&mut a.row_mut(j)[SINGLY..]));
+    }
+    dispatch!(simd => steps.reduce_singly(simd, &mut a, size.min(SINGLY)));
+    Ok((steps.form, Reflections { vectors: a, factors: steps.factors }))
+}
+
+/// Products leave entries up to two strips past the diagonal's, which must not become part of a v.
+fn clear_overrun(beyond: &mut [f64]) {
+    beyond.iter_mut().take(16).for_each(|x| *x = 0.0);
+}
+
+/// What the reflections so far have given.
+struct Steps {
+    form: Tridiagonal,
+    factors: Vec<f64>,
+}
+
+impl Steps {
+    /// Takes the entries of the tridiagonal matrix from `row` number `j`, and overwrites it with its v. Returns τ.
+    #[inline(always)]
+    fn take<S: Simd>(&mut self, simd: S, row: &mut [f64], j: usize) -> f64 {
+        self.form.diagonal[j] = row[j];
         if j > 0 {
-            form.off[j - 1] = off;
+            (self.form.off[j - 1], self.factors[j]) = householder::generate(simd, row, j, NEGLIGIBLE_SQUARE);
         }
-        if factor != 0.0 {
-            let (v, y) = (&a.row(j)[..j.next_multiple_of(8)], &mut y.row_mut(0)[..j.next_multiple_of(8)]);
-            symv::multiply(&a, j, v, y, &mut workspace)?;
-            dispatch!(simd => panel.push(simd, v, factor, y));
-        }
-        if j > 0 && j.is_multiple_of(width) && panel.count > 0 {
-            let [left, right] = [&panel.left, &panel.right].map(|side| side.view().rows(0..panel.count).cols(0..j));
-            symv::subtract(&mut a, left, right)?;
-            panel.count = 0;
-            if j > 128 {
-                pool::checkpoint()?;
+        self.factors[j]
+    }
+
+    /// Applies each reflection at once, like `dsytd2`.
+    #[inline(always)]
+    fn reduce_singly<S: Simd>(&mut self, simd: S, a: &mut Matrix, size: usize) {
+        let (stride, mut w) = (a.stride(), [0.0; SINGLY]);
+        for j in (0..size).rev() {
+            let ((rows, row), whole) = (a.padded_mut().split_at_mut(j * stride), j.next_multiple_of(8));
+            let factor = self.take(simd, &mut row[..size.next_multiple_of(8)], j);
+            if factor != 0.0 {
+                householder::reflect_both_sides(simd, (rows, stride), (&row[..whole], &mut w[..whole]), factor, j);
             }
         }
     }
-    Ok((form, Reflections { vectors: a, factors }))
-}
 
-/// Reflections whose effect, leftᵀ right, has yet to be subtracted from the matrix.
-struct Pending {
-    left: Matrix,
-    right: Matrix,
-    count: usize,
-}
-
-impl Pending {
-    /// Brings row `j` up to date and overwrites it with its reflector. Returns its diagonal entry, the one beside, and τ.
-    #[inline(always)]
-    fn reflector<S: Simd>(&self, simd: S, row: &mut [f64], j: usize) -> (f64, f64, f64) {
-        // Products leave entries a little past the diagonal.
-        let (row, beyond) = row.split_at_mut((j + 1).next_multiple_of(8));
-        beyond.iter_mut().take(16).for_each(|x| *x = 0.0);
-        for r in 0..self.count {
-            add_multiple_with(simd, row, -self.left[(r, j)], self.right.row(r));
+    /// Reduces all but the first [`SINGLY`] rows, and applies a panel of reflections at a time, like `dlatrd`.
+    fn reduce_in_panels(&mut self, a: &mut Matrix, size: usize) -> Result<()> {
+        let width = if size < 128 { 8 } else { 16 << usize::from(size >= 1024) };
+        // The matrix is `a` less leftᵀ right. Their rows are v, w, v, w and so on, and w, v, w, v.
+        let (mut left, mut right) = (Matrix::<f64>::zeros(2 * width, a.cols())?, Matrix::zeros(2 * width, a.cols())?);
+        let (mut count, mut y, mut workspace) = (0, Matrix::zeros(1, a.cols())?, symv::workspace(a.cols(), 1)?);
+        for j in (SINGLY..size).rev() {
+            let (row, beyond) = a.row_mut(j).split_at_mut((j + 1).next_multiple_of(8));
+            clear_overrun(beyond);
+            let factor = dispatch!(simd => {
+                for r in 0..count {
+                    add_multiple_with(simd, row, -left[(r, j)], left.row(r ^ 1));
+                }
+                self.take(simd, row, j)
+            });
+            if factor != 0.0 {
+                let (v, y) = (&a.row(j)[..j.next_multiple_of(8)], &mut y.row_mut(0)[..j.next_multiple_of(8)]);
+                symv::multiply(a, j, (v, y), &mut workspace, |part, parts, y| {
+                    dispatch!(simd => for pair in (part..count / 2).step_by(parts) {
+                        for r in [2 * pair, 2 * pair + 1] {
+                            add_multiple_with(simd, y, -dot_with(simd, v, left.row(r)), left.row(r ^ 1));
+                        }
+                    })
+                })?;
+                dispatch!(simd => householder::partner(simd, v, factor, y));
+                for (r, vector) in [(count, v), (count + 1, &*y)] {
+                    left.row_mut(r)[..v.len()].copy_from_slice(vector);
+                    right.row_mut(r ^ 1)[..v.len()].copy_from_slice(vector);
+                }
+                count += 2;
+            }
+            if (j.is_multiple_of(width) || j == SINGLY) && count > 0 {
+                let [left, right] = [&left, &right].map(|side| side.view().rows(0..count).cols(0..j));
+                symv::subtract(a, left, right)?;
+                count = 0;
+                if j > 128 {
+                    pool::checkpoint()?;
+                }
+            }
         }
-        let (diagonal, pivot) = (row[j], if j > 0 { row[j - 1] } else { 0.0 });
-        row[j.saturating_sub(1)..].fill(0.0);
-        let others = dot_with(simd, row, row);
-        if others < NEGLIGIBLE_SQUARE {
-            return (diagonal, pivot, 0.0);
-        }
-        let off = -(pivot * pivot + others).sqrt().copysign(pivot);
-        let scale = 1.0 / (pivot - off);
-        row.iter_mut().for_each(|x| *x *= scale);
-        row[j - 1] = 1.0;
-        (diagonal, off, (off - pivot) / off)
-    }
-
-    /// Adds the reflection by `v`, given `y`: the stored matrix times `v`.
-    #[inline(always)]
-    fn push<S: Simd>(&mut self, simd: S, v: &[f64], factor: f64, y: &mut [f64]) {
-        for r in 0..self.count {
-            add_multiple_with(simd, y, -dot_with(simd, v, self.left.row(r)), self.right.row(r));
-        }
-        y.iter_mut().for_each(|y| *y *= factor);
-        let along = dot_with(simd, v, y);
-        add_multiple_with(simd, y, -0.5 * factor * along, v);
-        for (left, right) in [(v, &*y), (&*y, v)] {
-            self.left.row_mut(self.count)[..v.len()].copy_from_slice(left);
-            self.right.row_mut(self.count)[..v.len()].copy_from_slice(right);
-            self.count += 1;
-        }
+        Ok(())
     }
 }
 
 impl Reflections {
-    #[inline(always)]
-    fn reflect_singly<S: Simd>(&self, simd: S, rows: &mut Matrix) {
-        let stride = rows.stride();
-        for (j, &factor) in self.factors.iter().enumerate().filter(|&(_, &factor)| factor != 0.0) {
-            reflect_with(simd, rows.padded_mut(), stride, &self.vectors.row(j)[..j.next_multiple_of(8)], factor);
-        }
+    /// What [`Self::restore`] makes of the identity, by one reflection at a time, like `dorgtr`.
+    pub fn matrix(&self) -> Result<Matrix> {
+        let mut rows = Matrix::identity(self.factors.len())?;
+        dispatch!(simd => for (j, &factor) in self.factors.iter().enumerate().rev() {
+            if factor != 0.0 {
+                householder::reflect(simd, &mut rows, self.vectors.row(j), factor, j);
+            }
+        });
+        Ok(rows)
     }
 
     /// Turns eigenvectors of the tridiagonal matrix, as rows, into those of the matrix that was reduced.
     pub fn restore(&self, rows: &mut Matrix) -> Result<()> {
         let (count, size) = rows.view().shape();
-        if size <= SINGLY {
-            dispatch!(simd => self.reflect_singly(simd, rows));
+        if size == 0 {
             return Ok(());
         }
         let width = match (size.min(count), size) {
