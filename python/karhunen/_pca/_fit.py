@@ -10,6 +10,7 @@ from karhunen import _core
 from karhunen._base._arguments import RAISE, choice, flag
 from karhunen._data import _frames, _stores
 from karhunen._data._input import Rows, is_sparse, read_rows, read_rowwise, read_weights
+from karhunen._data._numbers import READABLE
 from karhunen._data._sparse import read_sparse_rows
 from karhunen._pca import _gaps, _options
 from karhunen._pca._options import options
@@ -102,6 +103,20 @@ def fit(
     >>> fit([[0, 0], [2, 2], [4, 4], [9, None]], 1, missing="drop").eigenvalues.round(9).tolist()
     [8.0]
     """
+    # A plain array needs none of the reading below, which would take a tenth of a small fit's time.
+    if (
+        type(X) is np.ndarray
+        and weights is counts is column_weights is feature_names is cell_weights is None
+        and missing is RAISE
+        and gap_model == "auto"
+        and progress is False
+        and X.ndim == 2
+        and X.dtype in READABLE
+    ):
+        try:
+            return PCAResult(_core.fit_rows(X, None, None, options(n_components, center, scale, ddof, solver, seed)))
+        except _core.NotFiniteError as error:
+            raise Rows(X).not_finite(error, _gaps.FIT_OR_DROP) from None
     mask = None
     if missing is not RAISE and choice(missing, "missing", ("raise", "fit", "drop")) == "fit":
         X, mask = _gaps.split_mask(X)

@@ -12,7 +12,7 @@ create_exception!(karhunen, ConvergenceError, PyRuntimeError, "An iteration ende
 create_exception!(karhunen._core, NotFiniteError, PyValueError, "Its arguments are (row, column, whether it is NaN).");
 
 /// Less work than this keeps the GIL, for taking it back from a busy thread can cost milliseconds.
-const RELEASE_PRODUCTS: f64 = 50e3;
+const RELEASE_PRODUCTS: f64 = 200e3;
 
 thread_local! {
     /// The process in which this thread was last looked at, and whether it is Python's main thread there.

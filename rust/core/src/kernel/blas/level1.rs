@@ -89,7 +89,7 @@ fn largest_with<S: Simd>(simd: S, x: &[f64]) -> f64 {
     for chunk in &mut chunks {
         top = top.max_precise(S::f64s::from_slice(simd, chunk).abs());
     }
-    chunks.remainder().iter().fold(top.reduce_max(), |top, x| top.max(x.abs()))
+    chunks.remainder().iter().fold(top.reduce_max(), |top, x| if x.abs() > top { x.abs() } else { top })
 }
 
 /// Adds the squares in each column of the row-major `block` to that column's total.
@@ -143,6 +143,12 @@ fn extremes_with<S: Simd>(simd: S, x: &[f64]) -> [f64; 2] {
     for i in 1..WAYS {
         (lows[0], highs[0]) = (lows[0].min(lows[i]), highs[0].max(highs[i]));
     }
-    let whole = [lows[0].reduce_min(), highs[0].reduce_max()];
-    x[WAYS * length..].iter().fold(whole, |[low, high], &x| [low.min(x), high.max(x)])
+    let mut rest = x[WAYS * length..].chunks_exact(lanes);
+    for entries in &mut rest {
+        let entries = S::f64s::from_slice(simd, entries);
+        (lows[0], highs[0]) = (lows[0].min(entries), highs[0].max(entries));
+    }
+    // A comparison is one instruction, where `f64::min` takes several for the sake of NaN.
+    let widen = |[low, high]: [f64; 2], &x: &f64| [if x < low { x } else { low }, if x > high { x } else { high }];
+    rest.remainder().iter().fold([lows[0].reduce_min(), highs[0].reduce_max()], widen)
 }

@@ -37,21 +37,22 @@ fn nanos(size: usize) -> f64 {
     parts(size) as f64 * TASK_NANOS
 }
 
-/// The rows of the triangle, in parts of equal area.
+/// The rows of the triangle, in parts of equal area. The last rows come first: the calling thread takes them, and they
+/// are those that tridiagonalisation reads next.
 fn cut(size: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Send {
     let parts = parts(size);
     let edge = move |i: usize| {
         ((size as f64 * (i as f64 / parts as f64).sqrt()) as usize).next_multiple_of(f64::STRIP).min(size)
     };
-    (0..parts).map(move |i| edge(i)..edge(i + 1))
+    (0..parts).rev().map(move |i| edge(i)..edge(i + 1))
 }
 
 /// Subtracts `left`ᵀ `right` from the leading block of `a`. Each part mostly stays with the thread that multiplies it.
 pub fn subtract(a: &mut Matrix, left: View, right: View) -> Result<()> {
     let (size, mut rest) = (right.cols, Some(a.view_mut()));
     let split = move |rows: Range<usize>| {
-        let (part, below) = rest.take().expect("each part leaves a rest").split(rows.len());
-        rest = Some(below);
+        let (above, part) = rest.take().expect("each part leaves a rest").rows(0..rows.end).split(rows.start);
+        rest = Some(above);
         (rows, part)
     };
     pool::for_each(cut(size).map(split), pool::if_even(parts(size), nanos(size)), |(rows, part)| {

@@ -24,14 +24,14 @@ const AHEAD_BYTES: usize = 4096;
 /// and whether the table and the sink run along rows.
 const MAPPED: u8 = 1;
 const WEIGHTED: u8 = 2;
-const TOSYRKED: u8 = 4;
+const TOTALLED: u8 = 4;
 const FROM_ROWS: u8 = 8;
 const TO_ROWS: u8 = 16;
 /// The usual combinations. `ANY` knows nothing, and tests the facts as it runs.
 const COLUMNS_TO_COLUMNS: u8 = MAPPED;
 const ROWS_TO_COLUMNS: u8 = MAPPED | FROM_ROWS;
 const ROWS_TO_ROWS: u8 = ROWS_TO_COLUMNS | TO_ROWS;
-const SYRK: u8 = ROWS_TO_ROWS | TOSYRKED;
+const SYRK: u8 = ROWS_TO_ROWS | TOTALLED;
 const SYRK_WEIGHTED: u8 = SYRK | WEIGHTED;
 const SYRK_FROM_COLUMNS: u8 = SYRK & !FROM_ROWS;
 const ANY: u8 = u8::MAX;
@@ -209,7 +209,7 @@ impl<'a, T: Real> PackLoop<'a, T> {
         let bit = |is_set: bool, bit: u8| if is_set { bit } else { 0 };
         bit(self.terms.is_some(), MAPPED)
             | bit(self.sqrt_weights.is_some(), WEIGHTED)
-            | bit(self.totals.is_some(), TOSYRKED)
+            | bit(self.totals.is_some(), TOTALLED)
             | bit(by_rows, FROM_ROWS)
             | bit(sink.order() == Order::Rows, TO_ROWS)
     }
@@ -229,7 +229,7 @@ impl<'a, T: Real> PackLoop<'a, T> {
         // Past these checks the compiler knows each of the facts.
         if CASE != ANY {
             assert!(self.terms.is_some() && self.sqrt_weights.is_some() == (CASE & WEIGHTED != 0));
-            assert!(self.totals.is_some() == (CASE & TOSYRKED != 0));
+            assert!(self.totals.is_some() == (CASE & TOTALLED != 0));
             assert!((sink.order() == Order::Rows) == (CASE & TO_ROWS != 0));
         }
         let (outer, inner) = if by_rows { (rows, cols) } else { (cols, rows) };
