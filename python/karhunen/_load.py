@@ -65,8 +65,6 @@ def load(path: File, kind: type[Saveable] | None = None) -> Stored:
     -------
     result
         Of the class that was saved, such as `PCAResult`. It gives the same bits.
-    PCAResult, PCABatch, TensorResult, Rotation, Regression, Moments or GraphResult
-        It gives the same bits as the one that was saved.
 
     Raises
     ------
