@@ -186,14 +186,14 @@ impl Standardization {
         } else {
             moments.columns.iter().zip(&self.inverse_scales).map(mean).collect()
         };
-        for (i, &inverse_scale) in self.inverse_scales.iter().enumerate() {
-            let row = &mut matrix.row_mut(i)[..=i];
+        matrix.update_rows(|i, row| {
+            let (row, inverse_scale) = (&mut row[..=i], self.inverse_scales[i]);
             row.iter_mut()
                 .zip(&self.inverse_scales)
                 .for_each(|(entry, other)| *entry = *entry * inverse_scale * share * other);
             row.iter_mut().zip(&means).for_each(|(entry, other)| *entry += means[i] * share * other);
             row[i] = self.variances[i];
-        }
+        });
         matrix.mirror();
         matrix
     }

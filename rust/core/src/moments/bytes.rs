@@ -31,8 +31,7 @@ pub fn of<'a>(table: Table<'a>, weighting: Weighting, wide: bool) -> Option<Byte
 /// The moments of the columns.
 pub(super) fn moments(bytes: Bytes) -> Result<Moments> {
     let (rows, cols) = bytes.shape();
-    let mut all = Moments::empty(cols, Extent::Full)?;
-    for part in partition::cut(rows, MAX_DEPTH) {
+    let of_part = |part: std::ops::Range<usize>| {
         let (tally, count) = (Tally::of_rows(part.len()), part.len() as f64);
         let sums = byte_syrk::scatter(bytes.block(part, 0..cols))?;
         let centers = Vec::from_iter(sums.columns.iter().map(|sum| (sum / count).round()));
@@ -50,8 +49,11 @@ pub(super) fn moments(bytes: Bytes) -> Result<Moments> {
             column
         };
         let columns = centers.iter().zip(&means).map(column).collect();
-        all.merge(Moments { tally, columns, products, extent: Extent::Full, precision: Precision::Double });
-    }
+        Ok(Moments { tally, columns, products, extent: Extent::Full, precision: Precision::Double })
+    };
+    let mut parts = partition::cut(rows, MAX_DEPTH).map(of_part);
+    let mut all = parts.next().expect("there are rows")?;
+    parts.try_for_each(|part: Result<Moments>| part.map(|part| all.merge(part)))?;
     Ok(all)
 }
 

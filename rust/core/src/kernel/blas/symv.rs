@@ -25,7 +25,7 @@ const MAX_PARTS: usize = 32;
 
 /// Room for the partial results of [`multiply`] on `count` vectors, and matrices up to this size.
 pub fn workspace(size: usize, count: usize) -> Result<Matrix> {
-    Matrix::zeros(if size < SHARED_SIZE { 0 } else { parts(size) }, count * size.next_multiple_of(f64::STRIP))
+    Matrix::zeros(parts(size) - 1, count * size.next_multiple_of(f64::STRIP))
 }
 
 fn parts(size: usize) -> usize {
@@ -67,19 +67,21 @@ pub fn subtract(a: &mut Matrix, left: View, right: View) -> Result<()> {
 /// The vectors follow each other, and each ends with its strip. Those in x are 0 from `size` on. The squares on the
 /// diagonal, a vector or four entries wide, must hold both their triangles, as [`Target::lower`] leaves them.
 ///
-/// The work is cut into parts. `more(index, parts, y)` lets the caller add terms of its own to the sums of each.
+/// `more` may add terms to y. It runs with the first part, while the other threads start on theirs.
 pub fn multiply(
     a: &Matrix,
     size: usize,
     (x, y): (&[f64], &mut [f64]),
     workspace: &mut Matrix,
-    more: impl Fn(usize, usize, &mut [f64]) + Sync,
-) -> Result<()> {
+    more: impl Fn(&mut [f64]) + Sync,
+) {
     let whole = size.next_multiple_of(f64::STRIP);
     assert!(0 < size && size <= a.rows().min(a.cols()) && x.len().is_multiple_of(whole) && y.len() == x.len());
-    let part = |index: usize, rows: Range<usize>, y: &mut [f64]| {
-        y[..x.len()].fill(0.0);
-        more(index, parts(size), &mut y[..x.len()]);
+    let part = |rows: Range<usize>, y: &mut [f64]| {
+        y.chunks_mut(whole).for_each(|y| y[..rows.end.next_multiple_of(f64::STRIP)].fill(0.0));
+        if rows.end == size {
+            more(y);
+        }
         let groups = rows.len().div_ceil(ROWS);
         dispatch!(simd => for group in 0..groups {
             // Tridiagonalisation calls again with one row fewer. Turning round then starts with the rows still in the
@@ -97,19 +99,15 @@ pub fn multiply(
             }
         });
     };
-    if size < SHARED_SIZE {
-        part(0, 0..size, y);
-        return Ok(());
+    let stride = workspace.stride();
+    let mut outputs = std::iter::once(&mut *y).chain(workspace.padded_mut().chunks_mut(stride));
+    let tasks = cut(size).map(|rows| (rows, outputs.next().expect("the workspace has room")));
+    pool::for_all(tasks, nanos(size), |(rows, y)| part(rows, &mut y[..x.len()]));
+    for (index, rows) in cut(size).skip(1).enumerate() {
+        for (y, more) in y.chunks_mut(whole).zip(workspace.row(index).chunks(whole)) {
+            level1::add_multiple(&mut y[..rows.end], 1.0, more);
+        }
     }
-    let (parts, stride) = (parts(size), workspace.stride());
-    let outputs = cut(size).zip(workspace.padded_mut().chunks_mut(stride)).enumerate();
-    pool::for_each(outputs, nanos(size), |(index, (rows, y))| {
-        part(index, rows, y);
-        Ok(())
-    })?;
-    y.copy_from_slice(&workspace.row(0)[..x.len()]);
-    (1..parts).for_each(|i| level1::add_multiple(y, 1.0, workspace.row(i)));
-    Ok(())
 }
 
 /// The rows of `vectors` times the symmetric `a`.
@@ -119,7 +117,7 @@ pub fn product(vectors: View, a: &Matrix) -> Result<Matrix> {
     let mut both = Matrix::zeros(2, count * whole)?;
     let (mut x, mut y) = both.view_mut().split(1);
     ViewMut::new(x.row(0), count, size, whole).assign(vectors);
-    multiply(a, size, (x.row(0), y.row(0)), &mut workspace(size, count)?, |_, _, _| ())?;
+    multiply(a, size, (x.row(0), y.row(0)), &mut workspace(size, count)?, |_| ());
     Matrix::of(View::new(y.row(0), count, size, whole))
 }
 

@@ -122,13 +122,11 @@ impl Steps {
             });
             if factor != 0.0 {
                 let (v, y) = (&a.row(j)[..j.next_multiple_of(8)], &mut y.row_mut(0)[..j.next_multiple_of(8)]);
-                symv::multiply(a, j, (v, y), &mut workspace, |part, parts, y| {
-                    dispatch!(simd => for pair in (part..count / 2).step_by(parts) {
-                        for r in [2 * pair, 2 * pair + 1] {
-                            add_multiple_with(simd, y, -dot_with(simd, v, left.row(r)), left.row(r ^ 1));
-                        }
+                symv::multiply(a, j, (v, y), &mut workspace, |y| {
+                    dispatch!(simd => for r in 0..count {
+                        add_multiple_with(simd, y, -dot_with(simd, v, left.row(r)), left.row(r ^ 1));
                     })
-                })?;
+                });
                 dispatch!(simd => householder::partner(simd, v, factor, y));
                 for (r, vector) in [(count, v), (count + 1, &*y)] {
                     left.row_mut(r)[..v.len()].copy_from_slice(vector);
