@@ -142,7 +142,7 @@ def fit_batch(
 def fit_windows(
     cells: Cells,
     weights: FloatArray | None,
-    windows: tuple[int | None, float | None, int, int],
+    windows: tuple[int | None, tuple[float, Array | None] | None, int, int],
     settings: Options,
     mark: bool,
     gaps: bool,
