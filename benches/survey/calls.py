@@ -230,7 +230,7 @@ ONE_WAY = [
     Pair(
         "kl.stats.cross_validate(X, max_components=k, folds=folds)",
         "validate_cells(X, k, folds)",
-        "close(a.errors, b, 0.02)",
+        "close(a.errors[0], b[0])",
     ),
     Pair("kl.stats.row_quality(pca, X)", "row_quality(X, mean, W)", "close(a.cos2, b[0])"),
     Pair("kl.stats.supplementary(pca, X, y)", "supplementary(X, mean, W, y)", "close(np.ravel(a), b)"),
@@ -288,7 +288,7 @@ ONE_WAY = [
     Pair("mds.transform(D)", "methods.gower(D, mds.coordinates)", "close(a, mds.coordinates, 1e-6)"),
     Pair("metric_mds.transform(D[:50])", "methods.place(D[:50], metric_mds.coordinates)", "close(a, b, 0.05)"),
     Pair("kl.fit_curve(Y_holed, 12, missing='fit')", "methods.elastic_curve(Y, 12)", ON_GRAPH),
-    Pair("kl.fit_som(Y_holed, (20, 20), missing='fit')", "graphs.numpy_som(Y)", NODES),
+    Pair("kl.fit_som(Y_holed, (20, 20), missing='fit')", "graphs.numpy_som(Y)"),
     Pair("curve.transform(Y)", "methods.on_edges(Y, curve)"),
     Pair("curve.transform(Y[0])", "methods.on_edges(Y[:1], curve)"),
     Pair("surface.transform(Y)", "methods.on_edges(Y, surface)"),

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import errno
+import io
 import math
 import os
 import stat
 import zipfile
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +25,8 @@ _MOST_EXPANSION, _FREE_BYTES = 32, 1 << 24
 #: Bytes that are read at a time, which stay in the cache from their checksum to their copy.
 _CHUNK_BYTES = 1 << 18
 _HEADERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
+#: Making or parsing an array's header takes longer than the rest of a small array, and few headers differ.
+_CACHED_HEADERS = 256
 
 
 def is_plain(dtype: np.dtype[Any]) -> bool:
@@ -30,16 +34,31 @@ def is_plain(dtype: np.dtype[Any]) -> bool:
     return (dtype.kind in "biufmM" and dtype.itemsize <= 8) or (dtype.kind in "SU" and dtype.itemsize > 0)
 
 
-def write(target: Any, arrays: dict[str, Any]) -> None:
+@lru_cache(_CACHED_HEADERS)
+def _header(shape: tuple[int, ...], code: str) -> bytes:
+    npy.write_array_header_1_0(header := io.BytesIO(), {"descr": code, "fortran_order": False, "shape": shape})
+    return header.getvalue()
+
+
+def _savez(file: Any, arrays: dict[str, Array]) -> None:
+    """Writes what `np.savez` does, without copying the arrays."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                member.write(_header(array.shape, array.dtype.str))
+                member.write(array.ravel().view(np.uint8).data)
+
+
+def write(target: Any, arrays: dict[str, Array]) -> None:
     """Writes to an open file, or replaces the named one in a single step."""
     if not isinstance(target, str):
-        np.savez(target, **arrays)
+        _savez(target, arrays)
         return
     mode = os.stat(target).st_mode if os.path.exists(target) else None
     if mode is not None and not stat.S_ISREG(mode):
         # A pipe or a device must not be replaced.
         with open(target, "wb") as file:
-            np.savez(file, **arrays)
+            _savez(file, arrays)
         return
     if mode is not None and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), target)
@@ -52,7 +71,7 @@ def write(target: Any, arrays: dict[str, Any]) -> None:
                 # Some file systems have no permissions to set.
                 with suppress(OSError):
                     os.chmod(temporary, stat.S_IMODE(mode))
-            np.savez(file, **arrays)
+            _savez(file, arrays)
             file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, final)
@@ -73,6 +92,24 @@ def _parsing(problem: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise ValueError(f"{problem} ({str(error)[:200] or type(error).__name__}).") from None
+
+
+@lru_cache(_CACHED_HEADERS)
+def _layout(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether the order is Fortran's, and the type."""
+    stream = io.BytesIO(header)
+    shape, by_columns, dtype = _HEADERS[npy.read_magic(stream)](stream)
+    if not is_plain(dtype):
+        raise ValueError(f"the type {dtype} is not allowed")
+    return shape, by_columns, dtype
+
+
+def _read_header(stream: Any) -> bytes:
+    """The magic string, the version, the length of the rest in two bytes (version 1) or four, and that rest."""
+    start: bytes = stream.read(12)
+    end = 10 if start[6] == 1 else 12
+    rest: bytes = stream.read(max(end + int.from_bytes(start[8:end], "little") - 12, 0))
+    return start + rest
 
 
 def _rest(stream: Any, size: int) -> Array:
@@ -106,15 +143,11 @@ class Reader:
             raise ValueError(f"It lacks the array {name!r}.")
         member = self.unread.pop(name)
         with _parsing(f"Its array {name!r} cannot be read"), self._zip.open(member) as stream:
-            shape, by_columns, dtype = _HEADERS[npy.read_magic(stream)](stream)
-            if not is_plain(dtype):
-                raise ValueError(f"the type {dtype} is not allowed")
-            fits = math.prod(shape) * dtype.itemsize == member.file_size - stream.tell()
-            if not fits or not all(0 <= length <= member.file_size for length in shape):
+            shape, by_columns, dtype = _layout(header := _read_header(stream))
+            size = member.file_size - len(header)
+            if math.prod(shape) * dtype.itemsize != size or not all(0 <= axis <= member.file_size for axis in shape):
                 raise ValueError(f"the shape {shape} does not match its {member.file_size:,} bytes")
-            stored = np.ndarray(
-                shape, dtype, _rest(stream, member.file_size - stream.tell()), order="F" if by_columns else "C"
-            )
+            stored = np.ndarray(shape, dtype, _rest(stream, size), order="F" if by_columns else "C")
             array = np.asarray(stored, dtype.newbyteorder("="), order="C")
             if dtype.kind == "U" and array.reshape(-1).view(np.uint32).max(initial=0) > 0x10FFFF:
                 raise ValueError("its text is not Unicode")

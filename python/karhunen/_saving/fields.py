@@ -65,14 +65,14 @@ UNIT_VECTORS = Field("f", 2, -1 - SLACK, 1 + SLACK)
 
 
 def require(condition: Any, problem: str) -> None:
-    if not np.all(condition):
+    if condition is not True and not np.all(condition):
         raise ValueError(problem)
 
 
 def check_model(fields: dict[str, Any], eigenvalues: FloatArray) -> None:
-    """Checks one model, or a stack of them. A random vector shows in O(k p) whether rows are orthonormal."""
+    """Checks one model, or a stack of them. An irregular vector shows in O(k p) whether rows are orthonormal."""
     components = fields["components"]
-    probe = np.random.default_rng(0).uniform(1, 2, components.shape[-2])
+    probe = 1.5 + np.sin(np.arange(components.shape[-2]) ** 2.0) / 2
     image = np.einsum("...kp,...p->...k", components, np.einsum("...kp,k->...p", components, probe))
     require(np.abs(image - probe) <= SLACK, "components is not orthonormal.")
     require(np.diff(eigenvalues) <= SLACK * eigenvalues[..., :1], "The eigenvalues do not descend.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import nullcontext
+from functools import cache
 from itertools import count, takewhile
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _TYPES = {"f": np.float64, "i": np.int64, "b": np.bool_, "U": np.str_}
 
 
+@cache
 def version_of(kind: type[Stored]) -> int:
     """The oldest format version that holds this kind. It is saved in that one, which the most releases can read."""
     nested = [version_of(field.kind) for field in kind._SAVED.values() if isinstance(field, Nested)]
@@ -120,11 +122,16 @@ def _numbers(arrays: archive.Reader, name: str, field: Field) -> Any:
     sized = array.size or field.empty
     if not (right and sized and array.ndim in (field.ndim if isinstance(field.ndim, tuple) else (field.ndim,))):
         raise ValueError(f"{name} cannot have the type {array.dtype} and the shape {array.shape}.")
-    if field.kind in "fi":
+    value = array if array.ndim else array.item()
+    if field.kind in "fi" and array.size:
+        # NaN shows in both extremes, and fails this test.
+        least, most = (array.min(), array.max()) if array.ndim else (value, value)
+        if field.low <= least and most <= field.high:
+            return value
         wrong = (array < field.low) | (array > field.high) | (False if field.nan else np.isnan(array))
         if wrong.any():
             raise ValueError(f"{name} cannot hold {array[wrong][0]}.")
-    return array if array.ndim else array.item()
+    return value
 
 
 def _labels(arrays: archive.Reader, name: str, field: Labels) -> Any:
