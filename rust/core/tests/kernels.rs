@@ -8,6 +8,7 @@ use karhunen_core::kernel::blas::symv;
 use karhunen_core::kernel::data::matrix::{Matrix, View, ViewMut};
 use karhunen_core::kernel::data::standardized::{Affine, ColumnMap, Standardized};
 use karhunen_core::kernel::data::table::Table;
+use karhunen_core::kernel::em::conditional::Predictor;
 use karhunen_core::kernel::gemm::driver::multiply;
 use karhunen_core::kernel::gemm::macrokernel::{Target, Update};
 use karhunen_core::kernel::gemm::pack::Panel;
@@ -242,6 +243,31 @@ fn every_instruction_set_gives_the_model_of_the_baseline() {
             assert_close(model.components.view(), components.view(), 1e-11);
         });
     }
+}
+
+#[test]
+fn gaps_are_filled_where_the_inverse_covariance_has_no_pull() {
+    on_each_instruction_set(|_| {
+        for (cols, rank) in [(2, 1), (9, 3), (17, 8), (25, 9), (49, 17)] {
+            // The entries are small enough for I - U Uᵀ to be positive definite.
+            let u = random(cols, rank, 1);
+            let u = Matrix::from_fn(cols, rank, |j, r| u[(j, r)] / (cols as f64).sqrt()).unwrap();
+            let predictor = Predictor {
+                columns: Matrix::of(u.view()).unwrap(),
+                units: vec![1.0; cols],
+                probes: Matrix::of(u.view()).unwrap(),
+            };
+            // Row i has i gaps, so that the systems of the gaps and those of the factors are both used.
+            let (given, is_gap) = (random(cols + 1, cols, 2), |i: usize, j: usize| (i + j) % cols < i);
+            let mut cells =
+                Matrix::from_fn(cols + 1, cols, |i, j| if is_gap(i, j) { f64::NAN } else { given[(i, j)] }).unwrap();
+            predictor.fill(&mut cells, &[], |_| true).unwrap();
+            let images = plain_product(plain_product(cells.view(), u.view()).view(), u.view().t());
+            let expected =
+                Matrix::from_fn(cols + 1, cols, |i, j| if is_gap(i, j) { images[(i, j)] } else { given[(i, j)] });
+            assert_close(cells.view(), expected.unwrap().view(), 1e-13);
+        }
+    });
 }
 
 #[test]

@@ -125,6 +125,50 @@ fn products_of_bytes_are_exact() {
 }
 
 #[test]
+fn long_runs_of_the_extreme_bytes_do_not_overflow() {
+    const SHAPE: (usize, usize) = (70_000, 2);
+    on_each_instruction_set(|_| {
+        for (kind, byte, cell) in
+            [(Kind::U8, 255u8, 255.0), (Kind::U8, 0, 0.0), (Kind::I8, 128, -128.0), (Kind::I8, 127, 127.0)]
+        {
+            let cells = vec![byte; SHAPE.0 * SHAPE.1];
+            // SAFETY: the buffer holds the rows one after the other.
+            let table = unsafe { Table::strided(Column { start: cells.as_ptr(), step: 2, kind }, 1, SHAPE.0, SHAPE.1) };
+            if let Some(bytes) = Bytes::new(table, false).filter(|_| byte_syrk::is_available()) {
+                let sums = byte_syrk::scatter(bytes).unwrap();
+                assert_eq!(Vec::from_iter(sums.products(1)), [SHAPE.0 as f64 * cell * cell; 2]);
+                assert_eq!(sums.columns, [SHAPE.0 as f64 * cell; 2]);
+            }
+        }
+    });
+}
+
+#[test]
+fn long_integers_keep_their_last_digits_when_they_are_centred() {
+    const BASE: i64 = 1 << 60;
+    on_each_instruction_set(|_| {
+        for (rows, cols) in shapes() {
+            // The long integers start in the middle, so that some squares have none.
+            let small = |at: usize| (at * 37 % 101) as i64;
+            let base = |j: usize| if j < cols / 2 { 0 } else { BASE };
+            let map = |j| ColumnMap { reference: base(j) as f64, remainder: 0.0, factor: 1.0, inverse_scale: 1.0 };
+            let affine = Affine::new(cols, map).unwrap();
+            for (down, across) in [(cols, 1), (1, rows)] {
+                let cells: Box<[i64]> = (0..rows * cols).map(|at| base(at / across % cols) + small(at)).collect();
+                let column = Column { start: cells.as_ptr().cast(), step: 8 * down as isize, kind: Kind::I64 };
+                // SAFETY: the buffer holds the rows, or the columns, one after the other.
+                let table = unsafe { Table::strided(column, 8 * across as isize, rows, cols) };
+                let mut panel = Panel::<f64>::rows(rows, cols).unwrap();
+                let source = Standardized { affine: Some(&affine), ..Standardized::plain(table) };
+                panel.pack(&source, 0..rows, 0..cols, None).unwrap();
+                let expected = Matrix::from_fn(rows, cols, |i, j| small(i * down + j * across) as f64).unwrap();
+                assert_close(panel.view(), expected.view(), 0.0);
+            }
+        }
+    });
+}
+
+#[test]
 fn any_byte_but_zero_is_a_true_cell() {
     on_each_instruction_set(|_| {
         for shape in shapes() {

@@ -77,6 +77,23 @@ fn the_vector_functions_keep_their_error_bounds() {
     with_each_token!(check);
 }
 
+#[test]
+fn exp_tanh_and_erf_keep_their_error_bounds() {
+    fn check<S: Simd>(simd: S) {
+        for x in (-4000..4000).map(|i| f64::from(i) / 173.0).chain([-700.0, -1e-9, 1e-300, 700.0]) {
+            let vector = S::f64s::splat(simd, x);
+            for (name, actual, expected, bound) in [
+                ("exp", math::exp::<S>(vector), x.exp(), (2.0 + x.abs()) * x.exp()),
+                ("tanh", math::tanh::<S>(vector).0, x.tanh(), 2.0),
+                ("erf", math::normal_integral::<S>(vector).0, libm::erf(x / 2f64.sqrt()), 4.0),
+            ] {
+                assert!((actual[0] - expected).abs() <= bound * f64::EPSILON, "{name} at {x}");
+            }
+        }
+    }
+    with_each_token!(check);
+}
+
 /// The step of FastICA: the scores become their tanh, and the sum of its derivative is noted for each vector.
 #[test]
 fn a_product_map_product_gives_the_step_of_fast_ica_on_every_route() {

@@ -110,12 +110,26 @@ pub enum Centering {
     Sampled = 6,
     /// About the first few rows, in many problems at once, all of which wait if one must be summed again.
     FirstRows = 16,
+    /// About an anchor for each class of rows. One column that exceeds this costs another pass over all.
+    Anchors = 32,
+    /// About the first observation of a tensor, which may be an unusual one. Two digits are lost at most.
+    FirstObservation = 100,
+    /// Over pairs of rows in the Laplacian form, for the trace. Its rounding, up to 20 ε, then stays under 1e-12 of that.
+    Laplacian = 128,
+    /// The same for one column, whose eigenvalue is promised to 1e-10.
+    LaplacianColumn = 8192,
 }
 
 impl Centering {
+    /// The most that the correction may multiply the rounding error by.
+    #[inline(always)]
+    pub fn limit(self) -> f64 {
+        f64::from(self as u16)
+    }
+
     /// Whether taking `squared_mean` from `mean_square` cancels too much.
     #[inline(always)]
     pub fn cancels<L: Lanes>(self, squared_mean: L, mean_square: L) -> L::Mask {
-        squared_mean.above(mean_square * mean_square.splat(1.0 - 1.0 / f64::from(self as u8)))
+        squared_mean.above(mean_square * mean_square.splat(1.0 - 1.0 / self.limit()))
     }
 }

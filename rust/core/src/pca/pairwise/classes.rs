@@ -20,13 +20,12 @@ use crate::kernel::gemm::block_sizes;
 use crate::kernel::gemm::pack::Panel;
 use crate::kernel::simd::Real;
 use crate::kernel::simd::prefetch::Prefetch;
+use crate::linalg::tolerances::Centering;
 use crate::model::Options;
 use crate::moments::{ColumnMoments, Extent, Moments, Tally};
 use crate::runtime::error::require;
 use crate::runtime::{memory, partition, pool};
 
-/// Sums about the anchors may exceed those about the means by this factor, by which their rounding then grows.
-const MAX_LOSS: f64 = 32.0;
 /// Between this and its inverse, a column's variance needs no change of units.
 const SAFE_VARIANCE: f64 = 1e100;
 /// Each part of a pass has sums for all classes, which this many rows for each class repay.
@@ -180,7 +179,7 @@ impl<'a> Located<'a> {
         (self.middle, self.within) = (middle, squares.row(0).iter().zip(&lost).map(|(all, lost)| all - lost).collect());
         let [plus, minus] = self.complete(total, task)?;
         let cancels =
-            |all: &[f64], lost: &[f64]| all.iter().zip(lost).any(|(all, lost)| *lost > MAX_LOSS * (all - lost));
+            |all: &[f64], lost: &[f64]| all.iter().zip(lost).any(|(&all, &lost)| Centering::Anchors.cancels(lost, all));
         let strays = cancels(squares.row(0), &lost) || cancels(&plus.diagonal(), &minus.diagonal());
         Ok(([plus, minus], strays))
     }

@@ -16,12 +16,9 @@ use crate::kernel::distance::pairs::{Edge, difference, padded_row, squared_dista
 use crate::kernel::gemm::macrokernel::{Operand, Target, Update};
 use crate::kernel::simd::Real;
 use crate::kernel::simd::prefetch::Prefetch;
+use crate::linalg::tolerances::Centering;
 use crate::model::Options;
 
-/// What is subtracted may exceed the trace by this factor. Its rounding, up to 20 ε, then stays under 1e-12 of that.
-const MAX_LOSS: f64 = 128.0;
-/// The same for one column, whose eigenvalue is promised to 1e-10.
-const MAX_COLUMN_LOSS: f64 = 8192.0;
 /// A sum above this leaves no room to scale it.
 const MAX_TRACE: f64 = 1e280;
 /// The centre is found from up to this many rows.
@@ -137,8 +134,9 @@ impl<'a> Linked<'a> {
             let ([mut products, minus], mass) = linked.sum(Task::Products)?;
             level1::add_multiple(products.padded_mut(), -1.0, minus.padded());
             let (left, cancelled) = (products.diagonal(), minus.diagonal());
-            let sound = (ordinary.trace(&cancelled) / MAX_LOSS..=MAX_TRACE).contains(&ordinary.trace(&left))
-                && cancelled.iter().zip(&left).all(|(cancelled, left)| *cancelled <= MAX_COLUMN_LOSS * left);
+            let (limit, column_limit) = (Centering::Laplacian.limit(), Centering::LaplacianColumn.limit());
+            let sound = (ordinary.trace(&cancelled) / limit..=MAX_TRACE).contains(&ordinary.trace(&left))
+                && cancelled.iter().zip(&left).all(|(cancelled, left)| *cancelled <= column_limit * left);
             if sound || linked.laplacian.take().is_none() {
                 let mass = linked.links.is_averaged().then_some(mass);
                 return Ok(Scatter { ordinary, terms: Box::new(linked), products, cancelled, mass });

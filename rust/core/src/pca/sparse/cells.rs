@@ -18,7 +18,7 @@ const MIN_EXPONENT: i32 = -1000;
 
 /// Whether subtracting this mean after a product would lose more than [`Centering::Implicit`] allows.
 pub fn cancels(squared_mean: f64, variance: f64) -> bool {
-    squared_mean > f64::from(Centering::Implicit as u8 - 1) * variance
+    squared_mean > (Centering::Implicit.limit() - 1.0) * variance
 }
 
 /// A column that is centred as it is read, and its mean in two parts, both times its factor.

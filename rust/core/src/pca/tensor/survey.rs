@@ -14,6 +14,7 @@ use crate::kernel::simd::double_double::two_sum;
 use crate::kernel::skinny::lines::Lines;
 use crate::kernel::skinny::{axpy, dot};
 use crate::linalg::orthonormalize::{Draw, orthonormalize};
+use crate::linalg::tolerances::Centering;
 use crate::model::{Frame, Options, Standardization};
 use crate::moments::{Extent, Moments, Precision, Weighting};
 use crate::runtime::cost::CELL_NANOS;
@@ -21,8 +22,6 @@ use crate::runtime::{memory, partition, pool};
 
 /// Sums of squares that need no change of units, and that show every cell to be finite.
 const PLAIN_TOTALS: Range<f64> = 1e-50..1e50;
-/// The squares about the first row may be this many times those about the mean, which then lose two digits at most.
-const MAX_CANCELLING: f64 = 100.0;
 /// The columns are cut into this many parts, each of which has sums for all rows.
 const PARTS: usize = 8;
 
@@ -69,7 +68,7 @@ impl Survey {
         let (images, squares) = power_step(lines, scores.view(), &mut sums)?;
         level1::scale(&mut sums, if center { 1.0 / rows as f64 } else { 0.0 });
         let total = squares - rows as f64 * level1::sum(&Vec::from_iter(sums.iter().map(|mean| mean * mean)));
-        if !PLAIN_TOTALS.contains(&total) || squares > MAX_CANCELLING * total {
+        if !PLAIN_TOTALS.contains(&total) || Centering::FirstObservation.cancels(squares - total, squares) {
             return Ok(None);
         }
         for ((high, low), &mean) in reference.iter_mut().zip(&mut remainder).zip(&sums) {
