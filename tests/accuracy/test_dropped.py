@@ -72,7 +72,7 @@ def test_the_items_of_a_batch_of_large_tables_can_be_monitored():
 
 @pytest.mark.parametrize("k", [1, 10])
 def test_an_iteration_on_a_small_matrix_is_as_accurate_as_a_direct_solver(k):
-    X = sparse.random_array((1000, 300), density=0.1, rng=rng(0)).multiply(rng(1).random(300)).tocsr()
+    X = sparse.random_array((1000, 300), density=0.1, random_state=rng(0)).multiply(rng(1).random(300)).tocsr()
     vectors = np.linalg.eigh(np.cov(X.toarray().T))[1][:, ::-1][:, :k].T
     assert_allclose(np.abs(kl.fit(X, k, solver="krylov").components), np.abs(vectors), atol=1e-12)
 
