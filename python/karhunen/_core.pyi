@@ -223,7 +223,12 @@ def mixed_covariance(
 ) -> dict[str, Any]: ...
 def score_mixed(numeric: Cells | Chunks | None, codes: _Codes, frame: FloatArray, terms: FloatArray) -> FloatArray: ...
 def cross_validate(
-    cells: Cells, y: FloatArray | None, folds: tuple[Array, Array], gaps: bool, tried: int, settings: Options
+    cells: Cells,
+    y: FloatArray | None,
+    folds: tuple[Array, Array],
+    gaps: bool,
+    models: tuple[int, int],
+    settings: Options,
 ) -> tuple[list[list[float]], list[int]]: ...
 
 # Pairs
