@@ -310,9 +310,16 @@ class KernelMap:
 
 def survey_pairs(matrix: FloatArray) -> tuple[float, float, float, bool]: ...
 def fit_kernel(
-    cells: Cells, settings: Options, kernel: tuple[str, float, int], gamma: float | None, landmarks: int | None
+    cells: Cells,
+    settings: Options,
+    kernel: tuple[str, float, int],
+    gamma: float | None,
+    landmarks: int | None,
+    advance: Callable[[int], object] | None,
 ) -> dict[str, Any]: ...
-def fit_gram(matrix: FloatArray, unit: float, count: int, seed: int) -> dict[str, Any]: ...
+def fit_gram(
+    matrix: FloatArray, unit: float, count: int, seed: int, advance: Callable[[int], object] | None
+) -> dict[str, Any]: ...
 def project_pairs(
     given: FloatArray, unit: float, are_distances: bool, coefficients: FloatArray, offsets: FloatArray
 ) -> FloatArray: ...
