@@ -15,9 +15,10 @@ __all__ = [
     "fit_passes", "fit_pursuit", "fit_robust", "fit_rows", "fit_spans", "fit_sparse", "fit_tensor", "fit_windows",
     "group_rows", "is_canonical", "is_definite", "jacobi_eigh", "jacobi_stack", "lattice_cells", "log_determinant",
     "mixed_covariance", "pairwise_covariance", "pass_part", "place_points", "power_eigh", "product", "project_pairs",
-    "read_floats", "record_tasks", "regress", "require_memory", "robust_deviations", "rotate", "score_batch",
-    "score_mixed", "score_tensor", "set_threads", "shuffle_with_gaps", "signs", "simd", "sparse_covariance",
-    "square_shares", "squared_lengths", "survey_pairs", "symmetrize", "tally", "threads", "whitening_floors",
+    "quick_moments", "read_floats", "record_tasks", "regress", "require_memory", "robust_deviations", "rotate",
+    "score_batch", "score_mixed", "score_tensor", "set_threads", "shuffle_with_gaps", "signs", "simd",
+    "sparse_covariance", "square_shares", "squared_lengths", "suits_single", "survey_pairs", "symmetrize", "tally",
+    "threads", "whitening_floors",
 ]  # fmt: skip
 
 # Calls
@@ -87,6 +88,8 @@ class Moments:
     def fit(self, settings: Options) -> Model: ...
 
 def diagonal_moments(rows: Any, weights: FloatArray | None, counts: FloatArray | None) -> Moments: ...
+def quick_moments(rows: Any, weights: FloatArray | None, counts: FloatArray | None) -> Moments: ...
+def suits_single(moments: Moments, settings: Options) -> bool: ...
 def pass_part(
     rows: Any,
     weights: FloatArray | None,
