@@ -242,6 +242,7 @@ def test_a_compressed_big_endian_copy_loads():
         ("TensorResult", {"factor2": None}, "shapes"),
         ("Rotation", {"matrix": np.ones((2, 2))}, "Singular"),
         ("Regression", {"pca.components": None}, "lacks the array 'pca.components'"),
+        ("MultiRegression", {"responses": b"[]"}, "shapes"),
         ("Moments", {"products": lambda x: x + 1e6 * (1 - np.eye(4))}, "not a covariance"),
         ("Moments", {"mass": 0.0}, "totals"),
     ],

@@ -65,7 +65,8 @@ UNIT_VECTORS = Field("f", 2, -1 - SLACK, 1 + SLACK)
 
 
 def require(condition: Any, problem: str) -> None:
-    if condition is not True and not np.all(condition):
+    """An array or a list must be true throughout. Anything else counts as it does in `if`."""
+    if not (np.all(condition) if isinstance(condition, (np.ndarray, list)) else condition):
         raise ValueError(problem)
 
 
