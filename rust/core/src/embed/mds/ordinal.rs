@@ -6,12 +6,13 @@
 use std::ops::Range;
 
 use super::descent::Loss;
-use super::isotonic::{self, Pool};
+use super::isotonic::{self, Pair, Pool, Sequence};
 use super::targets::{Targets, merge};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::distance::stress::LEAST_SQUARE;
+use crate::kernel::simd::{Simd, SimdBase as _, dispatch, math};
 use crate::runtime::{memory, partition, pool};
 
 /// A part has about this many pairs, or this many for each point if that is more, to repay a gradient of its own.
@@ -20,37 +21,19 @@ const PAIRS_PER_POINT: usize = 16;
 /// The bounds between parts are quantiles of a sample with this many pairs for each part.
 const SAMPLED: usize = 32;
 /// Nanoseconds that one core takes for a pair in either half of an evaluation.
-const PAIR_NANOS: f64 = 3.0;
-/// Ties are sorted by insertion, for they are mostly in order already, until that has taken this many moves for each.
-const MOVES: usize = 8;
+const PAIR_NANOS: f64 = 2.0;
+/// The pairs whose factors are computed side by side.
+const BATCH: usize = 256;
 /// The fitted curve has a knot whenever the pairs, the dissimilarity or the fit has advanced by this share of its range.
 const KNOT_SHARE: f64 = 1.0 / 256.0;
 /// A lighter pair weighs this, so that the product of two weights does not underflow.
 const LEAST_WEIGHT: f64 = 1e-140;
 
-#[derive(Clone, Copy)]
-struct Pair {
-    points: [u32; 2],
-    distance: f64,
-    weight: f64,
-}
-
-impl Pair {
-    fn place(&self) -> (usize, usize) {
-        self.points.map(|i| i as usize).into()
-    }
-}
-
 /// Pairs by ascending dissimilarity. No tie reaches beyond a part.
-#[derive(Default)]
 struct Part {
-    pairs: Vec<Pair>,
-    dissimilarities: Vec<f64>,
-    ties: Vec<Range<usize>>,
+    pairs: Sequence,
     /// The pairs in the parts before.
     first: usize,
-    /// The last regression of this part alone.
-    pools: Vec<Pool>,
 }
 
 pub struct Ordinal {
@@ -75,41 +58,35 @@ macro_rules! with_axes {
 }
 
 impl Part {
-    /// Sorts pairs that hold their dissimilarities in place of distances.
-    fn sort(&mut self) -> Result<()> {
-        self.pairs.sort_unstable_by_key(|pair| pair.distance.to_bits());
-        self.dissimilarities = memory::collect(self.pairs.iter().map(|pair| pair.distance))?;
-        self.ties = self.runs().filter(|run| run.len() > 1).collect();
-        self.pools = vec![Pool { end: self.pairs.len(), sum: 0.0, weight: 0.0 }];
-        Ok(())
+    /// The two points of pair `i`.
+    fn place(&self, i: usize) -> (usize, usize) {
+        self.pairs.points[i].map(|point| point as usize).into()
     }
 
     /// The runs of equal dissimilarities.
     fn runs(&self) -> impl Iterator<Item = Range<usize>> {
-        self.dissimilarities.chunk_by(|a, b| a == b).scan(0, |end, run| {
+        self.pairs.dissimilarities.chunk_by(|a, b| a == b).scan(0, |end, run| {
             *end += run.len();
             Some(*end - run.len()..*end)
         })
     }
 
-    /// Measures the pairs, regresses them, and returns Σ w d². `points` has the coordinates of one point after another.
+    /// Measures the pairs, and returns Σ w d². `points` has the coordinates of one point after another.
     #[inline(always)]
-    fn regress(&mut self, points: &[f64], axes: usize) -> f64 {
-        let mut squares = 0.0;
-        for pair in &mut self.pairs {
-            let [x, y] = pair.points.map(|i| &points[i as usize * axes..][..axes]);
-            let square = (0..axes).fold(LEAST_SQUARE, |sum, axis| sum + (x[axis] - y[axis]).powi(2));
-            (pair.distance, squares) = (square.sqrt(), squares + pair.weight * square);
+    fn measure(&mut self, points: &[f64], axes: usize) -> f64 {
+        let Sequence { points: pairs, distances, weights, .. } = &mut self.pairs;
+        for (pair, square) in pairs.iter().zip(&mut *distances) {
+            let [x, y] = pair.map(|i| &points[i as usize * axes..][..axes]);
+            *square = (0..axes).fold(LEAST_SQUARE, |sum, axis| sum + (x[axis] - y[axis]).powi(2));
         }
-        self.ties.iter().for_each(|tie| sort_by_distance(&mut self.pairs[tie.clone()]));
-        let hints = self.pools.iter().map(|pool| pool.end);
-        self.pools = isotonic::regress(&self.pairs, |pair| (pair.distance, pair.weight), hints);
-        squares
+        let total = level1::dot(distances, weights);
+        dispatch!(simd => take_roots(simd, distances));
+        total
     }
 
     /// The stretches of this part that lie in each of the `pools` of all pairs, with their fit.
     fn stretches<'a>(&self, pools: &'a [Pool]) -> impl Iterator<Item = (Range<usize>, f64)> + use<'a> {
-        let (first, count) = (self.first, self.pairs.len());
+        let (first, count) = (self.first, self.pairs.points.len());
         pools[pools.partition_point(|pool| pool.end <= first)..].iter().scan(0, move |end, pool| {
             let start = std::mem::replace(end, count.min(pool.end - first));
             (start < count).then(|| (start..*end, pool.mean()))
@@ -119,16 +96,20 @@ impl Part {
     /// Returns Σ w (d - d̂)², and adds half its gradient for a fixed d̂ times `stretch` to `pull`.
     #[inline(always)]
     fn pull(&self, pools: &[Pool], stretch: f64, points: &[f64], axes: usize, pull: &mut [f64]) -> f64 {
-        let mut misfit = 0.0;
-        for (range, fit) in self.stretches(pools) {
-            for pair in &self.pairs[range] {
-                let [i, j] = pair.points.map(|i| i as usize * axes);
-                let factor = pair.weight * (1.0 - stretch * fit / pair.distance);
-                misfit += pair.weight * (pair.distance - fit).powi(2);
-                for axis in 0..axes {
-                    let force = factor * (points[i + axis] - points[j + axis]);
-                    pull[i + axis] += force;
-                    pull[j + axis] -= force;
+        let (mut misfit, mut factors, mut residuals) = (0.0, [0.0; BATCH], [0.0; BATCH]);
+        for (stretch_of_pairs, fit) in self.stretches(pools) {
+            for batch in partition::cut_range(stretch_of_pairs, BATCH) {
+                let (distances, weights) = (&self.pairs.distances[batch.clone()], &self.pairs.weights[batch.clone()]);
+                let outputs = factors.iter_mut().zip(&mut residuals);
+                dispatch!(_ => for ((factor, residual), (distance, weight)) in outputs.zip(distances.iter().zip(weights)) {
+                    (*factor, *residual) = (weight * (1.0 - stretch * fit / distance), distance - fit);
+                });
+                misfit += level1::weighted_squares(&residuals[..batch.len()], weights);
+                for (pair, factor) in self.pairs.points[batch].iter().zip(&factors) {
+                    let [i, j] = pair.map(|i| i as usize * axes);
+                    let (x, y) = (&points[i..][..axes], &points[j..][..axes]);
+                    pull[i..][..axes].iter_mut().enumerate().for_each(|(a, sum)| *sum += factor * (x[a] - y[a]));
+                    pull[j..][..axes].iter_mut().enumerate().for_each(|(a, sum)| *sum -= factor * (x[a] - y[a]));
                 }
             }
         }
@@ -136,18 +117,13 @@ impl Part {
     }
 }
 
-fn sort_by_distance(pairs: &mut [Pair]) {
-    let mut moves = 0;
-    for i in 1..pairs.len() {
-        let (pair, mut place) = (pairs[i], i);
-        while place > 0 && pairs[place - 1].distance > pair.distance {
-            (pairs[place], place) = (pairs[place - 1], place - 1);
-        }
-        (pairs[place], moves) = (pair, moves + i - place);
-        if moves > MOVES * (i + MOVES) {
-            return pairs.sort_unstable_by_key(|pair| pair.distance.to_bits());
-        }
+#[inline(always)]
+fn take_roots<S: Simd>(simd: S, squares: &mut [f64]) {
+    let mut chunks = squares.chunks_exact_mut(S::f64s::LEN);
+    for chunk in &mut chunks {
+        math::sqrt::<S>(S::f64s::from_slice(simd, chunk)).store_slice(chunk);
     }
+    chunks.into_remainder().iter_mut().for_each(|square| *square = square.sqrt());
 }
 
 impl Ordinal {
@@ -158,7 +134,7 @@ impl Ordinal {
             let row = targets.row(i, 0);
             (i + 1..size).filter(move |&j| !row.targets[j].is_nan()).map(move |j| Pair {
                 points: [i as u32, j as u32],
-                distance: row.targets[j],
+                value: row.targets[j],
                 weight: row.weights.map_or(1.0, |weights| weights[j].max(LEAST_WEIGHT)),
             })
         };
@@ -167,25 +143,31 @@ impl Ordinal {
         let mut sample: Vec<f64> = draws.map(|(i, j)| targets.row(i, 0).targets[j]).filter(|x| !x.is_nan()).collect();
         sample.sort_by(f64::total_cmp);
         let bounds: Vec<f64> = sample.into_iter().skip(SAMPLED).step_by(SAMPLED).collect();
-        let mut parts: Vec<Part> = (0..=bounds.len()).map(|_| Part::default()).collect();
+        let mut buckets = vec![Vec::new(); bounds.len() + 1];
         for i in 0..size {
             pool::checkpoint()?;
             for pair in known(i) {
-                let pairs = &mut parts[bounds.partition_point(|&bound| bound <= pair.distance)].pairs;
+                let pairs = &mut buckets[bounds.partition_point(|&bound| bound <= pair.value)];
                 if pairs.len() == pairs.capacity() {
                     memory::reserve(pairs, pairs.len().max(size))?;
                 }
                 pairs.push(pair);
             }
         }
-        parts.retain(|part| !part.pairs.is_empty());
+        buckets.retain(|pairs| !pairs.is_empty());
         let mut count = 0;
-        for part in &mut parts {
-            (part.first, count) = (count, count + part.pairs.len());
-            part.pairs.shrink_to_fit();
-        }
+        let firsts: Vec<usize> = buckets
+            .iter()
+            .map(|pairs| {
+                count += pairs.len();
+                count - pairs.len()
+            })
+            .collect();
         let nanos = 10.0 * PAIR_NANOS * count as f64;
-        pool::for_each(parts.iter_mut(), nanos, |part| pool::checkpoint().and_then(|()| part.sort()))?;
+        let parts = partition::map_blocks(buckets.into_iter().zip(firsts), nanos, |(pairs, first)| {
+            pool::checkpoint()?;
+            Ok(Part { pairs: Sequence::new(pairs)?, first })
+        })?;
         Ok(Self { parts, count, total: targets.total, pools: vec![], squares: 0.0 })
     }
 
@@ -194,7 +176,7 @@ impl Ordinal {
         self.parts.iter().flat_map(move |part| {
             part.runs().flat_map(move |run| {
                 let rank = ((2 * part.first + run.start + run.end) as f64 / (2 * self.count) as f64).sqrt();
-                part.pairs[run].iter().map(move |pair| (pair.place(), rank))
+                run.map(move |i| (part.place(i), rank))
             })
         })
     }
@@ -203,7 +185,7 @@ impl Ordinal {
     pub fn fits(&self) -> impl Iterator<Item = ((usize, usize), f64)> {
         self.parts.iter().flat_map(|part| {
             let stretches = part.stretches(&self.pools);
-            stretches.flat_map(|(range, fit)| part.pairs[range].iter().map(move |pair| (pair.place(), fit)))
+            stretches.flat_map(move |(range, fit)| range.map(move |i| (part.place(i), fit)))
         })
     }
 
@@ -213,12 +195,13 @@ impl Ordinal {
         let flat = memory::collect((0..size * axes).map(|at| points[(at % axes, at / axes)]))?;
         let squares = partition::map_blocks(self.parts.iter_mut(), PAIR_NANOS * self.count as f64, |part| {
             pool::checkpoint()?;
-            Ok(with_axes!(axes, axes => part.regress(&flat, axes)))
+            let squares = with_axes!(axes, axes => part.measure(&flat, axes));
+            part.pairs.regress().map(|()| squares)
         })?;
         self.squares = level1::sum(&squares);
         self.pools.clear();
         for part in &self.parts {
-            for pool in &part.pools {
+            for pool in &part.pairs.pools {
                 isotonic::push(&mut self.pools, Pool { end: part.first + pool.end, ..*pool });
             }
         }
@@ -234,15 +217,16 @@ impl Ordinal {
 
     /// The last regression as knots of a dissimilarity and its fit, each the mean over some pairs. Both ascend.
     pub fn curve(&self) -> Vec<[f64; 2]> {
-        let last = self.parts.last().and_then(|part| part.dissimilarities.last()).zip(self.pools.last());
+        let last = self.parts.last().and_then(|part| part.pairs.dissimilarities.last()).zip(self.pools.last());
         let ranges = last.map_or([0.0; 3], |(&top, pool)| [top, pool.mean(), self.count as f64]);
         let (mut knots, mut sums, mut opening) = (Vec::new(), [0.0; 3], [0.0; 3]);
         for part in &self.parts {
             let fits = part.stretches(&self.pools).flat_map(|(range, fit)| range.map(move |i| (i, fit)));
             for (i, fit) in fits {
-                let (here, weight) = ([part.dissimilarities[i], fit, (part.first + i) as f64], part.pairs[i].weight);
+                let (here, weight) =
+                    ([part.pairs.dissimilarities[i], fit, (part.first + i) as f64], part.pairs.weights[i]);
                 let has_advanced = || (0..3).any(|k| here[k] - opening[k] > KNOT_SHARE * ranges[k]);
-                if sums[2] == 0.0 || ((i == 0 || part.dissimilarities[i - 1] < here[0]) && has_advanced()) {
+                if sums[2] == 0.0 || ((i == 0 || part.pairs.dissimilarities[i - 1] < here[0]) && has_advanced()) {
                     knots.extend((sums[2] > 0.0).then(|| [sums[0] / sums[2], sums[1] / sums[2]]));
                     (sums, opening) = ([0.0; 3], here);
                 }
