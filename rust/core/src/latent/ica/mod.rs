@@ -11,6 +11,7 @@ use self::statistics::Statistics;
 use super::square::{power, with_gram_power};
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View};
+use crate::kernel::gemm::block_sizes::MAX_VECTORS;
 use crate::kernel::gemm::driver::product;
 use crate::linalg::eigen::descending;
 use crate::linalg::lbfgs::Lbfgs;
@@ -61,6 +62,9 @@ pub fn fit(rows: View, orthogonal: bool, seed: u64, progress: Progress) -> Resul
     let (count, size) = rows.shape();
     // Beside the memory of L-BFGS there are some matrices for each of two points, and the sums of the threads.
     memory::ensure(8.0 * (2 * MEMORY + 24) as f64 * (size * size) as f64, || "Ask for fewer components.".into())?;
+    // Few sources would leave most lanes empty, so their rows are then stored by columns, and share the lanes.
+    let columns = (size <= MAX_VECTORS).then(|| Matrix::of(rows.t())).transpose()?;
+    let rows = columns.as_ref().map_or(rows, |columns| columns.view().t());
     let mut point = Point::new(rows, opening(rows, seed, progress)?)?;
     let signs = Vec::from_iter((0..size).map(|i| 1f64.copysign(point.kappa(i))));
     let mut problem =
@@ -106,8 +110,8 @@ fn opening(rows: View, seed: u64, progress: Progress) -> Result<Matrix> {
     if stride >= 4 {
         // Evenly spaced rows could beat with a periodic signal.
         let picks = memory::collect((0..count / stride).map(|i| i * stride + random.usize(..stride)))?;
-        let picked = Matrix::picked(rows, &picks)?;
-        let mut covariance = product(picked.view().t(), picked.view())?;
+        let picked = Matrix::from_fn(size, picks.len(), |j, i| rows.at(picks[i], j))?;
+        let mut covariance = product(picked.view(), picked.view().t())?;
         level1::scale(covariance.padded_mut(), 1.0 / picks.len() as f64);
         // A sample that has missed a rare source is far from white, and is no guide.
         if (0..size).all(|i| (0..size).all(|j| (covariance[(i, j)] - f64::from(u8::from(i == j))).abs() < 0.5)) {
@@ -116,7 +120,7 @@ fn opening(rows: View, seed: u64, progress: Progress) -> Result<Matrix> {
         }
     }
     for _ in 0..OPENING_STEPS {
-        let statistics = Statistics::of(sample.as_ref().map_or(rows, Matrix::view), &unmixing)?;
+        let statistics = Statistics::of(sample.as_ref().map_or(rows, |columns| columns.view().t()), &unmixing)?;
         let step = Matrix::from_fn(size, size, |i, j| {
             statistics.cross[(i, j)] - if i == j { statistics.slope(i) } else { 0.0 }
         })?;

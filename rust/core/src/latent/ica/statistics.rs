@@ -12,6 +12,7 @@ use crate::kernel::gemm::driver::{multiply, product};
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::kernel::passes::product_map_product::{self, Scores};
 use crate::kernel::simd::{Real, Simd, SimdBase as _, SimdFloat as _, dispatch, math};
+use crate::kernel::skinny::operator::Operator;
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
 use crate::runtime::{partition, pool};
 
@@ -32,8 +33,9 @@ impl Statistics {
     /// Those of the sources that the rows of `unmixing` make of `rows`.
     pub fn of(rows: View, unmixing: &Matrix) -> Result<Self> {
         let (size, count) = (unmixing.rows(), rows.shape().0 as f64);
-        // Many sources lie side by side in the lanes, so sources that are 0 fill up the last vector.
-        let width = if size > MAX_VECTORS { size.next_multiple_of(f64::STRIP) } else { size };
+        // Unless few sources run along long columns, they lie side by side in the lanes, and zeros fill the last vector.
+        let along_columns = size <= MAX_VECTORS && Operator::suits(Table::of(rows));
+        let width = if along_columns { size } else { size.next_multiple_of(f64::STRIP) };
         let mut vectors = Matrix::zeros(width, size)?;
         vectors.view_mut().rows(0..size).assign(unmixing.view());
         let map = |sums: &mut Vec<Means>, _, scores: Scores| {
@@ -181,15 +183,8 @@ fn down_columns<S: Simd>(simd: S, mut scores: ViewMut, totals: &mut [Means]) {
     for (index, totals) in totals.chunks_mut(lanes).enumerate() {
         for run in partition::cut(scores.shape().0, FACTORS) {
             let mut sums = Sums::new(simd);
-            // The first loop is the second with a known length, which keeps its sums in registers.
-            if totals.len() == lanes {
-                for i in run {
-                    sums.add(simd, &mut scores.row(i)[index * lanes..][..lanes]);
-                }
-            } else {
-                for i in run {
-                    sums.add(simd, &mut scores.row(i)[index * lanes..]);
-                }
+            for i in run {
+                sums.add(simd, &mut scores.row(i)[index * lanes..][..lanes]);
             }
             for (m, sum) in sums.finish().iter().enumerate() {
                 for (total, sum) in totals.iter_mut().zip(sum.as_slice()) {
