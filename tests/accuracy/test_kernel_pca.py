@@ -58,6 +58,18 @@ def test_an_indefinite_kernel_gives_its_algebraically_largest_pairs(count):
     assert_allclose(model.scores, scores, atol=1e-6)
 
 
+@pytest.mark.parametrize("count", [1, 11, 150])
+@pytest.mark.parametrize("size", [257, 603])
+def test_a_flat_and_a_steep_spectrum_match_a_dense_solve_for_few_axes_and_for_many(size, count):
+    rng = np.random.default_rng(size)
+    vectors = np.linalg.qr(rng.standard_normal((size, size)))[0]
+    for spectrum in (np.linspace(1, -1, size), 0.9 ** np.arange(size)):
+        K = (vectors * spectrum) @ vectors.T
+        model, values = kl.fit_kernel(K, count, kernel="precomputed"), dense(K, count)[0]
+        assert_allclose(model.eigenvalues, values, rtol=1e-8, atol=1e-17)
+        assert_allclose(model.transform(K), model.scores, atol=1e-8)
+
+
 def test_small_and_repeated_eigenvalues_are_found():
     line = np.random.default_rng(2).uniform(0, 1, (400, 1))
     values = dense(np.exp(-4 * cdist(line, line) ** 2), 10)[0]

@@ -89,6 +89,20 @@ def test_the_result_is_a_minimum_of_the_weighted_stress_of_the_known_pairs(metho
     assert_allclose(points, signed(points.T).T - points.mean(axis=0), atol=1e-12)
 
 
+@pytest.mark.parametrize("levels", [3, 40, 2000])
+def test_nonmetric_stress_meets_its_definition_however_many_pairs_tie(levels):
+    given = pdist(correlated(401, 6))
+    given, weights = np.ceil(given / given.max() * levels), np.random.default_rng(0).uniform(0.5, 2, len(given))
+    mds = kl.fit_mds(given, method="nonmetric", pair_weights=weights)
+    assert mds.stress == pytest.approx(stress(mds.coordinates, given, "nonmetric", weights), rel=1e-9)
+
+
+def test_a_large_matrix_gives_the_scores_of_a_pca_whether_square_or_condensed():
+    X = correlated(2603, 3)
+    for given in (pdist(X), cdist(X, X)):
+        assert_allclose(kl.fit_mds(given, 3).coordinates, signed(kl.fit(X).transform(X).T).T, atol=1e-9)
+
+
 @pytest.mark.parametrize("method", METHODS[1:])
 def test_a_weight_of_zero_is_an_unknown_pair_whatever_it_holds(method):
     absent = np.arange(210) % 7 == 0

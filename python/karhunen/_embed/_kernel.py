@@ -12,10 +12,12 @@ from karhunen import _core
 from karhunen._base import _arguments
 from karhunen._base._immutable import derived
 from karhunen._base._messages import brief
+from karhunen._base._progress import progress_bar
 from karhunen._base._units import times_power
 from karhunen._data import _frames
 from karhunen._data._display import Table
-from karhunen._data._input import read_rows
+from karhunen._data._input import Rows, is_sparse, read_rows
+from karhunen._data._sparse import read_sparse_rows
 from karhunen._embed import _pairs
 from karhunen._embed._embedding import EXPONENT, MATRIX, NAMES, NUMBER, TEXT, VECTOR, Embedding, axis_count, optional
 from karhunen._pca._options import options
@@ -30,6 +32,8 @@ KERNELS = get_args(Kernel)
 _GAMMA_POWERS = {"rbf": 2, "laplacian": 1, "poly": 2}
 #: Each degree costs a step for every pair. Far below this one, a few rows already make up the whole kernel.
 _MAX_DEGREE = 100
+#: An exact fit of more rows would take hours, for its time grows as their square.
+_MAX_EXACT_ROWS = 1_000_000
 _FILL_GAPS = 'Leave the row out, or fill the gaps first, as kl.fit(X, missing="fit").impute(X) does.'
 
 
@@ -183,7 +187,7 @@ class KernelResult(Embedding):
 
         Parameters
         ----------
-        X : array-like or table, shape (m, p) or (p,)
+        X : array-like, table or sparse matrix, shape (m, p) or (p,)
             Labelled columns are matched by name. For a precomputed kernel, the kernel between the new rows and the n
             fitted ones, without any centring.
 
@@ -208,7 +212,7 @@ class KernelResult(Embedding):
             _pairs.refuse_cells(rows, values, ~np.isfinite(values), "must be finite.")
             unit = 4.0**-self._exponent
             return self._placed(rows, _core.project_pairs(values, unit, False, self._coefficients, self._offsets))
-        rows = read_rows(X, "X", self.feature_names, flat=True)
+        rows = _read(X, self.feature_names, flat=True)
         if rows.shape[1] != self.n_features:
             raise ValueError(
                 f"X has {rows.shape[1]} columns, but {self.n_features} were fitted. Pass the same columns."
@@ -255,15 +259,16 @@ def fit_kernel(
     scale: Scale = False,
     landmarks: int | None = None,
     seed: int = 0,
+    progress: bool = False,
 ) -> KernelResult:
     """Find the principal components of the rows of `X` in the feature space of a kernel.
 
     The result is exact unless `landmarks` is given. Time grows as n squared. Beyond 11,000 rows, part of the kernel
-    matrix is rebuilt in each pass, so that memory grows only as n.
+    matrix is rebuilt in each pass, so that memory grows only as n. Beyond a million, `landmarks` is needed.
 
     Parameters
     ----------
-    X : array-like or table, shape (n, p)
+    X : array-like, table or sparse matrix, shape (n, p)
         The rows. With `kernel="precomputed"`, their symmetric kernel matrix, which may be indefinite.
     n_components : int
         The number of axes, k. Those beyond the kernel's rank have scores of 0.
@@ -284,6 +289,8 @@ def fit_kernel(
         `error_bound`. "linear" and "cosine" are exact in such time, and so use none.
     seed : int, default 0
         It draws the landmarks, and the start of the iteration.
+    progress : bool, default False
+        Whether to count the passes over the kernel matrix, or the landmarks, on a tqdm bar.
 
     Returns
     -------
@@ -321,8 +328,8 @@ def fit_kernel(
             raise ValueError(
                 'kernel="precomputed" has no rows to scale or to draw landmarks from. Leave out those options.'
             )
-        return KernelResult(fields | _fit_gram(X, n_components, _arguments.seed(seed)))
-    rows = read_rows(X)
+        return KernelResult(fields | _fit_gram(X, n_components, _arguments.seed(seed), progress))
+    rows = _read(X)
     rows.require_cells()
     if rows.shape[0] < 2:
         raise ValueError("X has 1 row. Pass at least two.")
@@ -331,9 +338,14 @@ def fit_kernel(
         raise ValueError(f"landmarks is {landmarks}, but must be at least n_components, which is {count}.")
     if landmarks is not None and kernel == "poly" and coef0 < 0:
         raise ValueError("landmarks need a positive semi-definite kernel. Pass a coef0 of at least 0, or no landmarks.")
+    if landmarks is None and kernel in _GAMMA_POWERS and rows.shape[0] > _MAX_EXACT_ROWS:
+        raise ValueError(
+            f"X has {rows.shape[0]:,} rows, but an exact fit takes at most {_MAX_EXACT_ROWS:,}. Pass landmarks=1000."
+        )
     settings = options(count, True, scale, 1, "auto", seed, rows.names)
     try:
-        fields |= _core.fit_kernel(rows.cells, settings, (kernel, coef0, degree), gamma, landmarks)
+        with progress_bar(progress, "Kernel PCA", "pass" if landmarks is None else "landmark") as advance:
+            fields |= _core.fit_kernel(rows.cells, settings, (kernel, coef0, degree), gamma, landmarks, advance)
     except _core.NotFiniteError as error:
         raise rows.not_finite(error, _FILL_GAPS) from None
     if landmarks is not None and kernel in _GAMMA_POWERS:
@@ -341,6 +353,15 @@ def fit_kernel(
     index = _frames.row_index(rows.frame)
     labels = None if _frames.is_default(index) else tuple(index.tolist())
     return KernelResult(fields | {"feature_names": rows.names, "labels": labels})
+
+
+def _read(X: Data, names: Names | None = None, *, flat: bool = False) -> Rows:
+    """Read rows. Sparse ones become dense, as they must anyway once they are measured from their centre."""
+    if type(X) is np.ndarray or not is_sparse(X):
+        return read_rows(X, "X", names, flat=flat)
+    cells = read_sparse_rows(X, flat=flat).cells
+    _core.require_memory(8.0 * math.prod(cells.shape), "A kernel needs dense rows. Pass their scores from kl.fit.")
+    return Rows(cells.toarray() if is_sparse(cells) else cells)
 
 
 def _constant(coef0: object) -> float:
@@ -351,9 +372,10 @@ def _constant(coef0: object) -> float:
     return float(coef0)
 
 
-def _fit_gram(X: Data, n_components: object, seed: int) -> dict[str, Any]:
+def _fit_gram(X: Data, n_components: object, seed: int, progress: bool) -> dict[str, Any]:
     pairs, largest = _pairs.read_gram(X)
     exponent = _pairs.exponent_of(largest) // 2
-    fields = _core.fit_gram(pairs.values, 4.0**-exponent, axis_count(n_components, pairs.size), seed)
+    with progress_bar(progress, "Kernel PCA", "pass") as advance:
+        fields = _core.fit_gram(pairs.values, 4.0**-exponent, axis_count(n_components, pairs.size), seed, advance)
     names = {"feature_names": pairs.labels, "labels": pairs.labels}
     return fields | names | {"_exponent": exponent, "_gamma": 1.0, "_shortfall": 0.0}

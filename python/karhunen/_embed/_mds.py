@@ -144,12 +144,13 @@ class MDSResult(Embedding):
         """
         rows, values = _pairs.read_new(D_new, "D_new", self.labels, self.n_samples)
         unit = 2.0**-self._exponent
-        _pairs.refuse_negative(rows, values, 1 / unit)
+        has_unknown = _pairs.has_unknown(rows, values, 1 / unit)
         if self._coefficients is not None and self._offsets is not None:
             if pair_weights is not None:
                 raise ValueError(_NO_WEIGHTS)
-            rule = 'classical scaling needs every pair. For unknown pairs, fit with method="metric".'
-            _pairs.refuse_cells(rows, values, np.isnan(values), rule)
+            if has_unknown:
+                rule = 'classical scaling needs every pair. For unknown pairs, fit with method="metric".'
+                _pairs.refuse_cells(rows, values, np.isnan(values), rule)
             return self._placed(rows, _core.project_pairs(values, unit, True, self._coefficients, self._offsets))
         known = ~np.isnan(values)
         weights = None if pair_weights is None else self._read_weights(pair_weights, rows, known)
@@ -229,7 +230,7 @@ def fit_mds(
     seed : int, default 0
         It draws the starts. The stress has local minima, so another seed may give a slightly different one.
     progress : bool, default False
-        Whether to count the steps of metric and non-metric scaling on a tqdm bar.
+        Whether to count the steps on a tqdm bar.
 
     Returns
     -------

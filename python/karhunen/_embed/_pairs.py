@@ -16,9 +16,11 @@ from karhunen._data._numbers import is_single
 if TYPE_CHECKING:
     from karhunen._base._types import Array, Data, FloatArray, Names
 
-#: An asymmetry, a diagonal or a negative entry within this share of the largest entry is rounding. Distances that were
-#: computed from products have lost half their digits near 0.
-_ROUNDING, _SINGLE_ROUNDING = 1e-7, 1e-4
+#: An asymmetry or a negative entry within this share of the largest entry is rounding. The first allows for float32
+#: numbers that were widened, or text of seven digits.
+_ROUNDING, _SINGLE_ROUNDING = 1e-6, 1e-4
+#: A distance that is computed from products is rounded in its square. Near 0 the root magnifies that, by up to this.
+_MAGNIFIED = 100
 #: A unit within two to this power, either way, is a normal number, and so is its inverse.
 MAX_EXPONENT = 1000
 
@@ -61,6 +63,15 @@ class Pairs(NamedTuple):
 def exponent_of(size: float) -> int:
     """The power of two by which numbers of up to this size are divided."""
     return min(max(math.frexp(size)[1], -MAX_EXPONENT), MAX_EXPONENT)
+
+
+def _rounding(values: Array) -> float:
+    return _SINGLE_ROUNDING if is_single(values.dtype) else _ROUNDING
+
+
+def _least_allowed(rounding: float, largest: float) -> float:
+    """Dissimilarities down to this are 0 up to rounding. -1 never is, for it often stands for an unknown pair."""
+    return -min(rounding * largest, 0.5)
 
 
 def _labels(rows: Rows) -> Names | None:
@@ -110,25 +121,30 @@ def _surveyed(values: Array, name: str, labels: Names | None, *, condensed: bool
         raise ValueError(f"{name} must be a square matrix, but has the shape {values.shape}. {remedy}")
     if size < 2:
         raise ValueError(f"{name} has no pair of points. Pass at least two points.")
-    rounding = _SINGLE_ROUNDING if is_single(values.dtype) else _ROUNDING
+    rounding = _rounding(values)
     # The transpose of a symmetric matrix in Fortran order is read without a copy.
     values = floats(values.T if values.flags.f_contiguous else values, name)
     least, greatest, asymmetry, has_unknown = _core.survey_pairs(values)
     return Pairs(values, name, labels, size, least, greatest, has_unknown, rounding), asymmetry
 
 
-def _require_symmetric(pairs: Pairs, asymmetry: float, largest: float) -> None:
+def _require_symmetric(pairs: Pairs, asymmetry: float, largest: float, *, are_distances: bool = False) -> None:
     if math.isinf(largest):
         entry = pairs.entry(*pairs.first(np.isinf(pairs.square())))
         remedy = "Mark an unknown pair with NaN." if pairs.name == "D" else "Replace it."
         raise ValueError(f"{pairs.name} has {entry}, but must be finite. {remedy}")
-    if asymmetry > pairs.rounding * largest:
-        values, unknown = pairs.values, np.isnan(pairs.values)
-        with np.errstate(all="ignore"):
-            i, j = pairs.first((np.abs(values - values.T) > pairs.rounding * largest) | (unknown != unknown.T))
+    if asymmetry <= pairs.rounding * largest:
+        return
+    with np.errstate(all="ignore"):
+        shares = pairs.values / (largest or 1)
+        wrong = np.abs(shares - shares.T) > pairs.rounding
+        if are_distances:
+            wrong &= np.abs(shares * np.abs(shares) - (shares * np.abs(shares)).T) > (_MAGNIFIED * pairs.rounding) ** 2
+    if (wrong := wrong | (np.isnan(shares) != np.isnan(shares.T))).any():
+        (i, j), name = pairs.first(wrong), pairs.name
         raise ValueError(
-            f"{pairs.name} is not symmetric: it has both {values[j, i]} and {pairs.entry(i, j)}. "
-            f"Fill in both triangles alike, or pass their mean, ({pairs.name} + {pairs.name}.T) / 2."
+            f"{name} is not symmetric: it has both {pairs.values[j, i]} and {pairs.entry(i, j)}. Pass the mean of both "
+            f"triangles, ({name} + {name}.T) / 2, or if only one is filled in, np.fmax({name}, {name}.T)."
         )
 
 
@@ -136,12 +152,11 @@ def read_dissimilarities(data: Data, order: Names | None = None) -> Pairs:
     """A symmetric matrix that is not negative and has a diagonal of 0. NaN marks an unknown pair."""
     values, labels = _read(data, "D", order)
     pairs, asymmetry = _surveyed(values, "D", labels)
-    _require_symmetric(pairs, asymmetry, max(pairs.greatest, -pairs.least))
-    slack = pairs.rounding * pairs.greatest
-    if pairs.least < -slack:
-        entry = pairs.entry(*pairs.first(pairs.square() < -slack))
+    _require_symmetric(pairs, asymmetry, max(pairs.greatest, -pairs.least), are_distances=True)
+    if pairs.least < (least := _least_allowed(pairs.rounding, pairs.greatest)):
+        entry = pairs.entry(*pairs.first(pairs.square() < least))
         raise ValueError(f"D has {entry}, but a dissimilarity cannot be negative. Mark an unknown pair with NaN.")
-    if values.ndim == 2 and (wrong := np.abs(values.diagonal()) > slack).any():
+    if values.ndim == 2 and (wrong := np.abs(values.diagonal()) > _MAGNIFIED * pairs.rounding * pairs.greatest).any():
         i = int(wrong.argmax())
         raise ValueError(
             f"D has {values[i, i]} between {pairs.point(i)} and itself, but its diagonal must be 0. "
@@ -206,7 +221,12 @@ def refuse_cells(rows: Rows, values: FloatArray, wrong: Array, rule: str) -> Non
         raise ValueError(f"{rows.name} has {values[i, j]} at {place}, but {rule}")
 
 
-def refuse_negative(rows: Rows, values: FloatArray, largest: float) -> None:
-    """Refuses dissimilarities that are infinite, or more negative than the rounding of the `largest` explains."""
-    wrong = (values < -_ROUNDING * largest) | (values == np.inf)
-    refuse_cells(rows, values, wrong, "a dissimilarity must be finite and not negative.")
+def has_unknown(rows: Rows, values: FloatArray, largest: float) -> bool:
+    """Whether new dissimilarities hold NaN. None may be infinite, or negative beyond the rounding of the `largest`."""
+    least = _least_allowed(_rounding(rows.cells[0] if isinstance(rows.cells, list) else rows.cells), largest)
+    if values.min(initial=0) >= least and values.max(initial=0) < np.inf:
+        return False
+    refuse_cells(
+        rows, values, (values < least) | (values == np.inf), "a dissimilarity must be finite and not negative."
+    )
+    return True

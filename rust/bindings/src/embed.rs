@@ -1,11 +1,13 @@
 //! Kernel PCA and multidimensional scaling. Results are dicts of arrays in the fit's own units, with a row for each point.
 
+use karhunen_core::Progress;
+use karhunen_core::embed::blocks::Source;
 use karhunen_core::embed::kernel::space::{Family, Request, Space};
 use karhunen_core::embed::kernel::{self, Map};
 use karhunen_core::embed::mds::place::Anchors;
 use karhunen_core::embed::mds::{self, Apart};
-use karhunen_core::embed::pairs::Symmetric;
-use karhunen_core::embed::spectral::{self, Axes, Given, Reading};
+use karhunen_core::embed::pairs::{Reading, Symmetric};
+use karhunen_core::embed::spectral::{self, Axes};
 use karhunen_core::kernel::data::matrix::{Matrix, View};
 use karhunen_core::model::Frame;
 use pyo3::exceptions::PyValueError;
@@ -77,12 +79,15 @@ fn fit_kernel<'py>(
     kernel: (String, f64, u32),
     gamma: Option<f64>,
     landmarks: Option<usize>,
+    advance: Option<Py<PyAny>>,
 ) -> PyResult<Bound<'py, PyDict>> {
     let (table, options) = (cells.table()?, settings.options());
     let (request, count) = (Request { family: family(kernel)?, gamma, scale: options.scale }, options.keep.count());
     let ((rows, cols), count) = (table.shape(), count.unwrap_or(0));
     require_axes(count, rows).and(require(cols > 0 && landmarks != Some(0), "a column and a landmark"))?;
-    let fit = run(py, pair_products(rows), || kernel::fit(table, &request, count, landmarks, options.seed))?;
+    let fit = run_reporting(py, pair_products(rows) + (rows * cols) as f64 * rows as f64, advance, |progress| {
+        kernel::fit(table, &request, count, landmarks, options.seed, progress)
+    })?;
     let (fields, frame) = (axes_fields(py, &fit.axes)?, &fit.space.frame);
     for (name, values) in [("_reference", &frame.reference), ("_remainder", &frame.remainder), ("scale", &frame.scale)]
     {
@@ -98,10 +103,18 @@ fn fit_kernel<'py>(
 
 /// Kernel PCA of a finite `matrix` times `unit`.
 #[pyfunction]
-fn fit_gram<'py>(py: Python<'py>, matrix: Values, unit: f64, count: usize, seed: u64) -> PyResult<Bound<'py, PyDict>> {
-    let given = Given { matrix: symmetric(&matrix)?, reading: Reading { unit, are_distances: false } };
-    require_axes(count, given.matrix.size())?;
-    axes_fields(py, &run(py, pair_products(given.matrix.size()), || spectral::solve(&given, count, seed))?)
+fn fit_gram<'py>(
+    py: Python<'py>,
+    matrix: Values,
+    unit: f64,
+    count: usize,
+    seed: u64,
+    advance: Option<Py<PyAny>>,
+) -> PyResult<Bound<'py, PyDict>> {
+    let given = Source::Given(symmetric(&matrix)?, Reading { unit, are_distances: false });
+    require_axes(count, given.size())?;
+    let solve = |progress: Progress| spectral::solve(given, count, seed, progress);
+    axes_fields(py, &run_reporting(py, pair_products(given.size()), advance, solve)?)
 }
 
 /// A kernel's fit, packed for scoring.
@@ -174,7 +187,7 @@ fn fit_mds<'py>(
     require_axes(axes, size)
         .and(require(weights.is_none_or(|(pairs, _)| pairs.size() == size), "a weight for each pair"))?;
     if method == "classical" {
-        let (axes, stress) = run(py, pair_products(size), || request.classical())?;
+        let (axes, stress) = run_reporting(py, pair_products(size), advance, |progress| request.classical(progress))?;
         let fields = axes_fields(py, &axes)?;
         return fields.set_item("stress", stress).map(|()| fields);
     }

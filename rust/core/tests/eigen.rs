@@ -172,7 +172,8 @@ fn check_leading_pairs() {
                 let a = Matrix::from_fn(size, size, |i, j| sign * matrix[(i, j)] + shift * f64::from(i == j)).unwrap();
                 let exact = direct::solve(&a).unwrap().values;
                 let allowed = 2.0 * TOLERANCE * exact[0].max(-exact[size - 1]);
-                let Pairs { values, vectors } = iterative::leading(&Products(&a), count, 0).unwrap();
+                let Pairs { values, vectors } =
+                    iterative::leading(&Products(&a), count, 0, iterative::forecast::Fallback::NONE).unwrap().unwrap();
                 let images = product(vectors.view(), a.view()).unwrap();
                 let gram = product(vectors.view(), vectors.view().t()).unwrap();
                 let place = format!("{count} of matrix {index} of size {size}, times {sign} plus {shift}");

@@ -84,6 +84,12 @@ fn exp_tanh_and_erf_keep_their_error_bounds() {
             let vector = S::f64s::splat(simd, x);
             for (name, actual, expected, bound) in [
                 ("exp", math::exp::<S>(vector), x.exp(), (2.0 + x.abs()) * x.exp()),
+                (
+                    "exp_m1",
+                    math::exp_m1::<S>(S::f64s::splat(simd, -x.abs())),
+                    (-x.abs()).exp_m1(),
+                    -3.0 * (-x.abs()).exp_m1(),
+                ),
                 ("tanh", math::tanh::<S>(vector).0, x.tanh(), 2.0),
                 ("erf", math::normal_integral::<S>(vector).0, libm::erf(x / 2f64.sqrt()), 4.0),
             ] {

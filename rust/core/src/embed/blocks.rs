@@ -1,101 +1,111 @@
-//! Products with a symmetric matrix, like SYMM, from the square blocks of its upper triangle.
+//! Products with a symmetric matrix A, from its diagonal and the square blocks of its upper triangle.
 //!
-//! As many blocks as fit in [`STORED_BYTES`] are kept, and the others are rebuilt in every pass. The products are the same
-//! either way, and the memory beyond that limit is only that of the vectors.
+//! A matrix that the user gave is read where it lies. Of a kernel matrix, as many blocks as fit in [`STORED_BYTES`] are
+//! kept, and the others are rebuilt in every pass. The products are the same either way.
 
 use std::ops::Range;
 
+use super::pairs::{Reading, Symmetric};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
-use crate::kernel::data::table::Table;
-use crate::kernel::gemm::macrokernel::{Operand, Target, Update};
-use crate::kernel::simd::prefetch::Prefetch;
+use crate::kernel::distance::kernels::{Kernel, Points};
+use crate::kernel::distance::symm::{Block, Strips};
 use crate::kernel::simd::{Real, all};
 use crate::runtime::cost::{FMA_NANOS, TASK_NANOS};
 use crate::runtime::{memory, partition, pool};
 
-/// The side of a block, which stays in the second cache while it is built and multiplied from both sides.
-pub const SIDE: usize = 128;
+/// The side of a block. It stays in the second cache while it is built, and its stretch of the vectors in the first.
+const SIDE: usize = 256;
+/// From this size on, a given matrix has blocks of twice that side, for memory delivers longer stretches faster.
+const UNCACHED_SIZE: usize = 2500;
 /// This holds the triangle of 11,000 points.
 pub const STORED_BYTES: f64 = 520e6;
 /// Nanoseconds that one core takes to read an entry from memory.
-const READ_NANOS: f64 = 0.2;
+const READ_NANOS: f64 = 0.3;
 /// Nanoseconds of work that repay each entry of the sums that a part of a pass has to itself.
 const REPAYING_NANOS: f64 = 10.0;
 
-/// What makes the entries of a symmetric matrix.
-pub trait Source: Sync {
-    fn size(&self) -> usize;
-    /// Sets `out`, whose rows are padded to whole strips, to a block on the diagonal or above it.
-    fn fill(&self, out: ViewMut, rows: Range<usize>, cols: Range<usize>);
-    /// The time for an entry on one core.
-    fn nanos(&self) -> f64;
+/// Where the entries of A come from.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Given(Symmetric<'a>, Reading),
+    Kernel(Kernel, &'a Points),
 }
 
-pub struct Blocks<'a> {
-    source: &'a dyn Source,
-    /// The first blocks, one below the other.
-    stored: Matrix,
-    kept: usize,
-    count: usize,
-    /// The largest magnitude of an entry. It is infinite if one is not finite.
-    pub largest: f64,
-    pub trace: f64,
-    /// The sums of the rows.
-    pub sums: Vec<f64>,
-}
-
-/// What a pass has added up.
-struct Totals {
-    /// A column for each vector.
-    images: Matrix,
-    largest: f64,
-    trace: f64,
-}
-
-impl Totals {
-    fn merge(&mut self, part: Self) -> Result<()> {
-        (self.largest, self.trace) = (self.largest.max(part.largest), self.trace + part.trace);
-        self.images.merge(part.images)
-    }
-
-    /// Adds what a block and its mirror image give to the images of the columns of `vectors`.
-    fn multiply(&mut self, block: &Block, entries: View, vectors: &Matrix, next: &mut Prefetch) {
-        let mut add = |entries: View, from: &Range<usize>, to: &Range<usize>| {
-            let (out, vectors) = (self.images.view_padded().rows(to.clone()), vectors.view().rows(from.clone()));
-            Target::of(out).update(Update::Add, Operand::of(entries), Operand::of(vectors), next);
-        };
-        add(entries.t(), &block.cols, &block.rows);
-        if block.rows != block.cols {
-            add(entries, &block.rows, &block.cols);
+impl<'a> Source<'a> {
+    pub fn size(self) -> usize {
+        match self {
+            Self::Given(matrix, _) => matrix.size(),
+            Self::Kernel(_, points) => points.count(),
         }
     }
-}
 
-struct Block {
-    rows: Range<usize>,
-    cols: Range<usize>,
-}
-
-impl Block {
-    /// Blocks are numbered down each column of the triangle.
-    fn new(number: usize, size: usize) -> Self {
-        let col = ((8 * number + 1).isqrt() - 1) / 2;
-        let [rows, cols] = [number - col * (col + 1) / 2, col].map(|i| i * SIDE..size.min((i + 1) * SIDE));
-        Self { rows, cols }
+    fn side(self) -> usize {
+        let is_doubled = matches!(self, Self::Given(..)) && self.size() >= UNCACHED_SIZE;
+        self.size().min(if is_doubled { 2 * SIDE } else { SIDE })
     }
 
-    fn build<'b>(&self, source: &dyn Source, room: ViewMut<'b>) -> ViewMut<'b> {
-        let mut out = room.rows(0..self.rows.len()).cols(0..self.cols.len());
-        source.fill(out.reborrow(), self.rows.clone(), self.cols.clone());
-        out
+    /// The rows and the columns of a block. Blocks are numbered down each column of the triangle.
+    fn place(self, number: usize) -> [Range<usize>; 2] {
+        let (col, side) = (((8 * number + 1).isqrt() - 1) / 2, self.side());
+        [number - col * (col + 1) / 2, col].map(|i| i * side..self.size().min((i + 1) * side))
     }
-}
 
-/// Room for blocks of a matrix of this `size`.
-fn room(blocks: usize, size: usize) -> Result<Matrix> {
-    Matrix::zeros(blocks * SIDE.min(size), SIDE.min(size))
+    /// Room to build this many blocks, one below the other.
+    fn room(self, blocks: usize) -> Result<Matrix> {
+        Matrix::zeros(if let Self::Kernel(..) = self { blocks * self.side() } else { 0 }, self.side())
+    }
+
+    /// The bytes that keeping all blocks would take, at most.
+    pub fn bytes(self) -> f64 {
+        if let Self::Kernel(..) = self { 4.5 * ((self.size() + SIDE) as f64).powi(2) } else { 0.0 }
+    }
+
+    /// The time to build an entry, on one core.
+    fn nanos(self) -> f64 {
+        if let Self::Kernel(_, points) = self { points.entry_nanos() } else { READ_NANOS }
+    }
+
+    /// What the entries of a [`Block`] are multiplied by to give those of A.
+    fn factor(self) -> f64 {
+        match self {
+            Self::Given(_, Reading { are_distances: true, .. }) => -0.5,
+            Self::Given(_, Reading { unit, .. }) => unit,
+            Self::Kernel(..) => 1.0,
+        }
+    }
+
+    fn diagonal(self, i: usize) -> f64 {
+        match self {
+            Self::Given(_, Reading { are_distances: true, .. }) => 0.0,
+            Self::Given(matrix, reading) => reading.entry(matrix.diagonal(i)),
+            Self::Kernel(kernel, points) => kernel.diagonal(points, i) - kernel.constant(),
+        }
+    }
+
+    /// The block of this `number`. That of a kernel is built in `room`.
+    fn block(self, number: usize, room: &'a mut ViewMut) -> Block<'a> {
+        let [rows, cols] = self.place(number);
+        match self {
+            Self::Given(matrix, reading) => {
+                let squared = reading.are_distances.then_some(reading.unit);
+                let row = |i: usize| &matrix.after(i)[cols.start.saturating_sub(i + 1)..cols.end - i - 1];
+                Block { first_row: rows.start, end: cols.end, rows: rows.map(row).collect(), squared }
+            }
+            Self::Kernel(kernel, points) => {
+                kernel.fill(room.reborrow().rows(0..rows.len()).cols(0..cols.len()), (points, rows), (points, cols));
+                self.built(number, room.view())
+            }
+        }
+    }
+
+    /// The block of this `number`, which has been built in `room`.
+    fn built(self, number: usize, room: View<'_>) -> Block<'_> {
+        let [rows, cols] = self.place(number);
+        let row = |i: usize| &room.row(i - rows.start)[(i + 1).saturating_sub(cols.start)..cols.len()];
+        Block { rows: rows.clone().map(row).collect(), first_row: rows.start, end: cols.end, squared: None }
+    }
 }
 
 /// The blocks in each part of a pass of `nanos` over `count` blocks, whose images have this many `entries`.
@@ -104,38 +114,54 @@ fn part_length(count: usize, nanos: f64, entries: usize) -> usize {
     count.div_ceil(1 << (useful as usize).clamp(1, partition::MAX_PARTS).ilog2())
 }
 
+pub struct Blocks<'a> {
+    source: Source<'a>,
+    /// The first blocks of a kernel.
+    stored: Matrix,
+    kept: usize,
+    count: usize,
+    pub diagonal: Vec<f64>,
+    /// The largest magnitude of an entry. It is infinite if one is not finite.
+    pub largest: f64,
+    /// The sums of the rows.
+    pub sums: Vec<f64>,
+}
+
 impl<'a> Blocks<'a> {
-    /// Makes a first pass, which keeps up to `bytes` of the matrix.
-    pub fn new(source: &'a dyn Source, bytes: f64) -> Result<Self> {
-        let (size, sides) = (source.size(), source.size().div_ceil(SIDE));
+    /// Makes a first pass, which keeps up to `bytes` of a kernel matrix.
+    pub fn new(source: Source<'a>, bytes: f64) -> Result<Self> {
+        let (size, sides, side) = (source.size(), source.size().div_ceil(source.side()), source.side());
         let count = sides * (sides + 1) / 2;
-        let kept = count.min((bytes / (8 * SIDE * (SIDE + f64::STRIP)) as f64) as usize);
-        let (mut stored, ones) = (room(kept, size)?, Matrix::from_fn(size, 1, |_, _| 1.0)?);
-        let nanos = (size as f64).powi(2) / 2.0 * (source.nanos() + 4.0 * READ_NANOS);
+        let mut stored = source.room(count.min((bytes / (8 * SIDE * (SIDE + f64::STRIP)) as f64) as usize))?;
+        let (kept, ones) =
+            (stored.rows() / side, Strips::of(Matrix::from_fn(1, size, |_, _| source.factor())?.view())?);
+        let nanos = (size as f64).powi(2) / 2.0 * (source.nanos() + READ_NANOS);
         let length = part_length(count, nanos, size * f64::STRIP);
-        let mut stores = stored.view_mut().blocks(length * SIDE.min(size));
+        let mut stores = stored.view_mut().blocks(length * side);
         let parts = partition::cut(count, length).map(|numbers| (numbers, stores.next()));
         let part = |(numbers, store): (Range<usize>, Option<ViewMut>)| {
-            let mut totals = Totals { images: Matrix::zeros(size, 1)?, largest: 0.0, trace: 0.0 };
-            let (mut spare, mut places) =
-                (room(1, size)?, store.into_iter().flat_map(|all| all.blocks(SIDE.min(size))));
-            for block in numbers.map(|number| Block::new(number, size)) {
+            let (mut largest, mut sums) = (0.0f64, Strips::zeros(1, size)?);
+            let mut spare = source.room(usize::from(numbers.end > kept))?;
+            let mut places = store.into_iter().flat_map(|all| all.blocks(side));
+            for number in numbers {
                 pool::checkpoint()?;
-                let built = block.build(source, places.next().unwrap_or_else(|| spare.view_mut()));
-                for i in 0..block.rows.len() {
-                    let row = built.view().row(i);
-                    totals.largest = totals.largest.max(level1::largest(row));
-                    totals.trace += if block.rows == block.cols { row[i] } else { 0.0 };
-                }
-                totals.multiply(&block, built.view(), &ones, &mut Prefetch::default());
+                let mut room = places.next().unwrap_or_else(|| spare.view_mut());
+                let block = source.block(number, &mut room);
+                block.multiply(&ones, &mut sums)?;
+                let stored = block.rows.iter().map(|row| level1::largest(row)).fold(0.0, f64::max);
+                largest = largest.max(block.entry(stored) * source.factor().abs());
             }
-            Ok(totals)
+            Ok((largest, sums))
         };
-        let Totals { images, largest, trace } = pool::reduce(parts, nanos, part, Totals::merge)?;
+        let (largest, sums) = pool::reduce(parts, nanos, part, |all, part| {
+            all.0 = all.0.max(part.0);
+            all.1.merge(part.1)
+        })?;
         drop(stores);
-        let sums = memory::collect((0..size).map(|i| images[(i, 0)]))?;
-        let largest = if all(&sums, f64::is_finite) { largest } else { f64::INFINITY };
-        Ok(Self { source, stored, kept, count, largest, trace, sums })
+        let diagonal = memory::collect((0..size).map(|i| source.diagonal(i)))?;
+        let sums = memory::collect(sums.to_rows()?.row(0).iter().zip(&diagonal).map(|(sum, own)| sum + own))?;
+        let largest = if all(&sums, f64::is_finite) { largest.max(level1::largest(&diagonal)) } else { f64::INFINITY };
+        Ok(Self { source, stored, kept, count, diagonal, largest, sums })
     }
 
     pub fn size(&self) -> usize {
@@ -144,37 +170,56 @@ impl<'a> Blocks<'a> {
 
     /// The time of [`Self::apply`] for `width` vectors on one core. A strip of them costs no more than one.
     pub fn nanos(&self, width: usize) -> f64 {
-        let rebuilt = 1.0 - self.kept as f64 / self.count as f64;
+        let rebuilt =
+            if let Source::Kernel(..) = self.source { 1.0 - self.kept as f64 / self.count as f64 } else { 0.0 };
         let products = 2.0 * width.next_multiple_of(f64::STRIP) as f64 * FMA_NANOS;
-        (self.size() as f64).powi(2) / 2.0 * (READ_NANOS + rebuilt * self.source.nanos() + products)
+        (self.size() as f64).powi(2) / 2.0 * (rebuilt * self.source.nanos() + products)
     }
 
-    /// The rows of `vectors` times the matrix.
-    pub fn apply(&self, vectors: View) -> Result<Matrix> {
-        let ((width, size), columns) = (vectors.shape(), Matrix::of(vectors.t())?);
-        let stored = |number: usize| {
-            let Block { rows, cols } = Block::new(number, size);
-            self.stored.view().rows(number * SIDE.min(size)..number * SIDE.min(size) + rows.len()).cols(0..cols.len())
-        };
-        let part = |numbers: Range<usize>| {
-            let mut totals = Totals { images: Matrix::zeros(size, width)?, largest: 0.0, trace: 0.0 };
-            let (mut spare, mut next) = (room(usize::from(numbers.end > self.kept), size)?, Prefetch::default());
-            for number in numbers {
-                pool::checkpoint()?;
-                let block = Block::new(number, size);
-                if number + 1 < self.kept {
-                    next.aim::<f64>(Table::of(stored(number + 1)), 2 * SIDE * SIDE * columns.stride());
-                }
-                if number < self.kept {
-                    totals.multiply(&block, stored(number), &columns, &mut next);
-                } else {
-                    totals.multiply(&block, block.build(self.source, spare.view_mut()).view(), &columns, &mut next);
-                }
+    /// Calls `visit` with each of the blocks that have these `numbers`.
+    fn visit(&self, numbers: Range<usize>, mut visit: impl FnMut(&Block) -> Result<()>) -> Result<()> {
+        let (mut spare, side) = (self.source.room(usize::from(numbers.end > self.kept))?, self.source.side());
+        for number in numbers {
+            pool::checkpoint()?;
+            if number < self.kept {
+                visit(&self.source.built(number, self.stored.view().rows(number * side..(number + 1) * side)))?;
+            } else {
+                visit(&self.source.block(number, &mut spare.view_mut()))?;
             }
-            Ok(totals)
+        }
+        Ok(())
+    }
+
+    /// The rows of `vectors` times A.
+    pub fn apply(&self, vectors: &Matrix) -> Result<Matrix> {
+        let ((width, size), mut scaled) = (vectors.view().shape(), Matrix::of(vectors.view())?);
+        level1::scale(scaled.padded_mut(), self.source.factor());
+        let strips = Strips::of(scaled.view())?;
+        let part = |numbers: Range<usize>| {
+            let mut images = Strips::zeros(width, size)?;
+            self.visit(numbers, |block| block.multiply(&strips, &mut images)).map(|()| images)
         };
         let nanos = self.nanos(width);
-        let parts = partition::cut(self.count, part_length(self.count, nanos, columns.padded().len()));
-        Matrix::of(pool::reduce(parts, nanos, part, Totals::merge)?.images.view().t())
+        let parts = partition::cut(self.count, part_length(self.count, nanos, width.max(f64::STRIP) * size));
+        let mut images = pool::reduce(parts, nanos, part, Strips::merge)?.to_rows()?;
+        for i in 0..width {
+            let terms = vectors.row(i).iter().zip(&self.diagonal);
+            images.row_mut(i).iter_mut().zip(terms).for_each(|(image, (x, own))| *image += x * own);
+        }
+        Ok(images)
+    }
+
+    /// All of A.
+    pub fn dense(&self) -> Result<Matrix> {
+        let (mut dense, factor) = (Matrix::zeros(self.size(), self.size())?, self.source.factor());
+        self.visit(0..self.count, |block| {
+            for (i, row) in (block.first_row..).zip(&block.rows) {
+                (block.end - row.len()..).zip(*row).for_each(|(j, &x)| dense[(j, i)] = block.entry(x) * factor);
+            }
+            Ok(())
+        })?;
+        self.diagonal.iter().enumerate().for_each(|(i, &own)| dense[(i, i)] = own);
+        dense.mirror();
+        Ok(dense)
     }
 }

@@ -1,32 +1,24 @@
 //! The algebraically largest eigenpairs (λ, v) of J A J, where J = I - 1 1ᵀ / n centres, and the coordinates √λ v.
 //!
-//! A is a kernel matrix, or -D∘D / 2 in classical scaling, and may be indefinite. J is applied to the vectors, so no
-//! centred copy is made. A new point whose entries of A are a lands at (a - A 1 / n) · v / √λ (Gower, 1968).
-
-use std::ops::Range;
+//! A is a kernel matrix, or -D∘D / 2 in classical scaling, and may be indefinite. Lanczos applies J to the vectors, and
+//! makes no centred copy. A small matrix, or one with many wanted pairs, goes to the direct solver instead. A new point whose entries of A are a lands at (a - A 1 / n) · v / √λ (Gower, 1968).
 
 use libm::{ilogb, scalbn};
 
 use super::blocks::{Blocks, STORED_BYTES, Source};
-use super::pairs::Symmetric;
-use crate::Result;
 use crate::kernel::blas::level1;
-use crate::kernel::data::matrix::{Matrix, View, ViewMut};
-use crate::kernel::gemm::driver::product;
-use crate::kernel::simd::dispatch;
-use crate::linalg::eigen::iterative::{self, operator::Operator};
-use crate::linalg::eigen::{Pairs, choice, direct};
-use crate::linalg::orthonormalize::{deflate, orthonormalize, random_rows};
+use crate::kernel::data::matrix::{Matrix, View};
+use crate::linalg::eigen::direct::{self, Reduced};
+use crate::linalg::eigen::iterative::{self, forecast::Fallback, operator::Operator};
+use crate::linalg::eigen::{Pairs, choice};
 use crate::linalg::sign::{ITERATED_TIE, orient};
 use crate::linalg::tolerances::MATRIX_NOISE;
-use crate::runtime::cost::CELL_NANOS;
 use crate::runtime::error::require;
-use crate::runtime::{memory, partition, pool};
+use crate::runtime::memory;
+use crate::{Progress, Result};
 
-/// One run leaves residuals of 1e-9 of its largest eigenvalue. Those below this share of it get a run of their own.
-const RESOLVED: f64 = 1e-3;
-/// The new points that one task places.
-const PROJECTED: usize = 64;
+/// The bytes that the direct solver takes for each entry of the matrix.
+const DIRECT_BYTES: f64 = 40.0;
 
 /// The axes of an embedding. Each matrix has a row for each axis.
 pub struct Axes {
@@ -58,89 +50,22 @@ impl Axes {
     }
 }
 
-/// How the numbers that a user gives become entries of A.
-#[derive(Debug, Clone, Copy)]
-pub struct Reading {
-    /// They are first multiplied by this power of two.
-    pub unit: f64,
-    /// Whether they are distances d, which stand for -d² / 2.
-    pub are_distances: bool,
-}
-
-impl Reading {
-    #[inline(always)]
-    fn entry(self, given: f64) -> f64 {
-        let x = given * self.unit;
-        if self.are_distances { -0.5 * x * x } else { x }
-    }
-
-    /// Writes the coordinates of new points, each of which has a row of `given`. `coefficients` has a column for each axis.
-    pub fn project(self, given: View, coefficients: View, offsets: &[f64], out: ViewMut) -> Result<()> {
-        let ((rows, cols), axes) = (given.shape(), offsets.len());
-        require!(coefficients.shape() == (cols, axes), "The shapes of an embedding's arrays do not agree.");
-        let nanos = rows as f64 * cols as f64 * CELL_NANOS;
-        pool::for_each(partition::cut(rows, PROJECTED).zip(out.blocks(PROJECTED)), nanos, |(part, mut out)| {
-            pool::checkpoint()?;
-            let entries = Matrix::from_rows(part.len(), cols, |i, row| {
-                row.iter_mut().zip(given.row(part.start + i)).for_each(|(entry, &x)| *entry = self.entry(x));
-            })?;
-            out.assign(product(entries.view(), coefficients)?.view());
-            (0..part.len()).for_each(|i| level1::add_multiple(out.row(i), -1.0, offsets));
-            Ok(())
-        })
-    }
-}
-
-/// A matrix that the user gave.
-pub struct Given<'a> {
-    pub matrix: Symmetric<'a>,
-    pub reading: Reading,
-}
-
-impl Source for Given<'_> {
-    fn size(&self) -> usize {
-        self.matrix.size()
-    }
-
-    fn fill(&self, mut out: ViewMut, rows: Range<usize>, cols: Range<usize>) {
-        let (reading, are_distances) = (self.reading, self.reading.are_distances);
-        let entry = |x: f64| reading.entry(x);
-        dispatch!(_ => for i in rows.clone() {
-            let (first, row) = (cols.start.max(i + 1), out.row(i - rows.start));
-            for (out, &x) in row[first - cols.start..].iter_mut().zip(&self.matrix.after(i)[first - i - 1..]) {
-                *out = entry(x);
-            }
-            if rows == cols {
-                row[i - rows.start] = if are_distances { 0.0 } else { entry(self.matrix.diagonal(i)) };
-                (rows.start..i).for_each(|j| row[j - rows.start] = entry(self.matrix.after(j)[i - j - 1]));
-            }
-        });
-    }
-
-    fn nanos(&self) -> f64 {
-        CELL_NANOS
-    }
-}
-
 /// Subtracts from a vector its mean.
 pub fn center(vector: &mut [f64]) {
     let mean = level1::sum(vector) / vector.len() as f64;
     vector.iter_mut().for_each(|x| *x -= mean);
 }
 
-/// J A J times `unit`, on the complement of the eigenvectors `found`.
+/// J A J times `unit`.
 struct Centered<'a> {
     blocks: &'a Blocks<'a>,
     unit: f64,
-    found: View<'a>,
+    progress: Progress<'a>,
 }
 
-impl Centered<'_> {
-    fn project(&self, mut vectors: Matrix) -> Result<Matrix> {
-        (0..vectors.rows()).for_each(|i| center(vectors.row_mut(i)));
-        deflate(vectors.view_mut(), self.found)?;
-        Ok(vectors)
-    }
+fn centered(mut vectors: Matrix) -> Matrix {
+    (0..vectors.rows()).for_each(|i| center(vectors.row_mut(i)));
+    vectors
 }
 
 impl Operator for Centered<'_> {
@@ -149,31 +74,66 @@ impl Operator for Centered<'_> {
     }
 
     fn apply(&self, vectors: View) -> Result<Matrix> {
-        let mut images = self.blocks.apply(self.project(Matrix::of(vectors)?)?.view())?;
+        let mut images = self.blocks.apply(&centered(Matrix::of(vectors)?))?;
         level1::scale(images.padded_mut(), self.unit);
-        self.project(images)
+        (self.progress)(1)?;
+        Ok(centered(images))
     }
 
     fn nanos(&self, count: usize) -> f64 {
         self.blocks.nanos(count)
     }
+
+    fn noise(&self) -> f64 {
+        MATRIX_NOISE * self.size() as f64 * self.blocks.largest * self.unit
+    }
 }
 
-/// The first `count` axes of the matrix that `source` makes.
-pub fn solve(source: &dyn Source, count: usize, seed: u64) -> Result<Axes> {
+impl Centered<'_> {
+    /// The first `count` pairs. The direct solver may take up to `bytes`.
+    fn leading(&self, count: usize, seed: u64, bytes: f64) -> Result<Pairs> {
+        let size = self.size();
+        let fits = DIRECT_BYTES * (size as f64).powi(2) <= bytes;
+        let direct_nanos = if fits { choice::direct_nanos(size, count) } else { f64::INFINITY };
+        if choice::fastest_block(|width| self.nanos(width), size, count).1 < direct_nanos
+            && let Ok(pairs) = iterative::leading(self, count, seed, Fallback::direct(direct_nanos))?
+        {
+            return Ok(pairs);
+        }
+        let mut dense = centered(Matrix::of(centered(self.blocks.dense()?).view().t())?);
+        level1::scale(dense.padded_mut(), self.unit);
+        dense.mirror();
+        let reduced = Reduced::new(&dense)?;
+        let mut pairs =
+            if direct::is_few(count, size) { reduced.leading(&reduced.values()?[..count])? } else { reduced.all()? };
+        pairs.truncate(count);
+        Ok(pairs)
+    }
+}
+
+/// The first `count` axes of the matrix that `source` makes. `progress` is told of every pass over it.
+pub fn solve(source: Source, count: usize, seed: u64, progress: Progress) -> Result<Axes> {
     let size = source.size() as f64;
     // The Lanczos basis, the vectors as they are turned, and the results.
     let vectors = 8.0 * size * (choice::basis_size(count, choice::block_width(count)) + 8 * count) as f64;
-    let stored = if memory::fits(2.0 * STORED_BYTES + vectors) { STORED_BYTES } else { 0.0 };
-    memory::ensure(vectors + stored.min(4.5 * size * size), || {
-        "Ask for fewer components, or pass fewer points.".into()
-    })?;
-    let blocks = Blocks::new(source, stored)?;
+    let spare = if memory::fits(2.0 * STORED_BYTES + vectors) { STORED_BYTES } else { 0.0 };
+    memory::ensure(vectors + spare.min(source.bytes()), || "Ask for fewer components, or pass fewer points.".into())?;
+    let blocks = Blocks::new(source, spare)?;
+    progress(1)?;
     require!(
         (blocks.largest * size * size).is_finite(),
         "The kernel of X is too large for float64. Pass scale=True, or lower gamma, coef0 or degree."
     );
-    let Pairs { values, vectors: mut coordinates } = leading(&blocks, count, seed)?;
+    let Pairs { values, vectors: mut coordinates } = if blocks.largest < f64::MIN_POSITIVE {
+        Pairs { values: vec![0.0; count], vectors: Matrix::zeros(count, source.size())? }
+    } else {
+        let operator = Centered { blocks: &blocks, unit: scalbn(1.0, -ilogb(blocks.largest)), progress };
+        let mut pairs = operator.leading(count, seed, spare + vectors)?;
+        for value in &mut pairs.values {
+            *value = if value.abs() > operator.noise() { *value / operator.unit } else { 0.0 };
+        }
+        pairs
+    };
     let mut coefficients = Matrix::zeros(count, source.size())?;
     for (axis, &value) in values.iter().enumerate() {
         let (vector, deviation) = (coordinates.row_mut(axis), value.max(0.0).sqrt());
@@ -185,49 +145,6 @@ pub fn solve(source: &dyn Source, count: usize, seed: u64) -> Result<Axes> {
         vector.iter_mut().for_each(|x| *x = *x * deviation + 0.0);
     }
     let offsets = (0..count).map(|axis| level1::dot(coefficients.row(axis), &blocks.sums) / size).collect();
-    let trace = blocks.trace - level1::sum(&blocks.sums) / size;
+    let trace = level1::sum(&blocks.diagonal) - level1::sum(&blocks.sums) / size;
     Ok(Axes { eigenvalues: values, trace, coordinates, coefficients, offsets }.oriented())
-}
-
-fn leading(blocks: &Blocks, count: usize, seed: u64) -> Result<Pairs> {
-    let (mut values, mut vectors) = (vec![0.0; count], Matrix::zeros(count, blocks.size())?);
-    if blocks.largest < f64::MIN_POSITIVE {
-        return Ok(Pairs { values, vectors });
-    }
-    let (unit, noise) = (scalbn(1.0, -ilogb(blocks.largest)), MATRIX_NOISE * blocks.size() as f64 * blocks.largest);
-    let unless_noise = |found: f64| if (found / unit).abs() > noise { found / unit } else { 0.0 };
-    let (mut open, mut refined) = (0..count, 0);
-    while !open.is_empty() {
-        let operator = Centered { blocks, unit, found: vectors.view().rows(0..open.start) };
-        let pairs = iterative::leading(&operator, open.len(), seed)?;
-        vectors.view_mut().rows(open.clone()).assign(pairs.vectors.view());
-        if open.start > 0 {
-            orthonormalize(vectors.view_mut().rows(0..open.end), open.start, &mut random_rows(seed, |_| false))?;
-            refined = refined.max(open.end);
-        }
-        for (value, found) in values[open.clone()].iter_mut().zip(&pairs.values) {
-            *value = unless_noise(*found);
-        }
-        let above = |least: f64| open.start + values[open.clone()].partition_point(|&value| value > least);
-        open = above(RESOLVED * values[open.start].abs())..above(0.0);
-    }
-    if refined > 0 {
-        // Each run's vectors hold a trace of the others', and of the rounding of the largest eigenvalues. A Rayleigh-Ritz
-        // step on them and their images removes both.
-        let (found, size) = (vectors.view().rows(0..refined), blocks.size());
-        let operator = Centered { blocks, unit, found: found.rows(0..0) };
-        let (images, mut basis) = (operator.apply(found)?, Matrix::zeros(size.min(2 * refined), size)?);
-        let (mut first, mut rest) = basis.view_mut().split(refined);
-        first.assign(found);
-        rest.assign(images.view().rows(refined - rest.shape().0..refined));
-        orthonormalize(basis.view_mut(), refined, &mut random_rows(seed, |_| false))?;
-        let mut small = product(operator.apply(basis.view())?.view(), basis.view().t())?;
-        small.mirror();
-        let mut ritz = direct::solve(&small)?;
-        ritz.truncate(refined);
-        let turned = product(ritz.vectors.view(), basis.view())?;
-        vectors.view_mut().rows(0..refined).assign(turned.view());
-        values.iter_mut().zip(ritz.values).for_each(|(value, found)| *value = unless_noise(found));
-    }
-    Pairs { values, vectors }.sorted()
 }

@@ -7,9 +7,7 @@
 use fastrand::Rng;
 
 use super::space::Space;
-use super::{entry_nanos, principal_axes};
-use crate::Result;
-use crate::embed::blocks::SIDE;
+use super::{SIDE, principal_axes};
 use crate::embed::spectral::Axes;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View};
@@ -19,6 +17,7 @@ use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::runtime::cost::FMA_NANOS;
 use crate::runtime::error::require;
 use crate::runtime::{memory, partition, pool};
+use crate::{Progress, Result};
 
 /// The landmarks that a round proposes.
 const PROPOSALS: usize = 64;
@@ -38,7 +37,14 @@ struct Factor<'a> {
 }
 
 /// The landmarks as rows, the axes, and the trace that they leave.
-pub fn fit(rows: &Matrix, space: &Space, count: usize, most: usize, seed: u64) -> Result<(Matrix, Axes, f64)> {
+pub fn fit(
+    rows: &Matrix,
+    space: &Space,
+    count: usize,
+    most: usize,
+    seed: u64,
+    progress: Progress,
+) -> Result<(Matrix, Axes, f64)> {
     let (size, most) = (rows.rows(), most.min(rows.rows()));
     memory::ensure(8.0 * (size + 4 * most) as f64 * (most + count) as f64, || "Pass fewer landmarks.".into())?;
     let (points, kernel) = (space.points(rows.view())?, space.kernel());
@@ -54,6 +60,7 @@ pub fn fit(rows: &Matrix, space: &Space, count: usize, most: usize, seed: u64) -
         let Some(proposed) = factor.propose(&mut random)? else { break };
         let (accepted, triangle) = factor.thin(&proposed, &mut random)?;
         factor.extend(&accepted, &triangle)?;
+        progress(accepted.len())?;
     }
     let Factor { features, mut landmarks, residuals, .. } = factor;
     if landmarks.is_empty() {
@@ -143,7 +150,7 @@ impl Factor<'_> {
         let ((points, known), done, size) = (self.pick(landmarks)?, self.landmarks.len(), self.rows.rows());
         let mut features = std::mem::replace(&mut self.features, Matrix::zeros(0, 0)?);
         let mut residuals = std::mem::take(&mut self.residuals);
-        let nanos = (size * landmarks.len()) as f64 * (entry_nanos(&points) + (done + PROPOSALS) as f64 * FMA_NANOS);
+        let nanos = (size * landmarks.len()) as f64 * (points.entry_nanos() + (done + PROPOSALS) as f64 * FMA_NANOS);
         let parts = partition::cut(size, SIDE).zip(features.view_mut().blocks(SIDE)).zip(residuals.chunks_mut(SIDE));
         pool::for_each(parts, nanos, |((part, mut features), residuals)| {
             pool::checkpoint()?;

@@ -7,28 +7,25 @@
 pub mod landmarks;
 pub mod space;
 
-use std::ops::Range;
-
 use self::space::{Request, Space};
-use super::blocks::{SIDE, Source};
+use super::blocks::Source;
 use super::spectral::{self, Axes, center};
-use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
 use crate::kernel::data::table::Table;
-use crate::kernel::distance::kernels::{Kernel, Points};
+use crate::kernel::distance::kernels::Points;
 use crate::kernel::gemm::driver::product;
 use crate::kernel::gemm::macrokernel::{Operand, Target, Update};
 use crate::kernel::simd::prefetch::Prefetch;
 use crate::model::{Keep, Options};
 use crate::moments::Weighting;
 use crate::pca::dense;
-use crate::runtime::cost::FMA_NANOS;
 use crate::runtime::error::require;
 use crate::runtime::{partition, pool};
+use crate::{Progress, Result};
 
-/// Nanoseconds that one core takes to turn a sum into an entry of the kernel.
-const MAP_NANOS: f64 = 0.6;
+/// The side of the blocks in which rows meet centres or landmarks. They stay in the second cache.
+const SIDE: usize = 128;
 
 pub struct Fit {
     pub space: Space,
@@ -40,15 +37,24 @@ pub struct Fit {
 }
 
 /// The first `count` axes of the rows of `table`, from up to this many `landmarks` if they are given.
-pub fn fit(table: Table, request: &Request, count: usize, landmarks: Option<usize>, seed: u64) -> Result<Fit> {
+///
+/// `progress` is told of every pass over the kernel matrix, or of every landmark.
+pub fn fit(
+    table: Table,
+    request: &Request,
+    count: usize,
+    landmarks: Option<usize>,
+    seed: u64,
+    progress: Progress,
+) -> Result<Fit> {
     let (space, rows) = Space::fit(table, request)?;
     let (centers, axes, shortfall) = if space.family.is_linear() {
         let mut axes = principal_axes(rows.view(), count, seed)?.oriented();
         (std::mem::replace(&mut axes.coefficients, Matrix::identity(count)?), axes, 0.0)
     } else if let Some(most) = landmarks {
-        landmarks::fit(&rows, &space, count, most, seed)?
+        landmarks::fit(&rows, &space, count, most, seed, progress)?
     } else {
-        let axes = spectral::solve(&Gram(space.kernel(), space.points(rows.view())?), count, seed)?;
+        let axes = spectral::solve(Source::Kernel(space.kernel(), &space.points(rows.view())?), count, seed, progress)?;
         (rows, axes, 0.0)
     };
     Ok(Fit { space, centers, axes, shortfall })
@@ -69,27 +75,6 @@ fn principal_axes(features: View, count: usize, seed: u64) -> Result<Axes> {
     let offsets = (0..count).map(|axis| level1::sum(coordinates.row(axis)) / rows as f64).collect();
     (0..count).for_each(|axis| center(coordinates.row_mut(axis)));
     Ok(Axes { eigenvalues, trace: squares(model.total_variance), coordinates, coefficients, offsets })
-}
-
-fn entry_nanos(points: &Points) -> f64 {
-    MAP_NANOS + points.dimensions() as f64 * FMA_NANOS
-}
-
-/// The kernel matrix of some points.
-pub struct Gram(pub Kernel, pub Points);
-
-impl Source for Gram {
-    fn size(&self) -> usize {
-        self.1.count()
-    }
-
-    fn fill(&self, out: ViewMut, rows: Range<usize>, cols: Range<usize>) {
-        self.0.fill(out, (&self.1, rows), (&self.1, cols));
-    }
-
-    fn nanos(&self) -> f64 {
-        entry_nanos(&self.1)
-    }
 }
 
 /// A fit, packed for scoring.
@@ -121,7 +106,7 @@ impl Map {
         let ([centers, cols, axes], rows) = (self.shape(), table.shape().0);
         require!(table.shape().1 == cols, "Expected rows of {cols} columns.");
         table.check_finite(|_| true)?;
-        let (kernel, nanos) = (self.space.kernel(), rows as f64 * centers as f64 * entry_nanos(&self.centers));
+        let (kernel, nanos) = (self.space.kernel(), rows as f64 * centers as f64 * self.centers.entry_nanos());
         let room = || Matrix::zeros(rows.min(SIDE), SIDE);
         pool::for_each_with(partition::cut(rows, SIDE).zip(out.blocks(SIDE)), nanos, room, |room, (part, mut out)| {
             let (points, height) = (self.space.points(self.space.place(table.rows(part.clone()))?.view())?, part.len());

@@ -18,8 +18,9 @@ use self::descent::{Descent, Loss};
 use self::ordinal::Ordinal;
 use self::search::Search;
 use self::targets::Targets;
-use super::pairs::Symmetric;
-use super::spectral::{self, Axes, Given, Reading, center};
+use super::blocks::Source;
+use super::pairs::{Reading, Symmetric};
+use super::spectral::{self, Axes, center};
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::gemm::driver::product;
 use crate::linalg::eigen::direct;
@@ -51,14 +52,14 @@ pub struct Scaling {
 pub struct Apart(pub usize, pub usize);
 
 impl Request<'_> {
-    fn classical_axes(&self) -> Result<Axes> {
+    fn classical_axes(&self, progress: Progress) -> Result<Axes> {
         let reading = Reading { unit: self.unit, are_distances: true };
-        spectral::solve(&Given { matrix: self.dissimilarities, reading }, self.axes, self.seed)
+        spectral::solve(Source::Given(self.dissimilarities, reading), self.axes, self.seed, progress)
     }
 
     /// Classical scaling (Torgerson, 1952) and its stress-1. Every pair must be known.
-    pub fn classical(&self) -> Result<(Axes, f64)> {
-        let axes = self.classical_axes()?;
+    pub fn classical(&self, progress: Progress) -> Result<(Axes, f64)> {
+        let axes = self.classical_axes(progress)?;
         let stress = targets::stress_in_place(self.dissimilarities, self.unit, &axes.coordinates)?;
         Ok((axes, stress))
     }
@@ -67,7 +68,7 @@ impl Request<'_> {
     pub fn minimize(&self, ordinal: bool, progress: Progress) -> Result<std::result::Result<Scaling, Apart>> {
         let (mut targets, mut random) = (Targets::new(self, ordinal)?, Rng::with_seed(self.seed));
         let start = match targets.is_complete {
-            true => self.classical_axes()?.coordinates,
+            true => self.classical_axes(progress)?.coordinates,
             false => match starts::by_paths(&targets, self.axes, &mut random)? {
                 Ok(start) => start,
                 Err(apart) => return Ok(Err(apart)),
@@ -84,7 +85,11 @@ impl Request<'_> {
         let mut pairs = Ordinal::new(&targets)?;
         targets.replace(pairs.ranks())?;
         let start = match targets.is_complete {
-            true => Request { dissimilarities: targets.symmetric(), unit: 1.0, ..*self }.classical_axes()?.coordinates,
+            true => {
+                Request { dissimilarities: targets.symmetric(), unit: 1.0, ..*self }
+                    .classical_axes(progress)?
+                    .coordinates
+            }
             false => starts::by_paths(&targets, self.axes, &mut search.random)?.ok().expect("the same pairs are known"),
         };
         let rivals = vec![best, search.open(&targets, start)?];

@@ -5,8 +5,9 @@ use fastrand::Rng;
 use super::Apart;
 use super::targets::{Targets, gather};
 use crate::Result;
-use crate::embed::pairs::Symmetric;
-use crate::embed::spectral::{self, Given, Reading};
+use crate::embed::blocks::Source;
+use crate::embed::pairs::{Reading, Symmetric};
+use crate::embed::spectral;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::distance::stress::Sums;
@@ -39,7 +40,8 @@ pub fn by_paths(targets: &Targets, axes: usize, random: &mut Rng) -> Result<std:
     }
     let (paths, reading) = (Matrix::of(paths.view().t())?, Reading { unit: 1.0, are_distances: true });
     let among = paths.pick(&pivots)?;
-    let found = spectral::solve(&Given { matrix: Symmetric::Square(among.view()), reading }, axes, random.u64(..))?;
+    let found =
+        spectral::solve(Source::Given(Symmetric::Square(among.view()), reading), axes, random.u64(..), &|_| Ok(()))?;
     let mut start = Matrix::zeros(size, axes)?;
     reading.project(paths.view(), found.coefficients.view().t(), &found.offsets, start.view_mut())?;
     Matrix::of(start.view().t()).map(Ok)

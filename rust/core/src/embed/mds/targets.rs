@@ -180,7 +180,7 @@ pub fn stress_in_place(dissimilarities: Symmetric, unit: f64, points: &Matrix) -
             gather(points, members.map(|(i, _)| i), &mut few);
             let row =
                 |i: usize| Row { targets: &copy.padded()[i * copy.stride()..], weights: None, from: members[i].1 };
-            sums.add(&std::array::from_fn(row), &few, points);
+            sums.add_stress(&std::array::from_fn(row), &few, points);
         }
         Ok((sums.stress, total))
     })?;

@@ -16,15 +16,15 @@ use crate::kernel::gemm::macrokernel::{Operand, Target, Update};
 use crate::kernel::gemm::pack::Panel;
 use crate::kernel::simd::prefetch::Prefetch;
 use crate::kernel::simd::{Real, Simd, dispatch, load, math};
-use crate::kernel::simd::{Select as _, SimdBase as _, SimdFloat as _};
+use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
+use crate::runtime::cost::FMA_NANOS;
 use crate::runtime::memory;
 
 /// ‖x‖² + ‖y‖² - 2 x·y is rounded in proportion to the norms. While γ ‖y‖² is below this, a Gaussian kernel is off by
 /// about 1e-13 at most. Beyond it the differences are summed instead.
 const MODERATE_NORM: f64 = 256.0;
-/// Within this of 0, the terms of [`SERIES`] give eˣ - 1 to the last bit. Beyond it, subtracting 1 costs under 8 bits.
-const SERIES_RANGE: f64 = 1.0 / 128.0;
-const SERIES: [f64; 6] = [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0];
+/// Nanoseconds that one core takes to turn a sum into an entry of the kernel.
+const MAP_NANOS: f64 = 0.5;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Kernel {
@@ -63,6 +63,11 @@ impl Points {
 
     pub fn dimensions(&self) -> usize {
         self.panel.operand().depth()
+    }
+
+    /// The time for an entry of their kernel, on one core.
+    pub fn entry_nanos(&self) -> f64 {
+        MAP_NANOS + self.dimensions() as f64 * FMA_NANOS
     }
 }
 
@@ -112,29 +117,24 @@ impl Kernel {
     /// their norms, which are needed if the kernel `expands` the squared distances.
     #[inline(always)]
     fn map<S: Simd>(self, simd: S, row: &mut [f64], (own, others): (f64, &[f64]), expands: bool) {
-        for (cells, others) in row.chunks_exact_mut(S::f64s::LEN).zip(others.chunks_exact(S::f64s::LEN)) {
-            let (sums, others) = (S::f64s::from_slice(simd, cells), S::f64s::from_slice(simd, others));
-            let values = match self {
-                Self::Gaussian { gamma } | Self::Laplacian { gamma } => {
-                    exp_less_one(simd, if expands { sums.mul_add(-2.0, others + own) } else { sums } * -gamma)
+        let vectors = row.chunks_exact_mut(S::f64s::LEN).zip(others.chunks_exact(S::f64s::LEN));
+        match self {
+            Self::Gaussian { gamma } | Self::Laplacian { gamma } => {
+                for (cells, others) in vectors {
+                    let (sums, others) = (S::f64s::from_slice(simd, cells), S::f64s::from_slice(simd, others));
+                    let distances = if expands { sums.mul_add(-2.0, others + own) } else { sums };
+                    math::exp_m1::<S>(distances * -gamma).store_slice(cells);
                 }
-                Self::Polynomial { gamma, base, degree } => {
-                    let heights = [S::f64s::splat(simd, own * gamma), others * gamma];
-                    mixed_power(S::f64s::splat(simd, base), heights, sums * gamma, degree)
+            }
+            Self::Polynomial { gamma, base, degree } => {
+                for (cells, others) in vectors {
+                    let heights = [S::f64s::splat(simd, own * gamma), S::f64s::from_slice(simd, others) * gamma];
+                    let products = S::f64s::from_slice(simd, cells) * gamma;
+                    mixed_power(S::f64s::splat(simd, base), heights, products, degree).store_slice(cells);
                 }
-            };
-            values.store_slice(cells);
+            }
         }
     }
-}
-
-#[inline(always)]
-fn exp_less_one<S: Simd>(simd: S, x: S::f64s) -> S::f64s {
-    let mut series = S::f64s::splat(simd, SERIES[0]);
-    for &term in &SERIES[1..] {
-        series = series.mul_add(x, term);
-    }
-    x.simd_gt(-SERIES_RANGE).select(series * x, math::exp::<S>(x) - 1.0)
 }
 
 /// (c + a + b + t)ⁿ - (c + a)ⁿ - (c + b)ⁿ + cⁿ for n = `degree`, by a recurrence in which nothing cancels when c is large.

@@ -46,24 +46,29 @@ impl Sums {
 
     /// Adds the pairs of `rows` with the `many` points. `few` has the coordinates of the former, for each axis.
     pub fn add<const N: usize>(&mut self, rows: &[Row; N], few: &[[f64; N]], many: &Matrix) {
-        assert!(N <= Self::ROWS && few.len() == many.rows() && many.view().shape() == self.pull.view().shape());
         self.own.padded_mut().fill(0.0);
         // With a constant number of axes, the usual case keeps all its sums in registers.
         match (rows[0].weights.is_some(), few.len()) {
-            (false, 2) => dispatch!(simd => self.add_with::<_, N, false>(simd, rows, &few[..2], many)),
-            (false, _) => dispatch!(simd => self.add_with::<_, N, false>(simd, rows, few, many)),
-            (true, _) => dispatch!(simd => self.add_with::<_, N, true>(simd, rows, few, many)),
+            (false, 2) => dispatch!(simd => self.add_with::<_, N, false, true>(simd, rows, &few[..2], many)),
+            (false, _) => dispatch!(simd => self.add_with::<_, N, false, true>(simd, rows, few, many)),
+            (true, _) => dispatch!(simd => self.add_with::<_, N, true, true>(simd, rows, few, many)),
         }
     }
 
+    /// The same for rows without weights, and for the stress alone.
+    pub fn add_stress<const N: usize>(&mut self, rows: &[Row; N], few: &[[f64; N]], many: &Matrix) {
+        dispatch!(simd => self.add_with::<_, N, false, false>(simd, rows, few, many));
+    }
+
     #[inline(always)]
-    fn add_with<S: Simd, const N: usize, const WEIGHTED: bool>(
+    fn add_with<S: Simd, const N: usize, const WEIGHTED: bool, const PULLS: bool>(
         &mut self,
         simd: S,
         rows: &[Row; N],
         few: &[[f64; N]],
         many: &Matrix,
     ) {
+        assert!(N <= Self::ROWS && few.len() == many.rows() && many.view().shape() == self.pull.view().shape());
         let (lanes, zero, end) = (S::f64s::LEN, S::f64s::splat(simd, 0.0), many.cols().next_multiple_of(f64::STRIP));
         let targets = rows.map(|row| row.targets[..end].as_ptr());
         let weights = rows.map(|row| if WEIGHTED { row.weights.expect("all rows have weights") } else { row.targets });
@@ -94,7 +99,7 @@ impl Sums {
                     let force = if WEIGHTED { misfit * load::<S, f64, f64>(simd, weights[i].add(j)) } else { misfit };
                     (stress, factors[i]) = (force.mul_add(misfit, stress), force * inverse);
                 }
-                for (axis, coordinates) in few.iter().enumerate() {
+                for (axis, coordinates) in few.iter().enumerate().take_while(|_| PULLS) {
                     let (others, total) = (points.add(axis * stride + j), pull.add(axis * stride + j));
                     let (others, mut sum) = (load::<S, f64, f64>(simd, others), load::<S, f64, f64>(simd, total));
                     for i in 0..N {

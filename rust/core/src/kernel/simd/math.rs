@@ -82,9 +82,9 @@ pub fn log2<S: Simd>(x: S::f64s) -> S::f64s {
 /// 2^x to 2 ε, where the result is normal.
 #[inline(always)]
 pub fn exp2<S: Simd>(x: S::f64s) -> S::f64s {
-    const EXP: [f64; 14] = reciprocals(true);
     let whole = x + ROUNDER;
-    let rest = polynomial::<S>((x - (whole - ROUNDER)) * LN_2, &EXP);
+    let r = (x - (whole - ROUNDER)) * LN_2;
+    let rest = r.mul_add(exp_slope::<S>(r), 1.0);
     S::f64s::from_bits(rest.to_bits() + (whole.to_bits() << FRACTION_BITS))
 }
 
@@ -92,6 +92,17 @@ pub fn exp2<S: Simd>(x: S::f64s) -> S::f64s {
 #[inline(always)]
 pub fn exp<S: Simd>(x: S::f64s) -> S::f64s {
     exp2::<S>(x.max(splat::<S>(x, LEAST_EXPONENT)) * LOG2_E)
+}
+
+/// e^x - 1 to 3 ε of its size, for x from -∞ to 1.
+#[inline(always)]
+pub fn exp_m1<S: Simd>(x: S::f64s) -> S::f64s {
+    // e^x = 2^k e^r, and where k is 0 the series of e^r - 1 is the whole answer.
+    let x = x.max(splat::<S>(x, LEAST_EXPONENT));
+    let whole = x.mul_add(LOG2_E, ROUNDER + EXPONENT_BIAS);
+    let (power, r) = (whole.to_bits() << FRACTION_BITS, (whole - (ROUNDER + EXPONENT_BIAS)).mul_add(-LN_2, x));
+    let power = S::f64s::from_bits(power);
+    (power * r).mul_add(exp_slope::<S>(r), power - 1.0)
 }
 
 /// tanh x to an absolute error of 2 ε, and 1 + e^(-2|x|), whose logarithm is log cosh x - |x| + log 2.
@@ -124,6 +135,14 @@ fn polynomial<S: Simd>(x: S::f64s, coefficients: &[f64]) -> S::f64s {
         sum = sum.mul_add(x, coefficient);
     }
     sum
+}
+
+/// (e^r - 1) / r for |r| up to log 2 / 2. Summing the series in two halves shortens the chain of dependent products.
+#[inline(always)]
+fn exp_slope<S: Simd>(r: S::f64s) -> S::f64s {
+    const EXP: [f64; 14] = reciprocals(true);
+    let cube = r * r * r;
+    (cube * cube).mul_add(polynomial::<S>(r, &EXP[7..]), polynomial::<S>(r, &EXP[1..7]))
 }
 
 /// With e = x y² - 1, the inverse root of x is y / √(1 + e). `TERMS` of that series leave under e^(TERMS + 1) / 3.

@@ -1,6 +1,6 @@
 //! The leading eigenpairs of an [`Operator`], by block [`lanczos`] or by [`power`] iteration.
 //!
-//! [`leading`] takes any symmetric operator, and is accurate to a share of its norm. [`solve`] takes a positive
+//! [`leading`] takes any symmetric operator, and is accurate to the rounding of its norm. [`solve`] takes a positive
 //! semi-definite one, and is accurate to a share of each eigenvalue: one run resolves them down to [`LEVEL`] times its
 //! largest, and smaller ones get a further run, orthogonal to the vectors found so far. Once only noise is left, the
 //! remaining eigenvalues are 0. [`forecast`] tells when to give up, and [`quadrature`] estimates the other eigenvalues.
@@ -20,12 +20,13 @@ use super::Pairs;
 use crate::Result;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
 use crate::linalg::orthonormalize::{Draw, deflate, orthonormalize, random_rows};
-use crate::linalg::tolerances::TOLERANCE;
-use crate::linalg::tolerances::{LEVEL, STRONGLY_GRADED};
+use crate::linalg::tolerances::{LEVEL, MATRIX_NOISE, STRONGLY_GRADED, TOLERANCE};
 use crate::runtime::error::require;
 
 /// Eigenvalues that agree to this many tolerances may be copies of one.
 const CLUSTER: f64 = 1e3;
+/// Below this share of the norm of an indefinite operator, the residual of an eigenvalue must shrink along with it.
+const SMALL: f64 = 1e-3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Method {
@@ -81,9 +82,14 @@ impl Search<'_> {
         Ok(images)
     }
 
-    /// What the error of one of these Ritz `values` is a share of: itself, or the norm of an indefinite operator.
+    /// What the error of one of these Ritz `values` is a share of: itself, or up to the norm of an indefinite operator.
     fn size_of(&self, values: &[f64], value: f64) -> f64 {
-        if self.noise.is_some() { value } else { values[0].max(-values[values.len() - 1]) }
+        if self.noise.is_some() {
+            return value;
+        }
+        let norm = values[0].max(-values[values.len() - 1]);
+        let rounding = self.operator.noise().max(MATRIX_NOISE * norm);
+        (value.abs() / SMALL).max(rounding / self.iteration.tolerance).min(norm)
     }
 
     /// Whether this run is to find `value`, which is one of its Ritz `values`.
@@ -116,11 +122,13 @@ impl Search<'_> {
 /// The `count` algebraically largest pairs of any symmetric operator, by descending value. Like ARPACK's `dsaupd` with
 /// `"LA"`, but a repeated eigenvalue is found as often as it occurs.
 ///
-/// Each residual is within [`TOLERANCE`] times the operator's norm, which must be within about 1e100 of 1.
-pub fn leading(operator: &dyn Operator, count: usize, seed: u64) -> Result<Pairs> {
+/// Each residual is within [`TOLERANCE`] times the operator's norm, which must be within about 1e100 of 1. Those of
+/// [`SMALL`] eigenvalues are smaller, down to the operator's noise. It stops early if the `fallback` is faster.
+pub fn leading(operator: &dyn Operator, count: usize, seed: u64, fallback: Fallback) -> Result<Outcome> {
     let (room, none) = (operator.size(), Matrix::zeros(0, operator.size())?);
     require!((1..=room).contains(&count), "{count} eigenpairs were asked for, but there are {room}.");
-    let (iteration, draw) = (Iteration::new(Method::Lanczos, seed), &mut random_rows(seed, |_| false));
+    let (iteration, draw) =
+        (Iteration { fallback, ..Iteration::new(Method::Lanczos, seed) }, &mut random_rows(seed, |_| false));
     let mut search = Search {
         operator,
         found: none.view(),
@@ -132,7 +140,7 @@ pub fn leading(operator: &dyn Operator, count: usize, seed: u64) -> Result<Pairs
         draw,
         quadrature: None,
     };
-    Ok(lanczos::solve(&mut search)?.expect("there is no fallback to stop for"))
+    lanczos::solve(&mut search)
 }
 
 /// The `count` leading pairs of a positive semi-definite operator, by descending value, unless the fallback is faster.

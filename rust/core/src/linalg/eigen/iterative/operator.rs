@@ -7,7 +7,7 @@ use crate::kernel::gemm::driver::product;
 use crate::linalg::tolerances::{LEAST_BESIDE, MATRIX_NOISE, SPANNED};
 use crate::runtime::cost::{SYMV_VECTORS, matrix_nanos};
 
-/// The methods with defaults are read only by [`super::solve`], and so may assume that no eigenvalue is negative.
+/// Only [`super::solve`] asks about single rows or the noise beside vectors, and so no eigenvalue is then negative.
 pub trait Operator {
     fn size(&self) -> usize;
     /// The rows of `vectors` times the matrix.
