@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.spatial.distance import pdist, squareform
 from support import correlated, run_python
 
@@ -72,6 +73,57 @@ def test_rounding_in_a_matrix_is_no_error():
     assert_allclose(kl.fit_mds(noisy).coordinates, kl.fit_mds(D.astype(np.float32)).coordinates, atol=1e-5)
 
 
+@pytest.mark.parametrize(("dtype", "offset"), [(np.float64, 1000), (np.float32, 3)])
+def test_distances_that_were_computed_from_products_are_no_error(dtype, offset):
+    rows = (np.tile(correlated(20, 3), (2, 1)) + 1e-6 * np.arange(40)[:, None] + offset).astype(dtype)
+    norms = np.square(rows).sum(axis=1)
+    given = np.sqrt(np.abs(-2 * np.einsum("ik,jk->ij", rows, rows) + norms + norms[:, None]))
+    given[np.diag_indices(40)] = given[0, 20] = np.sqrt(np.spacing(norms.max()))
+    mds = kl.fit_mds(given)
+    assert_allclose(mds.coordinates, kl.fit_mds(pdist(rows)).coordinates, atol=1e-4)
+    assert_allclose(mds.transform(given - dtype(1e-9 * 1e3 ** (dtype is np.float32))), mds.coordinates, atol=1e-4)
+
+
+@pytest.mark.parametrize("place", [(0, 1), (9, 3), (5, 130), (290, 140), (100, 300), (300, 299)])
+@pytest.mark.parametrize(
+    ("wrong", "mirrored", "message"),
+    [(2, 1, "not symmetric"), (np.nan, 1, "not symmetric"), (np.nan, np.nan, "every pair"), (-3, -3, "negative")],
+)
+def test_one_wrong_pair_is_found_wherever_it_lies(place, wrong, mirrored, message):
+    given = 1 - np.eye(301)
+    given[place], given[place[::-1]] = wrong, mirrored
+    with pytest.raises(ValueError, match=message) as caught:
+        kl.fit_mds(given)
+    assert f"point {min(place)} and point {max(place)}" in str(caught.value)
+
+
+@pytest.mark.parametrize("fit", [kl.fit_kernel, kl.fit_ica, kl.fit_pursuit])
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
+def test_sparse_rows_give_what_dense_ones_do(fit, form):
+    rows = np.random.default_rng(0).poisson(np.linspace(0.1, 0.9, 6), (200, 6)).astype(np.float32)
+    assert_allclose(fit(form(rows), 2).transform(form(rows)), fit(rows, 2).transform(rows), atol=1e-5)
+    rows[3, 4] = np.nan
+    with pytest.raises(ValueError, match="missing a value at row 3, column 4") as caught:
+        fit(form(rows), 2)
+    assert 'missing="fit" to' not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("fit", "given", "options", "unit"),
+    [
+        (kl.fit_kernel, X, {}, "pass"),
+        (kl.fit_kernel, X, {"landmarks": 5}, "5landmark"),
+        (kl.fit_kernel, np.exp(-D), {"kernel": "precomputed"}, "pass"),
+        (kl.fit_mds, D, {}, "step"),
+    ],
+)
+def test_progress_is_counted_on_a_bar(fit, given, options, unit, capsys):
+    fit(given, 2, progress=True, **options)
+    last = capsys.readouterr().err.split("\r")[-1]
+    assert unit in last
+    assert ": 0" not in last
+
+
 def test_the_bits_do_not_depend_on_the_threads():
     rows, threads, found = correlated(900, 4), kl.build_info()["threads"], []
     given = pdist(rows[:420], "cityblock")
@@ -112,6 +164,8 @@ METRIC, PRECOMPUTED = {"method": "metric"}, {"kernel": "precomputed"}
         (changed(LABELLED, 99, (1, 4)), {}, "not symmetric.* between 'b' and 'e'"),
         (changed(D, np.nan, (4, 1)), METRIC, "not symmetric.* between point 1 and point 4"),
         (changed(D, -1), {}, "-1.0 between point 1 and point 4, but a dissimilarity cannot be negative"),
+        (changed(D * 1e9, -1), {}, "-1.0 between point 1 and point 4"),
+        (np.tril(D), {}, r"only one is filled in, np.fmax\(D, D.T\)"),
         ([1, -2, 3], {}, "-2.0 between point 0 and point 2"),
         (changed(D, np.inf), METRIC, "inf between point 1 and point 4.*NaN"),
         (changed(D, np.nan), {}, 'classical scaling needs every pair. Pass method="metric"'),
@@ -141,6 +195,7 @@ def test_scaling_says_what_is_wrong(given, options, message):
     [
         (changed(FRAME, np.nan, (2, 1)), {}, "missing a value at row 2, column 'y'"),
         (X[:1], {}, "at least two"),
+        (np.broadcast_to(1.0, (10**6 + 1, 1)), {}, "at most 1,000,000. Pass landmarks"),
         (X, {"gamma": 0}, "gamma must be finite and above 0"),
         (X, {"landmarks": 1}, "at least n_components"),
         (X, {"kernel": "poly", "coef0": -1, "landmarks": 5}, "positive semi-definite"),

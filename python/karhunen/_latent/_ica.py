@@ -14,7 +14,7 @@ from karhunen._base._immutable import derived
 from karhunen._base._messages import brief
 from karhunen._base._progress import progress_bar
 from karhunen._data._display import Table
-from karhunen._data._input import Rows, read_rows
+from karhunen._data._input import Rows
 from karhunen._latent import _whitening
 from karhunen._latent._result import NO_GAPS, applied
 from karhunen._pca import _gaps, _options
@@ -98,7 +98,7 @@ class ICAResult(_whitening.LinearResult):
 
         Parameters
         ----------
-        X : array-like or table, shape (n, p) or (p,)
+        X : array-like, table or sparse matrix, shape (n, p) or (p,)
             A table's columns are matched by name.
 
         Returns
@@ -152,7 +152,7 @@ class ICAResult(_whitening.LinearResult):
 
         Parameters
         ----------
-        X : array-like or table, shape (n, p) or (p,)
+        X : array-like, table or sparse matrix, shape (n, p) or (p,)
             A table's columns are matched by name.
         exclude : int, str or iterable of them, optional
             The sources to leave out: numbers from 0, or names such as "IC1".
@@ -274,7 +274,7 @@ def fit_ica(
 
     Parameters
     ----------
-    X : array-like or table, shape (n, p)
+    X : array-like, table or sparse matrix, shape (n, p)
         A row for each moment or observation, and a column for each channel.
     n_components : int, float or str, optional
         The number of sources, which lie in the span of as many principal components; or a share of the variance or a
@@ -314,7 +314,7 @@ def fit_ica(
     >>> fit_ica(sources @ [[3, 1], [1, 2]]).mixing.round(1).tolist()
     [[3.0, 1.0], [1.0, 2.0]]
     """
-    rows, keep = read_rows(X), _arguments.n_components(n_components)
+    rows, keep = _whitening.read(X), _arguments.n_components(n_components)
     scaling, orthogonal = _options.scale(scale, rows.names), _arguments.flag(orthogonal, "orthogonal")
     seed, progress = _arguments.seed(seed), _arguments.flag(progress, "progress")
     # If every direction is kept the units do not matter, and equal ones show the rank best.

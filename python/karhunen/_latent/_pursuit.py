@@ -13,7 +13,7 @@ from karhunen._base import _arguments
 from karhunen._base._immutable import derived
 from karhunen._base._progress import progress_bar
 from karhunen._data._display import Table
-from karhunen._data._input import Rows, read_rows
+from karhunen._data._input import Rows
 from karhunen._latent import _whitening
 from karhunen._pca import _gaps
 from karhunen._pca._result import PCAResult
@@ -105,7 +105,7 @@ class PursuitResult(_whitening.LinearResult):
 
         Parameters
         ----------
-        X : array-like or table, shape (n, p) or (p,)
+        X : array-like, table or sparse matrix, shape (n, p) or (p,)
             A table's columns are matched by name.
 
         Returns
@@ -237,7 +237,7 @@ def fit_pursuit(
 
     Parameters
     ----------
-    X : array-like or table, shape (n, p)
+    X : array-like, table or sparse matrix, shape (n, p)
         The rows. The units of the columns do not matter.
     n_components : int, default 2
         The number of coordinates. Each two are a view, which is uncorrelated with those before it.
@@ -275,7 +275,7 @@ def fit_pursuit(
     >>> abs(fit_pursuit(X, 1).directions).round(1).tolist()
     [[0.0, 0.0, 1.0]]
     """
-    rows, count = read_rows(X), _arguments.integer(n_components, "n_components", 1)
+    rows, count = _whitening.read(X), _arguments.integer(n_components, "n_components", 1)
     index, seed = _arguments.choice(index, "index", _INDICES), _arguments.seed(seed)
     whitened = _whitening.whiten(rows, None, True, ddof=1, drops=_gaps.drops_gaps(missing))
     _whitening.require_rank(whitened, count)

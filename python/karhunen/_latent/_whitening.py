@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,9 @@ from karhunen import _core
 from karhunen._analysis import _linear
 from karhunen._base._immutable import derived
 from karhunen._base._units import times_power
-from karhunen._data._input import Rows
+from karhunen._data._input import Rows, is_sparse, read_rows
 from karhunen._data._numbers import is_single
+from karhunen._data._sparse import SparseRows, read_sparse_rows
 from karhunen._latent._result import LatentResult, applied, some_rows, without_overflow
 from karhunen._pca import _gaps, _scoring
 from karhunen._pca._fit import fit
@@ -41,6 +42,35 @@ class Whitened(NamedTuple):
     patterns: FloatArray
 
 
+def read(X: Data) -> Rows:
+    """Read the rows of a fit. Sparse ones stay so."""
+    return read_sparse_rows(X) if is_sparse(X) else read_rows(X)
+
+
+def _with_cells(rows: Rows, cells: Data) -> Rows:
+    return SparseRows(cells, rows.name) if is_sparse(cells) else Rows(cells, rows.name, rows.names, rows.frame)
+
+
+def _fit(rows: Rows, count: Keep, **options: Any) -> PCAResult:
+    return fit(rows.cells if isinstance(rows, SparseRows) else rows, count, **options)
+
+
+def _require_finite(rows: Rows) -> None:
+    if not isinstance(rows, SparseRows):
+        applied(_core.check_finite, _with_cells(rows, rows.cells), _gaps.DROP)
+        return
+    matrix: Data = rows.cells
+    if (gaps := np.isnan((cells := matrix.tocoo()).data)).any():
+        place = cells.row[gaps.argmax()], cells.col[gaps.argmax()]
+        raise rows.not_finite(_core.NotFiniteError(*place, True), _gaps.DROP) from None
+
+
+def _scores(scorer: _core.Model, rows: Rows, remedy: str) -> Array:
+    if isinstance(rows, SparseRows):
+        return applied(scorer.project_sparse, rows, remedy, True)
+    return applied(scorer.project, rows, remedy, True, None)
+
+
 def whiten(rows: Rows, count: Keep, scale: bool | FloatArray, ddof: int, drops: bool = False) -> Whitened:
     """Whiten the first `count` principal components of `rows`, or all, less those that are only rounding.
 
@@ -53,20 +83,21 @@ def whiten(rows: Rows, count: Keep, scale: bool | FloatArray, ddof: int, drops: 
     if any(is_single(x.dtype) for x in columns):
         # Sums in float32 would leave the small components far from white.
         wide = [x.astype(float) for x in columns]
-        rows = Rows(wide if isinstance(rows.cells, list) else wide[0], rows.name, rows.names, rows.frame)
+        rows = _with_cells(rows, wide if isinstance(rows.cells, list) else wide[0])
     try:
-        pca = fit(rows, count, scale=scale, ddof=ddof, missing="drop" if drops else "raise")
+        pca = _fit(rows, count, scale=scale, ddof=ddof, missing="drop" if drops else "raise")
     except ValueError:
         # A gap gets its error anew, for `fit` would advise a model of gaps, which these fits lack.
         if not drops and 0 not in rows.shape:
-            applied(_core.check_finite, Rows(rows.cells, rows.name, rows.names, rows.frame), _gaps.DROP)
+            _require_finite(rows)
         raise
-    rows = some_rows(rows, ~_gaps.has_gap(rows)) if drops else rows
+    if drops and (gaps := _gaps.has_gap(rows)).any():
+        rows = _with_cells(rows, some_rows(rows, ~gaps).cells)
     noise = _rounding(pca, epsilons)
     if scale is True and (idle := (noise > 0) & (np.sqrt(pca._state["variances"]) <= noise)).any():
         with without_overflow():
             scale = np.minimum(np.where(idle, _SET_ASIDE, 1) * pca.scale, np.finfo(float).max)
-        pca = fit(rows, count, scale=scale, ddof=ddof)
+        pca = _fit(rows, count, scale=scale, ddof=ddof)
         noise = _rounding(pca, epsilons)
     spreads = np.sqrt(pca._state["eigenvalues"])
     live = (spreads > np.linalg.norm(pca.components * noise, axis=1)) & (np.arange(len(spreads)) < pca.rank)
@@ -74,7 +105,7 @@ def whiten(rows: Rows, count: Keep, scale: bool | FloatArray, ddof: int, drops: 
         raise ValueError(f"{rows.name} has no variance, for its rows are equal up to rounding. Pass rows that differ.")
     components, spreads = pca.components[live], spreads[live, None]
     weights = components / spreads
-    cells = applied(_linear.scorer(pca, weights)._model.project, rows, _gaps.DROP, True, None)
+    cells = _scores(_linear.scorer(pca, weights)._model, rows, _gaps.DROP)
     return Whitened(cells, pca, weights, components * spreads)
 
 
@@ -134,8 +165,8 @@ class LinearResult(LatentResult):
         return _linear.scorer(self._pca, self._weights)._model
 
     def _project(self, X: Data) -> tuple[Rows, Array]:
-        rows = _scoring.read_features(self._pca, X)
-        return rows, applied(self._scorer.project, rows, _FILL, True, None)
+        rows = _scoring.read_features(self._pca, X, sparse=True)
+        return rows, _scores(self._scorer, rows, _FILL)
 
     def _check_saved(self) -> None:
         count, cols = self._weights.shape

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
     from karhunen._base._types import Array, Data
 
+_SPARSE_FITS = ("fit", "fit_ica", "fit_kernel", "fit_pursuit")
+
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """A fit of rows as a scikit-learn estimator, whose parameters are the fit's options.
@@ -236,10 +238,10 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def __sklearn_tags__(self) -> Any:
         """Tell scikit-learn whether gaps and sparse rows are taken, and whether a search must split the columns too."""
         tags, missing = super().__sklearn_tags__(), self._options.get("missing")
-        takes_distances = getattr(self.function, "__name__", None) == "fit_mds"
-        tags.input_tags.pairwise = takes_distances or self._options.get("kernel") == "precomputed"
-        tags.input_tags.allow_nan = takes_distances or missing in ("fit", "drop")
-        tags.input_tags.sparse = self.function is fit and not tags.input_tags.allow_nan
+        name = getattr(self.function, "__name__", None)
+        tags.input_tags.pairwise = name == "fit_mds" or self._options.get("kernel") == "precomputed"
+        tags.input_tags.allow_nan = name == "fit_mds" or missing in ("fit", "drop")
+        tags.input_tags.sparse = name in _SPARSE_FITS and not (tags.input_tags.allow_nan or tags.input_tags.pairwise)
         return tags
 
 
