@@ -76,6 +76,14 @@ impl<'a> Source<'a> {
         }
     }
 
+    /// If not, the sums of the rows show how large the entries are.
+    fn has_both_signs(self) -> bool {
+        match self {
+            Self::Given(_, reading) => !reading.are_distances,
+            Self::Kernel(kernel, _) => matches!(kernel, Kernel::Polynomial { .. }),
+        }
+    }
+
     fn diagonal(self, i: usize) -> f64 {
         match self {
             Self::Given(_, Reading { are_distances: true, .. }) => 0.0,
@@ -108,10 +116,10 @@ impl<'a> Source<'a> {
     }
 }
 
-/// The blocks in each part of a pass of `nanos` over `count` blocks, whose images have this many `entries`.
-fn part_length(count: usize, nanos: f64, entries: usize) -> usize {
+/// The number of parts for a pass of `nanos` over `count` blocks, whose images have this many `entries`.
+fn part_count(count: usize, nanos: f64, entries: usize) -> usize {
     let useful = nanos / (4.0 * TASK_NANOS + REPAYING_NANOS * entries as f64);
-    count.div_ceil(1 << (useful as usize).clamp(1, partition::MAX_PARTS).ilog2())
+    count.min(1 << (useful as usize).clamp(1, partition::MAX_PARTS).ilog2())
 }
 
 pub struct Blocks<'a> {
@@ -120,9 +128,11 @@ pub struct Blocks<'a> {
     stored: Matrix,
     kept: usize,
     count: usize,
+    /// The entries in the blocks up to the end of each.
+    areas: Vec<usize>,
     pub diagonal: Vec<f64>,
-    /// The largest magnitude of an entry. It is infinite if one is not finite.
-    pub largest: f64,
+    /// A bound on the sum of the magnitudes in any row. It is infinite if an entry is not finite.
+    pub norm: f64,
     /// The sums of the rows.
     pub sums: Vec<f64>,
 }
@@ -136,7 +146,7 @@ impl<'a> Blocks<'a> {
         let (kept, ones) =
             (stored.rows() / side, Strips::of(Matrix::from_fn(1, size, |_, _| source.factor())?.view())?);
         let nanos = (size as f64).powi(2) / 2.0 * (source.nanos() + READ_NANOS);
-        let length = part_length(count, nanos, size * f64::STRIP);
+        let length = count.div_ceil(part_count(count, nanos, size * f64::STRIP));
         let mut stores = stored.view_mut().blocks(length * side);
         let parts = partition::cut(count, length).map(|numbers| (numbers, stores.next()));
         let part = |(numbers, store): (Range<usize>, Option<ViewMut>)| {
@@ -148,8 +158,9 @@ impl<'a> Blocks<'a> {
                 let mut room = places.next().unwrap_or_else(|| spare.view_mut());
                 let block = source.block(number, &mut room);
                 block.multiply(&ones, &mut sums)?;
-                let stored = block.rows.iter().map(|row| level1::largest(row)).fold(0.0, f64::max);
-                largest = largest.max(block.entry(stored) * source.factor().abs());
+                for row in block.rows.iter().take_while(|_| source.has_both_signs()) {
+                    largest = largest.max(level1::largest(row) * source.factor());
+                }
             }
             Ok((largest, sums))
         };
@@ -160,8 +171,15 @@ impl<'a> Blocks<'a> {
         drop(stores);
         let diagonal = memory::collect((0..size).map(|i| source.diagonal(i)))?;
         let sums = memory::collect(sums.to_rows()?.row(0).iter().zip(&diagonal).map(|(sum, own)| sum + own))?;
-        let largest = if all(&sums, f64::is_finite) { largest.max(level1::largest(&diagonal)) } else { f64::INFINITY };
-        Ok(Self { source, stored, kept, count, diagonal, largest, sums })
+        let mut area = 0;
+        let areas = memory::collect((0..count).map(|number| {
+            let [rows, cols] = source.place(number);
+            area += rows.len() * cols.len() / if rows == cols { 2 } else { 1 };
+            area
+        }))?;
+        let norm = level1::largest(&sums).max(size as f64 * largest.max(level1::largest(&diagonal)));
+        let norm = if all(&sums, f64::is_finite) { norm } else { f64::INFINITY };
+        Ok(Self { source, stored, kept, count, areas, diagonal, norm, sums })
     }
 
     pub fn size(&self) -> usize {
@@ -200,7 +218,10 @@ impl<'a> Blocks<'a> {
             self.visit(numbers, |block| block.multiply(&strips, &mut images)).map(|()| images)
         };
         let nanos = self.nanos(width);
-        let parts = partition::cut(self.count, part_length(self.count, nanos, width.max(f64::STRIP) * size));
+        // Blocks on the diagonal and at the edge are smaller, so the parts are cut by area.
+        let parts = part_count(self.count, nanos, width.max(f64::STRIP) * size);
+        let edge = |part: usize| self.areas.partition_point(|&area| area * parts <= part * self.areas[self.count - 1]);
+        let parts = (0..parts).map(|part| edge(part)..edge(part + 1));
         let mut images = pool::reduce(parts, nanos, part, Strips::merge)?.to_rows()?;
         for i in 0..width {
             let terms = vectors.row(i).iter().zip(&self.diagonal);

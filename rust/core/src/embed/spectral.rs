@@ -85,16 +85,15 @@ impl Operator for Centered<'_> {
     }
 
     fn noise(&self) -> f64 {
-        MATRIX_NOISE * self.size() as f64 * self.blocks.largest * self.unit
+        MATRIX_NOISE * self.blocks.norm * self.unit
     }
 }
 
 impl Centered<'_> {
-    /// The first `count` pairs. The direct solver may take up to `bytes`.
-    fn leading(&self, count: usize, seed: u64, bytes: f64) -> Result<Pairs> {
+    /// The first `count` pairs. If the matrix `may_be_dense`, they come from the direct solver where that is faster.
+    fn leading(&self, count: usize, seed: u64, may_be_dense: bool) -> Result<Pairs> {
         let size = self.size();
-        let fits = DIRECT_BYTES * (size as f64).powi(2) <= bytes;
-        let direct_nanos = if fits { choice::direct_nanos(size, count) } else { f64::INFINITY };
+        let direct_nanos = if may_be_dense { choice::direct_nanos(size, count) } else { f64::INFINITY };
         if choice::fastest_block(|width| self.nanos(width), size, count).1 < direct_nanos
             && let Ok(pairs) = iterative::leading(self, count, seed, Fallback::direct(direct_nanos))?
         {
@@ -121,14 +120,17 @@ pub fn solve(source: Source, count: usize, seed: u64, progress: Progress) -> Res
     let blocks = Blocks::new(source, spare)?;
     progress(1)?;
     require!(
-        (blocks.largest * size * size).is_finite(),
+        (blocks.norm * size).is_finite(),
         "The kernel of X is too large for float64. Pass scale=True, or lower gamma, coef0 or degree."
     );
-    let Pairs { values, vectors: mut coordinates } = if blocks.largest < f64::MIN_POSITIVE {
+    let Pairs { values, vectors: mut coordinates } = if blocks.norm < size * f64::MIN_POSITIVE {
         Pairs { values: vec![0.0; count], vectors: Matrix::zeros(count, source.size())? }
     } else {
-        let operator = Centered { blocks: &blocks, unit: scalbn(1.0, -ilogb(blocks.largest)), progress };
-        let mut pairs = operator.leading(count, seed, spare + vectors)?;
+        let operator = Centered { blocks: &blocks, unit: scalbn(1.0, -ilogb(blocks.norm)), progress };
+        // Whoever holds the whole matrix already can spare a few more of its size, if Lanczos is slow.
+        let is_affordable = matches!(source, Source::Given(..)) && memory::fits(2.0 * DIRECT_BYTES * size * size);
+        let may_be_dense = is_affordable || DIRECT_BYTES * size * size <= spare + vectors;
+        let mut pairs = operator.leading(count, seed, may_be_dense)?;
         for value in &mut pairs.values {
             *value = if value.abs() > operator.noise() { *value / operator.unit } else { 0.0 };
         }

@@ -25,7 +25,7 @@ use crate::runtime::error::require;
 
 /// Eigenvalues that agree to this many tolerances may be copies of one.
 const CLUSTER: f64 = 1e3;
-/// Below this share of the norm of an indefinite operator, the residual of an eigenvalue must shrink along with it.
+/// Below this share of the norm of an indefinite operator, the residual of a positive eigenvalue must shrink along with it.
 const SMALL: f64 = 1e-3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -89,7 +89,7 @@ impl Search<'_> {
         }
         let norm = values[0].max(-values[values.len() - 1]);
         let rounding = self.operator.noise().max(MATRIX_NOISE * norm);
-        (value.abs() / SMALL).max(rounding / self.iteration.tolerance).min(norm)
+        if value > rounding { (value / SMALL).max(rounding / self.iteration.tolerance).min(norm) } else { norm }
     }
 
     /// Whether this run is to find `value`, which is one of its Ritz `values`.
