@@ -46,6 +46,21 @@ fn diagonal_moments(rows: &Bound<PyAny>, weights: Option<Values>, counts: Option
     with_block(rows, 8, |block| block.moments(weighting, Extent::Diagonal, Precision::Double)).map(Moments)
 }
 
+/// The moments of a block in the quickest precision for its type. They must not be pickled, which forgets that.
+#[pyfunction]
+fn quick_moments(rows: &Bound<PyAny>, weights: Option<Values>, counts: Option<Values>) -> PyResult<Moments> {
+    let (count, cols) = shape_of(rows)?;
+    let weighting = weighting(&weights, &counts, count)?;
+    with_block(rows, cols, |block| block.moments(weighting, Extent::Full, block.precision(cols))).map(Moments)
+}
+
+/// Whether `quick_moments` would spare rows like these time, and cost them no second pass.
+#[pyfunction]
+fn suits_single(moments: PyRef<Moments>, settings: Settings) -> PyResult<bool> {
+    let (sums, options) = (&moments.0, settings.options());
+    run(moments.py(), f64::INFINITY, || passes::suits_single(sums, &options))
+}
+
 /// A block's own means and variances, and what it adds to a pass over the rows whose moments are `whole`.
 #[pyfunction]
 fn pass_part<'py>(
@@ -99,5 +114,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(are_same_rows, module)?)?;
     module.add_function(wrap_pyfunction!(diagonal_moments, module)?)?;
     module.add_function(wrap_pyfunction!(fit_passes, module)?)?;
-    module.add_function(wrap_pyfunction!(pass_part, module)?)
+    module.add_function(wrap_pyfunction!(pass_part, module)?)?;
+    module.add_function(wrap_pyfunction!(quick_moments, module)?)?;
+    module.add_function(wrap_pyfunction!(suits_single, module)?)
 }

@@ -25,6 +25,8 @@ _ONE_PASS_COLUMNS = 4096
 _ONE_PASS_WIDE_COLUMNS = 1024
 #: An iteration for a share of the variance tries this many components, and multiplies that until it has enough.
 _FIRST_COUNT, _GROWTH = 24, 3
+#: Once so many rows for each column have been summed, a trial fit adds little to the time so far.
+_TRIAL_ROWS = 64
 START_AGAIN = "Pass a function that returns the chunks anew on each call, or a list of them."
 
 
@@ -115,7 +117,8 @@ class Passes:
         return _core.fit_passes(whole.copy(), settings, partial(self._again, whole, settings, columns))
 
     def _fit_covariance(self, settings: Options, columns: Data) -> _core.Model:
-        sums = self._first(_covariance, columns)
+        may_round = self._blocks.repeatable and isinstance(self._blocks.total, Loop)
+        sums = self._first(_QuickCovariance(settings) if may_round else _covariance, columns)
         if self._blocks.repeatable:
             try:
                 return _core.fit_passes(sums.copy(), settings, partial(self._again, sums.diagonal(), settings, columns))
@@ -146,6 +149,28 @@ class Passes:
 
 def _covariance(cells: Data, weights: FloatArray | None, counts: FloatArray | None) -> Part:
     return Part((_core.Moments.of_sparse if is_sparse(cells) else _core.Moments.of_rows)(cells, weights, counts))
+
+
+class _QuickCovariance:
+    """`_covariance` for blocks that come in turn, which sums a long source of float32 in that type, as `fit` does.
+
+    That is twice as quick, but its rounding can hide eigenvalues, which only another pass could measure. So the sums
+    begin in float64, and change only if a trial fit of one block needs no such pass.
+    """
+
+    def __init__(self, settings: Options) -> None:
+        self._settings, self._rows = settings, 0.0
+        self._is_single: bool | None = None
+
+    def __call__(self, cells: Data, weights: FloatArray | None, counts: FloatArray | None) -> Part:
+        if self._is_single:
+            return Part(_core.quick_moments(cells, weights, counts))
+        part = _covariance(cells, weights, counts)
+        if self._is_single is None and part.sums is not None and not is_sparse(cells):
+            if self._rows >= _TRIAL_ROWS * part.sums.n_features:
+                self._is_single = _core.suits_single(part.sums, self._settings)
+            self._rows += part.sums.count
+        return part
 
 
 def _variances(cells: Data, weights: FloatArray | None, counts: FloatArray | None) -> Part:

@@ -9,7 +9,6 @@ use libm::scalbn;
 use super::Data;
 use super::rows::{RowOperator, Rows};
 use super::solve::Request;
-use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::linalg::eigen::choice::{self, Costs, Plan};
@@ -17,6 +16,7 @@ use crate::linalg::eigen::iterative::forecast::Fallback;
 use crate::model::{Model, Options, Standardization};
 use crate::moments::{Extent, Moments, Precision, Weighting, shifted};
 use crate::runtime::memory;
+use crate::{Error, Result};
 
 /// A pass counts as so slow that convergence is checked after each.
 const PASS_NANOS: f64 = 1e12;
@@ -45,7 +45,8 @@ pub fn fit(moments: Moments, options: &Options, pass: Pass) -> Result<Model> {
     let rows = Some(RowOperator { rows: &Passes { pass, cols }, scaling: &scaling, wide: None });
     let solution = if moments.extent == Extent::Full {
         let plan = choice::plan(options.solver, cols, cols, options.keep.count(), None)?;
-        Request { options, plan, scaling: &scaling, rows }.solve_matrix(&scaling.matrix(moments), Precision::Double)?
+        let precision = moments.precision;
+        Request { options, plan, scaling: &scaling, rows }.solve_matrix(&scaling.matrix(moments), precision)?
     } else {
         // This only refuses an iteration that cannot fit in memory.
         let count = options.keep.count().unwrap_or(scaling.sample.dimensions);
@@ -55,6 +56,18 @@ pub fn fit(moments: Moments, options: &Options, pass: Pass) -> Result<Model> {
         Request { options, plan, scaling: &scaling, rows }.solve_rows(Precision::Double)?
     };
     Model::finish(scaling, solution)
+}
+
+/// Whether rows like those that have these `moments` can be summed in `f32`, and then fitted without a second pass.
+pub fn suits_single(moments: &Moments, options: &Options) -> Result<bool> {
+    if moments.columns.iter().any(|column| column.rounding < Precision::Single.epsilon()) {
+        return Ok(false);
+    }
+    let rounded = Moments { precision: Precision::Single, ..moments.try_clone()? };
+    match fit(rounded, options, &|_, _| Err(Error::Invalid("A second pass is needed.".into()))) {
+        Err(Error::Interrupted) => Err(Error::Interrupted),
+        outcome => Ok(outcome.is_ok()),
+    }
 }
 
 /// What one `block` adds to a `sum` over all rows, whose moments are `whole`; and the block's own diagonal moments.
@@ -90,7 +103,8 @@ pub fn are_same_rows(first: &Moments, later: &Moments) -> bool {
         let [deviation, other] =
             [first, later].map(|moments| shifted(moments.variance(j).max(0.0).sqrt(), moments.columns[j].exponent));
         // Cells that are computed anew for each pass may differ in their last bit.
-        let slack = SAME_MOMENTS * deviation + ours.rounding * deviation + f64::EPSILON * ours.reference.abs();
+        let share = SAME_MOMENTS + first.precision.matrix_error() + ours.rounding;
+        let slack = share * deviation + f64::EPSILON * ours.reference.abs();
         (ours.reference - theirs.reference).abs().max((deviation - other).abs()) <= slack
     };
     first.tally.rows == later.tally.rows
@@ -118,8 +132,9 @@ impl Rows for Passes<'_> {
         memory::fits(16.0 * choice::basis_size(count, width) as f64 * self.cols as f64).then_some(width)
     }
 
+    /// Only sums in `f32` come here, and only if their later rows are unlike those that [`suits_single`] judged.
     fn matrix(&self, _: Precision) -> Result<Matrix> {
-        unreachable!("the moments are summed in f64, and the iteration has no fallback")
+        self.apply(Matrix::identity(self.cols)?.view())
     }
 
     fn residual(&self, vectors: &Matrix) -> Result<f64> {
