@@ -93,3 +93,14 @@ def test_an_edited_estimator_is_exported_as_it_scores():
     pca = PCA(2, whiten=True).fit(WINE)
     pca.components_[0] *= -1
     assert_scores(run(export(pca, dtype="float64"), WINE), pca.transform(WINE), "float64")
+
+
+@pytest.mark.parametrize("estimator", [PCA(2), TruncatedSVD(2), Transformer(kl.fit, n_components=2)], ids=repr)
+def test_a_table_is_exported_with_an_input_for_each_column(estimator):
+    frame = pd.DataFrame(WINE[:, :3], columns=list("abc")).astype({"a": np.float32, "c": np.int64})
+    graph = to_onnx(estimator.fit(frame), frame.iloc[:1, ::-1])
+    inputs = {name: frame[[name]].to_numpy() for name in frame}
+    (scores,) = onnxruntime.InferenceSession(graph.SerializeToString()).run(None, inputs)
+    assert_scores(scores, np.asarray(estimator.transform(frame)), "float64")
+    with pytest.raises(ValueError, match="inputs have 1 columns"):
+        to_onnx(estimator, frame[["a"]])

@@ -19,11 +19,31 @@ def register() -> None:
         update_registered_converter(kind, f"Karhunen{kind.__name__}", _declare_output, _convert)
 
 
+def _inputs(operator: Any) -> list[Any]:
+    """Return the inputs in the order of the fit. skl2onnx makes one of each column of a table."""
+    estimator, inputs = operator.raw_operator, list(operator.inputs)
+    pca, by_name = _graph.scoring(estimator)[0], {rows.raw_name: rows for rows in inputs}
+    names = [str(name) for name in getattr(estimator, "feature_names_in_", pca.feature_names or ())]
+    if names and set(names) <= set(by_name):
+        inputs = [by_name[name] for name in names]
+    widths = [rows.type.shape[1] if len(rows.type.shape) == 2 else None for rows in inputs]
+    if all(isinstance(width, int) for width in widths) and sum(widths) != pca.n_features:
+        raise ValueError(
+            f"The inputs have {sum(widths)} columns, but the {type(estimator).__name__} was fitted on "
+            f"{pca.n_features}. Pass the same columns."
+        )
+    return inputs
+
+
+def _is_double(inputs: list[Any]) -> bool:
+    """Tell whether the scores are float64. As for scikit-learn's estimators, they are only if some input is."""
+    return any(isinstance(rows.type, DoubleTensorType) for rows in inputs)
+
+
 def _declare_output(operator: Any) -> None:
-    """Give the scores their type. As for scikit-learn's estimators, that is float32 unless the rows are float64."""
-    rows, pca = operator.inputs[0], _graph.scoring(operator.raw_operator)[0]
-    kind = DoubleTensorType if isinstance(rows.type, DoubleTensorType) else FloatTensorType
-    operator.outputs[0].type = kind([rows.get_first_dimension(), pca.n_components])
+    inputs, pca = _inputs(operator), _graph.scoring(operator.raw_operator)[0]
+    kind = DoubleTensorType if _is_double(inputs) else FloatTensorType
+    operator.outputs[0].type = kind([inputs[0].get_first_dimension(), pca.n_components])
 
 
 def _convert(scope: Any, operator: Any, container: Any) -> None:
@@ -32,16 +52,15 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
         container.add_node(kind, list(inputs), result, name=scope.get_unique_operator_name(kind), **attributes)
         return result
 
-    rows = operator.inputs[0]
+    inputs = _inputs(operator)
     # Integers go through float64, for float32 would round large ones before they lose their mean.
-    is_float = isinstance(rows.type, (FloatTensorType, DoubleTensorType))
-    value = rows.full_name if is_float else add("Cast", rows.full_name, to=TensorProto.DOUBLE)
-    dtype = np.dtype(np.float32 if isinstance(rows.type, FloatTensorType) else np.float64)
+    dtype = np.dtype(np.float32 if all(isinstance(rows.type, FloatTensorType) for rows in inputs) else np.float64)
+    element = helper.np_dtype_to_tensor_dtype(dtype)
+    parts = [add("Cast", rows.full_name, to=element) for rows in inputs]
+    value = parts[0] if len(parts) == 1 else add("Concat", *parts, axis=1)
     for step in _graph.steps(*_graph.scoring(operator.raw_operator), dtype):
         name, constant = scope.get_unique_variable_name(step.name), step.constant
-        container.add_initializer(name, helper.np_dtype_to_tensor_dtype(dtype), constant.shape, constant.ravel())
+        container.add_initializer(name, element, constant.shape, constant.ravel())
         value = add(step.operator, value, name)
-    if is_float:
-        add("Identity", value, result=operator.outputs[0].full_name)
-    else:
-        add("Cast", value, result=operator.outputs[0].full_name, to=TensorProto.FLOAT)
+    scores = TensorProto.DOUBLE if _is_double(inputs) else TensorProto.FLOAT
+    add("Cast", value, result=operator.outputs[0].full_name, to=scores)
