@@ -168,3 +168,12 @@ def test_a_selection_of_the_scores_gives_its_part_of_the_field():
 def test_bad_input_is_refused(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_the_bounds_and_the_projection_of_a_file_are_not_fitted():
+    days = np.arange(24.0)
+    field = SEA.assign_coords(time=("time", days, {"bounds": "time_bnds"})).assign_attrs(grid_mapping="crs: lat lon")
+    file = xr.Dataset({"sst": field, "time_bnds": (("time", "end"), days[:, None] + [0, 1]), "crs": 0})
+    eofs = fit(file, 2)
+    assert list(eofs.components) == ["sst"]
+    assert_allclose(eofs.transform(file), fit(SEA, 2).scores, atol=1e-9)

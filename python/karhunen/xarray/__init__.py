@@ -41,8 +41,8 @@ def fit(
     Parameters
     ----------
     field : DataArray or Dataset
-        Real numbers. The variables of a Dataset are fitted together, and each may have its own grid. Dask arrays are
-        read a block of samples at a time.
+        Real numbers. The variables of a Dataset are fitted together, and each may have its own grid. Those that only
+        describe a grid, such as its bounds, are left out. Dask arrays are read a block of samples at a time.
     n_components : int, float or str, optional
         A count, a share of the variance or a rule, as for `karhunen.fit`.
     dim : str or sequence of str, default "time"

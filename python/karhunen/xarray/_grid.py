@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 COMPONENT = "component"
 #: The cosine of a pole's latitude is 0 within this share of the largest weight. In float32 it is negative.
 _POLE_ROUNDING = 2e-7
+#: By the CF conventions, these attributes name the variables that describe a grid.
+_DESCRIPTIONS = ("bounds", "climatology", "grid_mapping")
 
 
 class Axes(NamedTuple):
@@ -113,7 +115,7 @@ class Grid(NamedTuple):
         if COMPONENT in field.dims or COMPONENT in field.coords:
             raise ValueError(f"field has the dimension or coordinate {COMPONENT!r}, which the results need. Rename it.")
         is_dataset, variables = isinstance(field, xr.Dataset), []
-        arrays: Any = field.data_vars.values() if is_dataset else [field]
+        arrays: Any = _measured(field) if isinstance(field, xr.Dataset) else [field]
         for array in arrays:
             label, remedy = (f"field[{show(array.name)}]", ", or leave it out") if is_dataset else ("field", "")
             if not set(dims) <= set(array.dims):
@@ -221,6 +223,13 @@ class Samples(NamedTuple):
             name = f"field[{show(variable.name)}]" if self.grid.is_dataset else "field"
             place = ", ".join(self.axes.place(int(found[2])) + variable.axes.place(variable.present[column]))
             raise ValueError(f"{name} {found[1]} at {place}{found[4]}") from None
+
+
+def _measured(field: xr.Dataset) -> list[xr.DataArray]:
+    """Return the variables, but for those that only describe others, such as the bounds of the times."""
+    notes = (x.attrs.get(key, x.encoding.get(key, "")) for x in field.variables.values() for key in _DESCRIPTIONS)
+    describing = {word.rstrip(":") for note in notes for word in str(note).split()}
+    return [array for name, array in field.data_vars.items() if name not in describing]
 
 
 def _columns(cells: Data, places: Array) -> Data:
