@@ -9,16 +9,17 @@ from anndata import AnnData
 from anndata.abc import CSCDataset, CSRDataset
 from scipy.sparse import csr_array
 
+from karhunen import _core
 from karhunen._base._messages import brief
 from karhunen._data import _input, _stores
 from karhunen._data._containers import is_instance
 from karhunen._data._sparse import read_sparse
-from karhunen._pca._blocks import Blocks, Loop
+from karhunen._pca._blocks import Blocks, Loop, Part, read_block
 from karhunen._pca._chunks import fit_blocks
 from karhunen._pca._fit import fit
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
 
     from numpy.typing import DTypeLike
 
@@ -96,6 +97,8 @@ def pca(
     """
     if not isinstance(adata, AnnData):
         raise TypeError(f"adata must be an AnnData, but is a {type(adata).__name__}. For a matrix, use karhunen.fit.")
+    if adata.isbacked and adata.is_view:
+        raise ValueError("adata is a view of a backed file, which cannot take the results. Pass adata.to_memory().")
     if np.dtype(dtype).kind != "f":
         raise TypeError(f"dtype must be a type of floats, but is {brief(dtype)}.")
     if mask_var is ...:
@@ -106,7 +109,8 @@ def pca(
         n_components = max(min(_COMPONENTS, adata.n_obs - 1, len(genes) - 1), 1)
     options: dict[str, Any] = {"center": center, "scale": scale, "seed": seed, "progress": progress}
     options["feature_names"] = genes.tolist() if genes.is_unique else None
-    model, scores = _fit_and_score(matrix, mask, n_components, options)
+    model, blocks = _fit(matrix, mask, n_components, options)
+    scores, variances, shares = _score(model, blocks, center)
 
     components = np.zeros((adata.n_vars, model.n_components))
     components[slice(None) if mask is None else mask] = model.components.T
@@ -115,11 +119,7 @@ def pca(
     params |= {"mask_var": mask_var if isinstance(mask_var, str) else mask, **({"layer": layer} if layer else {})}
     adata.obsm[key_added or "X_pca"] = scores.astype(dtype, copy=False)
     adata.varm[key_added or "PCs"] = components
-    adata.uns[key_added or "pca"] = {
-        "params": params,
-        "variance": model.eigenvalues.copy(),
-        "variance_ratio": model.explained_variance_ratio.copy(),
-    }
+    adata.uns[key_added or "pca"] = {"params": params, "variance": variances, "variance_ratio": shares}
     return model
 
 
@@ -154,7 +154,8 @@ def _mask(adata: AnnData, mask_var: Any) -> Array | None:
     return mask
 
 
-def _fit_and_score(matrix: Data, mask: Array | None, keep: Keep, options: dict[str, Any]) -> tuple[PCAResult, Array]:
+def _fit(matrix: Data, mask: Array | None, keep: Keep, options: dict[str, Any]) -> tuple[PCAResult, Iterable[Data]]:
+    """Return the model, and the blocks of cells for one more pass."""
     n, slices = matrix.shape[0], None
     if isinstance(matrix, CSRDataset):
         slices = [slice(start, min(start + _SPARSE_BLOCK_ROWS, n)) for start in range(0, n, _SPARSE_BLOCK_ROWS)]
@@ -166,14 +167,30 @@ def _fit_and_score(matrix: Data, mask: Array | None, keep: Keep, options: dict[s
 
     if slices is None or len(slices) < 2:
         cells = genes(matrix if slices is None else _read(matrix, slice(0, n)))
-        model = fit(cells, keep, **options)
-        return model, model.transform(cells)
+        return fit(cells, keep, **options), [cells]
 
     def blocks() -> Iterator[tuple[Data, None, None, int]]:
         return ((genes(_read(matrix, rows)), None, None, rows.start) for rows in slices)
 
     model = fit_blocks(Blocks(Loop(blocks), genes(_read(matrix, slice(0, 1))), n), keep, **options)
-    return model, np.concatenate([model.transform(cells) for cells, *_ in blocks()])
+    return model, (cells for cells, *_ in blocks())
+
+
+def _score(model: PCAResult, blocks: Iterable[Data], center: bool) -> tuple[Array, Array, Array]:
+    """Return the scores, their variances, and the shares of the total that those are.
+
+    Even without centring, scanpy takes variances about the mean. It then divides by n, as `TruncatedSVD` does.
+    """
+    parts, genes = [], Part()
+    for cells in blocks:
+        parts.append(model.transform(cells))
+        if not center:
+            genes.absorb(Part(_core.diagonal_moments(read_block(cells, "X", None).in_place, None, None)))
+    scores = np.concatenate(parts)
+    if genes.sums is None:
+        return scores, model.eigenvalues.copy(), model.explained_variance_ratio.copy()
+    variances = scores.var(axis=0, dtype=np.float64)
+    return scores, variances, variances / (np.square(genes.sums.deviations(True, 0) / model.scale).sum() or np.inf)
 
 
 def _read(matrix: Data, rows: slice) -> Data:

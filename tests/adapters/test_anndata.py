@@ -13,6 +13,7 @@ import scipy.sparse
 from karhunen.anndata import pca
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
+from sklearn.decomposition import TruncatedSVD
 
 SCANPY = json.loads((Path(__file__).parents[1] / "data/scanpy.json").read_text(encoding="utf-8"))
 #: Small counts, of which half are 0 and some columns all.
@@ -111,3 +112,19 @@ def test_bad_input_is_refused_and_nothing_is_written(options, error, words):
     with pytest.raises(error, match=words):
         pca(adata, **options)
     assert [*adata.obsm, *adata.varm, *adata.uns] == []
+
+
+def test_without_centring_variances_are_those_of_truncated_svd_as_in_scanpy():
+    adata = cells(scipy.sparse.csr_matrix)
+    pca(adata, 3, center=False, mask_var=None, dtype="float64")
+    expected = TruncatedSVD(3, algorithm="arpack").fit(adata.X)
+    assert_allclose(adata.uns["pca"]["variance"], expected.explained_variance_, rtol=1e-8)
+    assert_allclose(adata.uns["pca"]["variance_ratio"], expected.explained_variance_ratio_, rtol=1e-8)
+
+
+def test_a_view_of_a_backed_file_is_refused_before_the_fit(tmp_path):
+    cells().write_h5ad(tmp_path / "cells.h5ad")
+    backed = anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r")
+    with pytest.raises(ValueError, match="view of a backed file"):
+        pca(backed[:50])
+    backed.file.close()
