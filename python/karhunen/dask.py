@@ -92,11 +92,12 @@ def fit(
     >>> fit(X).eigenvalues.round(9).tolist()
     [8.0, 0.0]
     """
-    X = _whole_rows(X)
+    given, X = X, _whole_rows(X)
+    limits = {} if _is_frame(X) else _stores.few_at_once(given)
     rowwise = _beside(X, weights, "weights"), _beside(X, counts, "counts")
     n_rows = None if _is_frame(X) or np.isnan(X.shape[0]) else int(X.shape[0])
     return fit_blocks(
-        Blocks(lambda work: _total(X, rowwise, work).compute(), _sample(X), n_rows),
+        Blocks(lambda work: _total(X, rowwise, work).compute(**limits), _sample(X), n_rows),
         n_components,
         center=center,
         scale=scale,

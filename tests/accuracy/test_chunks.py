@@ -1,7 +1,9 @@
 """Rows in chunks, in a store or in Dask give the fit of the same rows in memory, in few passes."""
 
 import pickle
+from functools import partial
 
+import dask
 import dask.array as da
 import karhunen as kl
 import karhunen.dask as kd
@@ -9,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from dask.system import CPU_COUNT
 from karhunen._data import _stores
 from karhunen._pca import _chunks
 from numpy.testing import assert_allclose, assert_array_equal
@@ -253,3 +256,40 @@ def test_decay_weighs_the_rows_so_far():
         with pytest.raises(ValueError, match="factor"):
             moments.decay(factor)
     assert moments.decay(0).n_samples == 0
+
+
+def singles(noise, rows=8000):
+    """Rows of float32 near a plane, enough of them to be summed in that type."""
+    rng = np.random.default_rng(0)
+    signal = rng.standard_normal((rows, 2)) @ np.random.default_rng(1).standard_normal((2, 40))
+    return (5 + signal + noise * rng.standard_normal((rows, 40))).astype(np.float32)
+
+
+@pytest.mark.parametrize("noise", [1, 1e-2])
+def test_a_long_source_of_float32_keeps_its_promises_in_one_pass(noise):
+    X, source = singles(noise), Source(TALL)
+    source.chunks = np.split(X, 4)
+    assert_allclose(kl.fit_chunks(source).eigenvalues, np.linalg.eigvalsh(np.cov(X.T))[::-1], rtol=1e-5)
+    assert source.passes == 1
+
+
+def test_float32_that_turns_out_nearly_singular_is_measured_in_another_pass():
+    quiet, loud, source = singles(1) - 5, 3e3 * (singles(0, 4000) - 5), Source(TALL)
+    source.chunks = [*np.split(quiet, 4), loud]
+    expected = np.linalg.eigvalsh(np.cov(np.vstack([quiet, loud]).T))[::-1]
+    assert_allclose(kl.fit_chunks(source).eigenvalues, expected, rtol=1e-4)
+    assert source.passes > 1
+
+
+@pytest.mark.parametrize("call", [partial(kl.fit, missing="fit"), kl.fit_robust])
+def test_a_store_that_would_have_to_be_loaded_is_refused_if_it_cannot_fit(call):
+    with pytest.raises(MemoryError, match="would be loaded whole"):
+        call(da.zeros((10**12, 10), chunks=(10**11, 10)), 2)
+
+
+def test_dask_holds_fewer_large_blocks_of_wide_rows_than_there_are_cores():
+    wide, narrow = da.zeros((10**5, 20_000), chunks=(10**4, 10**3)), da.zeros((10**9, 20), chunks=(10**7, 20))
+    assert _stores.few_at_once(wide)["num_workers"] <= max(CPU_COUNT // 20, 1)
+    assert not _stores.few_at_once(narrow)
+    with dask.config.set(num_workers=7):
+        assert not _stores.few_at_once(wide)

@@ -1,6 +1,7 @@
 """Columns of vectors, Arrow streams and DLPack tensors give the fit of the array that they hold."""
 
 import tracemalloc
+from collections import namedtuple
 
 import containers as c
 import dask.dataframe as dd
@@ -172,3 +173,39 @@ def test_small_integers_with_nulls_are_fitted_without_a_copy_in_float64(make, mi
     tracemalloc.stop()
     assert peak < 0.6 * values.nbytes
     assert_allclose(pca.eigenvalues, expected.eigenvalues, rtol=1e-9)
+
+
+@pytest.mark.parametrize("option", ["column_weights", "scale"])
+@pytest.mark.parametrize("form", [dict, pd.Series])
+def test_a_number_or_a_vector_by_name_spreads_over_a_column_of_vectors(option, form):
+    frame = pd.DataFrame({"x": X[:, 0], "v": list(X[:, 1:])})
+    for given, spread in ((3, [3] * 4), ([1, 2, 3, 4], [1, 2, 3, 4])):
+        pca = kl.fit(frame, **{option: form({"v": given, "x": 2})})
+        assert_allclose(pca.eigenvalues, kl.fit(X, **{option: [2, *spread]}).eigenvalues)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3])
+def test_a_dict_or_a_namedtuple_of_columns_is_a_table(rows):
+    pca = kl.fit(X[:, :2], feature_names=["a", "b"])
+    columns = {"b": X[:rows, 1].tolist(), "a": X[:rows, 0].tolist()}
+    for given in (columns, namedtuple("Columns", columns)(**columns)):
+        assert_allclose(pca.transform(given), pca.transform(X[:rows, :2]))
+
+
+def test_a_cell_of_an_arrow_column_of_vectors_is_a_row():
+    pca = kl.fit(column := pa.array(X.tolist()))
+    assert_allclose(pca.transform(column[3]), pca.transform(X[3]))
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2", "int4"])
+def test_types_of_under_16_bits_are_read_as_float32(name):
+    narrow = (X / 3).astype(getattr(pytest.importorskip("ml_dtypes"), name))
+    assert_array_equal(kl.fit(narrow).transform(narrow), kl.fit(wide := narrow.astype(np.float32)).transform(wide))
+
+
+def test_an_arrow_stream_is_fitted_batch_by_batch():
+    class Query:
+        def __arrow_c_stream__(self, requested_schema=None):
+            return pa.Table.from_batches(pa.table({"v": X.tolist()}).to_batches(7)).__arrow_c_stream__()
+
+    assert_allclose(kl.fit_chunks(Query()).eigenvalues, kl.fit(X).eigenvalues)

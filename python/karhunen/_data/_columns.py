@@ -7,7 +7,7 @@ their type beside nulls, in a masked array. A column of vectors is spread into i
 from __future__ import annotations
 
 import sys
-from operator import attrgetter
+from operator import attrgetter, sub
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from karhunen._base._messages import cut, show
 from karhunen._data import _vectors
 from karhunen._data._containers import has_nested_cells, is_arrow_list, is_polars_list, too_narrow, unpack
-from karhunen._data._frames import data_names, loaded_library, positions, row_note
+from karhunen._data._frames import data_names, listed, loaded_library, positions, row_note
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -83,7 +83,7 @@ def _culprit(cells: Iterable[object], frame: Data) -> str:
 
 
 def _pandas(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
-    present = frame.columns.tolist()
+    present = listed(frame.columns)
     places = positions(present, names, name)
     # The public way to a column makes a Series, which costs more than a whole small fit. It remains as the fallback.
     blocks = getattr(getattr(frame, "_mgr", None), "blocks", None)
@@ -93,8 +93,8 @@ def _pandas(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
         within = blocks[0].mgr_locs
         if type(places) is range and within.is_slice_like and within.as_slice.step == 1:
             return values.T, tuple(present)
-        picked = within.as_array.argsort()[places]
-        if len(steps := set(np.diff(picked).tolist())) <= 1:
+        picked = within.as_array.argsort()[places].tolist()
+        if len(steps := set(map(sub, picked[1:], picked))) <= 1:
             evenly_spaced = values[picked[0] :: steps.pop() if steps else 1][: len(picked)]
             return evenly_spaced.T, tuple([present[j] for j in places])
     stores, manager = [block.values for block in blocks], frame._mgr
@@ -107,10 +107,12 @@ def _pandas(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
 
 def _from_pandas(column: Data) -> Array:
     if type(column) is np.ndarray:
+        if not column.dtype.hasobject:
+            return column
         # Before version 3, pandas keeps text as objects.
-        if column.dtype.hasobject and set(map(type, column[:_SEARCHED_CELLS])) == {str}:
+        if set(map(type, column[:_SEARCHED_CELLS])) == {str}:
             raise _NotNumbers(column.dtype, column[:_SEARCHED_CELLS])
-        return _vectors.from_objects(column) if column.dtype.hasobject and has_nested_cells(column) else column
+        return _vectors.from_objects(column) if has_nested_cells(column) else column
     pandas = sys.modules["pandas"]
     # The public way to a nullable column's numbers takes several times as long, and copies its mask.
     if (mask := getattr(column, "_mask", None)) is not None and not np.count_nonzero(mask):
@@ -195,9 +197,12 @@ def _from_arrow(column: Data) -> Array:
     return array
 
 
+_READERS = {"pandas": _pandas, "polars": _polars, "pyarrow": _arrow}
+
+
 def columns(frame: Data, name: str, names: Names | None) -> tuple[Cells, Names]:
     """The columns that `names` lists, or all, with NaN or a mask for nulls, and the frame's names for them."""
-    read = {"pandas": _pandas, "polars": _polars, "pyarrow": _arrow}[loaded_library(frame, name)]
+    read = _READERS[loaded_library(frame, name)]
     lengths: Iterable[int | None] | None = None
     try:
         cells, labels = read(frame, name, names)

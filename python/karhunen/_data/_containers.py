@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from karhunen import _core
 from karhunen._base._messages import cut
 
 if TYPE_CHECKING:
@@ -50,6 +51,10 @@ BFLOAT16_BITS = np.dtype((type("bfloat16", (np.void,), {}), 2))
 _SCALARS = (str, bytes, np.generic)
 #: Rounding to float64 changes a column by over a millionth of its range if that is below this share of its size.
 _NARROW = 1e-10
+_TOO_LARGE = (
+    "The array would be loaded whole. Pass a part of its rows. Only transform, and kl.fit with neither "
+    'missing="fit" nor cell_weights, read it a block at a time. missing="drop" leaves out the rows that have gaps.'
+)
 
 
 def is_instance(data: object, library: str, kind: str) -> bool:
@@ -85,7 +90,18 @@ def loaded(data: Data) -> Data:
         from karhunen._data._protocols import from_arrow_stream
 
         return from_arrow_stream(data)
-    return data.compute() if kind == "lazy" else data
+    if kind != "lazy":
+        return data
+    require_room(data)
+    return data.compute()
+
+
+def require_room(store: Data) -> None:
+    """Refuse to load an array that memory cannot hold. Dask would go on until the process is killed."""
+    size, itemsize = getattr(store, "size", None), getattr(getattr(store, "dtype", None), "itemsize", 8)
+    if isinstance(size, (int, np.integer)):
+        # Dask holds all blocks while it joins them.
+        _core.require_memory(float(size) * itemsize * (2 if kind_of(store) == "lazy" else 1), _TOO_LARGE)
 
 
 def depth(data: Data) -> int:
@@ -152,6 +168,7 @@ def unpack(data: Data, name: str) -> tuple[Array, Array | None]:
     if kind in ("lazy", "stream"):
         return unpack(loaded(data), name)
     if kind == "xarray":
+        require_room(data)
         return unpack(data.data, name)
     if kind == "arrow":
         return _from_arrow(data, name)
@@ -168,8 +185,11 @@ def unpack(data: Data, name: str) -> tuple[Array, Array | None]:
         if (shared := from_dlpack(data, name)) is not None:
             array, is_bfloat16 = shared
             return array.view(BFLOAT16_BITS) if is_bfloat16 else array, None
+    if is_instance(data, "pyarrow", "ListScalar"):
+        return unpack(data.values, name)
     if not isinstance(data, Mapping):
         if any(hasattr(data, protocol) for protocol in _ARRAY_PROTOCOLS):
+            require_room(data)
             # Unlike `asarray`, this keeps a mask that the conversion reveals, as that of a netCDF variable does.
             return _from_numpy(np.asanyarray(data))
         if isinstance(data, Sequence) and not isinstance(data, _SCALARS):

@@ -48,6 +48,7 @@ __all__ = [
     "read_symmetric",
     "read_variables",
     "read_weights",
+    "readable",
     "without_offset",
 ]
 
@@ -139,7 +140,7 @@ class _NarrowRows(Rows):
             raise AttributeError(attribute)
         stored, name = self._stored, self.name
         self.cells = (
-            _readable(stored, name, self.names, self.frame) if isinstance(stored, list) else numbers(stored, name)
+            readable(stored, name, self.names, self.frame) if isinstance(stored, list) else numbers(stored, name)
         )
         return self.cells
 
@@ -158,7 +159,7 @@ class _NarrowRows(Rows):
         for j, column in enumerate(columns):
             if _is_masked_integers(column):
                 columns[j], mask[:, j] = np.ma.getdata(column), np.ma.getmask(column)
-        return Rows(_readable(columns, self.name, self.names, self.frame), self.name, self.names, self.frame), mask
+        return Rows(readable(columns, self.name, self.names, self.frame), self.name, self.names, self.frame), mask
 
 
 def _is_masked_integers(column: Array) -> bool:
@@ -171,7 +172,7 @@ def _of_array(array: Array, name: str, names: Names | None, frame: Data) -> Rows
         return Rows(array, name, names, frame)
     if array.dtype.hasobject and array.size:
         # Column by column, an error has the column's name.
-        return Rows(_readable(list(array.T), name, names, frame), name, names, frame)
+        return Rows(readable(list(array.T), name, names, frame), name, names, frame)
     if array.dtype.type is _containers.BFLOAT16_BITS.type:
         return _NarrowRows(array, name, names, frame)
     return Rows(numbers(array, name), name, names, frame)
@@ -206,6 +207,10 @@ def read_rows(data: Data, name: str = "X", names: Names | None = None, *, flat: 
         return Rows(data, name, names)
     if isinstance(data, Rows):
         return data
+    # A service scores one dict of floats at a time, and the questions below would take longer than that.
+    row = _core.read_floats([*map(data.get, names)]) if type(data) is dict and flat and names else None
+    if row is not None and row.ndim == 1:
+        return Rows(row, name, names)
     if type(data) not in DENSE_TYPES and _frames.is_frame(data):
         return _read_frame(data, name, names)
     if (kind := _containers.kind_of(data)) or type(data) is np.ndarray:
@@ -221,11 +226,14 @@ def read_rows(data: Data, name: str = "X", names: Names | None = None, *, flat: 
         places, names = _frames.label_places(data, name, names)
         columns = _frames.picked(data, places or ())
         if all(column.ndim == 1 for column in columns):
-            return Rows(_readable(columns, name, names), name, names)
+            return Rows(readable(columns, name, names), name, names)
     if is_records(data):
         data, names = _read_records(data, name, names)
     values, names = _unlabelled(data, name, names) if flat or not _frames.is_series(data) else (data, names)
     cells = numbers(values, name)
+    if cells.ndim == 2 and isinstance(data, (Mapping, tuple)) and _frames.column_labels(data) is not None:
+        # Each label has a column.
+        cells = cells.T
     if cells.ndim != 2 and not (flat and cells.ndim == 1):
         column = f"{name}.reshape(-1, 1)" if isinstance(data, np.ndarray) else f"np.asarray({name}).reshape(-1, 1)"
         remedy = f"For a single column, pass {column}." if cells.ndim == 1 else "Reshape it."
@@ -239,12 +247,15 @@ def _read_frame(frame: Data, name: str, names: Names | None) -> Rows:
     columns, names = _columns.columns(frame, name, names)
     if not isinstance(columns, list):
         return _of_array(columns, name, names, frame)
-    if set(map(type, columns)) != {np.ndarray} and any(map(_is_masked_integers, columns)):
-        return _NarrowRows(columns, name, names, frame)
-    return Rows(_readable(columns, name, names, frame) or np.empty((len(frame), 0)), name, names, frame)
+    if not all(type(x) is np.ndarray and x.dtype in READABLE for x in columns):
+        if any(map(_is_masked_integers, columns)):
+            return _NarrowRows(columns, name, names, frame)
+        columns = readable(columns, name, names, frame)
+    return Rows(columns or np.empty((len(frame), 0)), name, names, frame)
 
 
-def _readable(columns: list[Array], name: str, names: Names | None, frame: Data = None) -> list[Array]:
+def readable(columns: list[Array], name: str, names: Names | None, frame: Data = None) -> list[Array]:
+    """The columns of a table, each in a type that the extension reads."""
     return [
         x if type(x) is np.ndarray and x.dtype in READABLE else numbers(x, name, column_label(j, names), frame)
         for j, x in enumerate(columns)
@@ -277,18 +288,17 @@ def _is_record_of_vectors(data: Data, names: Names | None) -> bool:
     return bool(vectors) and vectors[0] in (_frames.column_labels(data) or ())
 
 
-def _spread_record(record: Data, name: str, names: Names) -> list[Any]:
-    """The values of such a row in the order of `names`."""
+def _spread_record(record: Data, name: str, names: Names, *, repeat: bool = False) -> list[Any]:
+    """The values of such a row in the order of `names`. With `repeat`, one number serves for a whole vector."""
     sources = _vectors.sources(names, tuple(_frames.column_labels(record) or ()))
     values = []
     for value, (label, length) in zip(_frames.by_label(record, name, tuple(sources)), sources.items(), strict=True):
-        if length is None:
-            values.append(value)
+        if length is None or (repeat and not _containers.depth(value)):
+            values += [value] * (length or 1)
         else:
             cells = numbers([value], name)
-            values += _vectors.of_length(cells.reshape(1, -1) if cells.ndim > 1 else cells, length, name, label)[
-                0
-            ].tolist()
+            cells = _vectors.of_length(cells.reshape(1, -1) if cells.ndim > 1 else cells, length, name, label)
+            values += cells[0].tolist()
     return values
 
 
@@ -370,11 +380,16 @@ def check_weights(masses: FloatArray, name: str, frame: Data = None) -> FloatArr
 
 
 def read_columnwise(data: Data, name: str, names: Names | None) -> FloatArray:
-    """A finite number for each column. If they are labelled, they are matched with `names`."""
+    """A finite number for each column. If they are labelled, they are matched with `names`.
+
+    A column of vectors may have one number for all its entries.
+    """
     if _frames.is_frame(data):
         # polars returns a statistic of the columns as a table of one row.
         row = read_rows(data, name, names).array()
         data = row[0] if len(row) == 1 else row
+    elif names is not None and _is_record_of_vectors(data, names):
+        data = _spread_record(data, name, names, repeat=True)
     values = floats(data if type(data) is np.ndarray else _frames.by_label(data, name, names), name)
     if values.ndim != 1:
         raise ValueError(f"{name} has the shape {values.shape}. Pass one number for each column.")

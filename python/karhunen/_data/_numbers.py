@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from decimal import Decimal
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +22,8 @@ if TYPE_CHECKING:
 READABLE = frozenset(np.dtype(code) for code in "dfe?bhilqBHILQ")
 #: The usual inputs, which need not be asked whether they are sparse or a table.
 DENSE_TYPES = (np.ndarray, list)
+#: NumPy's mark on a type that another library defines, such as the float8 and int4 of ml_dtypes.
+_FOREIGN = 2
 
 
 def is_sparse(data: object) -> bool:
@@ -63,6 +64,8 @@ def numbers(data: Data, name: str, place: str | None = None, frame: Data = None)
         array = (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
     if array.dtype.kind == "V" and is_single(array.dtype):
         return array if masked is None else np.where(masked, np.float32(np.nan), array.astype(np.float32))
+    if array.dtype.isbuiltin == _FOREIGN and np.can_cast(array.dtype, np.float32):
+        array = array.astype(np.float32)
     if array.dtype.kind not in "fiub":
         where = place or ("its columns" if array.ndim > 1 else "its values")
         raise TypeError(
@@ -124,7 +127,8 @@ def _from_objects(array: Array, name: str, place: str | None, frame: Data) -> Ar
     flat = array.ravel().tolist()
     kinds = set(map(type, flat))
     gaps = {kind for kind in kinds if kind.__name__ in ("NoneType", "NAType", "MaskedConstant")}
-    if foreign := {kind for kind in kinds - gaps if not issubclass(kind, (Real, Decimal, np.bool_))}:
+    decimal = getattr(sys.modules.get("decimal"), "Decimal", ())
+    if foreign := {kind for kind in kinds - gaps if not issubclass(kind, (Real, decimal, np.bool_))}:
         first = next(i for i, value in enumerate(flat) if type(value) in foreign)
         if array.ndim == 0:
             raise TypeError(f"{name} must be an array or a table of numbers, but is a {type(flat[0]).__name__}.")

@@ -90,14 +90,24 @@ def from_dlpack(tensor: Data, name: str) -> tuple[Array, bool] | None:
     raise TypeError(f"{name} {problem}")
 
 
+def arrow_batches(source: Data) -> Data:
+    """Return a reader of a stream's record batches. Any other stream is read whole, and gives its chunks."""
+    stream = _opened(source)
+    return getattr(stream, "chunks", stream)
+
+
 def from_arrow_stream(source: Data) -> Data:
     """Return all of a stream: record batches as a pyarrow table, and anything else as a column."""
+    stream = _opened(source)
+    return stream.read_all() if hasattr(stream, "read_all") else stream
+
+
+def _opened(source: Data) -> Data:
     try:
         import pyarrow as pa
     except ImportError:
         raise ImportError(f"Reading a {type(source).__name__} needs pyarrow. Run pip install pyarrow.") from None
     try:
-        reader = pa.RecordBatchReader.from_stream(source)
+        return pa.RecordBatchReader.from_stream(source)
     except pa.ArrowInvalid:
         return pa.chunked_array(source)
-    return reader.read_all()

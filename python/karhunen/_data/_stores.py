@@ -31,6 +31,10 @@ _BLOCK_ROWS = 128
 _TALL = 8
 #: No block takes more bytes than this, unless one row does. Taller chunks of a store are read in parts.
 MOST_BYTES = 1 << 27
+#: Dask holds about this many bytes of wide rows for each core. Reading them takes as many again.
+_CORE_BYTES = 1 << 26
+#: With more columns than this, our sums take about as long as reading the rows, and so can keep idle cores busy.
+_WIDE = 1024
 #: Parts that one task adds. Fewer make more tasks, and more hold more p-by-p matrices at once.
 _FAN_IN = 4
 #: What tells that an array is in memory already, or is a table.
@@ -88,6 +92,8 @@ def _chunk_ends(store: Data, least: int) -> list[int]:
 
 def read(store: Data, rows: slice) -> Data:
     """Return these rows in memory, with their mask or their labels."""
+    if rows.stop - rows.start == store.shape[0]:
+        _containers.require_room(store)
     block = store[rows]
     return block.compute() if _containers.kind_of(block) in ("lazy", "xarray") else block
 
@@ -126,6 +132,21 @@ def in_slabs(array: Data, slices: list[slice] | None = None) -> Data:
     if array.numblocks[1] == 1:
         return array
     return blockwise(Slab, "ik", array, "ij", new_axes={"k": array.shape[1]}, concatenate=False, meta=array._meta)
+
+
+def few_at_once(array: Data) -> dict[str, int]:
+    """Return options for `compute` that keep Dask from holding a large slab of a wide `array` on every core.
+
+    Our kernels use the cores that this leaves. A cluster ignores the options, and the user's `num_workers` overrides.
+    """
+    import dask
+    from dask.system import CPU_COUNT
+
+    slab_bytes = np.max(array.chunks[0]) * array.shape[1] * array.dtype.itemsize
+    is_large = array.shape[1] > _WIDE and slab_bytes > _CORE_BYTES and isinstance(array._meta, np.ndarray)
+    if not is_large or dask.config.get("num_workers", None):
+        return {}
+    return {"num_workers": max(int(CPU_COUNT * _CORE_BYTES / slab_bytes), 1)}
 
 
 def map_blocks(array: Data, slices: list[slice], work: Callable[[Array, slice], Any]) -> Data:

@@ -77,6 +77,8 @@ class Blocks(NamedTuple):
     repeatable: bool = True
     #: What messages call a block.
     name: str = "X"
+    #: What messages advise for a missing value.
+    remedy: str = DROP_GAPS
 
 
 class Loop:
@@ -102,6 +104,7 @@ class Reader(NamedTuple):
     n_features: int
     #: Whether a row with a gap is left out.
     drop: bool
+    remedy: str = DROP_GAPS
     #: The columns to go on with, unless it is all of them.
     columns: Array | None = None
 
@@ -149,7 +152,7 @@ class Reader(NamedTuple):
         try:
             part = task((rows if self.columns is None else pick(rows, self.columns)).in_place, weights, counts)
         except _core.NotFiniteError as error:
-            raise Rows.not_finite(rows, among_all(error, self.columns), DROP_GAPS) from None
+            raise Rows.not_finite(rows, among_all(error, self.columns), self.remedy) from None
         part.is_weighted = is_weighted
         return part
 
@@ -196,12 +199,12 @@ def of_store(
 
     def as_graph(work: Work) -> Part:
         parts = _stores.map_blocks(store, slices, lambda cells, rows: work(*_block(weights, counts, cells, rows)))
-        total: Part = _stores.lazy_sum(list(parts.to_delayed().flat)).compute()
+        total: Part = _stores.lazy_sum(list(parts.to_delayed().flat)).compute(**_stores.few_at_once(store))
         return total
 
     if is_graph:
-        return Blocks(as_graph, np.empty((0, store.shape[1]), store.dtype), store.shape[0])
-    return Blocks(Loop(in_turn), _stores.read(store, slice(0, 0)), store.shape[0])
+        return Blocks(as_graph, np.empty((0, store.shape[1]), store.dtype), store.shape[0], remedy=_gaps.FIT_OR_DROP)
+    return Blocks(Loop(in_turn), _stores.read(store, slice(0, 0)), store.shape[0], remedy=_gaps.FIT_OR_DROP)
 
 
 def _block(weights: FloatArray | None, counts: FloatArray | None, cells: Data, rows: slice) -> Block:

@@ -26,7 +26,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from karhunen._base._arguments import RAISE, flag
-from karhunen._data import _containers, _frames, _stores
+from karhunen._data import _containers, _frames, _protocols, _stores
 from karhunen._data._vectors import NoLengthError
 from karhunen._pca import _column_weights, _gaps, _options
 from karhunen._pca._blocks import Block, Blocks, Loop, Part, Reader, Work, is_blank, read_block
@@ -64,6 +64,7 @@ def fit_chunks(
     chunks : function or iterable
         A function that returns an iterable of chunks, and is called once for each pass; or the iterable itself. A chunk
         is an array, a table, a sparse matrix or a store, of any length. Tables are matched by the first one's names.
+        An Arrow stream, such as a DuckDB relation, is read batch by batch.
     n_components : int, float or str, optional
         A count, a share of the variance or a rule, as for `fit`. For wide rows, give a count or a share.
     center : bool, default True
@@ -136,11 +137,14 @@ def _of_chunks(chunks: Data, names: Names | None, drop: bool) -> Blocks:
 
     def start() -> Iterator[tuple[int, Data]]:
         source = chunks() if callable(chunks) else chunks
-        is_table = len(getattr(source, "shape", ())) == 2 or (_frames.is_frame(source) and hasattr(source, "columns"))
-        if is_table or isinstance(source, (str, bytes)) or not isinstance(source, Iterable):
+        if (kind := _containers.kind_of(source)) == "stream" and not isinstance(source, Iterable):
+            return enumerate(_protocols.arrow_batches(source))
+        is_whole = kind == "arrow" or _frames.is_frame(source) or len(getattr(source, "shape", ())) == 2
+        if is_whole or isinstance(source, (str, bytes)) or not isinstance(source, Iterable):
             raise TypeError(
                 "chunks must be an iterable of blocks of rows, or a function that returns one, but gives a "
-                f"{type(source).__name__}. For a single table or a store, use kl.fit."
+                f"{type(source).__name__}. For a single table or a store, use kl.fit. Of a lazy table, pass the method "
+                "that yields its batches, such as dataset.to_batches."
             )
         return enumerate(source)
 
@@ -157,7 +161,8 @@ def _of_chunks(chunks: Data, names: Names | None, drop: bool) -> Blocks:
         raise ValueError("chunks has no rows. Pass at least two.")
     begun = [chain([first], rest)]
     sample = _stores.read(first[1], slice(0, 0)) if _stores.is_store(first[1]) else first[1]
-    return Blocks(Loop(blocks), sample, None, callable(chunks) or not isinstance(chunks, Iterator), "chunk")
+    repeatable = callable(chunks) or not isinstance(chunks, Iterator)
+    return Blocks(Loop(blocks), sample, None, repeatable, "chunk", _gaps.DROP)
 
 
 def fit_blocks(
@@ -186,7 +191,7 @@ def fit_blocks(
         raise ValueError(f"n_components is {keep}, but X has only {count} columns. Ask for 1 to {count}.")
     if isinstance(scaling, np.ndarray) and len(scaling) != count:
         raise ValueError(f"scale has {len(scaling)} values, but X has {count} columns. Pass one for each.")
-    passes = Passes(blocks, Reader(blocks.name, sample.names, count, drop), flag(progress, "progress"))
+    passes = Passes(blocks, Reader(blocks.name, sample.names, count, drop, blocks.remedy), flag(progress, "progress"))
     if column_weights is None:
         return passes.marked(PCAResult(passes.fit(settings), sample.names))
     weights = _column_weights.read(column_weights, sample.names, count)
