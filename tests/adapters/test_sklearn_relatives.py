@@ -166,3 +166,10 @@ def test_a_transformer_that_fits_around_gaps_scores_rows_with_gaps():
 def test_a_function_whose_result_cannot_score_is_refused():
     with pytest.raises(TypeError, match="no transform"):
         Transformer(np.cov).fit(WINE)
+
+
+@pytest.mark.parametrize("estimator", [PCA(2), TruncatedSVD(2), IncrementalPCA(batch_size=3)], ids=repr)
+def test_a_column_of_vectors_counts_as_its_entries(estimator):
+    expected = clone(estimator).fit_transform(WINE)
+    for rows in (pd.Series(list(WINE)), pl.Series(WINE), pd.DataFrame({"x": list(WINE)})):
+        assert_allclose(clone(estimator).fit(rows).transform(rows), expected, atol=1e-9)

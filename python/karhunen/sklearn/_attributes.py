@@ -155,8 +155,17 @@ def of_model(whole: PCAResult, request: Request) -> dict[str, Any]:
     pca = with_count(whole, max(count, 1))
     if request.names is not None:
         pca = PCAResult(pca._model, request.names)
-    state = pca._state
-    singular_values = pca._true(np.sqrt(state["eigenvalues"] * (state["count"] - 1)), 1)
-    kept = (pca.components, pca.eigenvalues, pca.explained_variance_ratio, singular_values)
-    arrays = (cast(values, request.dtype) for values in (*(x[:count] for x in kept), pca.mean, pca.scale))
-    return dict(zip(FITTED, (pca, *arrays, noise(pca, count, 2), count, pca.n_samples), strict=True))
+    state, dtype = pca._state, request.dtype
+    variances = state["eigenvalues"][:count]
+    return {
+        "result_": pca,
+        "components_": cast(state["components"][:count], dtype),
+        "explained_variance_": cast(pca._true(variances), dtype),
+        "explained_variance_ratio_": cast(pca.explained_variance_ratio[:count], dtype),
+        "singular_values_": cast(pca._true(np.sqrt(variances * (state["count"] - 1)), 1), dtype, copy=False),
+        "mean_": cast(state["reference"], dtype),
+        "scale_": cast(state["scale"], dtype),
+        "noise_variance_": noise(pca, count, 2),
+        "n_components_": count,
+        "n_samples_": pca.n_samples,
+    }

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import validate_data
 
 from karhunen._data import _input
+from karhunen._data._containers import holds_vectors
 from karhunen.sklearn import _edits, _reading
 
 if TYPE_CHECKING:
@@ -39,6 +40,9 @@ class LinearEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
     def _check_columns(self, X: Data, count: int, *, reset: bool) -> None:
         """Record or compare the columns. Arrays skip scikit-learn's check, which outlasts a small fit."""
+        if (type(X) is not np.ndarray or X.ndim == 1) and holds_vectors(X):
+            # scikit-learn would see one dimension.
+            X = np.empty((0, count))
         if (type(X) is np.ndarray or _input.is_sparse(X)) and "feature_names_in_" not in self.__dict__:
             if reset:
                 self.n_features_in_ = count

@@ -33,6 +33,11 @@ class History:
         """The rows so far, each as often as its count."""
         return self._moments.n_samples + (int(self._count) if self._count.is_integer() else self._count)
 
+    @property
+    def n_features(self) -> int:
+        """The number of columns, in which a vector counts by its length."""
+        return self._moments.n_features or int(self._chunks[0][0].shape[1])
+
     def update(self, cells: Data, counts: FloatArray | None) -> Self:
         """Add rows. A chunk that is refused changes nothing."""
         n, p = cells.shape

@@ -124,7 +124,7 @@ class IncrementalPCA(PCA):
         return self
 
     def _solve(self, history: History, request: Request) -> dict[str, Any]:
-        if request.keep is None and self._first_rows < min(self.n_features_in_, history.n_samples):
+        if request.keep is None and self._first_rows < min(history.n_features, history.n_samples):
             # As in scikit-learn, later batches do not make the scores wider.
             request = request._replace(keep=max(int(self._first_rows), 1))
         fitted = super()._solve(history, request)

@@ -34,7 +34,7 @@ def read(X: Data, fitted: Names | None = None) -> tuple[Data, Names | None]:
             # Separate columns are read in place. Without their frame they give arrays, as scikit-learn expects.
             return _input.Rows(rows.cells), rows.names
         X, names = rows.array(), rows.names
-    elif _input.is_records(X) or _containers.is_instance(X, "xarray", "DataArray"):
+    elif _input.is_records(X) or _containers.holds_vectors(X) or _containers.is_instance(X, "xarray", "DataArray"):
         rows = _input.read_rows(X, "X", fitted)
         X, names = rows.array(), rows.names
     elif not _input.is_sparse(X):
@@ -48,7 +48,7 @@ def read(X: Data, fitted: Names | None = None) -> tuple[Data, Names | None]:
 def _is_ready(X: Data) -> bool:
     """Whether `X` can skip `check_array`, which takes far longer than scoring a row."""
     plain = type(X) is np.ndarray or (_input.is_sparse(X) and X.format in ("csr", "csc"))
-    return plain and X.ndim == 2 and 0 not in X.shape and X.dtype.kind in "fiub"
+    return plain and X.ndim == 2 and 0 not in X.shape and (X.dtype.kind in "fiub" or is_single(X.dtype))
 
 
 def _as_numbers(data: Data) -> Array:
@@ -82,8 +82,8 @@ def _read_frame(frame: Data) -> _input.Rows:
 
 def float_type(X: Data) -> type:
     """The type of the fitted arrays for what `read` gave."""
-    parts = X.cells if isinstance(X, _input.Rows) else [X]
-    return np.float32 if all(is_single(part.dtype) for part in parts) else np.float64
+    single = all(is_single(x.dtype) for x in X.cells) if isinstance(X, _input.Rows) else is_single(X.dtype)
+    return np.float32 if single else np.float64
 
 
 def on_rows(call: Callable[..., Any], X: Data, names: Names | None, *args: Any, **options: Any) -> Any:

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.sparsefuncs import mean_variance_axis
 
+from karhunen import _core
 from karhunen._base import _arguments
-from karhunen._data import _input
-from karhunen._data._sparse import read_sparse
+from karhunen._pca._blocks import read_block
 from karhunen._pca._fit import fit
 from karhunen._pca._result import PCAResult
 from karhunen.sklearn import _attributes, _edits, _reading
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
     from karhunen._base._types import Array, Data, FloatArray
 
 _EDITABLE = {"components_": "components"}
-#: Variances are summed over about this many cells at a time, which stay in the cache.
-_BLOCK_CELLS = 1 << 16
 
 
 class TruncatedSVD(LinearEstimator):
@@ -147,15 +144,13 @@ class TruncatedSVD(LinearEstimator):
         whole = _reading.on_rows(fit, cells, names, keep, center=False, ddof=0)
         pca = PCAResult(_attributes.with_count(whole, keep)._model, names)
         scores: Array = pca.transform(cells)
-        # In this unit no square overflows, whatever the size of the cells.
-        unit = float(pca._true(np.sqrt(pca._state["total_variance"]), 1)) or 1.0
-        variances, total = _variances(scores, unit), _variances(cells, unit).sum()
+        deviations, total = _deviations(scores), np.hypot.reduce(_deviations(cells))
         with np.errstate(over="ignore"):
             fitted = {
                 "components_": pca.components,
                 "singular_values_": pca._true(np.sqrt(pca._state["eigenvalues"] * n), 1),
-                "explained_variance_": variances * unit * unit,
-                "explained_variance_ratio_": variances / (total or np.inf),
+                "explained_variance_": deviations**2,
+                "explained_variance_ratio_": (deviations / (total or np.inf)) ** 2,
             }
         self._check_columns(X, p, reset=True)
         self.__dict__.update({name: _attributes.cast(values, dtype) for name, values in fitted.items()})
@@ -223,19 +218,6 @@ class TruncatedSVD(LinearEstimator):
         return rows
 
 
-def _variances(cells: Data, unit: float) -> FloatArray:
-    """The variance of each column of `cells / unit`, in float64. The model knows only sums of squares about 0."""
-    if _input.is_sparse(cells):
-        matrix = read_sparse(cells)
-        scaled = type(matrix)((matrix.data / np.float64(unit), matrix.indices, matrix.indptr), matrix.shape)
-        variances: FloatArray = mean_variance_axis(scaled, axis=0)[1]
-        return variances
-    array = _input.read_rows(cells).array()
-    (n, p), mean = array.shape, array.mean(axis=0, dtype=np.float64)
-    squares, step = np.zeros(p), max(_BLOCK_CELLS // p, 1)
-    for start in range(0, n, step):
-        deviations = array[start : start + step] - mean
-        deviations /= unit
-        squares += np.einsum("ij,ij->j", deviations, deviations)
-    squares /= n
-    return squares
+def _deviations(cells: Data) -> FloatArray:
+    """The standard deviation of each column. The model knows only sums of squares about 0."""
+    return _core.diagonal_moments(read_block(cells, "X", None).in_place, None, None).deviations(True, 0)
