@@ -110,8 +110,8 @@ def single_cells(n: int, p: int, draws: int, k: int, order: str) -> Case:
     return Case(lambda: run(our_anndata.pca), rivals, error, 12 * X.nnz, lanczos_flops(X.nnz, k))
 
 
-def spark(n: int, p: int, k: int, order: str) -> Case:
-    """Two local threads, on loopback. Both sides read one cached column of ML vectors."""
+def spark(n: int, p: int, k: int, form: str, order: str) -> Case:
+    """Two local threads, on loopback. Both sides read one cached frame, which pyspark.ml may have to convert."""
     from pyspark.ml.functions import array_to_vector
 
     os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
@@ -120,10 +120,19 @@ def spark(n: int, p: int, k: int, order: str) -> Case:
     session = spark_sql.SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
     X = data.table(n, p)
     table = arrow.table({"x": arrow.ListArray.from_arrays(np.arange(0, X.size + 1, p, dtype=np.int32), X.ravel())})
-    frame = session.createDataFrame(table).repartition(4).select(array_to_vector("x").alias("x")).localCheckpoint()
+    frame = session.createDataFrame(table).repartition(4)
+    if form == "columns":
+        frame = frame.selectExpr(*(f"x[{j}] as x{j}" for j in range(p)))
+
+    def as_vectors(rows):
+        if form == "columns":
+            return spark_ml.VectorAssembler(inputCols=rows.columns, outputCol="x").transform(rows)
+        return rows.select(array_to_vector("x").alias("x"))
+
+    frame = (as_vectors(frame) if form == "vectors" else frame).localCheckpoint()
 
     def theirs():
-        model = spark_ml.PCA(k=k, inputCol="x").fit(frame)
+        model = spark_ml.PCA(k=k, inputCol="x").fit(frame if form == "vectors" else as_vectors(frame))
         return peers.Eigenpairs(model.explainedVariance.toArray() * total, model.pc.toArray().T)
 
     total = X.var(axis=0, ddof=1).sum()
@@ -140,6 +149,8 @@ WORKLOADS = [
     Workload("sklearn-partial_fit", 2, partial(partial_fit, 1_000_000, 32, 10_000)),
     Workload("sklearn-truncated_svd", 2, partial(truncated_svd, 20_000, 30_000, 100, 50)),
     Workload("anndata-20kx2k", 2, partial(single_cells, 20_000, 2_000, 400, 50)),
-    Workload("spark-200kx300", 2, partial(spark, 200_000, 300, 10)),
+    Workload("spark-200kx300", 2, partial(spark, 200_000, 300, 10, "vectors")),
+    Workload("spark-array-200kx300", 2, partial(spark, 200_000, 300, 10, "array")),
+    Workload("spark-columns-200kx300", 2, partial(spark, 200_000, 300, 10, "columns")),
     Workload("dask-2Mx32", 2, partial(cluster, 2_000_000, 32, 8, 16)),
 ]

@@ -68,6 +68,18 @@ def test_null_vectors_are_refused_or_dropped_or_filled(frame):
     assert_allclose(scores[31:], pca.transform(X[31:]), atol=1e-10)
 
 
+def test_nulls_in_one_column_leave_the_long_integers_of_another_exact(frame):
+    gaps = frame.selectExpr(f"`a.b` + {2**60} as long", "d", "if(id = 30, null, cast(b as long)) as short")
+    assert_same_model(fit(gaps, missing="drop"), kl.fit(np.delete(X[:, [0, 3, 1]], 30, axis=0)))
+
+
+def test_the_length_of_batches_is_left_as_it_was(frame):
+    setting, conf = "spark.sql.execution.arrow.maxRecordsPerBatch", frame.sparkSession.conf
+    wide = frame.selectExpr("concat(array, array, array, array) as x")
+    assert fit(wide, 2).n_features == 16
+    assert conf.get(setting, None) is None
+
+
 def test_ragged_arrays_are_refused(frame):
     with pytest.raises(ValueError, match="length 3"):
         fit(frame.selectExpr("slice(array, 1, if(id = 40, 3, 4)) as x"))

@@ -7,6 +7,7 @@ columns, and turns a batch of them into rows.
 from __future__ import annotations
 
 import pickle
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -40,6 +41,9 @@ _MERGERS = 4
 #: Up to this many columns a sum is at most 2 MB, and one task merges hundreds while others would be starting.
 _ONE_MERGER_COLUMNS = 512
 _SUMS = "partition int, sums binary"
+#: A batch of this many cells stays in the cache. Spark takes twice as long to write wide rows in its usual batches.
+_BATCH_CELLS = 1 << 17
+_BATCH_SETTING, _SPARK_BATCH_ROWS = "spark.sql.execution.arrow.maxRecordsPerBatch", 10_000
 
 
 def fit(
@@ -115,9 +119,9 @@ def fit(
     features, expressions = _columns.choose(frame, columns)
     selected = frame.select(*expressions, *(column for column in rowwise if column is not None))
     sample = features.sample(frame)
-    mergers = 1 if _input.read_rows(sample).shape[1] <= _ONE_MERGER_COLUMNS else _MERGERS
+    count = _input.read_rows(sample).shape[1]
     return fit_blocks(
-        Blocks(partial(_total, selected, features, mergers), sample, name="frame"),
+        Blocks(partial(_total, selected, features, count), sample, name="frame"),
         n_components,
         center=center,
         scale=scale,
@@ -130,14 +134,35 @@ def fit(
     )
 
 
-def _total(selected: DataFrame, features: _columns.Features, mergers: int, work: Work) -> Part:
-    """Make a pass. The sums are added in an order that the partitions' numbers decide, so the bits are repeatable."""
+def _total(selected: DataFrame, features: _columns.Features, count: int, work: Work) -> Part:
+    """Make a pass over `count` columns. The partitions' numbers order the additions, so the bits are repeatable."""
+    mergers = 1 if count <= _ONE_MERGER_COLUMNS else _MERGERS
     sums = selected.mapInArrow(partial(_sum_partition, features, work), _SUMS)
     merged = sums.repartition(mergers, "partition").sortWithinPartitions("partition").mapInArrow(_merge, _SUMS)
-    total = _add(pickle.loads(row.sums) for row in sorted(merged.collect(), key=lambda row: row.partition))
+    # Adding a batch's covariance takes p² steps, which p rows make up for.
+    with _in_batches(selected, max(_BATCH_CELLS // count, count)):
+        results = merged.collect()
+    total = _add(pickle.loads(row.sums) for row in sorted(results, key=lambda row: row.partition))
     if isinstance(total, Exception):
         raise total
     return total
+
+
+@contextmanager
+def _in_batches(frame: DataFrame, rows: int) -> Iterator[None]:
+    """Make Arrow's batches this short for a while, unless the user has set their length.
+
+    Spark has this setting only for a whole session.
+    """
+    settings = frame.sparkSession.conf
+    if rows >= _SPARK_BATCH_ROWS or settings.get(_BATCH_SETTING, None) is not None:
+        yield
+        return
+    settings.set(_BATCH_SETTING, rows)
+    try:
+        yield
+    finally:
+        settings.unset(_BATCH_SETTING)
 
 
 def _add(parts: Iterable[Part | Exception]) -> Part | Exception:

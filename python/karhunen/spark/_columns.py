@@ -12,7 +12,7 @@ from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, functions, types
 
 from karhunen._base._messages import brief
-from karhunen._data import _input, _vectors
+from karhunen._data import _containers, _input, _vectors
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -31,6 +31,9 @@ class Features(NamedTuple):
     names: list[str]
     #: For each, "number", "array" or "vector".
     kinds: list[str]
+    #: If all are numbers, they travel as one array for each type, which Spark writes over twice as fast as single
+    #: columns. These are the places of the columns in each array.
+    packs: list[list[int]]
 
     def sample(self, frame: DataFrame) -> Any:
         """Return a row of zeros with these columns. Only the length of each one's first vector is read."""
@@ -58,7 +61,9 @@ class Features(NamedTuple):
         return None if vectors > 1 else tuple(chain.from_iterable(parts))
 
     def block(self, columns: Sequence[Any]) -> Data:
-        """Return the rows in these Arrow arrays as a table, or if they are sparse vectors alone as a sparse matrix."""
+        """Return the rows in these Arrow arrays. Sparse vectors alone give a sparse matrix."""
+        if self.packs:
+            return self._unpacked(columns)
         cells = []
         for name, kind, column in zip(self.names, self.kinds, columns, strict=False):
             if kind == "vector" and _input.is_sparse(column := _ml_vectors(column, name)):
@@ -68,6 +73,16 @@ class Features(NamedTuple):
             cells.append(column)
         return pa.record_batch(cells, self.names)
 
+    def _unpacked(self, arrays: Sequence[Any]) -> _input.Rows:
+        names, by_place = tuple(self.names), dict[int, Any]()
+        for places, array in zip(self.packs, arrays, strict=False):
+            values, mask = _containers.unpack(array.flatten(), "frame")
+            cells = (values if mask is None else np.ma.masked_array(values, mask)).reshape(-1, len(places))
+            if mask is None and len(self.packs) == 1:
+                return _input.Rows(cells, "frame", names)
+            by_place.update(zip(places, cells.T, strict=True))
+        return _input.Rows(_input.readable([by_place[j] for j in range(len(names))], "frame", names), "frame", names)
+
 
 def require_frame(frame: object) -> None:
     """Refuse anything but a Spark frame."""
@@ -75,45 +90,64 @@ def require_frame(frame: object) -> None:
         raise TypeError(f"frame must be a pyspark.sql.DataFrame, but is a {type(frame).__name__}.")
 
 
-def _column(frame: DataFrame, name: Any, argument: str) -> tuple[Column, types.DataType]:
-    """Return the column of exactly this name, in which dots and backticks mean nothing, and its type."""
-    if not isinstance(name, str):
-        raise TypeError(f"{argument} must name columns of frame, but has {brief(name)}.")
-    if name not in frame.schema.names:
-        raise ValueError(f"frame has no column {brief(name)}. Pass {argument} from among {brief(frame.columns)}.")
-    return functions.col("`{}`".format(name.replace("`", "``"))), frame.schema[name].dataType
+def _types(frame: DataFrame, names: Sequence[Any], argument: str) -> list[types.DataType]:
+    """Return the type of each of these columns, which must exist."""
+    known = {field.name: field.dataType for field in frame.schema}
+    for name in names:
+        if not isinstance(name, str):
+            raise TypeError(f"{argument} must name columns of frame, but has {brief(name)}.")
+        if name not in known:
+            raise ValueError(f"frame has no column {brief(name)}. Pass {argument} from among {brief(frame.columns)}.")
+    return [known[name] for name in names]
+
+
+def _quoted(name: str) -> str:
+    """Return SQL for the column of exactly this name, in which dots and backticks mean nothing."""
+    return "`{}`".format(name.replace("`", "``"))
 
 
 def rowwise(frame: DataFrame, name: str | None, argument: str) -> Column | None:
     """Return the column of weights or counts, under the name of its `argument`."""
     if name is None:
         return None
-    column, dtype = _column(frame, name, argument)
-    if not isinstance(dtype, _NUMBERS):
+    if not isinstance(dtype := _types(frame, [name], argument)[0], _NUMBERS):
         raise TypeError(f"{argument} must name a column of numbers, but {brief(name)} holds {dtype.simpleString()}.")
-    return column.cast("double").alias(argument)
+    return functions.col(_quoted(name)).cast("double").alias(argument)
 
 
 def choose(frame: DataFrame, columns: str | Sequence[str]) -> tuple[Features, list[Column]]:
     """Check the columns, and return them with the expressions that give them in types that Arrow carries."""
-    names, kinds, expressions = [columns] if isinstance(columns, str) else list(columns), [], []
+    names = [columns] if isinstance(columns, str) else list(columns)
     if not names or len(set(names)) < len(names):
         raise ValueError(f"columns must name distinct columns, at least one, but is {brief(names)}.")
-    for i, name in enumerate(names):
-        column, dtype = _column(frame, name, "columns")
-        kind, element = ("array", dtype.elementType) if isinstance(dtype, types.ArrayType) else ("number", dtype)
-        if isinstance(dtype, VectorUDT):
-            kind, column = "vector", functions.unwrap_udt(column)
-        elif isinstance(element, types.DecimalType):
-            column = column.cast("array<double>" if kind == "array" else "double")
-        elif not isinstance(element, _NUMBERS):
-            raise TypeError(
-                f"The column {brief(name)} of frame holds {dtype.simpleString()}, but must hold numbers, arrays of "
-                "numbers or ML vectors. Name the others with columns=."
-            )
-        kinds.append(kind)
-        expressions.append(column.alias(f"c{i}"))
-    return Features(names, kinds), expressions
+    dtypes = _types(frame, names, "columns")
+    kinds, terms = map(list, zip(*map(_described, names, dtypes), strict=True))
+    packs: dict[type, list[int]] = {}
+    if set(kinds) == {"number"}:
+        for place, dtype in enumerate(dtypes):
+            packs.setdefault(type(dtype), []).append(place)
+        expressions = [functions.expr(f"array({', '.join(terms[j] for j in places)})") for places in packs.values()]
+    else:
+        expressions = [
+            functions.unwrap_udt(functions.col(term)) if kind == "vector" else functions.expr(term)
+            for kind, term in zip(kinds, terms, strict=True)
+        ]
+    return Features(names, kinds, list(packs.values())), [x.alias(f"c{i}") for i, x in enumerate(expressions)]
+
+
+def _described(name: str, dtype: types.DataType) -> tuple[str, str]:
+    """Return a column's kind, and SQL for its values."""
+    kind, element = ("array", dtype.elementType) if isinstance(dtype, types.ArrayType) else ("number", dtype)
+    if isinstance(dtype, VectorUDT):
+        return "vector", _quoted(name)
+    if isinstance(element, types.DecimalType):
+        return kind, f"cast({_quoted(name)} as {'array<double>' if kind == 'array' else 'double'})"
+    if not isinstance(element, _NUMBERS):
+        raise TypeError(
+            f"The column {brief(name)} of frame holds {dtype.simpleString()}, but must hold numbers, arrays of "
+            "numbers or ML vectors. Name the others with columns=."
+        )
+    return kind, _quoted(name)
 
 
 def of_model(pca: PCAResult, frame: DataFrame, columns: str | Sequence[str] | None) -> Sequence[str]:
@@ -131,7 +165,7 @@ def of_model(pca: PCAResult, frame: DataFrame, columns: str | Sequence[str] | No
 
 
 def _first_length(frame: DataFrame, name: str, kind: str) -> int:
-    column, _ = _column(frame, name, "columns")
+    column = functions.col(_quoted(name))
     if kind == "array":
         length = functions.size(column)
     else:
