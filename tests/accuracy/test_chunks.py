@@ -293,3 +293,9 @@ def test_dask_holds_fewer_large_blocks_of_wide_rows_than_there_are_cores():
     assert not _stores.few_at_once(narrow)
     with dask.config.set(num_workers=7):
         assert not _stores.few_at_once(wide)
+
+
+def test_a_store_of_images_is_refused_before_it_is_read():
+    with pytest.raises(ValueError, match="each reshaped"):
+        kl.fit(store := Store(np.zeros((5, 3, 3)), 1))
+    assert not store.longest

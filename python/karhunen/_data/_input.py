@@ -12,7 +12,7 @@ import numpy as np
 
 from karhunen import _core
 from karhunen._base._messages import show
-from karhunen._data import _columns, _containers, _frames, _vectors
+from karhunen._data import _columns, _containers, _frames, _stores, _vectors
 from karhunen._data._numbers import (
     DENSE_TYPES,
     READABLE,
@@ -211,8 +211,10 @@ def read_rows(data: Data, name: str = "X", names: Names | None = None, *, flat: 
     row = _core.read_floats([*map(data.get, names)]) if type(data) is dict and flat and names else None
     if row is not None and row.ndim == 1:
         return Rows(row, name, names)
-    if type(data) not in DENSE_TYPES and _frames.is_frame(data):
-        return _read_frame(data, name, names)
+    if type(data) not in DENSE_TYPES:
+        if _frames.is_frame(data):
+            return _read_frame(data, name, names)
+        _stores.require_two_dimensions(data, name)
     if (kind := _containers.kind_of(data)) or type(data) is np.ndarray:
         data = _containers.loaded(data)
         if _frames.is_frame(data):

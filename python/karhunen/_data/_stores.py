@@ -52,6 +52,16 @@ def is_store(data: Data) -> bool:
     return len(getattr(data, "shape", None) or ()) == 2
 
 
+def require_two_dimensions(data: Data, name: str) -> None:
+    """Refuse a store of images or the like before it is loaded. Unlike an array, it may have no `reshape`."""
+    kind: type = type(data)
+    if _may_be_store(kind) and len(shape := getattr(data, "shape", None) or ()) > 2:
+        raise ValueError(
+            f"{name} must have 2 dimensions, rows by columns, but has the shape {shape}. Reshape it, or give "
+            "kl.fit_chunks its slices of rows, each reshaped."
+        )
+
+
 @lru_cache(maxsize=256)
 def _may_be_store(kind: type) -> bool:
     is_sliced = hasattr(kind, "__getitem__") and not issubclass(kind, (list, tuple, dict))
