@@ -26,7 +26,7 @@ def _inputs(operator: Any) -> list[Any]:
     names = [str(name) for name in getattr(estimator, "feature_names_in_", pca.feature_names or ())]
     if names and set(names) <= set(by_name):
         inputs = [by_name[name] for name in names]
-    widths = [rows.type.shape[1] if len(rows.type.shape) == 2 else None for rows in inputs]
+    widths: list[Any] = [rows.type.shape[1] if len(rows.type.shape) == 2 else None for rows in inputs]
     if all(isinstance(width, int) for width in widths) and sum(widths) != pca.n_features:
         raise ValueError(
             f"The inputs have {sum(widths)} columns, but the {type(estimator).__name__} was fitted on "
