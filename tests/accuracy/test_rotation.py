@@ -169,3 +169,13 @@ def test_the_threads_do_not_change_a_rotation():
         "print([kl.rotate(A, method).matrix.tobytes() for method in ('varimax', 'quartimax', 'oblimin')])"
     )
     assert run_python(code, KARHUNEN_NUM_THREADS="1") == run_python(code, KARHUNEN_NUM_THREADS="3")
+
+
+@pytest.mark.parametrize("count", [4, 8])
+def test_oblimin_of_graded_loadings_has_no_slope(count):
+    loadings = np.linalg.qr(np.random.default_rng(0).standard_normal((40, count)))[0] * np.logspace(0, -3, count)
+    rotation = kl.rotate(loadings / np.linalg.norm(loadings, axis=1, keepdims=True), "oblimin")
+    L = rotation.loadings
+    # Jennrich's condition: Lᵀ G Φ⁻¹ is diagonal, for the derivative G of the criterion by the loadings.
+    moments = L.T @ (L * (np.square(L).sum(axis=1, keepdims=True) - np.square(L)))
+    assert_allclose(moments, moments.diagonal()[:, None] * rotation.factor_correlations, atol=1e-9 * np.sum(L**4))

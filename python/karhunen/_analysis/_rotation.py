@@ -347,6 +347,8 @@ def rotate(
 
 
 def _read_loadings(data: Data) -> tuple[FloatArray, Names | None]:
+    if isinstance(data, Result):
+        raise TypeError(f"A {type(data).__name__} cannot be rotated. Pass a PCAResult, or a table of loadings.")
     if isinstance(data, Table):
         data, labels = data.values, data.index
     else:

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::Criterion;
+use super::{Criterion, Goal};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
@@ -22,11 +22,11 @@ const HALVINGS: usize = 10;
 /// The most quasi-Newton steps. A hundred factors of pure noise take about two thousand.
 const QUASI_NEWTON_STEPS: usize = 5000;
 /// They stop at a gradient of this share of the criterion's size, which leaves the sweeps nothing to do.
-const SETTLED: f64 = 5e-15;
+pub const SETTLED: f64 = 5e-15;
 /// The steps that L-BFGS remembers.
 const MEMORY: usize = 8;
 /// Near the optimum a step gains less than the rounding of the criterion, which is at most this share of its size.
-const ROUNDING: f64 = 1e-13;
+pub const ROUNDING: f64 = 1e-13;
 /// Newton's iteration for an orthogonal matrix squares its error, so a step this small leaves only rounding.
 const POLAR_CHANGE: f64 = 1e-8;
 /// With scaling it takes under ten steps for any matrix that float64 can invert.
@@ -52,7 +52,7 @@ pub struct Point {
 }
 
 impl Point {
-    fn slope(&self) -> f64 {
+    pub fn slope(&self) -> f64 {
         inner(&self.projected, &self.projected).sqrt()
     }
 }
@@ -113,7 +113,7 @@ impl Problem<'_> {
     }
 
     /// The point whose valid axes are nearest to those of `from` less `length` times `direction`.
-    fn step(&self, from: &Point, length: f64, direction: &Matrix) -> Result<Option<Point>> {
+    pub fn step(&self, from: &Point, length: f64, direction: &Matrix) -> Result<Option<Point>> {
         let mut axes = difference(&from.axes, length, direction)?;
         if let Criterion::Orthomax(_) = self.criterion {
             return nearest_orthogonal(axes)?.map_or(Ok(None), |axes| self.at(axes));
@@ -126,9 +126,9 @@ impl Problem<'_> {
     }
 
     /// The usual iteration for varimax: the next axes are the orthogonal matrix nearest to the negative gradient.
-    pub fn fixed_point(&self, mut point: Point) -> Result<Point> {
+    pub fn fixed_point(&self, mut point: Point, goal: Goal) -> Result<Point> {
         for _ in 0..USUAL_STEPS {
-            if point.slope() <= NEAR * point.size {
+            if point.slope() <= NEAR * point.size || goal(&point.axes) {
                 break;
             }
             let mut descent = Matrix::of(point.gradient.view())?;
@@ -140,11 +140,11 @@ impl Problem<'_> {
     }
 
     /// Gradient projection (Jennrich, 2001 and 2002), with the rule for the length of a step that GPArotation has.
-    pub fn gradient_projection(&self, mut point: Point) -> Result<Point> {
+    pub fn gradient_projection(&self, mut point: Point, goal: Goal) -> Result<Point> {
         let mut length = 1.0;
         for _ in 0..USUAL_STEPS {
             let (slope, mut next) = (point.slope(), None);
-            if slope <= NEAR * point.size {
+            if slope <= NEAR * point.size || goal(&point.axes) {
                 break;
             }
             length *= 2.0;
@@ -162,10 +162,10 @@ impl Problem<'_> {
     }
 
     /// L-BFGS (Liu and Nocedal, 1989) on the projected gradient.
-    pub fn quasi_newton(&self, mut point: Point) -> Result<Point> {
+    pub fn quasi_newton(&self, mut point: Point, goal: Goal) -> Result<Point> {
         let mut history = VecDeque::new();
         for _ in 0..QUASI_NEWTON_STEPS {
-            if point.slope() <= SETTLED * point.size {
+            if point.slope() <= SETTLED * point.size || goal(&point.axes) {
                 break;
             }
             let (direction, mut next) = (newton_direction(&point, &history)?, None);

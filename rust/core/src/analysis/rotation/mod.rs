@@ -5,20 +5,22 @@
 //!
 //! The criteria have local optima, and which one a method finds depends on its path. So [`rotate`] follows several
 //! paths, among them those of the usual programs ([`gradient`]), takes each to its optimum ([`sweeps`]), and keeps the
-//! best.
+//! best. Most paths lead to an optimum that an earlier one has found, and are given up as soon as they come near it.
 
 mod gradient;
+mod newton;
 mod sweeps;
 
 use fastrand::Rng;
 
 use self::gradient::{Point, Problem};
+use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::gemm::driver::product;
 use crate::linalg::sign::EXACT_TIE;
 use crate::linalg::sign::orient;
 use crate::runtime::cost::FMA_NANOS;
-use crate::runtime::pool;
+use crate::runtime::partition;
 use crate::{Error, Result};
 
 /// Random starts join the search for up to [`RANDOM_FACTORS`] factors. Most of them end at the best optimum there.
@@ -27,6 +29,14 @@ const RANDOM_STARTS: usize = 6;
 const RANDOM_FACTORS: usize = 16;
 /// From this many factors on, oblique sweeps converge so slowly that quasi-Newton steps are taken first.
 const QUASI_NEWTON_FACTORS: usize = 12;
+/// Oblique sweeps that have not settled after this many are in a narrow valley, which Newton's method follows better.
+const SLOW_SWEEPS: usize = 48;
+/// A step of Newton's method takes time with the sixth power of the factors, so it is for at most this many.
+const NEWTON_FACTORS: usize = 20;
+/// A path has arrived at a known optimum when the tangent of each axis' angle to one of its axes is below this.
+const ARRIVED: f64 = 0.1;
+/// After the first path, this many run side by side. The number of threads must not decide which optima they know.
+const WAVE: usize = 3;
 /// A later path wins only if it is better by this share of the criterion's size, so that rounding picks no winner.
 const TIE: f64 = 1e-12;
 /// About the products of the loadings with a k-by-k matrix that one path takes.
@@ -41,6 +51,9 @@ pub enum Criterion {
     /// It is direct oblimin with γ = 0.
     Quartimin,
 }
+
+/// Tells whether an iteration that has reached these axes need not go on.
+type Goal<'a> = &'a dyn Fn(&Matrix) -> bool;
 
 /// How a path comes near an optimum.
 #[derive(Clone, Copy)]
@@ -66,55 +79,81 @@ pub fn rotate(loadings: &Matrix, criterion: Criterion) -> Result<Matrix> {
     }
     // The best angle of a single pair has a closed form, so two uncorrelated factors need no search.
     if criterion == Criterion::Quartimin || count > 2 {
+        paths.extend((0..if count <= RANDOM_FACTORS { RANDOM_STARTS as u64 } else { 0 }).map(Path::Random));
         paths.push(Path::GradientProjection);
         paths.extend((criterion != Criterion::Quartimin).then_some(Path::FixedPoint));
-        paths.extend((0..if count <= RANDOM_FACTORS { RANDOM_STARTS as u64 } else { 0 }).map(Path::Random));
     }
-    let mut ends: Vec<Option<Result<Point>>> = paths.iter().map(|_| None).collect();
-    let nanos = (paths.len() * count * count * loadings.cols()) as f64 * PATH_PRODUCTS * FMA_NANOS;
-    pool::for_each(paths.into_iter().zip(&mut ends), nanos, |(path, end)| {
-        *end = match follow(&problem, path) {
+    let mut optima: Vec<Point> = Vec::new();
+    // Many factors have so many optima that paths do not meet, and none needs to wait for the first.
+    let (first, others) = paths.split_at(usize::from(count <= RANDOM_FACTORS));
+    for wave in [first].into_iter().chain(others.chunks(WAVE)).filter(|wave| !wave.is_empty()) {
+        let nanos = (wave.len() * count * count * loadings.cols()) as f64 * PATH_PRODUCTS * FMA_NANOS;
+        let is_known = |axes: &Matrix| optima.iter().any(|optimum| has_arrived(axes, optimum));
+        let ends = partition::map_blocks(wave.iter(), nanos, |&path| match follow(&problem, path, &is_known) {
             // Another path may settle where this one does not.
-            Err(error @ Error::Convergence(_)) => Some(Err(error)),
-            outcome => outcome?.map(Ok),
-        };
-        Ok(())
-    })?;
-    let best = ends.into_iter().flatten().reduce(|best, end| match (&best, &end) {
-        (Ok(old), Ok(new)) if new.value < old.value - TIE * old.size => end,
-        (Err(_), Ok(_)) => end,
-        _ => best,
-    });
-    Ok(best.unwrap_or_else(|| Err(sweeps::unsettled()))?.matrix)
+            Err(Error::Convergence(_)) => Ok(None),
+            end => end,
+        })?;
+        optima.extend(ends.into_iter().flatten());
+    }
+    let best = optima.into_iter().reduce(|old, new| if new.value < old.value - TIE * old.size { new } else { old });
+    Ok(best.ok_or_else(sweeps::unsettled)?.matrix)
 }
 
-/// The optimum at the end of a path, or `None` if its factors came to depend on each other.
-fn follow(problem: &Problem, path: Path) -> Result<Option<Point>> {
-    let Problem { loadings, criterion } = *problem;
-    let identity = Matrix::identity(loadings.rows())?;
+/// Whether these `axes` are nearly those of `optimum`, in any order and with any signs.
+fn has_arrived(axes: &Matrix, optimum: &Point) -> bool {
+    (0..axes.rows()).all(|i| {
+        let squares = (0..axes.rows()).map(|j| level1::dot(axes.row(i), optimum.matrix.row(j)).powi(2));
+        let (sum, largest) = squares.fold((0.0, 0.0), |(sum, largest), x| (sum + x, x.max(largest)));
+        sum - largest <= ARRIVED * ARRIVED * largest
+    })
+}
+
+/// The optimum at the end of a path, or `None` if it `is_known` or its factors came to depend on each other.
+fn follow(problem: &Problem, path: Path, is_known: Goal) -> Result<Option<Point>> {
+    let (Problem { loadings, criterion }, count) = (*problem, problem.loadings.rows());
+    let identity = Matrix::identity(count)?;
     let axes = match path {
-        Path::Varimax => sweeps::orthomax(Matrix::of(loadings.view())?, identity, 1.0)?,
+        Path::Varimax => sweeps::orthomax(Matrix::of(loadings.view())?, identity, 1.0, &mut |_| false)?,
         Path::Random(seed) => {
             let mut random = Rng::with_seed(seed);
-            let entries = Matrix::from_fn(loadings.rows(), loadings.rows(), |_, _| random.f64() - 0.5)?;
+            let entries = Matrix::from_fn(count, count, |_, _| random.f64() - 0.5)?;
             gradient::nearest_orthogonal(entries)?.unwrap_or(identity)
         }
         _ => identity,
     };
     let Some(start) = problem.at(axes)? else { return Ok(None) };
     let mut near = match path {
-        Path::FixedPoint => problem.fixed_point(start)?,
-        Path::GradientProjection => problem.gradient_projection(start)?,
+        Path::FixedPoint => problem.fixed_point(start, is_known)?,
+        Path::GradientProjection => problem.gradient_projection(start, is_known)?,
         _ => start,
     };
-    if criterion == Criterion::Quartimin && loadings.rows() >= QUASI_NEWTON_FACTORS {
-        near = problem.quasi_newton(near)?;
+    let sweep = |from: Point, stop: &mut dyn FnMut(&Matrix) -> bool| {
+        if is_known(&from.axes) {
+            return Ok(None);
+        }
+        let turned = product(from.matrix.view(), loadings.view())?;
+        let axes = match criterion {
+            Criterion::Orthomax(gamma) => sweeps::orthomax(turned, from.axes, gamma, stop)?,
+            Criterion::Quartimin => sweeps::quartimin(turned, from.axes, stop)?,
+        };
+        if is_known(&axes) { Ok(None) } else { problem.at(axes) }
+    };
+    if criterion == Criterion::Quartimin && count >= QUASI_NEWTON_FACTORS {
+        near = problem.quasi_newton(near, is_known)?;
     }
-    let turned = product(near.matrix.view(), loadings.view())?;
-    problem.at(match criterion {
-        Criterion::Orthomax(gamma) => sweeps::orthomax(turned, near.axes, gamma)?,
-        Criterion::Quartimin => sweeps::quartimin(turned, near.axes)?,
-    })
+    if criterion == Criterion::Quartimin && count <= NEWTON_FACTORS {
+        let mut sweeps = 0;
+        let mut is_slow_or_known = |axes: &Matrix| {
+            sweeps += 1;
+            sweeps == SLOW_SWEEPS || is_known(axes)
+        };
+        match sweep(near, &mut is_slow_or_known)? {
+            Some(point) if sweeps == SLOW_SWEEPS => near = newton::quartimin(problem, point, is_known)?,
+            end => return Ok(end),
+        }
+    }
+    sweep(near, &mut |axes| is_known(axes))
 }
 
 /// The sign, 1 or -1, that the library's sign rule gives each row of `loadings`.

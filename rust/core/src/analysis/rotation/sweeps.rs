@@ -1,7 +1,7 @@
 //! Sweeps that improve one pair of factors at a time, until no pair can be improved.
 //!
 //! Each routine takes loadings that are already rotated, with the `axes` of their factors, and returns the axes at the
-//! optimum. A pair's step also sees the curvature, so sweeps leave a saddle at which a gradient method would stop.
+//! optimum, or the first at which `stop` holds. A pair's step also sees the curvature, so sweeps leave a saddle at which a gradient method would stop.
 
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
@@ -24,10 +24,14 @@ const MAX_STRETCH: f64 = 1.93;
 /// Terms that are summed side by side. A padded row is a whole number of such runs.
 const LANES: usize = 8;
 
+/// Is asked after each sweep that has not settled.
+type Stop<'a> = &'a mut dyn FnMut(&Matrix) -> bool;
+
 /// Turns each pair by the angle that is best for the orthomax criterion with this `gamma` (Kaiser, 1958).
-pub fn orthomax(mut loadings: Matrix, mut axes: Matrix, gamma: f64) -> Result<Matrix> {
+pub fn orthomax(mut loadings: Matrix, axes: Matrix, gamma: f64, stop: Stop) -> Result<Matrix> {
     let (count, share) = (loadings.rows(), gamma / loadings.cols() as f64);
-    sweep(count, (0..count).flat_map(|i| (i + 1..count).map(move |j| (i, j))), |i, j, stretch| {
+    let pairs = (0..count).flat_map(|i| (i + 1..count).map(move |j| (i, j)));
+    sweep(axes, pairs, stop, |axes, i, j, stretch| {
         let (x, y) = two_rows(&mut loadings, i, j);
         let [u, v, uu, vv, uv] = sums(x, y, x, |x, y, _| {
             let (u, v) = (x * x - y * y, 2.0 * x * y);
@@ -38,25 +42,24 @@ pub fn orthomax(mut loadings: Matrix, mut axes: Matrix, gamma: f64) -> Result<Ma
         let slope = sine.abs().max(-cosine) / (uu + vv).max(f64::MIN_POSITIVE);
         if slope > FLAT {
             let (s, c) = (stretch * sine.atan2(cosine) / 4.0).sin_cos();
-            for (x, y) in [(x, y), two_rows(&mut axes, i, j)] {
+            for (x, y) in [(x, y), two_rows(axes, i, j)] {
                 dispatch!(simd => level1::rotate_with(simd, x, y, c, -s));
             }
         }
         slope
-    })?;
-    Ok(axes)
+    })
 }
 
 /// Tilts each axis f towards each other one g, so as to lower the quartimin criterion (Jennrich and Sampson, 1966).
 ///
 /// With f ← (f + δ g) / length, the loadings a on f become a · length and those b on g become b - δ a. The criterion is
 /// then a quartic in δ, whose coefficients are sums over the columns.
-pub fn quartimin(mut loadings: Matrix, mut axes: Matrix) -> Result<Matrix> {
+pub fn quartimin(mut loadings: Matrix, axes: Matrix, stop: Stop) -> Result<Matrix> {
     let count = loadings.rows();
     // For each column, the sum of its squared loadings.
     let mut squares = vec![0.0; loadings.stride()];
     let pairs = (0..count).flat_map(|i| (0..count).filter(move |&j| j != i).map(move |j| (i, j)));
-    sweep(count, pairs, |i, j, stretch| {
+    sweep(axes, pairs, stop, |axes, i, j, stretch| {
         // Summed afresh for each factor, so that the updates below cannot drift.
         if j == usize::from(i == 0) {
             squares.fill(0.0);
@@ -73,7 +76,7 @@ pub fn quartimin(mut loadings: Matrix, mut axes: Matrix) -> Result<Matrix> {
         let slope = linear.abs().max(-quadratic) / size.max(f64::MIN_POSITIVE);
         if slope > FLAT {
             let tilt = descend([linear, quadratic, 2.0 * (r * aaaa - aaab), aaaa], stretch);
-            let (f, g) = two_rows(&mut axes, i, j);
+            let (f, g) = two_rows(axes, i, j);
             level1::add_multiple(f, tilt, g);
             let length = level1::squared_norm(f).sqrt();
             level1::scale(f, 1.0 / length);
@@ -84,8 +87,7 @@ pub fn quartimin(mut loadings: Matrix, mut axes: Matrix) -> Result<Matrix> {
             level1::scale(a, length);
         }
         slope
-    })?;
-    Ok(axes)
+    })
 }
 
 /// An x at which the polynomial with these coefficients of x, x², x³ and x⁴ is below 0: a damped Newton step.
@@ -95,23 +97,24 @@ fn descend([c1, c2, c3, c4]: [f64; 4], stretch: f64) -> f64 {
     steps.take(60).find(|x| x * (c1 + x * (c2 + x * (c3 + x * c4))) < 0.0).unwrap_or(0.0)
 }
 
-/// Runs `step(i, j, stretch)` on all `pairs`, again and again, until the slopes that it returns are flat.
+/// Runs `step(axes, i, j, stretch)` on all `pairs`, again and again, until the slopes that it returns are flat.
 fn sweep(
-    count: usize,
+    mut axes: Matrix,
     pairs: impl Iterator<Item = (usize, usize)> + Clone,
-    mut step: impl FnMut(usize, usize, f64) -> f64,
-) -> Result<()> {
-    let (mut stretch, mut before) = (1.0, f64::INFINITY);
+    stop: Stop,
+    mut step: impl FnMut(&mut Matrix, usize, usize, f64) -> f64,
+) -> Result<Matrix> {
+    let (mut stretch, mut before, count) = (1.0, f64::INFINITY, axes.rows());
     for sweeps in 1..=MAX_SWEEPS {
         let mut steepest = 0.0f64;
         for (index, (i, j)) in pairs.clone().enumerate() {
             if index % (4 * count) == 0 {
                 pool::checkpoint()?;
             }
-            steepest = steepest.max(step(i, j, stretch));
+            steepest = steepest.max(step(&mut axes, i, j, stretch));
         }
-        if steepest <= if sweeps < PATIENT_SWEEPS { FLAT } else { NEARLY_FLAT } {
-            return Ok(());
+        if steepest <= if sweeps < PATIENT_SWEEPS { FLAT } else { NEARLY_FLAT } || stop(&axes) {
+            return Ok(axes);
         }
         if sweeps % TRIAL_SWEEPS == 0 {
             stretch = best_stretch(stretch, (steepest / before).powf(1.0 / TRIAL_SWEEPS as f64));
