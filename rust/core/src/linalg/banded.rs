@@ -5,11 +5,11 @@
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
-use crate::kernel::simd::dispatch;
-use crate::runtime::{memory, pool};
+use crate::kernel::simd::{Simd, SimdBase as _, SimdFloat as _, dispatch};
+use crate::runtime::{memory, partition, pool};
 
-/// The factorisation looks for Ctrl-C once in this many rows.
-const POLLED_ROWS: usize = 256;
+/// The factorisation looks for Ctrl-C once in this many columns.
+const POLLED_COLUMNS: usize = 256;
 
 /// The lower triangle of a symmetric matrix, or its factor L. Row i runs from column `first[i]` to the diagonal.
 #[derive(Debug, Clone)]
@@ -43,21 +43,27 @@ impl Banded {
 
     /// Turns the matrix plus `shift` I into its factor. The matrix is positive semidefinite, and `shift` is above its
     /// rounding. No true pivot is then below `shift`, so none is allowed to be.
+    ///
+    /// It goes column by column (Crout's order). The entries of a column do not wait for each other, as those of a row do.
     pub fn factor(mut self, shift: f64) -> Result<Self> {
-        for i in 0..self.first.len() {
-            if i % POLLED_ROWS == POLLED_ROWS - 1 {
-                pool::checkpoint()?;
-            }
-            let start = self.first[i];
-            let (above, rest) = self.values.split_at_mut(self.diagonal[i] - (i - start));
-            dispatch!(simd => {
-                for j in start..i {
-                    let (shared, end) = (j - start.max(self.first[j]), self.diagonal[j]);
-                    let sum = level1::dot_with(simd, &rest[j - start - shared..j - start], &above[end - shared..end]);
-                    rest[j - start] = (rest[j - start] - sum) / above[end];
+        let mut by_start = Vec::from_iter(0..self.first.len());
+        by_start.sort_by_key(|&i| self.first[i]);
+        // The rows below the diagonal whose band holds the present column.
+        let (mut waiting, mut open) = (by_start.into_iter().peekable(), Vec::new());
+        for columns in partition::cut(self.first.len(), POLLED_COLUMNS) {
+            pool::checkpoint()?;
+            dispatch!(simd => for j in columns.clone() {
+                open.extend(std::iter::from_fn(|| waiting.next_if(|&i| self.first[i] == j)));
+                open.retain(|&i| i != j);
+                let (above, below) = self.values.split_at_mut(self.diagonal[j] + 1);
+                let (pivot, row) = above[self.diagonal[j] - (j - self.first[j])..].split_last_mut().expect("a diagonal");
+                *pivot = (*pivot + shift - level1::dot_with(simd, row, row)).max(shift).sqrt();
+                let inverse = 1.0 / *pivot;
+                for &i in &open {
+                    let (shared, place) = (row.len().min(j - self.first[i]), self.diagonal[i] - (i - j) - self.diagonal[j] - 1);
+                    let sum = level1::dot_with(simd, &below[place - shared..place], &row[row.len() - shared..]);
+                    below[place] = (below[place] - sum) * inverse;
                 }
-                let pivot = rest[i - start] + shift - level1::dot_with(simd, &rest[..i - start], &rest[..i - start]);
-                rest[i - start] = pivot.max(shift).sqrt();
             });
         }
         Ok(self)
@@ -65,24 +71,30 @@ impl Banded {
 
     /// Overwrites B with the X for which L Lᵀ X = B.
     pub fn solve(&self, b: &mut Matrix) {
-        let (stride, b) = (b.stride(), b.padded_mut());
-        let entries = |i: usize| (self.first[i]..i).zip(&self.values[self.diagonal[i] - (i - self.first[i])..]);
-        let divide = |row: &mut [f64], i: usize| level1::scale(row, 1.0 / self.values[self.diagonal[i]]);
-        dispatch!(simd => {
-            for i in 0..self.first.len() {
-                let (above, rest) = b.split_at_mut(i * stride);
-                for (j, entry) in entries(i) {
-                    level1::add_multiple_with(simd, &mut rest[..stride], -entry, &above[j * stride..][..stride]);
+        dispatch!(simd => self.substitute(simd, b));
+    }
+
+    /// Solves for a vector of columns at a time, so that the row in hand stays in a register.
+    #[inline(always)]
+    fn substitute<S: Simd>(&self, simd: S, b: &mut Matrix) {
+        let (stride, lanes) = (b.stride(), S::f64s::LEN);
+        for start in (0..b.cols()).step_by(lanes) {
+            let (cells, at) = (b.padded_mut(), |i: usize| i * stride + start..i * stride + start + lanes);
+            for (i, (&first, &diagonal)) in self.first.iter().zip(&self.diagonal).enumerate() {
+                let mut x = S::f64s::from_slice(simd, &cells[at(i)]);
+                for (j, &entry) in (first..i).zip(&self.values[diagonal - (i - first)..]) {
+                    x = S::f64s::from_slice(simd, &cells[at(j)]).mul_add(-entry, x);
                 }
-                divide(&mut rest[..stride], i);
+                (x * (1.0 / self.values[diagonal])).store_slice(&mut cells[at(i)]);
             }
-            for i in (0..self.first.len()).rev() {
-                let (above, rest) = b.split_at_mut(i * stride);
-                divide(&mut rest[..stride], i);
-                for (j, entry) in entries(i) {
-                    level1::add_multiple_with(simd, &mut above[j * stride..][..stride], -entry, &rest[..stride]);
+            for (i, (&first, &diagonal)) in self.first.iter().zip(&self.diagonal).enumerate().rev() {
+                let x = S::f64s::from_slice(simd, &cells[at(i)]) * (1.0 / self.values[diagonal]);
+                x.store_slice(&mut cells[at(i)]);
+                // The row that is needed next comes first.
+                for (j, &entry) in (first..i).zip(&self.values[diagonal - (i - first)..diagonal]).rev() {
+                    x.mul_add(-entry, S::f64s::from_slice(simd, &cells[at(j)])).store_slice(&mut cells[at(j)]);
                 }
             }
-        });
+        }
     }
 }

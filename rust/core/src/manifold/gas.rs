@@ -62,14 +62,12 @@ fn collect_by_rank(rows: Rows, nodes: &Matrix, range: f64) -> Result<Sums> {
     let shares =
         Vec::from_iter((0..count.min(1 + (REACH * range) as usize)).map(|rank| (-(rank as f64) / range).exp()));
     let add = |sums: &mut Sums, block: &Block| {
-        let (all, mut keys) = (packed.keys(&block.packed)?, vec![0; count]);
-        for (i, weight) in block.weights.iter().enumerate() {
-            keys.iter_mut().enumerate().for_each(|(node, key)| *key = all[(node, i)].to_bits());
-            keys.select_nth_unstable(shares.len() - 1).0.sort_unstable();
-            dispatch!(simd => for (&key, share) in keys.iter().zip(&shares) {
-                sums.add(simd, packed.node_of(key), block, i, weight * share);
-            });
-        }
+        let nearest = packed.ranked(&block.packed, shares.len());
+        dispatch!(simd => for (i, nodes) in nearest.chunks_exact(shares.len()).enumerate() {
+            for (&node, share) in nodes.iter().zip(&shares) {
+                sums.add(simd, node, block, i, block.weights[i] * share);
+            }
+        });
         Ok(())
     };
     // Ranking takes several times as long as the search.

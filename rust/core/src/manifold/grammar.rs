@@ -60,8 +60,8 @@ impl Partition {
         let packed = Packed::nodes(&tree.nodes, sample.rows().has_gaps())?;
         let (mut rows, mut sums) = (Matrix::zeros(sample.each().count(), cols)?, Sums::zeros(count, cols, false)?);
         let mut members = vec![Vec::new(); count];
-        let nearest = sample.blocks.iter().flat_map(|block| packed.two_nearest(&block.packed));
-        for (row, ((block, i), [node, _])) in sample.each().zip(nearest).enumerate() {
+        let nearest = sample.blocks.iter().flat_map(|block| packed.nearest(&block.packed));
+        for (row, ((block, i), node)) in sample.each().zip(nearest).enumerate() {
             block.residual(i, tree.nodes.row(node), rows.row_mut(row));
             rows.row_mut(row).iter_mut().zip(tree.nodes.row(node)).for_each(|(x, y)| *x += y);
             members[node].push((row, block.weights[i], block.square(i, tree.nodes.row(node))));

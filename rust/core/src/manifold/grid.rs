@@ -36,7 +36,10 @@ impl Grid {
     pub fn node(&self, site: Site) -> Option<usize> {
         let index = |axis: usize| {
             let len = self.shape[axis] as isize;
-            (self.closed[axis] || (0..len).contains(&site[axis])).then(|| site[axis].rem_euclid(len) as usize)
+            match (0..len).contains(&site[axis]) {
+                true => Some(site[axis] as usize),
+                false => self.closed[axis].then(|| site[axis].rem_euclid(len) as usize),
+            }
         };
         Some(index(0)? * self.shape[1] + index(1)?)
     }

@@ -7,10 +7,14 @@
 use super::rows::{BLOCK, Block, Rows, Source};
 use super::{squared_distance, sum_of};
 use crate::Result;
+use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
 use crate::kernel::distance::nearest::Packed;
-use crate::kernel::simd::Real;
+use crate::kernel::simd::{Real, Simd, SimdBase as _, SimdFloat as _, dispatch};
 use crate::runtime::{partition, pool};
+
+/// The pairs of a row and a cell whose nearest points are found side by side.
+const BATCH: usize = 64;
 
 /// Where a row falls.
 #[derive(Debug, Clone, Copy)]
@@ -78,6 +82,7 @@ impl Mesh {
     }
 
     /// Sets `out` to row `i` less the point at `place`, with 0 in the gaps.
+    #[inline(always)]
     pub fn residual(&self, block: &Block, i: usize, place: &Place, out: &mut [f64]) {
         block.residual(i, self.nodes.row(self.cells[place.cell * self.corners]), out);
         for k in 0..self.corners - 1 {
@@ -86,40 +91,92 @@ impl Mesh {
         out.iter_mut().zip(block.observed(i).unwrap_or(&[])).for_each(|(x, seen)| *x *= seen);
     }
 
-    /// Moves `place` to `cell` if that is nearer to row `i`. `offset` is scratch space.
-    fn try_cell(&self, block: &Block, i: usize, cell: usize, place: &mut Place, offset: &mut [f64]) {
-        block.residual(i, self.nodes.row(self.cells[cell * self.corners]), offset);
-        let len = offset.len();
-        let (u, v) = (&self.sides.row(2 * cell)[..len], &self.sides.row(2 * cell + 1)[..len]);
-        let seen = block.observed(i);
-        let gram = seen.map_or(self.grams[cell], |seen| gram(u, v, |c| seen[c]));
-        let along = sum_of(len, |c| offset[c] * u[c]);
-        let [s, t] = match self.corners {
-            2 => [share(along, gram[0]), 0.0],
-            _ => in_triangle([along, sum_of(len, |c| offset[c] * v[c])], gram),
-        };
-        let left = |c: usize| (offset[c] - s * u[c] - t * v[c]).powi(2);
-        let square = seen.map_or_else(|| sum_of(len, left), |seen| sum_of(len, |c| seen[c] * left(c)));
-        if square < place.square {
-            *place = Place { cell, shares: [s, t], square, ..*place };
+    /// For a row x and the sides u and v of `cell`, with x taken from its first corner: x·x, x·u and x·v.
+    ///
+    /// `row` and the marks of its `seen` cells are padded with zeros, as the nodes are.
+    #[inline(always)]
+    fn products<S: Simd>(&self, simd: S, row: &[f64], seen: &[f64], cell: usize) -> [f64; 3] {
+        let (stride, lanes) = (row.len(), S::f64s::LEN);
+        let corner = &self.nodes.padded()[self.cells[cell * self.corners] * stride..][..stride];
+        let (u, v) = self.sides.padded()[2 * cell * stride..][..2 * stride].split_at(stride);
+        let (seen, mut sums) = (&seen[..stride], [S::f64s::splat(simd, 0.0); 3]);
+        for start in (0..stride / lanes).map(|vector| vector * lanes) {
+            let part = start..start + lanes;
+            let x = S::f64s::from_slice(simd, &row[part.clone()]) - S::f64s::from_slice(simd, &corner[part.clone()]);
+            let x = x * S::f64s::from_slice(simd, &seen[part.clone()]);
+            sums[0] = x.mul_add(x, sums[0]);
+            sums[1] = x.mul_add(S::f64s::from_slice(simd, &u[part.clone()]), sums[1]);
+            sums[2] = x.mul_add(S::f64s::from_slice(simd, &v[part]), sums[2]);
         }
+        [sums[0].reduce_sum(), sums[1].reduce_sum(), sums[2].reduce_sum()]
+    }
+
+    /// Moves each row's place to the nearest of its cells in `trials`, which are pairs (row, cell) in the order of the rows.
+    ///
+    /// The new squared distances come from products, and so may have cancelled.
+    #[inline(always)]
+    fn try_cells<S: Simd>(&self, simd: S, block: &Block, trials: &[(usize, usize)], places: &mut [Place]) {
+        let (cols, mut loaded) = (self.nodes.cols(), usize::MAX);
+        let (mut row, mut seen) = (vec![0.0; self.nodes.stride()], vec![0.0; self.nodes.stride()]);
+        seen[..cols].fill(1.0);
+        let [mut xx, mut xu, mut xv, mut uu, mut uv, mut vv, mut s, mut t] = [[0.0; BATCH]; 8];
+        for batch in trials.chunks(BATCH) {
+            for (k, &(i, cell)) in batch.iter().enumerate() {
+                if std::mem::replace(&mut loaded, i) != i {
+                    row[..cols].copy_from_slice(block.row(i));
+                    block.observed(i).into_iter().for_each(|marks| seen[..cols].copy_from_slice(marks));
+                }
+                [xx[k], xu[k], xv[k]] = self.products(simd, &row, &seen, cell);
+                [uu[k], uv[k], vv[k]] = match block.observed(i) {
+                    None => self.grams[cell],
+                    Some(seen) => gram(self.sides.row(2 * cell), self.sides.row(2 * cell + 1), |c| seen[c]),
+                };
+            }
+            for k in 0..BATCH {
+                let (along, gram) = ([xu[k], xv[k]], [uu[k], uv[k], vv[k]]);
+                [s[k], t[k]] = if self.corners == 2 { [share(xu[k], uu[k]), 0.0] } else { in_triangle(along, gram) };
+                xx[k] += gain([s[k], t[k]], along, gram);
+            }
+            for (k, &(i, cell)) in batch.iter().enumerate() {
+                if xx[k] < places[i].square {
+                    places[i] = Place { cell, shares: [s[k], t[k]], square: xx[k], ..places[i] };
+                }
+            }
+        }
+    }
+
+    /// As [`Self::try_cells`], but a row moves only if its squared distance, taken free of cancellation, is less.
+    fn improve(&self, block: &Block, trials: &[(usize, usize)], places: &mut [Place]) {
+        let (mut moved, mut residual) = (places.to_vec(), vec![0.0; self.nodes.cols()]);
+        dispatch!(simd => {
+            self.try_cells(simd, block, trials, &mut moved);
+            for (i, (place, new)) in places.iter_mut().zip(&moved).enumerate().filter(|(_, (old, new))| new.square < old.square) {
+                self.residual(block, i, new, &mut residual);
+                let square = level1::dot_with(simd, &residual, &residual);
+                if square < place.square {
+                    *place = Place { square, ..*new };
+                }
+            }
+        });
     }
 
     /// The place of each row of `block`.
     pub fn locate(&self, block: &Block) -> Vec<Place> {
-        let at_node = |(i, [node, _]): (usize, [usize; 2])| {
+        let at_node = |(i, node): (usize, usize)| {
             let cell = self.incident[node][0];
             let shares = [1, 2].map(|k| f64::from(k < self.corners && self.cells[cell * self.corners + k] == node));
             Place { node, cell, shares, square: block.square(i, self.nodes.row(node)) }
         };
-        let mut places = Vec::from_iter(self.packed.two_nearest(&block.packed).into_iter().enumerate().map(at_node));
+        let mut places = Vec::from_iter(self.packed.nearest(&block.packed).into_iter().enumerate().map(at_node));
         if self.corners == 1 {
             return places;
         }
-        let mut offset = vec![0.0; self.nodes.cols()];
-        for (i, place) in places.iter_mut().enumerate() {
-            self.incident[place.node].iter().for_each(|&cell| self.try_cell(block, i, cell, place, &mut offset));
+        let mut trials = Vec::with_capacity(self.corners * (self.corners - 1) * places.len());
+        for (i, place) in places.iter().enumerate() {
+            trials.extend(self.incident[place.node].iter().map(|&cell| (i, cell)));
         }
+        self.improve(block, &trials, &mut places);
+        trials.clear();
         let bounds = Vec::from_iter(places.iter().map(|place| place.square));
         let mut near = self.packed.within(&block.packed, &bounds, &self.slack);
         near.retain(|&(i, node)| places[i as usize].node != node as usize);
@@ -130,10 +187,11 @@ impl Mesh {
             self.incident[places[i].node].iter().for_each(|&cell| tried_by[cell] = i);
             for &cell in group.iter().flat_map(|&(_, node)| &self.incident[node as usize]) {
                 if std::mem::replace(&mut tried_by[cell], i) != i {
-                    self.try_cell(block, i, cell, &mut places[i], &mut offset);
+                    trials.push((i, cell));
                 }
             }
         }
+        self.improve(block, &trials, &mut places);
         places
     }
 
@@ -174,20 +232,29 @@ fn gram(u: &[f64], v: &[f64], seen: impl Fn(usize) -> f64) -> [f64; 3] {
 }
 
 /// The share of a side at which a point is nearest, given their product and the side's squared length.
+#[inline(always)]
 fn share(product: f64, square: f64) -> f64 {
     if square > 0.0 { (product / square).clamp(0.0, 1.0) } else { 0.0 }
 }
 
-/// The s, t ≥ 0 with s + t ≤ 1 for which s u + t v is nearest to x, given x·u and x·v.
-fn in_triangle([xu, xv]: [f64; 2], [uu, uv, vv]: [f64; 3]) -> [f64; 2] {
+/// ‖x - s u - t v‖² - ‖x‖², given x·u and x·v.
+#[inline(always)]
+fn gain([s, t]: [f64; 2], [xu, xv]: [f64; 2], [uu, uv, vv]: [f64; 3]) -> f64 {
+    s * (s * uu + 2.0 * (t * uv - xu)) + t * (t * vv - 2.0 * xv)
+}
+
+/// The s, t ≥ 0 with s + t ≤ 1 for which s u + t v is nearest to x. Every case is computed, so that it vectorises.
+#[inline(always)]
+fn in_triangle(along @ [xu, xv]: [f64; 2], gram @ [uu, uv, vv]: [f64; 3]) -> [f64; 2] {
     /// A triangle whose angle has a smaller squared sine is as good as its sides.
     const FLAT: f64 = 1e-14;
-    let (determinant, s, t) = (uu * vv - uv * uv, xu * vv - xv * uv, xv * uu - xu * uv);
-    if determinant > FLAT * uu * vv && s >= 0.0 && t >= 0.0 && s + t <= determinant {
-        return [s / determinant, t / determinant];
-    }
     let across = share(xv - xu + uu - uv, uu + vv - 2.0 * uv);
-    let cost = |[s, t]: [f64; 2]| s * (s * uu + 2.0 * (t * uv - xu)) + t * (t * vv - 2.0 * xv);
-    let others = [[0.0, share(xv, vv)], [1.0 - across, across]];
-    others.into_iter().fold([share(xu, uu), 0.0], |best, next| if cost(next) < cost(best) { next } else { best })
+    let mut best = [share(xu, uu), 0.0];
+    for next in [[0.0, share(xv, vv)], [1.0 - across, across]] {
+        let is_nearer = gain(next, along, gram) < gain(best, along, gram);
+        best = [if is_nearer { next[0] } else { best[0] }, if is_nearer { next[1] } else { best[1] }];
+    }
+    let (determinant, s, t) = (uu * vv - uv * uv, xu * vv - xv * uv, xv * uu - xu * uv);
+    let is_inside = (determinant > FLAT * uu * vv) & (s >= 0.0) & (t >= 0.0) & (s + t <= determinant);
+    [if is_inside { s / determinant } else { best[0] }, if is_inside { t / determinant } else { best[1] }]
 }

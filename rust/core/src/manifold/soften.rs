@@ -228,7 +228,7 @@ fn extend(rows: Rows, grid: &Grid, nodes: &mut Matrix) -> Result<()> {
     let packed = Packed::nodes(nodes, rows.has_gaps())?;
     let add = |beyond: &mut Vec<[f64; 2]>, block: &Block| {
         let mut offset = vec![0.0; cols];
-        for (i, [node, _]) in packed.two_nearest(&block.packed).into_iter().enumerate() {
+        for (i, node) in packed.nearest(&block.packed).into_iter().enumerate() {
             for axis in 0..2 {
                 let Some(from) = inner[node][axis].filter(|_| block.weights[i] > 0.0) else { continue };
                 let (end, from) = (nodes.row(node), nodes.row(from));

@@ -29,8 +29,8 @@ impl Sums {
     pub fn collect(rows: Rows, nodes: &Matrix) -> Result<Self> {
         let packed = Packed::nodes(nodes, rows.has_gaps())?;
         let add = |sums: &mut Self, block: &Block| {
-            let nearest = packed.two_nearest(&block.packed);
-            dispatch!(simd => for (i, &[node, _]) in nearest.iter().enumerate() {
+            let nearest = packed.nearest(&block.packed);
+            dispatch!(simd => for (i, &node) in nearest.iter().enumerate() {
                 sums.add(simd, node, block, i, block.weights[i]);
                 sums.error += block.weights[i] * block.square(i, nodes.row(node));
             });
@@ -86,7 +86,7 @@ pub fn splits(sample: &Sample, nodes: &Matrix, share: f64) -> Result<Vec<Vec<f64
     let (mut errors, mut furthest) = (vec![0.0; nodes.rows()], vec![(NEGLIGIBLE, None); nodes.rows()]);
     for block in &sample.blocks {
         crate::runtime::pool::checkpoint()?;
-        for (i, [node, _]) in packed.two_nearest(&block.packed).into_iter().enumerate() {
+        for (i, node) in packed.nearest(&block.packed).into_iter().enumerate() {
             let square = block.square(i, nodes.row(node));
             errors[node] += block.weights[i] * square;
             if square > furthest[node].0 {

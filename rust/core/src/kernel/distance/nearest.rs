@@ -71,51 +71,58 @@ impl Packed {
         self.norms.len().next_power_of_two() as u64 - 1
     }
 
-    /// The node that a key names.
-    pub fn node_of(&self, key: u64) -> usize {
-        (key & self.index_bits()) as usize
+    /// The nearest of these nodes to each of the `rows`.
+    pub fn nearest(&self, rows: &Self) -> Vec<usize> {
+        let mut nearest = vec![0; rows.count];
+        dispatch!(simd => self.rank(simd, rows, 1, &mut nearest));
+        nearest
     }
 
     /// The nearest of these nodes to each of the `rows`, and the second nearest. A lone node is both.
     pub fn two_nearest(&self, rows: &Self) -> Vec<[usize; 2]> {
-        let (mut least, bits) = (vec![f64::MAX; 2 * rows.norms.len()], self.index_bits());
-        let start = least.as_mut_ptr();
-        let lanes = dispatch!(simd => self.keep_two(simd, rows, start, bits));
-        let node = |place: usize| self.node_of(least[place].to_bits()).min(self.count - 1);
-        (0..rows.count).map(|i| i + (i & !(lanes - 1))).map(|place| [node(place), node(place + lanes)]).collect()
+        let mut nearest = vec![[0; 2]; rows.count];
+        dispatch!(simd => self.rank(simd, rows, 2, nearest.as_flattened_mut()));
+        nearest
     }
 
-    /// Keeps for each vector of rows a vector of least keys and one of second least. Returns the length of a vector.
+    /// For each of the `rows` in turn, its nearest `ranks` nodes in order.
+    pub fn ranked(&self, rows: &Self, ranks: usize) -> Vec<usize> {
+        let mut nearest = vec![0; rows.count * ranks];
+        dispatch!(simd => self.rank(simd, rows, ranks, &mut nearest));
+        nearest
+    }
+
+    /// Each vector of rows keeps its least keys in order, and each new key sinks through them, without a branch.
+    ///
+    /// Each caller has its own copy, so that the loop over a fixed number of `ranks` is unrolled.
     #[inline(always)]
-    fn keep_two<S: Simd>(&self, simd: S, rows: &Self, least: *mut f64, bits: u64) -> usize {
+    fn rank<S: Simd>(&self, simd: S, rows: &Self, ranks: usize, nearest: &mut [usize]) {
+        let (mut least, bits, lanes) = (vec![f64::MAX; ranks * rows.norms.len()], self.index_bits(), S::f64s::LEN);
+        let start = least.as_mut_ptr();
         for_each_pair(
             simd,
             self.points(),
             rows.points(),
             #[inline(always)]
             |node, row, squares, _| {
-                let key = key(simd, squares, node, bits);
-                // SAFETY: `two_nearest` has made room for two keys for each row, padding included.
-                unsafe {
-                    let (first, second) = (least.add(2 * row), least.add(2 * row + S::f64s::LEN));
-                    let (best, next) = (load::<S, f64, f64>(simd, first), load::<S, f64, f64>(simd, second));
-                    store::<S, f64>(best.min(key), first);
-                    store::<S, f64>(next.min(best.max(key)), second);
+                let mut key = key(simd, squares, node, bits);
+                for rank in 0..ranks {
+                    // SAFETY: `least` has `ranks` keys for each row, padding included, and `row` starts a whole vector.
+                    unsafe {
+                        let place = start.add(ranks * row + rank * lanes);
+                        let held = load::<S, f64, f64>(simd, place);
+                        store::<S, f64>(held.min(key), place);
+                        key = held.max(key);
+                    }
                 }
             },
         );
-        S::f64s::LEN
-    }
-
-    /// The key of each node (down) for each row (across), with padding. Their bits sort as they do.
-    pub fn keys(&self, rows: &Self) -> Result<Matrix> {
-        let (mut keys, bits) = (Matrix::zeros(self.norms.len(), rows.norms.len())?, self.index_bits());
-        dispatch!(simd => for_each_pair(simd, self.points(), rows.points(), #[inline(always)] |node, row, squares, _| {
-            let key = key(simd, squares, node, bits);
-            let lanes = key.as_slice().len();
-            key.store_slice(&mut keys.row_mut(node)[row..][..lanes]);
-        }));
-        Ok(keys)
+        for (i, nodes) in nearest.chunks_exact_mut(ranks).enumerate() {
+            let keys = &least[ranks * (i - i % lanes) + i % lanes..];
+            for (rank, node) in nodes.iter_mut().enumerate() {
+                *node = ((keys[rank * lanes].to_bits() & bits) as usize).min(self.count - 1);
+            }
+        }
     }
 
     /// Lists each (row, node) whose squared distance may be below `bounds[row] + slack[node]`, rounding allowed for.
