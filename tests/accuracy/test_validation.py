@@ -150,3 +150,23 @@ def test_a_bad_cell_is_named_by_its_own_row(value, missing, cols):
     X[13, 2], X[17, 0] = value, np.nan
     with pytest.raises(ValueError, match="row 13, column 2"):
         validate(X, missing=missing)
+
+
+@pytest.mark.parametrize(("n", "p", "k", "noise"), [(5000, 8, 2, 0.1), (20_000, 10, 3, 0.5), (1000, 7, 3, 0.01)])
+def test_the_planted_rank_of_few_scaled_columns_is_best(n, p, k, noise):
+    assert [validate(planted(n, p, k, noise, seed), scale=True).best for seed in range(10)] == [k] * 10
+
+
+def test_refitted_factors_predict_as_well_as_the_true_ones():
+    X, rng = planted(5000, 8, 2, 0.1), np.random.default_rng(0)
+    loadings = rng.standard_normal(5000 * 2 + 2 * 8)[-16:].reshape(2, 8)
+    precision, found = np.linalg.inv(loadings.T @ loadings + 0.01 * np.eye(8)), validate(X, scale=True)
+    errors = X @ precision / precision.diagonal() / X.std(axis=0)
+    assert_allclose(found.errors[2], np.sqrt(np.mean(np.square(errors))), rtol=0.005)
+
+
+def test_a_row_without_its_response_is_left_out_around_gaps():
+    X, folds = with_gaps(planted(90, 5, 2)), np.arange(90) % 3
+    y = np.where(np.arange(90) < 9, np.nan, planted(90, 1, 1)[:, 0])
+    expected = validate(X[9:], y[9:], folds=folds[9:], missing="fit")
+    assert_allclose(validate(X, y, folds=folds, missing="fit").errors, expected.errors)

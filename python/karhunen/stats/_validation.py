@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 #: Predicting cells takes time with the square of the components tried. So these are tried first, and twice as many
 #: whenever the least error lies in the second half.
 _FIRST_TRIED = 16
+#: Unequal noise bends the loadings of p columns by about 1 / p. So EM refits them in at most this number over p² steps,
+#: which leaves none from 45 columns on.
+_STEPS_BY_SQUARE = 2000
 #: Errors below this share of the first differ only by rounding.
 _ROUNDING = 1e-10
 
@@ -148,8 +151,9 @@ def cross_validate(
     """Find how many components best predict rows that the fit has not seen.
 
     Each fold is held out in turn, and the mean, the scale and the components are learnt from the other rows. Without
-    `y`, each held-out cell is predicted from the other cells of its row, by its conditional mean. With `y`, that is
-    predicted by a regression on the scores.
+    `y`, each held-out cell is predicted from the other cells of its row, by its conditional mean. In up to 44
+    columns, the loadings are refitted as common factors if fewer of those then suffice. With `y`, that is predicted by
+    a regression on the scores.
 
     Parameters
     ----------
@@ -167,7 +171,8 @@ def cross_validate(
     groups : array-like of shape (n,), optional
         Rows with the same label, such as the replicates of a sample, are held out together.
     missing : {"raise", "fit", "drop"}, default "raise"
-        "fit" fits around the gaps of `X`. "drop" leaves out each row that has a gap in `X` or `y`.
+        "fit" fits around the gaps of `X`, and "drop" leaves out each row that has one. Both leave out a row that lacks
+        its `y`.
     seed : int, default 0
         For the shuffle.
 
@@ -200,29 +205,38 @@ def cross_validate(
     if responses is None and rows.shape[1] == 1:
         raise ValueError("X has 1 column, so no other cell can predict it. Pass more columns, or a y.")
     incomplete = np.zeros(rows.shape[0], bool) if missing == "raise" else _gaps.has_gap(rows)
-    if missing == "drop" and responses is not None:
-        incomplete |= _gaps.has_gap(responses)
-    live = np.flatnonzero(~incomplete) if missing == "drop" else np.arange(rows.shape[0])
+    dropped = incomplete & (missing == "drop")
+    if missing != "raise" and responses is not None:
+        dropped |= _gaps.has_gap(responses)
+    live = np.flatnonzero(~dropped)
     order, bounds = _folds(folds, groups, rows, live, seed)
     targets, exponent = (None, 0) if responses is None else _targets(responses, live)
-    gaps = missing == "fit" and bool(incomplete.any())
+    gaps = missing == "fit" and bool(incomplete[live].any())
     shape = _observed_shape(rows, order, bounds) if gaps else (len(order) - int(np.diff(bounds).max()), rows.shape[1])
     most = _most_components(max_components, *shape)
-    tried = min(most, _FIRST_TRIED) if y is None and max_components is None else most
-    while True:
+
+    def validate(tried: int, steps: int = 0) -> CrossValidation:
         try:
-            errors, counts = map(
-                np.array, _core.cross_validate(rows.cells, targets, (order, bounds), gaps, (tried, *settings[1:]))
+            found = _core.cross_validate(
+                rows.cells, targets, (order, bounds), gaps, (tried, steps), (most, *settings[1:])
             )
         except _core.NotFiniteError:
             raise _not_finite(rows, live, gaps) from None
+        errors, counts = map(np.array, found)
         if not np.isfinite(errors).all():
             raise _not_finite(rows, live, gaps)
         fields = {"fold_errors": times_power(errors[counts > 0], exponent), "predicted": "cells" if y is None else "y"}
-        result = CrossValidation(fields | {"_shares": counts[counts > 0] / counts.sum()})
-        if tried == most or 2 * result.errors.argmin() <= tried:
-            return result
-        tried = min(2 * tried, most)
+        return CrossValidation(fields | {"_shares": counts[counts > 0] / counts.sum()})
+
+    result = validate(tried := min(most, _FIRST_TRIED) if y is None and max_components is None else most)
+    while tried < most and 2 * result.errors.argmin() > tried:
+        result = validate(tried := min(2 * tried, most))
+    # Some components may only make up for unequal noise, and then fewer common factors predict as well. More factors
+    # than components are no better answer: they hold the faint correlations that nearly all real columns have.
+    steps = _STEPS_BY_SQUARE // rows.shape[1] ** 2
+    if y is None and steps and result.best > 1 and validate(result.best, steps).best < result.best:
+        return min(result, validate(tried, steps), key=lambda found: found.best)
+    return result
 
 
 def _folds(folds: Any, groups: Data, rows: _input.Rows, live: Array, seed: int) -> tuple[Array, Array]:

@@ -44,8 +44,11 @@ pub struct Validation<'a> {
     /// Fold `f` has the rows `order[bounds[f]..bounds[f + 1]]`. A row that is in no fold is not read.
     pub order: &'a [usize],
     pub bounds: &'a [usize],
-    /// The most components to try.
+    /// The components to try, and the most that a fit without any one fold has.
+    pub tried: usize,
     pub most: usize,
+    /// Without `y`, the most steps of EM that refit the loadings. They need all components.
+    pub refits: usize,
     /// Whether NaN is a gap, and not an error.
     pub gaps: bool,
     pub options: Options<'a>,
@@ -78,6 +81,8 @@ impl Validation<'_> {
         let folds = bounds.len().saturating_sub(1);
         require!(
             folds > 1
+                && (1..=self.most).contains(&self.tried)
+                && (self.refits == 0 || self.y.is_none())
                 && cols > 0
                 && (bounds[0], bounds[folds]) == (0, order.len())
                 && bounds.is_sorted_by(|a, b| a < b)
@@ -101,8 +106,9 @@ impl Validation<'_> {
         &self.order[self.bounds[folds.start]..self.bounds[folds.end]]
     }
 
+    /// The options of a fit without one fold.
     fn options(&self) -> Options<'_> {
-        Options { keep: Keep::Count(self.most), ..self.options }
+        Options { keep: Keep::Count(if self.refits > 0 { self.most } else { self.tried }), ..self.options }
     }
 
     /// The errors in `folds`, given the moments of all rows `outside` them.
@@ -152,7 +158,7 @@ impl Validation<'_> {
     /// The errors in the rows `held` of the model that has these moments.
     fn test_moments(&self, moments: Moments, held: &[usize]) -> Result<FoldErrors> {
         let Some(y) = self.y else {
-            return cells::errors(&dense::fit_moments(moments, &self.options())?, self.table, held, None);
+            return cells::errors(self, &dense::fit_moments(moments, &self.options())?, held, None);
         };
         let (model, equation) = Equation::of_moments(&moments, self.table.shape().1, &self.options())?;
         let projector = Projector::new(&model, true)?;
@@ -168,7 +174,7 @@ impl Validation<'_> {
             return self.around_gaps(&others, held);
         }
         let model = dense::fit(&self.table.pick(&others), Weighting::new(None, None, others.len())?, &self.options())?;
-        let Some(y) = self.y else { return cells::errors(&model, self.table, held, None) };
+        let Some(y) = self.y else { return cells::errors(self, &model, held, None) };
         let projector = Projector::new(&model, true)?;
         Equation::of_scores(self.scores(&projector, &others)?, y, &others)?
             .errors(y, held, |rows| self.scores(&projector, rows))
@@ -178,10 +184,12 @@ impl Validation<'_> {
         let incomplete = |rows| Incomplete::with_gaps(self.table.pick(rows));
         let (model, gap_model) = missing::fit(&incomplete(others), &self.options(), None, &|_| Ok(()))?;
         let normal = gap_model.as_ref().map(|gap_model| &gap_model.normal);
-        let Some(y) = self.y else { return cells::errors(&model, self.table, held, normal.map(|x| &x.mean[..])) };
+        let Some(y) = self.y else {
+            return cells::errors(self, &model, held, normal.map(|x| &x.mean[..]));
+        };
         let filled_scores = |model: &Model, rows: &[usize]| {
             let (data, mut scores) =
-                (Incomplete::with_gaps(self.table.pick(rows)), Matrix::zeros(rows.len(), self.most)?);
+                (Incomplete::with_gaps(self.table.pick(rows)), Matrix::zeros(rows.len(), self.tried)?);
             missing::fill(model, normal, &data, Fill::Scores { whiten: true }, scores.view_mut())?;
             Ok(scores)
         };
@@ -190,7 +198,7 @@ impl Validation<'_> {
     }
 
     fn scores(&self, projector: &Projector<f64>, rows: &[usize]) -> Result<Matrix> {
-        let mut scores = Matrix::zeros(rows.len(), self.most)?;
+        let mut scores = Matrix::zeros(rows.len(), self.tried)?;
         projector.project(self.table.pick(rows), scores.view_mut())?;
         Ok(scores)
     }
