@@ -120,3 +120,22 @@ def test_the_cutoffs_stay_with_a_model_that_is_saved_pickled_flipped_or_truncate
 def test_bad_input_is_named(X, options, message):
     with pytest.raises(ValueError, match=message):
         kl.fit_robust(X, **{"n_components": 1} | options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_bulk_is_the_coverage_of_all_rows_and_not_its_largest_cluster(seed):
+    X, axes, aside = planted(500, 8, 2, seed)
+    X[:100] += 60 * aside
+    X[100:190] += 120 * axes[0]
+    # The larger cluster alone has a seventh of this variance. Reweighting trims the far side of the smaller one.
+    assert kl.fit_robust(X, 2).eigenvalues[0] > 0.5 * kl.fit(X[100:], 2).eigenvalues[0]
+
+
+def test_the_eigenvalues_of_hbk_are_near_those_of_its_clean_rows():
+    assert_allclose(kl.fit_robust(R["hbk"], 2).eigenvalues, kl.fit(R["hbk"][14:], 2).eigenvalues, rtol=0.15)
+
+
+def test_rows_with_gaps_can_be_dropped():
+    X = planted(100, 5, 2)[0]
+    X[:7, 1] = np.nan
+    assert_array_equal(kl.fit_robust(X, 2, missing="drop").components, kl.fit_robust(X[7:], 2).components)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from karhunen import _core
 from karhunen._base import _arguments
 from karhunen._data._input import column_label, read_rows
+from karhunen._pca import _gaps
+from karhunen._pca._dropping import complete_rows
 from karhunen._pca._options import options
 from karhunen._pca._result import PCAResult
 
@@ -23,7 +25,15 @@ _KEPT, _FAR = 0.975, 1e-5
 _SPARE_ROWS = 3
 
 
-def fit_robust(X: Data, n_components: int, *, scale: Scale = False, coverage: float = 0.75, seed: int = 0) -> PCAResult:
+def fit_robust(
+    X: Data,
+    n_components: int,
+    *,
+    scale: Scale = False,
+    coverage: float = 0.75,
+    missing: Literal["raise", "drop"] = "raise",
+    seed: int = 0,
+) -> PCAResult:
     """Find the principal components of the bulk of the rows, whatever the others hold (ROBPCA).
 
     `karhunen.stats.monitor` then flags the outliers by this model's robust cut-offs.
@@ -38,6 +48,8 @@ def fit_robust(X: Data, n_components: int, *, scale: Scale = False, coverage: fl
         True divides each column by a robust standard deviation. Positive numbers divide by those.
     coverage : float, default 0.75
         The least share of the rows that are no outliers, from 0.5 to 1.
+    missing : {"raise", "drop"}, default "raise"
+        "drop" leaves out each row that has a gap. `monitor` can still judge those, with `missing="fit"`.
     seed : int, default 0
         For the directions along which outliers are sought.
 
@@ -49,8 +61,8 @@ def fit_robust(X: Data, n_components: int, *, scale: Scale = False, coverage: fl
     Raises
     ------
     ValueError
-        If a cell is missing or infinite, if there are too few rows, if the bulk varies in fewer than `n_components`
-        directions, or if `scale` is True and the bulk ties in a column that is not constant.
+        If a cell is infinite, or missing without leave, if there are too few rows, if the bulk varies in fewer than
+        `n_components` directions, or if `scale` is True and the bulk ties in a column that is not constant.
 
     References
     ----------
@@ -68,22 +80,21 @@ def fit_robust(X: Data, n_components: int, *, scale: Scale = False, coverage: fl
         raise ValueError(f"coverage must be from 0.5 to 1, but is {coverage:g}.")
     rows = read_rows(X)
     rows.require_cells()
+    if _gaps.drops_gaps(missing):
+        rows = complete_rows(rows, "Drop the columns that have the most gaps.")[0]
     settings, (size, cols) = options(count, True, scale, 1, "auto", seed, rows.names), rows.shape
     if count > (most := min(cols, size - _SPARE_ROWS)):
         remedy = f"Ask for 1 to {most}." if most > 0 else f"Pass at least {_SPARE_ROWS + 1} rows."
         raise ValueError(f"n_components is {count}, but X has {size} rows of {cols} columns. {remedy}")
     if not isinstance(given := settings[2], bool) and len(given) != cols:
         raise ValueError(f"scale has {len(given)} values, but X has {cols} columns. Pass one for each.")
-    _core.require_memory(8.0 * size * count, "A robust fit holds the scores of all rows. Pass fewer.")
+    trimmings = _trimming(1, coverage), _trimming(count, coverage)
     try:
-        _core.check_finite(rows.cells)
+        if given is True:
+            settings = options(count, True, _deviations(rows, coverage), 1, "auto", seed)
+        model, distances = _core.fit_robust(rows.cells, coverage, trimmings, settings)
     except _core.NotFiniteError as error:
-        raise rows.not_finite(error, "Fill it in, or leave the row out.") from None
-    if given is True:
-        settings = options(count, True, _deviations(rows, coverage), 1, "auto", seed)
-    model, distances = _core.fit_robust(
-        rows.cells, coverage, (_trimming(1, coverage), _trimming(count, coverage)), settings
-    )
+        raise rows.not_finite(error, _gaps.DROP) from None
     pca = PCAResult(model, rows.names)
     return (pca._replace(standardized=True) if given is True else pca)._annotated(None, np.array(distances))
 

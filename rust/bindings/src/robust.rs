@@ -12,7 +12,7 @@ fn trimming([raw_factor, cutoff, factor, far]: [f64; 4]) -> Trimming {
     Trimming { raw_factor, cutoff, factor, far }
 }
 
-/// A robust standard deviation of each column of the finite `cells`.
+/// A robust standard deviation of each column of `cells`.
 #[pyfunction]
 fn robust_deviations<'py>(
     py: Python<'py>,
@@ -25,7 +25,7 @@ fn robust_deviations<'py>(
     arrays::vector(py, &run(py, work, || robust::deviations(table, coverage, &trimming(constants)))?)
 }
 
-/// The model of the finite `cells`, and for each of its components the centre and spread of new and of fitted rows.
+/// The model of `cells`, and for each of its components the centre and spread of new and of fitted rows.
 #[pyfunction]
 fn fit_robust(
     py: Python,

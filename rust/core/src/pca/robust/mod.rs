@@ -26,6 +26,7 @@ use crate::kernel::data::table::Table;
 use crate::kernel::gemm::driver::{multiply, product};
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::kernel::passes::copy::copy_rows;
+use crate::kernel::passes::syrk;
 use crate::kernel::simd::dispatch;
 use crate::kernel::simd::double_double::two_sum;
 use crate::linalg::eigen::{Pairs, direct};
@@ -45,6 +46,8 @@ const BLOCK: usize = 192;
 const FARTHEST: f64 = 1e60;
 /// A row whose outlyingness is this many deviations above the usual one is never fitted, however small its OD.
 const BANNED: f64 = 5.0;
+/// At least this share of the bulk passes the cut-off of the ODs, which takes 2.5% of normal rows.
+const SURVIVING: f64 = 0.95;
 /// The fit is repeated if this share of the fitted rows is far out, and at most this many times.
 const SUSPECT_SHARE: f64 = 0.01;
 const REPEATS: usize = 3;
@@ -113,10 +116,17 @@ impl Rows<'_> {
     }
 }
 
-/// A robust standard deviation of each column of the finite `table`. It is 0 if the share `coverage` of the cells tie.
+/// Fails unless memory can hold `count` scores of each row, and then unless every cell is finite.
+fn admit(table: Table, count: usize) -> Result<()> {
+    memory::ensure(8.0 * table.shape().0 as f64 * (4 * count + 32) as f64, || "Pass fewer rows or components.".into())?;
+    syrk::check_finite(table)
+}
+
+/// A robust standard deviation of each column of `table`. It is 0 if the share `coverage` of the cells tie.
 pub fn deviations(table: Table, coverage: f64, trimming: &Trimming) -> Result<Vec<f64>> {
     let (rows, cols) = table.shape();
     require!(rows > 0 && cols > 0, "Expected a table with cells.");
+    admit(table, 0)?;
     partition::map_blocks(0..cols, rows as f64 * cols as f64 * SORT_NANOS, |j| {
         let (mut values, bulk) = (memory::zeros::<f64>(rows)?, covered(rows, coverage, 1));
         table.cols(j..j + 1).for_each(|i, _, high, _| values[i] = high);
@@ -241,14 +251,14 @@ pub struct Robust {
     pub distances: Vec<[Spread; 2]>,
 }
 
-/// The robust principal components of the finite `table`.
+/// The robust principal components of `table`.
 pub fn fit(table: Table, request: &Request) -> Result<Robust> {
     let ((rows, cols), Request { count, coverage, .. }) = (table.shape(), *request);
     require!(
         (1..=cols).contains(&count) && rows >= count + 3 && request.scale.is_none_or(|scale| scale.len() == cols),
         "Expected 1 to {cols} components, three more rows, and a scale for each column."
     );
-    memory::ensure(8.0 * rows as f64 * (4 * count + 32) as f64, || "Ask for fewer components.".into())?;
+    admit(table, count)?;
     let (mut random, bulk) = (fastrand::Rng::with_seed(request.seed), covered(rows, coverage, count));
     let centered = about_medians(table, request.scale, &mut random)?;
     let mut ranks = outlyingness(&centered, LINES, count, coverage, &mut random)?;
@@ -259,8 +269,10 @@ pub fn fit(table: Table, request: &Request) -> Result<Robust> {
         let (subspace, members) =
             Subspace::fit(table, &least(&ranks, bulk), request)?.refit(table, &banned, bulk, request)?;
         let scores = Matrix::picked(subspace.places.view().cols(0..count), &members)?;
-        let scatter = Scatter::robust(scores.view(), coverage, &request.trimming[1], &mut random)?;
-        let [far, _] = scatter::limits(request.trimming[1].far, covered(members.len(), coverage, count), count);
+        // The coverage is a share of all rows. That share of the members alone could be a mere cluster of the bulk.
+        let core = covered(members.len(), coverage, count).max((SURVIVING * bulk as f64) as usize);
+        let scatter = Scatter::robust(scores.view(), core, &request.trimming[1], &mut random)?;
+        let [far, _] = scatter::limits(request.trimming[1].far, core, count);
         let suspects = Vec::from_iter(members.iter().zip(&scatter.distances).filter(|x| *x.1 > far).map(|x| *x.0));
         let left = banned.iter().filter(|&&banned| !banned).count() - suspects.len();
         if repeats == REPEATS || left < bulk || suspects.len() as f64 <= SUSPECT_SHARE * members.len() as f64 {

@@ -5,7 +5,7 @@
 
 use super::outlyingness::outlyingness;
 use super::univariate::{REWEIGHTINGS, least};
-use super::{Rows, Trimming, covered, too_flat};
+use super::{Rows, Trimming, too_flat};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View};
@@ -57,12 +57,12 @@ impl Scatter {
         Ok(Self { center, covariance, distances, log_determinant: pivots.iter().map(|pivot| pivot.ln()).sum() })
     }
 
-    /// The reweighted MCD of `scores`, whose bulk has a size near 1. It is consistent for normal rows.
-    pub fn robust(scores: View, coverage: f64, trimming: &Trimming, random: &mut fastrand::Rng) -> Result<Self> {
+    /// The reweighted MCD of `scores`, of which `bulk` rows have a size near 1. It is consistent for normal rows.
+    pub fn robust(scores: View, bulk: usize, trimming: &Trimming, random: &mut fastrand::Rng) -> Result<Self> {
         let (rows, count) = scores.shape();
         let unchanged = ColumnMap { reference: 0.0, remainder: 0.0, factor: 1.0, inverse_scale: 1.0 };
         let plain = Rows { table: Table::of(scores), affine: Affine::new(count, |_| unchanged)? };
-        let (bulk, lines) = (covered(rows, coverage, count), (LINES_PER_SCORE * count).min(super::LINES));
+        let (coverage, lines) = (bulk as f64 / rows as f64, (LINES_PER_SCORE * count).min(super::LINES));
         let mut members = least(&outlyingness(&plain, lines, count, coverage, random)?, bulk);
         let mut scatter = Self::of(scores, &members, trimming.raw_factor)?;
         for _ in 0..MAX_STEPS {
