@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,43 +23,45 @@ if TYPE_CHECKING:
 
 #: The share of a row's length that the error of the components can leave as a residual, at the least.
 COMPONENT_ERROR = 1e-9
-#: A stream is monitored a row at a time, against quantiles that take longer than scoring the row.
-_CACHED_LIMITS = 64
 
 
 def normal_limits(pca: PCAResult, alpha: float, training: bool, rows: Rows) -> tuple[float, float]:
     """The limits of T² and of Q for normal rows. That of Q is in the model's own units."""
+    # A stream is monitored a row at a time, against quantiles that take longer than scoring the row.
+    request, limits = pca.__dict__.get("_last_limits", (None, None))
+    if request != (alpha, training):
+        limits = _of_model(pca, alpha, training)
+        pca.__dict__["_last_limits"] = (alpha, training), limits
+    t2_limit, q_limit, may_round = limits
+    return t2_limit, max(q_limit, rounding_limit(present(pca), rows)) if may_round else q_limit
+
+
+def _of_model(pca: PCAResult, alpha: float, training: bool) -> tuple[float, float, bool]:
+    """The same limits, and whether that of Q may be below what rounding leaves of a row."""
     if pca._distances is not None:
         t2_limit, q_limit = robust_cutoffs(pca, alpha, training)
-        return t2_limit, max(q_limit, rounding_limit(pca, rows)) if pca.n_components < pca.n_features else 0.0
+        return (t2_limit, q_limit, True) if pca.n_components < pca.n_features else (t2_limit, 0.0, False)
     pca = present(pca)
-    k, state = pca.n_components, pca._state
+    k, p, state = pca.n_components, pca.n_features, pca._state
     n = sample_size(pca, f"Monitoring with {k} components", k + training)
-    powers = pca._dropped_powers("The limit of Q") if k < pca.n_features else (0.0, 0.0, 0.0)
-    t2_limit, q_limit = _of_model((k, pca.n_features, n, state["count"]), powers, state["ddof"], alpha, training)
-    return t2_limit, q_limit if powers[0] or k == pca.n_features else rounding_limit(pca, rows)
-
-
-@lru_cache(maxsize=_CACHED_LIMITS)
-def _of_model(
-    sizes: tuple[float, ...], powers: tuple[float, ...], ddof: float, alpha: float, training: bool
-) -> tuple[float, float]:
-    t2, q = of_models(np.array(sizes, float)[:, None], np.array(powers)[:, None], ddof, alpha, training)
-    return t2.item(), q.item()
+    powers = pca._dropped_powers("The limit of Q") if k < p else (0.0, 0.0, 0.0)
+    t2, q = of_models(np.array([k, p, n, state["count"]], float), np.array(powers), state["ddof"], alpha, training)
+    return float(t2), float(q), k < p and not powers[0]
 
 
 def of_models(sizes: Array, powers: Array, ddof: float, alpha: float, training: bool) -> tuple[Array, Array]:
-    """The limits of T² and of Q for normal rows, for each of some models. That of Q is 0 if nothing was dropped.
+    """The limits of T² and of Q for normal rows, of a model or of several. That of Q is 0 if nothing was dropped.
 
     The rows of `sizes` are the components, the columns, the effective number of rows and their count. Those of `powers`
     are what `PCAResult._dropped_powers` returns.
     """
-    q, dropped = np.zeros(sizes.shape[1]), powers[0] > 0
-    (k, p, n, count), (total, squares, cubes) = sizes[:, dropped], powers[:, dropped]
-    if training:
-        q[dropped] = total * _quantiles.fitted_q_quantile(squares, cubes, count, alpha)
-    else:
-        q[dropped] = total * _quantiles.new_q_quantile(squares, cubes, np.maximum(n, k + 2), k, p, alpha)
+
+    def of_q(k: Any, p: Any, n: Any, count: Any, total: Any, squares: Any, cubes: Any) -> Any:
+        if training:
+            return total * _quantiles.fitted_q_quantile(squares, cubes, count, alpha)
+        return total * _quantiles.new_q_quantile(squares, cubes, np.maximum(n, k + 2), k, p, alpha)
+
+    q = _quantiles.cases(powers[0] > 0, of_q, lambda *_: 0.0, *sizes, *powers)
     # The quantiles are for variances divided by n - 1.
     unbiased = (sizes[2] - ddof) / (sizes[2] - 1)
     return _quantiles.t2_quantile(sizes[0], sizes[2], alpha, training) * unbiased, q * unbiased

@@ -1,4 +1,6 @@
-"""The quantiles of T² and Q for normal rows. Every argument but `alpha` and `training` has an entry for each model.
+"""The quantiles of T² and Q for normal rows. Arguments but `alpha` and `training` are NumPy scalars or arrays.
+
+An array has an entry for each model. A single model passes scalars, whose arithmetic is ten times as quick.
 
 θ₁, θ₂ and θ₃ are the sums of the dropped eigenvalues, of their squares and of their cubes. The functions of Q take θ₂
 and θ₃ for θ₁ = 1, as `squares` and `cubes`, and give a multiple of θ₁. All are for variances divided by n - 1.
@@ -29,80 +31,108 @@ _TOLERANCE, _MOST_STEPS = 1e-9, 100
 _BLOCK = 1024
 
 
-def t2_quantile(k: Array, n: Array, alpha: float, training: bool) -> Array:
+def cases(condition: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *arguments: Any) -> Any:
+    """For each model, one of two functions of its `arguments`. Neither is evaluated for the other's models."""
+    if not isinstance(condition, np.ndarray):
+        return (if_true if condition else if_false)(*arguments)
+    result = np.empty(len(condition))
+    for chosen, function in ((condition, if_true), (~condition, if_false)):
+        result[chosen] = function(*(values[chosen] for values in arguments))
+    return result
+
+
+def t2_quantile(k: Any, n: Any, alpha: float, training: bool) -> Any:
     """The limit of T² for k components of n rows."""
     from scipy.special import betainccinv
 
     k, n, each = _distinct(k, n)
     if training:
-        return np.asarray((n - 1) ** 2 / n * betainccinv(k / 2, (n - k - 1) / 2, alpha))[each]
-    return np.asarray((n * n - 1) / n * k / (n - k) * _f_quantile(k, n - k, alpha))[each]
+        return ((n - 1) ** 2 / n * betainccinv(k / 2, (n - k - 1) / 2, alpha))[each]
+    return ((n * n - 1) / n * k / (n - k) * _f_quantile(k, n - k, alpha))[each]
 
 
-def _distinct(first: Array, second: Array) -> tuple[Array, Array, Array]:
+def _distinct(first: Any, second: Any) -> tuple[Any, Any, Any]:
     """The distinct pairs of two arrays, and the place of each pair among them. Models often have the same size."""
+    if first.size == 1:
+        return first, second, np.zeros(1, np.intp) if first.ndim else ()
     pairs, each = np.unique(first + 1j * second, return_inverse=True)
     return pairs.real, pairs.imag, each
 
 
-def _f_quantile(first: Array, second: Array, alpha: float) -> Array:
+def _f_quantile(first: Any, second: Any, alpha: float) -> Any:
     """The upper quantile of F, from that of its beta variable, which stays accurate for a tiny alpha."""
     from scipy.special import betainccinv, betaincinv
 
+    def high_odds(beta: Any, first: Any, second: Any) -> Any:
+        # SciPy gives 0 or NaN for a tail beyond the range of float64.
+        rest = betaincinv(second / 2, first / 2, alpha)
+        with np.errstate(all="ignore"):
+            return np.where((beta > 0) & (rest > 0), second / first * beta / rest, np.inf)[()]
+
     beta = betainccinv(first / 2, second / 2, alpha)
-    rest, is_high = 1 - beta, ~(beta < 0.5)
-    rest[is_high] = betaincinv(second[is_high] / 2, first[is_high] / 2, alpha)
-    # SciPy gives 0 or NaN for a tail beyond the range of float64.
-    with np.errstate(all="ignore"):
-        return np.where((beta > 0) & (rest > 0), second / first * beta / rest, np.inf)
+    return cases((beta > 0) & (beta < 0.5), lambda x, a, b: b / a * x / (1 - x), high_odds, beta, first, second)
 
 
-def _pearson_quantile(variance: Array, third: Array, alpha: float) -> Array:
+def _pearson_quantile(variance: Any, third: Any, alpha: float) -> Any:
     """The upper quantile of the shifted gamma variable of mean 1 with these central moments (Pearson, 1959)."""
     from scipy.special import gammainccinv, gammaincinv, ndtri
 
+    def skewed(skewness: Any) -> Any:
+        shape = 4 / skewness**2
+        gamma = cases(skewness > 0, lambda a: gammainccinv(a, alpha), lambda a: gammaincinv(a, alpha), shape)
+        return skewness / 2 * (gamma - shape)
+
     skewness = third / variance**1.5
-    deviations = np.full(len(variance), -ndtri(alpha))
-    for chosen, inverse in ((skewness >= _LEAST_SKEWNESS, gammainccinv), (skewness <= -_LEAST_SKEWNESS, gammaincinv)):
-        shape = 4 / skewness[chosen] ** 2
-        deviations[chosen] = skewness[chosen] / 2 * (inverse(shape, alpha) - shape)
-    return np.asarray(np.maximum(1 + np.sqrt(variance) * deviations, 0))
+    deviations = cases(abs(skewness) >= _LEAST_SKEWNESS, skewed, lambda _: -ndtri(alpha), skewness)
+    return np.maximum(1 + variance**0.5 * deviations, 0)
 
 
-def fitted_q_quantile(squares: Array, cubes: Array, n: Array, alpha: float) -> Array:
+def fitted_q_quantile(squares: Any, cubes: Any, n: Any, alpha: float) -> Any:
     """The limit for one of the n normal rows that were fitted.
 
     Its whitened scores on all m = n - 1 components point in a uniformly random direction. That gives the moments of
     Q exactly, from those of the dropped eigenvalues among m, with zeros for the others. They tend to 2θ₂ and 8θ₃.
     """
-    m = n - 1
-    second, third = squares - 1 / m, cubes - 3 * squares / m + 2 / m**2
-    # Otherwise the fit has more eigenvalues than so few rows could give, as with fractional counts.
-    is_exact = second > 0
-    variance = np.where(is_exact, 2 * second * m / (m + 2), 2 * squares)
-    third = np.where(is_exact, 8 * third * m * m / (m + 2) / (m + 4), 8 * cubes)
-    return np.asarray(np.where(is_exact, m / n, 1) * _pearson_quantile(variance, third, alpha))
+
+    def exact(squares: Any, cubes: Any, m: Any) -> Any:
+        variance = 2 * (squares - 1 / m) * m / (m + 2)
+        third = 8 * (cubes - 3 * squares / m + 2 / m**2) * m * m / (m + 2) / (m + 4)
+        return m / (m + 1) * _pearson_quantile(variance, third, alpha)
+
+    def limiting(squares: Any, cubes: Any, _: Any) -> Any:
+        # The fit has more eigenvalues than so few rows could give, as with fractional counts.
+        return _pearson_quantile(2 * squares, 8 * cubes, alpha)
+
+    return cases(squares > 1 / (n - 1), exact, limiting, squares, cubes, n - 1)
 
 
-def new_q_quantile(squares: Array, cubes: Array, n: Array, k: Array, p: Array, alpha: float) -> Array:
+def new_q_quantile(squares: Any, cubes: Any, n: Any, k: Any, p: Any, alpha: float) -> Any:
     """The limit for a row that the fit did not see, which has a larger residual than those that it did.
 
     That residual is taken as the error of predicting the row from k scores. The fitted residuals then have n - k - 1
     degrees of freedom, and Q / θ₁ is (1 + 1/n)(n - 1)/(n - k - 1) F / B, where the beta variable B falls with the
     row's leverage. F has the first two moments of Q (Box, 1954), so the quantile is corrected for the third.
     """
+
+    def at_mean_leverage(of_f: Any, _: Any, left: Any, k: Any) -> Any:
+        return of_f * (1 + k / (left - 1))
+
+    def over_leverage(*arguments: Any) -> Any:
+        models = np.array(arguments).reshape(len(arguments), -1)
+        quantiles = np.empty(models.shape[1])
+        for block in (slice(start, start + _BLOCK) for start in range(0, len(quantiles), _BLOCK)):
+            of_f, dof, left, k = models[:, block]
+            quantiles[block] = _quantile_over_leverage(of_f, dof, left, k, alpha)
+        return quantiles.reshape(arguments[0].shape)[()]
+
     dof, left = 1 / squares, n - k - 1
     tail = min(alpha, 0.5)
     skew = _pearson_quantile(2 * squares, 8 * cubes, tail) / _pearson_quantile(2 * squares, 8 * squares**2, tail)
     # Sampling spreads the eigenvalues. This is `dof` from unbiased estimates of θ₁² and θ₂.
-    unbiased = np.divide((left + 1) * dof - 2, left - dof, out=np.full(len(dof), np.inf), where=dof < left)
+    unbiased = cases(dof < left, lambda f, m: ((m + 1) * f - 2) / (m - f), lambda *_: np.inf, dof, left)
     dof = np.minimum(np.maximum(unbiased, dof), p - k)
-    quantile, is_steady = _f_quantile(dof, dof * left, alpha), np.sqrt(k * dof) < _STEADY_LEVERAGE * (left - 1)
-    quantile[is_steady] *= 1 + k[is_steady] / (left[is_steady] - 1)
-    others = np.flatnonzero(~is_steady)
-    for block in (others[start : start + _BLOCK] for start in range(0, len(others), _BLOCK)):
-        quantile[block] = _quantile_over_leverage(quantile[block], dof[block], left[block], k[block], alpha)
-    return np.asarray(skew * quantile * (1 + 1 / n) * (n - 1) / left)
+    of_f, is_steady = _f_quantile(dof, dof * left, alpha), (k * dof) ** 0.5 < _STEADY_LEVERAGE * (left - 1)
+    return skew * cases(is_steady, at_mean_leverage, over_leverage, of_f, dof, left, k) * (1 + 1 / n) * (n - 1) / left
 
 
 def _quantile_over_leverage(of_f: Array, dof: Array, left: Array, k: Array, alpha: float) -> Array:
