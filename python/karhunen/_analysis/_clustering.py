@@ -204,6 +204,7 @@ def cluster(
         remedy = "Pass more, or pass n_clusters." if size == 2 else "Pass more."
         raise ValueError(f"points has {size} row{'s' * (size > 1)}, but clustering needs {least}. {remedy}")
     count = None if n_clusters is None else _arguments.integer(n_clusters, "n_clusters", 1, size)
+    _core.require_memory(16.0 * size * rows.shape[1], "Clustering copies the points. Pass fewer.")
     try:
         _core.check_finite(rows.cells)
     except _core.NotFiniteError as error:

@@ -313,6 +313,7 @@ def fit_bottleneck(
     count, seed = _arguments.integer(n_components, "n_components", 1), _arguments.seed(seed)
     units = max(_HIDDEN, _HIDDEN_PER_CODE * count) if hidden is None else _arguments.integer(hidden, "hidden", 1)
     rows = read_rows(X)
+    _core.require_memory(8.0 * rows.shape[0] * (count + 2), "A fit holds the codes of all rows. Pass fewer.")
     masses = read_weights(weights, "weights", rows)
     pca = fit(rows, count, scale=scale, weights=masses, missing=missing, seed=seed, progress=progress)
     if missing == "drop":

@@ -51,6 +51,7 @@ def _prepare(X: Data, scale: Scale, weights: Data, missing: Any, seed: int) -> _
     _arguments.choice(missing, "missing", ("raise", "fit", "drop"))
     rows = read_rows(X)
     rows.require_cells()
+    _core.require_memory(8.0 * rows.shape[0], "A fit may hold a weight for each row. Pass fewer.")
     given = masses = read_weights(weights, "weights", rows)
     width, gaps = rows.shape[1], missing == "fit" and bool(_gaps.has_gap(rows).any())
     if missing == "drop":
