@@ -172,12 +172,3 @@ def test_a_saved_or_pickled_fit_scores_alike():
 def test_a_column_that_cannot_be_used_is_named(table, error, message):
     with pytest.raises(error, match=message):
         kl.fit_mixed(table)
-
-
-def test_the_plot_of_scores_draws_a_mixed_fit():
-    from matplotlib.figure import Figure
-
-    table = pd.DataFrame({"x": [1.0, 4, 2, 8, 5], "kind": list("abaab")})
-    mixed = kl.fit_mixed(table, 2)
-    ax = kl.plot.scores(mixed, table, ax=Figure().subplots())
-    assert_allclose(ax.collections[0].get_offsets(), mixed.transform(table))

@@ -176,3 +176,11 @@ def test_names_on_a_data_map_stay_text():
     ax.figure.savefig(io.BytesIO(), dpi=30)
     assert ax.get_title() == "$b^"
     assert len(ax.texts) == 3
+
+
+def test_the_rows_of_a_data_map_are_coloured_by_their_groups():
+    X = np.random.default_rng(0).standard_normal((60, 3))
+    tree = kl.fit_tree(X, 5)
+    ax = kl.plot.data_map(tree, X, groups=["a", "b"] * 30, ax=Figure().add_subplot())
+    (second,) = (cloud for cloud in ax.collections if cloud.get_label() == "b")
+    assert_allclose(second.get_offsets(), tree.transform(X)[1::2])

@@ -79,5 +79,5 @@ def test_names_appear_as_typed():
 
 @pytest.mark.parametrize("plot", [kl.plot.correlation_circle, kl.plot.loadings])
 def test_a_component_that_was_not_kept_is_refused(plot):
-    with pytest.raises(ValueError, match=r"PC3, but the model kept only 2.*n_components=3"):
+    with pytest.raises(ValueError, match=r"has 2, but .* kept only 2.*n_components=3"):
         plot(kl.fit(B, 2), (0, 2))

@@ -258,7 +258,7 @@ def test_a_component_without_variance_is_drawn_flat(X, scaling):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"components": (0, 3)}, ValueError, "has 3, which is PC4, but the model kept only 3"),
+        ({"components": (0, 3)}, ValueError, "has 3, but they are numbered from 0, and the model kept only 3"),
         ({"components": (0, -1)}, ValueError, "components must be at least 0"),
         ({"components": (1, 1)}, ValueError, "different components"),
         ({"components": 2}, TypeError, r"such as \(0, 1\)"),

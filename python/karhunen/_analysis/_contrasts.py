@@ -44,19 +44,24 @@ def sampling_errors(codes: Array, count: int, weights: FloatArray | None) -> tup
     return masses, np.where(errors > 0, errors, np.inf)
 
 
+def _mean(values: Array, weights: FloatArray | None) -> float:
+    """As `np.average`, whose checks take longer than a small table's sums."""
+    return float(values.sum() / len(values) if weights is None else (values * weights).sum() / weights.sum())
+
+
 def contrast(values: Array, codes: Array, weights: FloatArray | None, sets: tuple[FloatArray, FloatArray]) -> Contrast:
     """Compare the finite `values` among the `sets`, as `sampling_errors` describes them."""
     (masses, errors), (shifted, offset) = sets, _input.without_offset(values)
     exponent = int(np.frexp(np.abs(shifted).max())[1])
     scaled = times_power(shifted, -exponent)
-    deviations = scaled - (mean := np.average(scaled, weights=weights))
+    deviations = scaled - (mean := _mean(scaled, weights))
     # The second mean is the rounding error of the first.
-    deviations -= np.average(deviations, weights=weights)
-    variance = float(np.average(np.square(deviations), weights=weights)) or np.inf
+    deviations -= _mean(deviations, weights)
+    variance = _mean(np.square(deviations), weights) or np.inf
     sums = np.bincount(codes, deviations if weights is None else deviations * weights, len(masses))
     steps = sums / np.where(masses > 0, masses, 1)
     means = np.where(masses > 0, times_power(mean + steps, exponent) + offset, np.nan)
-    eta2 = min(float(np.average(np.square(steps), weights=masses)) / variance, 1.0)
+    eta2 = min(_mean(np.square(steps), masses) / variance, 1.0)
     return Contrast(means, float(times_power(mean, exponent)) + offset, steps / np.sqrt(variance) / errors, eta2)
 
 

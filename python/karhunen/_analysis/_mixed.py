@@ -7,24 +7,26 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 
 from karhunen import _core
+from karhunen._analysis import _mixed_gaps
 from karhunen._base import _arguments
 from karhunen._base._immutable import derived
 from karhunen._data import _input, _mixed
 from karhunen._data._display import Table, component_names
+from karhunen._pca import _gaps
 from karhunen._pca._options import options
+from karhunen._pca._result import PCAResult
 from karhunen._saving import Result
 from karhunen._saving import fields as saved
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from karhunen._base._types import Array, Data, FloatArray, Keep, Names
+    from karhunen._base._types import Array, Data, FloatArray, Keep, Missing, Names
 
 #: The matrix has a row for each category, and with more than these its decomposition would take minutes.
 _MOST_CATEGORIES = 5000
 #: From this many rows on, a column in which no value repeats is a name or an ID, and not so by chance.
 _TELLING_ROWS = 30
-_FILL = "Fill it in, or leave the row out."
 _TABLES = ("correlations", "category_scores", "eta2", "contributions")
 
 
@@ -167,13 +169,38 @@ class MixedResult(Result):
             parts += [effects - (shares[:, None] * effects).sum(axis=0), np.zeros((1, self.n_components))]
         return np.ascontiguousarray(np.vstack(parts))
 
-    def transform(self, table: Data) -> Data:
+    @derived
+    def _pca(self) -> PCAResult:
+        """The same components as a model of the numeric columns and the indicators, which fills gaps and is plotted."""
+        cols, size, count = len(self.mean), float(self.n_samples), len(self.shares)
+        dimensions = min(cols + count - len(self._levels), self.n_samples - 1)
+        state = {
+            "kind": "ordinary",
+            "solver": "eigh",
+            "reference": np.append(self.mean, self.shares),
+            "remainder": np.append(self._frame[1], np.zeros(count)),
+            "scale": np.append(self.scale, np.sqrt(self.shares)),
+            "variances": np.append(np.ones(cols), np.maximum(1 - self.shares, 0) / self._divisor),
+            "eigenvalues": self.eigenvalues,
+            "components": np.ascontiguousarray(self.components),
+            "total_variance": self.total_variance,
+            "residual_variance": max(self.total_variance - self.eigenvalues.sum(), 0),
+            "dimensions": max(dimensions, self.n_components),
+            **{"count": size, "effective_size": size, "ddof": 0.0, "exponent": 0, "whitening_floor": 0.0},
+            **{"centered": True, "standardized": False, "weighted": False, "spectrum": None, "estimate": None},
+        }
+        return PCAResult(_core.Model(state), (*self.numeric_names, *self.categories))
+
+    def transform(self, table: Data, *, missing: Missing = "raise") -> Data:
         """Return the scores of rows.
 
         Parameters
         ----------
         table : table of n rows, or one row
             Labelled columns are matched by name. A category that the fit did not see adds nothing to a score.
+        missing : {"raise", "fit"}, default "raise"
+            "fit" gives a row with gaps its expected scores under the kept components. A missing category is a gap too,
+            unless the fit made it a category of its own.
 
         Returns
         -------
@@ -183,7 +210,7 @@ class MixedResult(Result):
         Raises
         ------
         ValueError
-            If a column is absent, or a number is missing or infinite.
+            If a column is absent, or a number is infinite, or missing without leave.
         TypeError
             If a column that was numeric in the fit is not.
 
@@ -193,21 +220,39 @@ class MixedResult(Result):
         >>> mixed.transform({"size": 9, "kind": "b"}).round(4)
         array([1.5071])
         """
-        columns = _mixed.read_columns(table, "table", self.feature_names)
+        fills, columns = _gaps.allows_gaps(missing), _mixed.read_columns(table, "table", self.feature_names)
         rows, codes = columns.numeric(self.numeric_names), []
         for name, known in self._levels.items():
             levels, own = _mixed.read_categories(columns.columns[name], columns.place(name))
-            first, unseen = min(known.values()), max(known.values()) + 1
-            codes.append(np.array([known.get(level, unseen) - first for level in levels], np.uint16).take(own))
-        sizes = [len(known) + 1 for known in self._levels.values()]
-        scores = np.zeros((0, self.n_components))
+            first = min(known.values())
+            places = [known[x] - first if x in known else len(known) + (fills and x is None) for x in levels]
+            codes.append(np.array(places, np.uint16).take(own))
         try:
-            if columns.size:
-                numeric = rows.in_place if self.numeric_names else None
-                scores = _core.score_mixed(numeric, (codes, sizes, columns.size), self._frame, self._terms)
+            scores = self._filled_scores(rows, codes) if fills else self._scores(rows, codes)
         except _core.NotFiniteError as error:
-            raise rows.not_finite(error, _FILL) from None
+            raise rows.not_finite(error, _gaps.FILL) from None
         return scores[0] if columns.flat else rows.wrap(scores, component_names(self.n_components))
+
+    def _scores(self, rows: _input.Rows, codes: list[Array]) -> FloatArray:
+        """Return the scores of complete rows. The code after a column's last category stands for an unseen one."""
+        if not (size := rows.shape[0]):
+            return np.zeros((0, self.n_components))
+        sizes, numeric = [len(known) + 1 for known in self._levels.values()], rows.in_place if len(self.mean) else None
+        return _core.score_mixed(numeric, (codes, sizes, size), self._frame, self._terms)
+
+    def _filled_scores(self, rows: _input.Rows, codes: list[Array]) -> FloatArray:
+        """As `_scores`, for rows that may have gaps. The code after that of an unseen category is a gap."""
+        shares, holed = [self.shares[list(known.values())] for known in self._levels.values()], _gaps.has_gap(rows)
+        for column, own in zip(codes, shares, strict=True):
+            holed |= column > len(own)
+        if not holed.any():
+            return self._scores(rows, codes)
+        numbers = rows.array()
+        # Zeros stand in for the gaps, so that an infinite cell is still named by its own row.
+        scores = self._scores(_input.Rows(np.where(np.isnan(numbers), 0, numbers)), [x * ~holed for x in codes])
+        terms = [(column[holed], own) for column, own in zip(codes, shares, strict=True)]
+        scores[holed] = _mixed_gaps.expected_scores(self._pca, numbers[holed], terms)
+        return scores
 
     def table(
         self, name: Literal["correlations", "category_scores", "eta2", "contributions"] = "contributions"
@@ -292,7 +337,14 @@ class MixedResult(Result):
         return self._describe("n_components", "n_samples", "correlations", "category_scores")
 
 
-def fit_mixed(table: Data, n_components: Keep = None, *, weights: Data = None, ddof: float = 1) -> MixedResult:
+def fit_mixed(
+    table: Data,
+    n_components: Keep = None,
+    *,
+    weights: Data = None,
+    ddof: float = 1,
+    missing: Literal["raise", "fit", "drop"] = "raise",
+) -> MixedResult:
     """Find the principal components of numeric and categorical columns together (FAMD).
 
     Numeric columns are standardised. Each category's indicator is centred and divided by the root of its share of the
@@ -302,13 +354,16 @@ def fit_mixed(table: Data, n_components: Keep = None, *, weights: Data = None, d
     Parameters
     ----------
     table : table, dict of columns, structured array or sequence of rows
-        Text, bool and categorical types are categories, and a missing one is a category of its own.
+        Text, bool and categorical types are categories.
     n_components : int, float or str, optional
         A count, a share of the variance or a rule, as for `fit`. By default, all that can have variance.
     weights : array-like of shape (n,), optional
         The rows' masses.
     ddof : float, default 1
         Variances are divided by n - ddof. 0 gives the figures of R's FactoMineR.
+    missing : {"raise", "fit", "drop"}, default "raise"
+        "raise" refuses a missing number, and makes a missing category a category of its own. The others take both for
+        gaps: "fit" estimates the components of the complete table, and "drop" leaves out each row that has one.
 
     Returns
     -------
@@ -318,8 +373,8 @@ def fit_mixed(table: Data, n_components: Keep = None, *, weights: Data = None, d
     Raises
     ------
     ValueError
-        If a number is missing or infinite, if a column has another text in every row, as an ID does, or if there are
-        more than 5,000 categories.
+        If a number is infinite, or missing without leave; if a column has another text in every row, as an ID does; or
+        if there are more than 5,000 categories.
     TypeError
         If a column holds neither numbers nor categories.
 
@@ -333,20 +388,25 @@ def fit_mixed(table: Data, n_components: Keep = None, *, weights: Data = None, d
     [1.9899, 0.0101]
     """
     keep, ddof = _arguments.n_components(n_components), _arguments.number(ddof, "ddof")
-    columns = _mixed.read_columns(table, "table")
+    missing, columns = (
+        _arguments.choice(missing, "missing", ("raise", "fit", "drop")),
+        _mixed.read_columns(table, "table"),
+    )
     categorical = _read_categorical(columns)
     rows = columns.numeric([name for name in columns.columns if name not in categorical])
     masses = _input.read_weights(weights, "weights", rows)
+    holed = None if missing == "raise" else _mixed_gaps.incomplete(rows, categorical.values())
+    if holed is not None and missing == "drop" and holed.any():
+        masses, holed = np.where(holed, 0.0, 1.0 if masses is None else masses), None
+        _gaps.require_complete_rows(masses, "table", 'Pass missing="fit".')
     if (size := columns.size if masses is None else int(np.count_nonzero(masses))) < 2:
         which = "" if masses is None else " with weight"
         raise ValueError(f"table has {size} row{'s' * (size != 1)}{which}, so it has no variance. Pass at least two.")
-    codes = [np.asarray(x.codes, np.uint16) for x in categorical.values()]
-    sizes, cols = [len(x.levels) for x in categorical.values()], rows.shape[1]
-    try:
-        found = _core.mixed_covariance(rows.in_place if cols else None, (codes, sizes, columns.size), masses, ddof)
-    except _core.NotFiniteError as error:
-        raise rows.not_finite(error, _FILL) from None
-    seen = np.flatnonzero(found["shares"])
+    if holed is not None and holed.any():
+        found = _mixed_gaps.covariance(rows, list(categorical.values()), masses, ddof)
+    else:
+        found = _covariance(rows, list(categorical.values()), masses, ddof)
+    cols, seen = rows.shape[1], np.flatnonzero(found["shares"])
     live = np.append(np.arange(cols), cols + seen)
     matrix = found["matrix"] if len(live) == len(found["matrix"]) else found["matrix"][np.ix_(live, live)]
     # The indicators of a column sum to 1, which takes one dimension from them.
@@ -364,6 +424,18 @@ def fit_mixed(table: Data, n_components: Keep = None, *, weights: Data = None, d
         "_divisor": found["divisor"],
     }
     return MixedResult(fields)
+
+
+def _covariance(
+    rows: _input.Rows, categorical: list[_mixed.Categories], masses: FloatArray | None, ddof: float
+) -> dict[str, Any]:
+    """Return the matrix of a complete table, the categories' shares, and the frame of the numeric columns."""
+    size, cols = rows.shape
+    codes, sizes = [np.asarray(x.codes, np.uint16) for x in categorical], [len(x.levels) for x in categorical]
+    try:
+        return _core.mixed_covariance(rows.in_place if cols else None, (codes, sizes, size), masses, ddof)
+    except _core.NotFiniteError as error:
+        raise rows.not_finite(error, _gaps.FIT_OR_DROP) from None
 
 
 def _read_categorical(columns: _mixed.Columns) -> dict[Any, _mixed.Categories]:

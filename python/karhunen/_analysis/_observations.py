@@ -68,6 +68,15 @@ def weigh(rows: _input.Rows, weights: Data, counts: Data) -> Observations:
     return Observations(rows, products, count, effective_size, blank)
 
 
+def without_gaps(rows: _input.Rows, counts: Data, *others: _input.Rows) -> FloatArray | None:
+    """The `counts` of `rows`, with 0 for each that has a gap there or in the `others`."""
+    kept = _input.read_weights(counts, "counts", rows)
+    for table in (rows, *others):
+        kept = _gaps.without_gaps(table, kept)
+    _gaps.require_complete_rows(kept, rows.name, 'Pass missing="fit".')
+    return kept
+
+
 def require_room(pca: PCAResult, rows: _input.Rows) -> None:
     """Refuse rows whose scores and residuals cannot fit in memory, before any is read."""
     size, cols = rows.shape
@@ -131,10 +140,13 @@ def leaves_residuals(pca: PCAResult) -> bool:
     return pca.n_components < pca.n_features - (0 if (idle := _linear.idle(pca)) is None else int(idle.sum()))
 
 
-def residuals(pca: PCAResult, rows: _input.Rows, gaps: NDArray[np.bool_] | None = None) -> FloatArray:
-    """The residuals of finite rows in the model's own units, shape (n, p). They are 0 in `gaps` and absent columns."""
-    if not leaves_residuals(pca):
-        return np.broadcast_to(0.0, rows.shape)
+def residuals(pca: PCAResult, rows: _input.Rows) -> FloatArray:
+    """The residuals of finite rows in the model's own units, shape (n, p). They are 0 in absent columns."""
+    return _formed_residuals(pca, rows, None) if leaves_residuals(pca) else np.broadcast_to(0.0, rows.shape)
+
+
+def _formed_residuals(pca: PCAResult, rows: _input.Rows, gaps: NDArray[np.bool_] | None) -> FloatArray:
+    """The same of a model that leaves residuals, with 0 in the `gaps`."""
     values = np.asarray(_scoring.restored(pca, rows, "residuals"), np.float64)
     if pca._units is not None:
         values /= pca._units
@@ -152,18 +164,17 @@ def distances(pca: PCAResult, seen: Observations, scores: FloatArray) -> tuple[F
     Sparse rows take memory, and mostly time, in proportion to their entries.
     """
     rows = seen.rows
-    size, cols = rows.shape
     if not leaves_residuals(pca):
-        return np.zeros(size), residuals(pca, rows)
-    if not isinstance(rows, SparseRows) or size <= max(_FEW_CELLS // cols, pca.n_components):
-        values = residuals(pca, rows, seen.gaps)
+        return np.zeros(len(scores)), residuals(pca, rows)
+    if not isinstance(rows, SparseRows) or len(scores) <= max(_FEW_CELLS // pca.n_features, pca.n_components):
+        values = _formed_residuals(pca, rows, seen.gaps)
         return _core.squared_lengths(values), values
     matrix: Data = rows.cells
     matrix = matrix.tocsr()
     lengths, trusted = sparse_distances(pca, matrix, scores)
     # The sparse formula would count the entries of a column that takes no part.
     trusted &= pca._absent is None
-    doubtful, step = np.flatnonzero(~trusted), max(BLOCK_CELLS // cols, 1)
+    doubtful, step = np.flatnonzero(~trusted), max(BLOCK_CELLS // pca.n_features, 1)
     for block in (doubtful[start : start + step] for start in range(0, len(doubtful), step)):
         dense = matrix[block].toarray()
         dense = dense.astype(np.float64) if dense.dtype == np.float32 else dense

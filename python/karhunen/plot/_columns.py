@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from karhunen import stats
+from karhunen._analysis._mixed import MixedResult
 from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
 from karhunen._data import _frames, _input
@@ -34,7 +35,7 @@ _CELL, _LEAST_CELL = np.array([0.56, 0.27]), np.array([0.4, 0.14])
 
 
 def correlation_circle(
-    pca: PCAResult | Rotation,
+    pca: PCAResult | Rotation | MixedResult,
     components: Sequence[int] = (0, 1),
     *,
     supplementary: Data = None,
@@ -48,8 +49,8 @@ def correlation_circle(
 
     Parameters
     ----------
-    pca : PCAResult or Rotation
-        The model. On correlated factors a column can lie outside the circle.
+    pca : PCAResult, Rotation or MixedResult
+        The model. On correlated factors a column can lie outside the circle. A mixed fit shows its numeric columns.
     components : pair of int, default (0, 1)
         The components to draw, numbered from 0.
     supplementary : table, array-like or names of columns of X, optional
@@ -82,7 +83,9 @@ def correlation_circle(
     >>> correlation_circle(kl.fit(X), ax=ax).get_xlabel()[:20]
     'Correlation with PC1'
     """
-    _canvas.require(pca, "pca", PCAResult, Rotation)
+    _canvas.require(pca, "pca", PCAResult, Rotation, MixedResult)
+    if isinstance(pca, MixedResult) and not pca.numeric_names:
+        raise ValueError("The model has no numeric column to correlate. kl.plot.biplot shows its categories.")
     numbers = _components.chosen(pca.n_components, components, 2, 2)
     max_features = _arguments.integer(max_features, "max_features", 1)
     further, further_names = further_columns(pca, supplementary, X)
@@ -91,7 +94,7 @@ def correlation_circle(
 
     ax.add_patch(Circle((0, 0), 1, fill=False, color=_canvas.GREY, linewidth=0.8))
     _canvas.origin_lines(ax)
-    tips = pca.correlations[:, numbers]
+    tips, pca = pca.correlations[:, numbers], _components.linear(pca)
     order = longest_first(pca, tips)
     if len(rest := tips[order[max_features:]]):
         ax.scatter(rest[:, 0], rest[:, 1], 8, _canvas.BLUE, alpha=0.4, lw=0, rasterized=len(rest) > _canvas.CROWD)
@@ -112,11 +115,13 @@ def longest_first(pca: PCAResult | Rotation, tips: FloatArray) -> Array:
 
 
 def further_columns(
-    model: PCAResult | Rotation, columns: Data, X: Data, **options: Any
+    model: PCAResult | Rotation | MixedResult, columns: Data, X: Data, **options: Any
 ) -> tuple[FloatArray, list[str]]:
     """The correlations of supplementary `columns` with the scores of `X`, and their names. Without X they are given."""
     if columns is None:
         return np.zeros((0, model.n_components)), []
+    if isinstance(model, MixedResult):
+        raise TypeError("supplementary is not for a MixedResult. Place further categories with kl.stats.categories.")
     if X is None:
         rows = _input.read_rows(columns, "supplementary", flat=True)
         values, index = rows.array(), _frames.row_index(rows.frame)
@@ -140,12 +145,20 @@ def further_arrows(ax: Axes, labels: Labels, tips: FloatArray, names: list[str])
         _quiver(ax, labels, tips[known], [names[j] for j in known], _SUPPLEMENTARY, fontstyle="italic")
 
 
+def category_marks(ax: Axes, labels: Labels, places: FloatArray, names: list[str], named: Array) -> None:
+    """A mark for each category, and a name for those that are `named`."""
+    ax.scatter(places[:, 0], places[:, 1], 36, _SUPPLEMENTARY, marker="D", edgecolors="white", lw=0.6, zorder=3)
+    labels.avoid(places)
+    labels.add(places[named], [names[j] for j in named], fontsize="small", color=_SUPPLEMENTARY)
+
+
 def arrows(ax: Axes, model: PCAResult | Rotation, tips: FloatArray, columns: Array) -> Labels:
     """A named arrow for each of `columns`, to its place in `tips`, shape (p, 2)."""
     from karhunen.plot._drawing._names import Labels
 
     labels = Labels(ax, np.zeros(2))
-    _quiver(ax, labels, tips[columns], _components.column_names(model, columns), _canvas.ink(ax))
+    if len(columns):
+        _quiver(ax, labels, tips[columns], _components.column_names(model, columns), _canvas.ink(ax))
     return labels
 
 

@@ -29,6 +29,7 @@ def graph(
     *,
     components: tuple[int, ...] = (0, 1),
     groups: Data = None,
+    color: Data = None,
     missing: Missing = "raise",
     ax: Axes | None = None,
 ) -> Axes:
@@ -43,7 +44,9 @@ def graph(
     components : tuple of int, default (0, 1)
         Two or three of the first three axes, numbered from 0. Rows of one column are drawn on a line.
     groups : array-like of shape (n,) or the name of a column of X, optional
-        A label or a measurement to colour each row by.
+        A label to colour each row by.
+    color : array-like of shape (n,) or the name of a column of X, optional
+        A number for each row, such as its pseudotime, to show on a colour scale in place of `groups`.
     missing : {"raise", "fit"}, default "raise"
         "fit" draws rows with gaps too.
     ax : matplotlib.axes.Axes, optional
@@ -76,9 +79,9 @@ def graph(
         rows = _input.read_rows(pca.transform(X, missing=missing), flat=True)
         rows.require_cells()
         scores = np.pad(rows.array().astype(np.float64), [(0, 0), (0, 3 - pca.n_components)])
-        cloud = Cloud(scores[:, numbers] / 10.0**power, groups, X)
-    elif groups is not None:
-        raise ValueError("groups colours the rows of X. Pass X too.")
+        cloud = Cloud(scores[:, numbers] / 10.0**power, groups, X, color)
+    elif groups is not None or color is not None:
+        raise ValueError("groups or color colours the rows of X. Pass X too.")
 
     solid = len(numbers) == 3
     canvas: Any = _canvas.axes(ax, (5.8, 5.0) if cloud is None else cloud.figure_size, solid=solid)
@@ -102,6 +105,7 @@ def data_map(
     X: Data = None,
     *,
     color: Data = "density",
+    groups: Data = None,
     labels: Data = None,
     max_labels: int = 60,
     missing: Missing = "raise",
@@ -120,6 +124,8 @@ def data_map(
         of a node's edges (the U-matrix), which is great between clusters. The name or number of a fitted column shows
         the nodes' values, and a name wins over those two words. A number for each row of X, or the name of another of
         its columns, shows the mean at each node.
+    groups : array-like of shape (n,) or the name of a column of X, optional
+        A label to colour each row by. The nodes are then shaded in grey.
     labels : True, array-like of shape (n,) or the name of a column of X, optional
         Names for the rows. True takes the index of X.
     max_labels : int, default 60
@@ -159,15 +165,21 @@ def data_map(
             # Rows that share a node would hide each other.
             points = points + np.random.default_rng(0).uniform(-0.3, 0.3, points.shape)
         named = _rows._named_rows(points, labels, X, _arguments.integer(max_labels, "max_labels", 0))
-    elif labels is not None:
-        raise ValueError("labels names the rows of X. Pass X too.")
+    elif labels is not None or groups is not None:
+        raise ValueError(f"{'groups colours' if labels is None else 'labels names'} the rows of X. Pass X too.")
+    cloud = None if groups is None or points is None or not len(points) else Cloud(points, groups, X)
 
-    ax = _canvas.axes(ax, (5.8, 4.8))
+    ax = _canvas.axes(ax, (5.8, 4.8) if cloud is None else cloud.figure_size)
     colored = _tiles(ax, result, nodes) if result._is_map else _beads(ax, nodes, result.edges)
-    colored.set(array=np.ma.masked_invalid(shades), cmap=_palette())
+    colored.set(
+        array=np.ma.masked_invalid(shades), cmap=_palette("YlGnBu", 0.62) if cloud is None else _palette("Greys", 0.4)
+    )
     colored.autoscale()
-    ax.figure.colorbar(colored, ax=ax, pad=0.03, shrink=0.8)
-    if points is not None and len(points):
+    # The legend of the groups stands at the right.
+    ax.figure.colorbar(colored, ax=ax, pad=0.03, shrink=0.8, location="right" if cloud is None else "bottom", aspect=25)
+    if cloud is not None:
+        cloud.draw(ax, None)
+    elif points is not None and len(points):
         size, crowded = float(np.clip(80 / len(points) ** 0.5, 0.2, 9)), len(points) > _canvas.CROWD
         ax.scatter(
             points[:, 0],
@@ -179,20 +191,20 @@ def data_map(
             zorder=4,
             rasterized=crowded,
         )
-        if named:
-            _rows._name_rows(Labels(ax, points.mean(axis=0)), points, named)
+    if points is not None and named:
+        _rows._name_rows(Labels(ax, points.mean(axis=0)), points, named)
     ax.set_aspect("equal", adjustable="box" if result._is_map else "datalim")
     ax.set_axis_off()
     ax.set_title(title, fontsize="medium", **_canvas.LITERAL)
     return ax
 
 
-def _palette() -> Any:
-    """Return shades from yellow to blue. The darkest are left out, so that rows and their names show on all."""
+def _palette(name: str, darkest: float) -> Any:
+    """Return the lighter shades of a colour map, on all of which rows and their names show."""
     from matplotlib import colormaps
     from matplotlib.colors import ListedColormap
 
-    return ListedColormap(colormaps["YlGnBu"](np.linspace(0.02, 0.62, 256))).with_extremes(bad=_canvas.FAINT)
+    return ListedColormap(colormaps[name](np.linspace(0.02, darkest, 256))).with_extremes(bad=_canvas.FAINT)
 
 
 def _strokes(nodes: FloatArray, edges: Any) -> FloatArray:

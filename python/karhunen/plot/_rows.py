@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
+from collections import Counter
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
+from karhunen._analysis._mixed import MixedResult
 from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
 from karhunen._data import _frames, _input, _labels
@@ -134,7 +136,7 @@ def scores(
 
 
 def biplot(
-    pca: PCAResult | Rotation,
+    pca: PCAResult | Rotation | MixedResult,
     X: Data,
     components: Sequence[int] = (0, 1),
     groups: Data = None,
@@ -157,8 +159,8 @@ def biplot(
 
     Parameters
     ----------
-    pca : PCAResult or Rotation
-        The model.
+    pca : PCAResult, Rotation or MixedResult
+        The model. A mixed fit has arrows for its numeric columns, and each category at the mean of its rows.
     X : array-like, table or sparse matrix, shape (n, p)
         The rows to draw.
     components : pair of int, default (0, 1)
@@ -187,7 +189,7 @@ def biplot(
         So many rows are named: those furthest from the centre.
     max_features : int, default 15
         So many columns get an arrow and a name: those with the most variance in the plane. The others get a
-        faint line.
+        faint line. As many categories are named.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default that is a new figure.
 
@@ -216,12 +218,13 @@ def biplot(
     >>> biplot(kl.fit(X), X, ax=ax).get_title()[:14]
     'Points: scores'
     """
-    _canvas.require(pca, "pca", PCAResult, Rotation)
+    _canvas.require(pca, "pca", PCAResult, Rotation, MixedResult)
     numbers, level = _components.chosen(pca.n_components, components, 2, 2), _level(ellipse)
     scaling = _arguments.choice(scaling, "scaling", ("auto", "distance", "correlation"))
     max_features = _arguments.integer(max_features, "max_features", 1)
     points, power, tips, deviations = _biplot_parts(pca, X, numbers, scaling, missing)
     further, further_names = _columns.further_columns(pca, supplementary, X, weights=weights, missing=missing)
+    mixed, pca = pca if isinstance(pca, MixedResult) else None, _components.linear(pca)
     model = pca._model("A biplot") if isinstance(pca, Rotation) else pca
     further = further[:, numbers] * model._true(np.sqrt(model._state["variances"].mean()), 1)
     if deviations is not None:
@@ -229,14 +232,16 @@ def biplot(
     named = _named_rows(points, labels, X, _arguments.integer(max_labels, "max_labels", 0))
     cloud = Cloud(points, groups, X, color)
     # Two digits, so that the factor in the title is exact.
-    stretch = float(f"{0.9 * (np.hypot(*points.T).max() or 1) / (np.hypot(*tips.T).max() or 1):.2g}")
+    stretch = float(f"{0.9 * (np.hypot(*points.T).max() or 1) / (np.hypot(*tips.T).max(initial=0) or 1):.2g}")
 
     ax = _canvas.axes(ax, cloud.figure_size)
     cloud.draw(ax, level)
-    tips, order = tips * stretch, _columns.longest_first(pca, pca.loadings[:, numbers])
+    tips, order = tips * stretch, _columns.longest_first(pca, pca.loadings[: len(tips), numbers])
     _rays(ax, tips[order[max_features:]])
     names = _columns.arrows(ax, pca, tips, order[:max_features])
     _columns.further_arrows(ax, names, further := further * stretch, further_names)
+    if mixed is not None and mixed.categories:
+        _draw_categories(ax, names, mixed, numbers, deviations is None, max_features)
     # Room for the names. Margins would not do, for matplotlib gives them up to keep the aspect.
     ax.update_datalim(np.vstack([tips[order[:max_features]], further]) * [1.4, 1.15])
     _name_rows(names, points, named)
@@ -244,8 +249,22 @@ def biplot(
     _plane(ax)
     meaning = "whitened scores. Arrows: loadings" if deviations is None else "scores. Arrows: components"
     part = f"\nThe {max_features} strongest of {len(order):,} columns are named" if len(order) > max_features else ""
-    ax.set_title(f"Points: {meaning} × {stretch:g}{part}", fontsize="medium")
+    title = f"Points: {meaning} × {stretch:g}{part}" if len(order) else f"Points: {meaning.partition('.')[0]}"
+    ax.set_title(title, fontsize="medium")
     return ax
+
+
+def _draw_categories(ax: Axes, labels: Any, mixed: MixedResult, numbers: list[int], whitened: bool, most: int) -> None:
+    """Mark each category at the mean of its rows, and name the `most` that contribute most to the plane."""
+    places, deviations = mixed.category_scores[:, numbers], np.sqrt(mixed.eigenvalues[numbers])
+    named = np.argsort(-mixed.shares * np.square(places).sum(axis=1), kind="stable")[:most]
+    # A level that is text, and that no other column has, speaks for itself.
+    uses = Counter(level for _, level in mixed.categories)
+    names = [
+        level if isinstance(level, str) and uses[level] == 1 else f"{column}: {'(missing)' if level is None else level}"
+        for column, level in mixed.categories
+    ]
+    _columns.category_marks(ax, labels, places / np.where(whitened & (deviations > 0), deviations, 1), names, named)
 
 
 def _placed(model: Any, X: Data, missing: Missing) -> Data:
@@ -263,6 +282,7 @@ def _placed(model: Any, X: Data, missing: Missing) -> Data:
 
 
 def _titles(model: PCAResult | Rotation | Placing, numbers: list[int], power: int) -> list[str]:
+    model = _components.linear(model)
     if not isinstance(model, (PCAResult, Rotation)):
         return [_canvas.in_units(model._headings[i], power) for i in numbers]
     pattern = "Rotated {} ({})" if isinstance(model, Rotation) and model._names is None else "{} ({})"
@@ -276,9 +296,17 @@ def _is_strip(points: FloatArray) -> bool:
 
 
 def _biplot_parts(
-    model: PCAResult | Rotation, X: Data, numbers: list[int], scaling: str, missing: Missing
+    model: PCAResult | Rotation | MixedResult, X: Data, numbers: list[int], scaling: str, missing: Missing
 ) -> tuple[FloatArray, int, FloatArray, FloatArray | None]:
     """The points and their power of ten, the arrows, and the scores' deviations unless the points are whitened."""
+    if isinstance(model, MixedResult):
+        points, deviations = (
+            _points(model.transform(X, missing=missing), numbers)[0],
+            np.sqrt(model.eigenvalues[numbers]),
+        )
+        if scaling == "correlation":
+            return points / np.where(deviations > 0, deviations, 1), 0, model.correlations[:, numbers], None
+        return points, 0, model.components.T[: len(model.numeric_names), numbers], deviations
     loadings = model.loadings[:, numbers]
     if isinstance(model, Rotation):
         points, power = _points(model.transform(X, missing=missing), numbers)

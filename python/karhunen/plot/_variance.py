@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from karhunen import select
+from karhunen._analysis._mixed import MixedResult
 from karhunen._base import _arguments
 from karhunen._pca import _spectrum
 from karhunen._pca._result import PCAResult
-from karhunen.plot._drawing import _canvas
+from karhunen.plot._drawing import _canvas, _components
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,7 +24,7 @@ _MAX_MARKERS = 60
 
 
 def scree(
-    pca: PCAResult,
+    pca: PCAResult | MixedResult,
     *,
     kaiser: bool = True,
     broken_stick: bool = True,
@@ -38,7 +39,7 @@ def scree(
 
     Parameters
     ----------
-    pca : PCAResult
+    pca : PCAResult or MixedResult
         The fit.
     kaiser, broken_stick : bool, default True
         Whether to draw that rule's line.
@@ -57,7 +58,7 @@ def scree(
     Raises
     ------
     TypeError
-        If `pca` is not a `PCAResult`.
+        If `pca` is neither of those.
 
     References
     ----------
@@ -69,6 +70,8 @@ def scree(
     >>> scree(kl.fit([[0, 0], [3, 4], [6, 9]])).get_ylabel()
     'Eigenvalue'
     """
+    _canvas.require(pca, "pca", PCAResult, MixedResult)
+    pca = _components.linear(pca)
     shares, known = _shares(pca)
     shown, size = min(known, _arguments.integer(max_components, "max_components", 1)), len(shares)
     pieces = np.cumsum(1 / np.arange(size, 0, -1))[::-1] / size
@@ -107,14 +110,14 @@ def scree(
     return ax
 
 
-def cumulative(pca: PCAResult, target: float | None = 0.95, *, ax: Axes | None = None) -> Axes:
+def cumulative(pca: PCAResult | MixedResult, target: float | None = 0.95, *, ax: Axes | None = None) -> Axes:
     """Draw the share of the variance that the first components hold together.
 
     Dropped ones are hollow points. After an iterative solver only those that it computed are drawn.
 
     Parameters
     ----------
-    pca : PCAResult
+    pca : PCAResult or MixedResult
         The fit.
     target : float or None, default 0.95
         A share to mark, with the number of components that reach it.
@@ -129,7 +132,7 @@ def cumulative(pca: PCAResult, target: float | None = 0.95, *, ax: Axes | None =
     Raises
     ------
     TypeError
-        If `pca` is not a `PCAResult`.
+        If `pca` is neither of those.
     ValueError
         If `target` is not in (0, 1].
 
@@ -139,6 +142,8 @@ def cumulative(pca: PCAResult, target: float | None = 0.95, *, ax: Axes | None =
     >>> cumulative(kl.fit([[0, 0], [3, 4], [6, 9]])).get_legend().get_texts()[0].get_text()
     '95%: 1 component'
     """
+    _canvas.require(pca, "pca", PCAResult, MixedResult)
+    pca = _components.linear(pca)
     shares, known = _shares(pca)
     target = None if target is None else _arguments.share(target, "target", whole=True)
     ax = _canvas.axes(ax)
@@ -162,7 +167,6 @@ def _shares(pca: PCAResult) -> tuple[FloatArray, int]:
 
     The unknown ones divide the residual equally. Up to the last known one, each rule then decides as it would have.
     """
-    _canvas.require(pca, "pca", PCAResult)
     state = pca._state
     return _spectrum.completions(state)[0] / (state["total_variance"] or 1), len(_spectrum.known(state))
 

@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from karhunen._analysis import _contrasts, _linear, _observations
+from karhunen._analysis import _contrasts, _linear, _mixed_gaps, _observations
 from karhunen._analysis._mixed import MixedResult
 from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
 from karhunen._base._immutable import Record
-from karhunen._data import _frames, _input, _labels, _mixed
+from karhunen._base._messages import show
+from karhunen._data import _frames, _input, _keys, _labels, _mixed
 from karhunen._data._display import Table, component_names
+from karhunen._pca import _scoring
 
 if TYPE_CHECKING:
     from karhunen._base._types import Array, Data, FloatArray, Names
@@ -101,7 +103,14 @@ class Categories(Record):
         return self._describe("keys", "centroids", "v_test", "eta2")
 
 
-def categories(pca: PCAResult | Rotation | MixedResult, X: Data, labels: Data, *, weights: Data = None) -> Categories:
+def categories(
+    pca: PCAResult | Rotation | MixedResult,
+    X: Data,
+    labels: Data,
+    *,
+    weights: Data = None,
+    missing: Literal["raise", "fit", "drop"] = "raise",
+) -> Categories:
     """Place the categories of a column that took no part in the fit among the components.
 
     Parameters
@@ -110,10 +119,12 @@ def categories(pca: PCAResult | Rotation | MixedResult, X: Data, labels: Data, *
         What scores the rows.
     X : array, table or sparse matrix of shape (n, p)
         The rows.
-    labels : array-like of shape (n,)
+    labels : array-like of shape (n,), or the name of a column of X
         Each row's category. The rows without one form a category of their own.
     weights : array-like of shape (n,), optional
         The rows' masses. A model that was fitted with them needs them. The v-tests then rest on effective sizes.
+    missing : {"raise", "fit", "drop"}, default "raise"
+        "fit" takes the expected scores of a row of `X` that has gaps, and "drop" leaves it out.
 
     Returns
     -------
@@ -123,7 +134,8 @@ def categories(pca: PCAResult | Rotation | MixedResult, X: Data, labels: Data, *
     Raises
     ------
     ValueError
-        If `X` has other columns than the model, a row with weight has a gap, or there is not a label for each row.
+        If `X` has other columns than the model, a row with weight has a gap without leave, or there is not a label for
+        each row.
 
     Examples
     --------
@@ -132,18 +144,16 @@ def categories(pca: PCAResult | Rotation | MixedResult, X: Data, labels: Data, *
     >>> categories(kl.fit(X, 1), X, ["a", "a", "b", "b"]).eta2.round(4).tolist()
     [0.9846]
     """
+    missing = _arguments.choice(missing, "missing", ("raise", "fit", "drop"))
     if isinstance(pca, MixedResult):
-        scores, names = _input.read_rows(pca.transform(X), flat=True), tuple(component_names(pca.n_components))
-        rows = _input.Rows(scores.cells, frame=X if _frames.is_frame(X) else None)
-        values, masses = scores.array(), _input.read_weights(weights, "weights", rows)
+        names = tuple(component_names(pca.n_components))
+        rows, values, masses = _mixed_scores(pca, X, weights, missing)
     else:
-        model = pca._model("A centroid") if isinstance(pca, Rotation) else _linear.require_result(pca)
-        _observations.require_weights(model, weights, None, "categories")
-        seen, names = _observations.observe(model, X, weights), pca.component_names
-        rows, masses = seen.rows, seen.weights
-        values = _observations.whitened(pca._scorer if isinstance(pca, Rotation) else pca, rows)
-        if model is pca:
-            values *= model._true(np.sqrt(model._state["eigenvalues"]), 1)
+        (rows, values, masses), names = _scores(pca, X, weights, missing), pca.component_names
+    if _keys.is_name(labels, X):
+        if (named := _keys.column(X, labels)) is None:
+            raise ValueError(f"labels is {show(labels)}, which names no column of X. Pass a label for each row.")
+        labels = named[1]
     if not len(values) or (masses is not None and not masses.any()):
         raise ValueError("X has no rows with weight. Pass some.")
     masses = None if masses is None else masses / masses.max()
@@ -160,3 +170,33 @@ def categories(pca: PCAResult | Rotation | MixedResult, X: Data, labels: Data, *
         "component_names": names,
     }
     return Categories(fields)
+
+
+def _scores(
+    pca: PCAResult | Rotation, X: Data, weights: Data, missing: str
+) -> tuple[_input.Rows, Array, FloatArray | None]:
+    """Return the rows of `X`, their scores and their weights."""
+    model = pca._model("A centroid") if isinstance(pca, Rotation) else _linear.require_result(pca)
+    _observations.require_weights(model, weights, None, "categories")
+    rows = _scoring.read_features(model, X, sparse=True)
+    seen = _observations.weigh(rows, weights, _observations.without_gaps(rows, None) if missing == "drop" else None)
+    seen = seen.filled(model) if missing == "fit" else seen
+    values = _observations.whitened(pca._scorer if isinstance(pca, Rotation) else pca, seen.rows)
+    if model is pca:
+        values *= model._true(np.sqrt(model._state["eigenvalues"]), 1)
+    return rows, values, seen.weights
+
+
+def _mixed_scores(
+    mixed: MixedResult, X: Data, weights: Data, missing: str
+) -> tuple[_input.Rows, Array, FloatArray | None]:
+    """As `_scores`, for a mixed table."""
+    scores = _input.read_rows(mixed.transform(X, missing="raise" if missing == "raise" else "fit"), flat=True)
+    rows = _input.Rows(scores.cells, frame=X if _frames.is_frame(X) else None)
+    masses = _input.read_weights(weights, "weights", rows)
+    if missing == "drop":
+        columns = _mixed.read_columns(X, "X", mixed.feature_names)
+        labels = (_mixed.read_categories(columns.columns[x], columns.place(x)) for x in mixed.categorical_names)
+        holed = _mixed_gaps.incomplete(columns.numeric(mixed.numeric_names), labels)
+        masses = np.where(holed, 0.0, 1.0 if masses is None else masses)
+    return rows, scores.array(), masses

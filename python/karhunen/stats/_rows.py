@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from karhunen._base import _arguments
 from karhunen._base._immutable import Record
 from karhunen._data import _containers, _frames, _input
 from karhunen._data._display import Table
-from karhunen._pca import _gaps, _options
+from karhunen._pca import _gaps, _options, _scoring
 from karhunen._pca._fit import fit
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ def row_quality(
     if seen.blank is not None:
         squares[seen.blank] = 0
     varying = _linear.with_variance(pca)
-    outside = _observations.distances(varying, seen, squares[:, : varying.n_components])[0]
+    outside = _observations.distances(varying, seen, squares if varying is pca else squares[:, : pca.rank])[0]
     if seen.blank is not None:
         outside[seen.blank] = 0
     cos2 = _core.square_shares(squares, state["eigenvalues"], outside)
@@ -118,7 +119,7 @@ def row_quality(
         cos2[seen.blank] = np.nan
     if seen.weights is not None:
         squares *= seen.weights[:, None]
-    if seen.weights is None and state["kind"] != "pairwise" and pca.n_samples is not None:
+    if seen.weights is None and state["kind"] != "pairwise" and not math.isnan(state["count"]):
         squares *= 100 / (state["count"] - state["ddof"])
     else:
         totals = np.einsum("ij->j", squares)
@@ -134,7 +135,7 @@ def supplementary(
     *,
     weights: Data = None,
     counts: Data = None,
-    missing: Missing = "raise",
+    missing: Literal["raise", "fit", "drop"] = "raise",
 ) -> Data:
     """Correlate further columns, which took no part in the fit, with the scores of the same rows.
 
@@ -148,9 +149,9 @@ def supplementary(
         The further columns of those rows.
     weights, counts : array of shape (n,), optional
         As for `fit`. A model that was fitted with them needs them.
-    missing : {"raise", "fit"}, default "raise"
+    missing : {"raise", "fit", "drop"}, default "raise"
         "fit" allows gaps in `X` and in `Y`, and estimates the correlations of the complete table by fitting the two
-        together. A column of `Y` in which nothing was observed has NaN.
+        together. A column of `Y` in which nothing was observed has NaN. "drop" leaves out each row that has a gap.
 
     Returns
     -------
@@ -172,15 +173,17 @@ def supplementary(
     """
     pca = pca._scorer if isinstance(pca, Rotation) else pca
     _observations.require_weights(_linear.require_result(pca), weights, counts, "supplementary")
-    Y = _containers.loaded(Y)
-    seen, extra = _observations.observe(pca, X, weights, counts), _input.read_variables(Y, "Y")
-    _frames.check_index(Y, "Y", seen.rows.frame)
+    Y, missing = _containers.loaded(Y), _arguments.choice(missing, "missing", ("raise", "fit", "drop"))
+    rows, extra = _scoring.read_features(pca, X, sparse=True), _input.read_variables(Y, "Y")
+    _frames.check_index(Y, "Y", rows.frame)
     extra.require_cells()
-    if extra.shape[0] != (size := seen.rows.shape[0]) or size < 2:
+    if extra.shape[0] != (size := rows.shape[0]) or size < 2:
         raise ValueError(f"Y has {extra.shape[0]} rows and X has {size}. Pass the same rows, at least 2.")
+    counts = _observations.without_gaps(rows, counts, extra) if missing == "drop" else counts
+    seen = _observations.weigh(rows, weights, counts)
     if seen.weights is not None and np.count_nonzero(seen.weights) < 2:
         raise ValueError("Only 1 row of X has a weight and a count above 0, but a correlation needs 2.")
-    if _gaps.allows_gaps(missing) and (_gaps.has_gap(seen.rows).any() or _gaps.has_gap(extra).any()):
+    if missing == "fit" and (_gaps.has_gap(seen.rows).any() or _gaps.has_gap(extra).any()):
         masses, repeats = (
             _input.read_weights(*given, seen.rows) for given in ((weights, "weights"), (counts, "counts"))
         )

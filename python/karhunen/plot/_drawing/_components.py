@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from karhunen._analysis._mixed import MixedResult
 from karhunen._analysis._rotation import Rotation
 from karhunen._base import _arguments
 from karhunen._base._messages import brief
@@ -17,6 +18,13 @@ if TYPE_CHECKING:
     from karhunen._base._types import Array
     from karhunen._pca._result import PCAResult
 
+Model = TypeVar("Model")
+
+
+def linear(model: Model | MixedResult) -> Model | PCAResult:
+    """A mixed fit as the PCA of its numeric columns and its indicators. Any other model is returned as it is."""
+    return model._pca if isinstance(model, MixedResult) else model
+
 
 def chosen(kept: int, components: Any, least: int, most: int) -> list[int]:
     """From `least` to `most` different numbers of components out of the `kept`."""
@@ -26,7 +34,7 @@ def chosen(kept: int, components: Any, least: int, most: int) -> list[int]:
     if (last := max(numbers, default=0)) >= kept:
         alone = ", or pass components=(0,)" if kept == least == 1 else ""
         raise ValueError(
-            f"components has {last}, which is PC{last + 1}, but the model kept only {kept}. They are numbered from 0. "
+            f"components has {last}, but they are numbered from 0, and the model kept only {kept}. "
             f"Fit with n_components={last + 1} or more{alone}."
         )
     if not least <= len(numbers) <= most or len(set(numbers)) < len(numbers):
