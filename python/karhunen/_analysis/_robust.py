@@ -135,4 +135,6 @@ def robust_cutoffs(pca: PCAResult, alpha: float, training: bool) -> tuple[float,
 
     assert pca._distances is not None
     center, deviation = pca._distances[-1, int(training)]
-    return float(chdtri(pca.n_components, alpha)), max(float(center - deviation * ndtri(alpha)), 0.0) ** 3
+    root = max(float(center - deviation * ndtri(alpha)), 0.0)
+    # A power that overflows would raise, and a product is just infinite.
+    return float(chdtri(pca.n_components, alpha)), root * root * root
