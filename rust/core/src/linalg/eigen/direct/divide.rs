@@ -16,7 +16,7 @@ use crate::runtime::pool;
 /// Up to this size the QL iteration is faster.
 pub const LEAF: usize = 40;
 /// The same without vectors.
-const VALUES_BY_QL: usize = 300;
+const VALUES_BY_QL: usize = 640;
 /// Up to this size the halves are one task each. Larger ones share out their own work.
 const TASK_SIZE: usize = 640;
 
@@ -35,7 +35,7 @@ pub fn solve(form: &Tridiagonal) -> Result<Pairs> {
 /// The eigenvalues alone, in no order.
 pub fn values(form: &Tridiagonal) -> Result<Vec<f64>> {
     if form.diagonal.len() <= VALUES_BY_QL {
-        return ql::solve(form.clone(), None, None);
+        return ql::values(form.clone());
     }
     let (mut values, mut ends) = (form.diagonal.clone(), Matrix::zeros(form.diagonal.len(), 2)?);
     conquer(&mut values, &form.off, ends.view_mut(), LEAST_SIZE * form.norm())?;
@@ -55,7 +55,7 @@ fn conquer(values: &mut [f64], off: &[f64], mut vectors: ViewMut, least: f64) ->
         (0..cols).for_each(|j| rows[(if j + 1 < cols { j } else { size - 1 }, j)] = 1.0);
         // A leaf may be far smaller than the whole, whose size decides what is negligible.
         leaf.off.iter_mut().filter(|e| e.abs() <= f64::EPSILON * least).for_each(|e| *e = 0.0);
-        values.copy_from_slice(&ql::solve(leaf, Some(&mut rows), None)?);
+        values.copy_from_slice(&ql::solve(leaf, &mut rows, None)?);
         vectors.assign(rows.view());
         return Ok(());
     }

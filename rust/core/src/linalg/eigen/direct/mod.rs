@@ -91,10 +91,7 @@ impl Reduced {
             return self.restore(divide::solve(&self.form)?, count);
         }
         let mut vectors = self.reflections.matrix()?;
-        self.reorder(
-            Pairs { values: ql::solve(self.form.clone(), Some(&mut vectors), Some(self.least))?, vectors },
-            count,
-        )
+        self.reorder(Pairs { values: ql::solve(self.form.clone(), &mut vectors, Some(self.least))?, vectors }, count)
     }
 
     /// These eigenvalues in the matrix's units, and then those of the empty rows.

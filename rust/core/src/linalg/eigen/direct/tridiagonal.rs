@@ -15,6 +15,8 @@ use crate::runtime::{memory, partition, pool};
 
 /// Up to this size, gathering reflections into blocks costs more than it saves.
 pub const SINGLY: usize = 48;
+/// Nor does it repay for so few vectors.
+const FEW_ROWS: usize = 10;
 /// So many vectors repay packing the reflections for them alone.
 const PART_ROWS: usize = 128;
 
@@ -161,8 +163,15 @@ impl Reflections {
 
     /// Turns eigenvectors of the tridiagonal matrix, as rows, into those of the matrix that was reduced.
     pub fn restore(&self, rows: &mut Matrix) -> Result<()> {
-        let (count, size) = rows.view().shape();
-        if size == 0 {
+        let ((count, size), stride) = (rows.view().shape(), rows.stride());
+        if count <= FEW_ROWS {
+            dispatch!(simd => for (j, &factor) in self.factors.iter().enumerate().filter(|&(_, &factor)| factor != 0.0) {
+                let v = &self.vectors.row(j)[..j.next_multiple_of(8)];
+                for row in rows.padded_mut().chunks_exact_mut(stride) {
+                    let along = dot_with(simd, v, row);
+                    add_multiple_with(simd, &mut row[..v.len()], -factor * along, v);
+                }
+            });
             return Ok(());
         }
         let width = match (size.min(count), size) {
