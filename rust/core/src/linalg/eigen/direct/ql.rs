@@ -76,21 +76,22 @@ fn iterate<S: Simd, const VECTORS: bool>(
 
 /// One step with Wilkinson's shift, from the bottom of an unreduced block to its top.
 ///
-/// The new diagonal comes from γ = π π_before / R_before, as in the form of Pal, Walker and Kahan.
+/// A rotation moves s² (d - σ + γ) along the diagonal, with γ = π π_before / R_before as in the form of Pal, Walker and
+/// Kahan. That is small where the matrix has converged, and so is its rounding.
 #[inline(always)]
 fn sweep<S: Simd, const VECTORS: bool>(simd: S, d: &mut [f64], e: &mut [f64], rows: &mut [f64], stride: usize) {
     let (last, squared) = (d.len() - 1, |e: f64| if VECTORS { e * e } else { e });
     let half = 0.5 * (d[1] - d[0]);
     let shift = d[0] - squared(e[0]) / (half + (half * half + squared(e[0])).sqrt().copysign(half));
-    let (mut minor, mut minor_before, mut gamma) = (d[last] - shift, 1.0, d[last] - shift);
+    let (mut minor, mut minor_before, mut gamma, mut moved) = (d[last] - shift, 1.0, d[last] - shift, 0.0);
     // R of the step before, its root, and that step's s over the root, which is squared without vectors.
     let (mut sum_before, mut root_before, mut carried) = (1.0, 1.0, 0.0);
     for i in (0..last).rev() {
         let (square, rest) = (squared(e[i]), squared(e[i]) * sum_before);
         let (sum, next) = (minor * minor + rest, (d[i] - shift) * minor - square * minor_before);
         let inverse = 1.0 / sum;
-        let next_gamma = next * minor * inverse;
-        d[i + 1] = gamma + (d[i] - next_gamma);
+        let step = rest * inverse * ((d[i] - shift) + gamma);
+        (d[i + 1], moved) = (d[i + 1] + (step - moved), step);
         if VECTORS {
             let root = sum.sqrt();
             (e[i + 1], carried, root_before) = (carried * root, e[i] * root_before * inverse, root);
@@ -99,7 +100,7 @@ fn sweep<S: Simd, const VECTORS: bool>(simd: S, d: &mut [f64], e: &mut [f64], ro
         } else {
             (e[i + 1], carried) = (carried * sum, rest * inverse * inverse);
         }
-        (minor, minor_before, sum_before, gamma) = (next, minor, sum, next_gamma);
+        (minor, minor_before, sum_before, gamma) = (next, minor, sum, next * minor * inverse);
         if !(1.0 / RANGE..RANGE).contains(&sum) {
             // Hidden from the optimiser, which would otherwise scale in every step, by 1 where there is no need.
             let factor = std::hint::black_box(if sum < 1.0 { RESCALE } else { 1.0 / RESCALE });
@@ -107,5 +108,5 @@ fn sweep<S: Simd, const VECTORS: bool>(simd: S, d: &mut [f64], e: &mut [f64], ro
             (sum_before, carried) = (sum * factor * factor, carried / if VECTORS { factor } else { factor * factor });
         }
     }
-    (d[0], e[0]) = (shift + gamma, if VECTORS { carried * minor } else { carried * minor * minor });
+    (d[0], e[0]) = (d[0] - moved, if VECTORS { carried * minor } else { carried * minor * minor });
 }
