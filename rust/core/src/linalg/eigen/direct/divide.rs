@@ -14,11 +14,11 @@ use crate::linalg::eigen::Pairs;
 use crate::runtime::pool;
 
 /// Up to this size the QL iteration is faster.
-pub const LEAF: usize = 40;
+pub const LEAF: usize = 48;
 /// The same without vectors.
 const VALUES_BY_QL: usize = 640;
 /// Up to this size the halves are one task each. Larger ones share out their own work.
-const TASK_SIZE: usize = 640;
+const TASK_SIZE: usize = 1280;
 
 /// A change is negligible beside the entries that it touches, which keeps small eigenvalues of a graded matrix
 /// accurate, or beside this share of the whole.

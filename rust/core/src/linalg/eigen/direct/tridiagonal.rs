@@ -109,7 +109,13 @@ impl Steps {
 
     /// Reduces all but the first [`SINGLY`] rows, and applies a panel of reflections at a time, like `dlatrd`.
     fn reduce_in_panels(&mut self, a: &mut Matrix, size: usize) -> Result<()> {
-        let width = if size < 128 { 8 } else { 16 << usize::from(size >= 1024) };
+        let width = if size < 128 {
+            8
+        } else if size < 1024 {
+            16
+        } else {
+            32
+        };
         // The matrix is `a` less leftᵀ right. Their rows are v, w, v, w and so on, and w, v, w, v.
         let (mut left, mut right) = (Matrix::<f64>::zeros(2 * width, a.cols())?, Matrix::zeros(2 * width, a.cols())?);
         let (mut count, mut y, mut workspace) = (0, Matrix::zeros(1, a.cols())?, symv::workspace(a.cols(), 1)?);
@@ -176,7 +182,7 @@ impl Reflections {
         }
         let width = match (size.min(count), size) {
             (..256, _) => 24,
-            (_, ..512) => 48,
+            (_, ..1024) => 48,
             _ => 96,
         };
         let blocks = Vec::from_iter(partition::cut(size, width));
