@@ -266,9 +266,11 @@ def clusters(heights: Clustering | ArrayLike, max_clusters: int | None = None) -
     return jump(values, most)
 
 
-def _count(s: PCAResult | ArrayLike, rule: str | float) -> int:
+def _count(s: PCAResult | ArrayLike | None, rule: str | float) -> int:
     if isinstance(s, PCAResult):
         return s._count_by_rule(rule)
+    if s is None:
+        raise TypeError("s is None, as the spectrum is after an iterative solver. Pass the model itself.")
     values = _input.finite(_input.floats(s, "s"), "s")
     if values.ndim != 1 or not len(values):
         raise ValueError(f"s must be a PCAResult or a list of eigenvalues, but has the shape {values.shape}.")

@@ -34,6 +34,12 @@ def test_a_fit_around_gaps_estimates_that_of_the_complete_table(weights):
     assert_allclose(np.abs(found.category_scores[:, 0]), np.abs(complete.category_scores[:, 0]), atol=0.1)
 
 
+def test_gaps_in_a_column_of_many_categories_make_no_component():
+    table = survey(1000).assign(town=np.random.default_rng(2).integers(150, size=1000).astype(str))
+    found = kl.fit_mixed(table.assign(town=with_gaps(table.town)), 3, missing="fit")
+    assert_allclose(found.eigenvalues, kl.fit_mixed(table, 3).eigenvalues, rtol=0.05)
+
+
 def test_gaps_that_a_category_decides_do_not_bias_the_means():
     table = survey()
     holed = table.assign(a=table.a.mask(table.f & (np.arange(3000) % 10 > 0)))

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from karhunen._data._mixed import Categories
     from karhunen._pca._result import PCAResult
 
+#: The estimator of the covariance takes this many columns, however few the rows.
+_COVARIANCE_COLUMNS = 4096
 #: Rows are filled in blocks of about this many cells.
 _BLOCK_CELLS = 1 << 20
 
@@ -46,20 +48,21 @@ def covariance(rows: Rows, categorical: Sequence[Categories], masses: FloatArray
     names = (*(rows.names or ()), *(object() for _ in cells[cols:]))
     if not cells:
         raise ValueError("No column of table has two different values, so it has no variance. Pass rows that differ.")
-    joint = fit(Rows(cells, rows.name, names, rows.frame), scale=True, weights=masses, ddof=ddof, missing="fit")
+    # A few factors cannot describe indicators, and would shrink what those share with the numbers.
+    estimator: Any = "covariance" if cols < len(cells) <= _COVARIANCE_COLUMNS else "auto"
+    table = Rows(cells, rows.name, names, rows.frame)
+    joint = fit(table, scale=True, weights=masses, ddof=ddof, missing="fit", gap_model=estimator)
     loadings, shares = [joint.loadings[:cols]], []
     for observed, formed, first in plans:
-        # The commonest category is 1 less the others, so only those were fitted.
-        own, places = np.zeros((len(observed), joint.n_components)), slice(first, first + len(formed))
-        own[formed] = joint.loadings[places] * joint.scale[places, None]
-        own[observed.argmax()] = -own.sum(axis=0)
-        share = np.zeros(len(observed))
-        share[formed] = joint.mean[places]
-        share[observed.argmax()] = 1 - share.sum()
+        places, share = slice(first, first + len(formed)), observed / observed.sum()
+        own = np.zeros((len(observed), joint.n_components))
         # A linear fill can be negative, but a category has at least the rows in which it was seen.
-        share = np.maximum(share, observed)
-        shares.append(share / share.sum())
-        loadings.append(own / np.sqrt(np.where(share > 0, shares[-1], 1))[:, None])
+        share[formed] = np.maximum(joint.mean[places], observed[formed])
+        shares.append(share := share / share.sum())
+        own[formed] = joint.loadings[places] * joint.scale[places, None]
+        # True indicators sum to 1, but an estimator with a ridge leaves their sum some variance.
+        own -= np.outer(share, own.sum(axis=0))
+        loadings.append(own / np.sqrt(np.where(share > 0, share, 1))[:, None])
     root, state = np.vstack(loadings), joint._state
     return {
         "matrix": _linear.product(root, root.T),
@@ -70,7 +73,7 @@ def covariance(rows: Rows, categorical: Sequence[Categories], masses: FloatArray
 
 
 def _indicators(column: Categories, masses: FloatArray | None, cells: list[Array]) -> tuple[FloatArray, Array, int]:
-    """Append the indicators of all categories but the commonest to `cells`.
+    """Append the indicators of a column's categories to `cells`, unless it has only one.
 
     Return each category's share of all rows, those that have an indicator, and the place of the first.
     """
@@ -79,7 +82,7 @@ def _indicators(column: Categories, masses: FloatArray | None, cells: list[Array
     # A column in which nothing is known keeps its one category, and so is constant.
     if (has_gaps := gaps.any()) and observed[:-1].any():
         observed[-1] = 0
-    formed, first = np.setdiff1d(np.flatnonzero(observed), observed.argmax()), len(cells)
+    formed, first = np.flatnonzero(observed * (np.count_nonzero(observed) > 1)), len(cells)
     for code in formed:
         marks = column.codes == code
         cells.append(np.where(gaps, np.nan, marks) if has_gaps else marks.view(np.uint8))
