@@ -110,3 +110,13 @@ def test_a_row_without_weight_on_a_component_does_not_swamp_its_eigenvalue(share
     X = dataset("wine")[0]
     pca = kl.fit(X, 13, cell_weights=~np.isnan(with_gaps(X, share)))
     assert_allclose(pca.eigenvalues[0], kl.fit(X, 1).eigenvalues[0], rtol=0.25)
+
+
+def test_a_long_table_gets_its_own_factors_and_no_others_whatever_the_order_of_its_rows():
+    rng = np.random.default_rng(0)
+    signal, W = rng.standard_normal((4000, 3)) @ rng.standard_normal((3, 20)), rng.choice([0.2, 50], (4000, 20))
+    X = signal + rng.standard_normal(W.shape) / np.sqrt(W)
+    pca = kl.fit(X, 3, cell_weights=W)
+    assert pca.gap_model.rank <= 4
+    assert_allclose(pca.eigenvalues, kl.fit(signal, 3).eigenvalues, 0.01)
+    assert_allclose(kl.fit(X[::-1], 3, cell_weights=W[::-1]).eigenvalues, pca.eigenvalues, 1e-8)

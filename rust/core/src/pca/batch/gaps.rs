@@ -8,8 +8,10 @@ use std::sync::{Mutex, OnceLock};
 use super::{Field, Fits, Outcome, Policy, Problem, Problems, Scratch, Sizes, located, model_of};
 use crate::Result;
 use crate::kernel::data::matrix::{View, ViewMut};
+use crate::kernel::data::standardized::Standardized;
 use crate::kernel::data::table::Table;
-use crate::kernel::simd::Real;
+use crate::kernel::passes::copy::copy_rows;
+use crate::kernel::simd::{Real, dispatch};
 use crate::model::{Keep, Model, Options};
 use crate::pca::missing::incomplete::Incomplete;
 use crate::pca::missing::{self, Estimator, Fill, GapModel, Normal};
@@ -156,13 +158,20 @@ fn blank<'a, T: Real>(
     let mut suits = absent == at_end && absent.contains(&true) && absent.contains(&false);
     suits &= table.kind().is_some() || (0..cols).all(|j| table.rounding(j) <= f64::EPSILON);
     if suits {
-        cells.clear();
-        memory::reserve(cells, rows * cols)?;
+        memory::reserve(cells, (rows * cols).saturating_sub(cells.len()))?;
         cells.resize(rows * cols, T::default());
-        table.for_each(|i, j, high, low| {
-            suits &= (high.is_nan() == absent[j] && low == 0.0) || !counts(i);
-            cells[i * cols + j] = T::from_f64(if absent[j] { 0.0 } else { high });
+        copy_rows(&Standardized::plain(table), ViewMut::new(cells, rows, cols, cols))?;
+        dispatch!(_ => for (i, row) in cells.chunks_exact_mut(cols).enumerate() {
+            let mut differs = false;
+            for (cell, &absent) in row.iter_mut().zip(&absent) {
+                differs |= cell.to_f64().is_nan() != absent;
+                *cell = if absent { T::default() } else { *cell };
+            }
+            suits &= !(differs && counts(i));
         });
+        for j in (0..cols).filter(|&j| table.rounding(j) == 0.0) {
+            table.cols(j..j + 1).for_each(|i, _, _, low| suits &= low == 0.0 || !counts(i));
+        }
     }
     require!(suits, "The gaps are not whole columns.");
     Ok((Table::of(View::new(cells, rows, cols, cols)), absent))

@@ -3,12 +3,14 @@
 //! | The table | The estimator |
 //! |---|---|
 //! | has unequal cell weights | factors |
+//! | has nested gaps, and a few rows for each column | the covariance, by regressions that are shrunk unless rows are many |
 //! | has many rows for its columns | the covariance, without a ridge |
 //! | has fairly many | the covariance, with the ridge that best fills held-out cells |
 //! | any other | factors if they fill held-out cells about as well as noise allows, or else the better at that |
 
-use super::factors::{Factors, Noise, Side};
+use super::factors::{Expected, Factors, Noise, Side};
 use super::holdout::Holdout;
+use super::nested::Levels;
 use super::normal::{NOISE_FLOOR, Normal};
 use super::whole::Whole;
 use super::working::Working;
@@ -68,8 +70,8 @@ impl Estimator {
     }
 }
 
-/// A model that has been fitted. Factors with a ridge are the truncated covariance.
-pub enum Fitted<'a> {
+/// A covariance that is being fitted. Factors with a ridge are the truncated one.
+enum Fitted<'a> {
     Whole(Whole<'a>),
     Factors(Factors),
 }
@@ -111,29 +113,53 @@ impl Fitted<'_> {
     }
 }
 
+/// What a model expects of the complete table, or the factors from which that follows.
+pub enum Estimate {
+    Moments(Expected),
+    Factors(Factors),
+}
+
 /// The model of a table.
-pub struct Chosen<'a> {
-    pub fitted: Fitted<'a>,
+pub struct Chosen {
+    pub estimate: Estimate,
     pub estimator: Estimator,
     pub ridge: f64,
     /// The distribution under which rows are filled. It has the ridge that fills best, which may be larger.
     pub normal: Normal,
 }
 
-impl<'a> Chosen<'a> {
+impl Chosen {
     fn factors(mut factors: Factors, table: &Working, request: &Request) -> Result<Self> {
         factors.settle(table, false, request)?;
+        Self::of_settled(factors)
+    }
+
+    fn of_settled(factors: Factors) -> Result<Self> {
         Ok(Self {
             normal: factors.normal(0.0)?,
-            fitted: Fitted::Factors(factors),
+            estimate: Estimate::Factors(factors),
             estimator: Estimator::Factors,
             ridge: 0.0,
         })
     }
 
-    fn covariance(mut fitted: Fitted<'a>, table: &Working, ridges: Ridges, request: &Request) -> Result<Self> {
+    fn covariance(mut fitted: Fitted, table: &Working, ridges: Ridges, request: &Request) -> Result<Self> {
         fitted.settle(table, ridges.least, false, request)?;
-        Ok(Self { normal: fitted.normal(ridges.best)?, fitted, estimator: Estimator::Covariance, ridge: ridges.least })
+        let normal = fitted.normal(ridges.best)?;
+        let estimate = match fitted {
+            Fitted::Whole(whole) => Estimate::Moments(whole.into_expected()),
+            Fitted::Factors(factors) => Estimate::Factors(factors),
+        };
+        Ok(Self { estimate, estimator: Estimator::Covariance, ridge: ridges.least, normal })
+    }
+
+    fn nested(levels: &Levels, table: &Working, shrunk: bool, request: &Request) -> Result<Self> {
+        request.steps().take()?;
+        let (expected, ridge) = levels.estimate(shrunk)?;
+        // Shrinking has already made up for the sampling of the later levels.
+        let rows = if shrunk { levels.rows() } else { table.overlap.typical };
+        let normal = Normal::of_covariance(&expected.mean, &expected.matrix, &table.live, 0.0, rows)?;
+        Ok(Self { estimate: Estimate::Moments(expected), estimator: Estimator::Covariance, ridge, normal })
     }
 }
 
@@ -146,7 +172,7 @@ struct Ridges {
 }
 
 /// Chooses an estimator and fits it. `weighted` is the noise of unequal cell weights.
-pub fn choose<'a>(table: &'a Working<'a>, weighted: Option<Noise>, request: &Request) -> Result<Chosen<'a>> {
+pub fn choose(table: &Working, weighted: Option<Noise>, request: &Request) -> Result<Chosen> {
     let ((rows, cols), live, asked) = (table.shape(), table.live.len() as f64, request.estimator);
     let is_affordable = cols <= rows.max(COVARIANCE_COLUMNS);
     if asked == Some(Estimator::Covariance) {
@@ -160,6 +186,12 @@ pub fn choose<'a>(table: &'a Working<'a>, weighted: Option<Noise>, request: &Req
              {cols}. Pass gap_model=\"auto\"."
         );
     }
+    if let Some(noise) = &weighted
+        && let Some(mut factors) = Factors::of_sample(table, noise, request)?
+    {
+        factors.settle_after_sample(table, request)?;
+        return Chosen::of_settled(factors);
+    }
     if weighted.is_some() || (table.overlap.gaps == 0.0 && asked.is_none()) || table.live.is_empty() {
         let noise = weighted.unwrap_or_else(|| Noise::of_gaps(table));
         return Chosen::factors(Factors::new(table, request.side, noise)?, table, request);
@@ -168,7 +200,11 @@ pub fn choose<'a>(table: &'a Working<'a>, weighted: Option<Noise>, request: &Req
     let fewest_cells = columns().map(|column| column.count.min(column.mass * table.size)).fold(f64::MAX, f64::min);
     let is_whole = cols <= WHOLE_COLUMNS && table.overlap.gaps <= WHOLE_GAPS;
     let is_tall = is_whole && asked != Some(Estimator::Factors) && fewest_cells >= ENOUGH_ROWS * live;
-    if is_tall && columns().all(|column| column.support.min(table.overlap.least) >= MANY_ROWS * live) {
+    let has_many = is_tall && columns().all(|column| column.support.min(table.overlap.least) >= MANY_ROWS * live);
+    if let Some(levels) = Levels::of(table).filter(|_| cols <= WHOLE_COLUMNS && asked != Some(Estimator::Factors)) {
+        return Chosen::nested(&levels, table, !has_many, request);
+    }
+    if has_many {
         return Chosen::covariance(Fitted::Whole(Whole::new(table)?), table, Ridges::default(), request);
     }
 

@@ -100,7 +100,7 @@ impl Holdout {
 }
 
 /// The hash of each row that has weight, its number, and whether it has gaps, sorted.
-fn hashed_rows(table: &Working) -> Result<Vec<(u64, usize, bool)>> {
+pub fn hashed_rows(table: &Working) -> Result<Vec<(u64, usize, bool)>> {
     let mut random = fastrand::Rng::with_seed(0);
     // A column that takes no part draws no key, so that it changes nothing.
     let keys = Vec::from_iter(table.columns.iter().map(|column| if column.is_live { random.u64(..) } else { 0 }));

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | read the table in standard units | [`incomplete`], [`survey`], `working` |
 //! | choose an estimator | `choice`, `holdout` |
-//! | estimate | `whole` for the whole covariance, `factors` for the others |
+//! | estimate | `whole` for the whole covariance, `nested` and `regression` for it in closed form, `factors` for the others |
 //! | decompose | `finish` |
 //! | fill and score new rows | `normal`, `fill`, `weighted_scores` |
 //!
@@ -19,15 +19,17 @@ mod fill;
 mod finish;
 mod holdout;
 pub mod incomplete;
+mod nested;
 mod normal;
+mod regression;
 pub mod survey;
 mod weighted_scores;
 mod whole;
 mod working;
 
 pub use self::choice::Estimator;
-use self::choice::{Chosen, Fitted, Request};
-use self::factors::{Expected, Noise, weight_caps};
+use self::choice::{Chosen, Estimate, Request};
+use self::factors::{Noise, weight_caps};
 pub use self::fill::{Fill, fill, normal_of_components};
 use self::finish::Finish;
 use self::incomplete::Incomplete;
@@ -72,14 +74,10 @@ pub fn fit(
     let weighted = caps.map(|caps| Noise::of_weights(&table, &survey, caps));
     let kind = if weighted.is_some() { Kind::CellWeights } else { Kind::Gaps };
     let request = Request { estimator, side: finish.side(&table), seed: options.seed, progress };
-    let Chosen { fitted, estimator, ridge, normal } = choice::choose(&table, weighted, &request)?;
-    let (rank, (mut model, normal)) = match fitted {
-        Fitted::Whole(whole) => {
-            let expected =
-                Expected { mean: whole.mean, variances: whole.covariance.diagonal(), matrix: whole.covariance };
-            (table.live.len(), finish.of_covariance(expected, normal)?)
-        }
-        Fitted::Factors(factors) => (factors.rank(), finish.of_factors(factors, &table, normal)?),
+    let Chosen { estimate, estimator, ridge, normal } = choice::choose(&table, weighted, &request)?;
+    let (rank, (mut model, normal)) = match estimate {
+        Estimate::Moments(expected) => (table.live.len(), finish.of_covariance(expected, normal)?),
+        Estimate::Factors(factors) => (factors.rank(), finish.of_factors(factors, &table, normal)?),
     };
     (model.kind, model.sample.weighted) = (kind, !data.weighting()?.is_uniform());
     Ok((model, Some(GapModel { estimator, rank, ridge, shared_rows: table.overlap.typical, normal })))

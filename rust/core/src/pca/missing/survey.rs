@@ -12,17 +12,22 @@ use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::{Affine, ColumnMap};
 use crate::kernel::passes::fold::{add, sum_blocks};
 use crate::kernel::simd::dispatch;
-use crate::moments::{ColumnMoments, Extent, Moments, Weighting, exponent_of};
+use crate::moments::{ColumnMoments, Extent, Moments, Tally, Weighting, exponent_of};
 use crate::runtime::error::require;
 use crate::runtime::memory;
 
 /// A column's reference gives way to a cell whose weight has a root this many times larger, so it costs two digits at most.
 const HEAVIER: f64 = 100.0;
+/// The most rows that are searched for references at a time. They stay in the cache while each column is read.
+const SEARCHED_ROWS: usize = 64;
 /// About what a fit of low rank holds for each column, with its tiles, and for each row.
 const COLUMN_BYTES: f64 = 2000.0;
 const ROW_BYTES: f64 = 64.0;
 /// Pooling moves a deviation by at most this many standard errors, so a lone column in other units keeps them.
 const MOST_POOLED: f64 = 3.0;
+
+/// However alike the columns seem, the others say no more of a column's variance than this many of its own cells.
+const MOST_POOLED_CELLS: f64 = 20.0;
 
 /// What the observed cells say of each column alone.
 pub struct Survey {
@@ -32,11 +37,20 @@ pub struct Survey {
     pub is_absent: Vec<bool>,
     /// Each row's share of the weight. A row in which no cell counts has none.
     pub masses: Vec<f64>,
+    /// The other columns say as much of a column's variance as this many of its own cells, and at least one.
+    pub pooled_cells: f64,
     /// The effective number of cells in each column.
     counts: Vec<f64>,
 }
 
 impl Survey {
+    /// The same columns, for so many of the `rows`, all of equal weight.
+    pub fn of_sample(&self, rows: usize) -> Result<Self> {
+        let moments = Moments { tally: Tally::of_rows(rows), ..self.moments.try_clone()? };
+        let (is_absent, counts) = (self.is_absent.clone(), self.counts.clone());
+        Ok(Self { moments, is_absent, masses: vec![1.0 / rows as f64; rows], counts, ..*self })
+    }
+
     /// Draws the columns' deviations toward their centre, as far as sampling explains their spread (empirical Bayes).
     ///
     /// A few cells say little of a column's size. Where the columns are alike, the others say more.
@@ -53,6 +67,7 @@ impl Survey {
         // The logarithm of a deviation has a variance of one half over its degrees of freedom.
         let excess = logs.iter().zip(&freedoms).map(|(log, freedom)| freedom * (log - centre).powi(2) - 0.5);
         let spread = (excess.sum::<f64>() / total).max(0.0);
+        self.pooled_cells = (0.5 / spread).clamp(1.0, MOST_POOLED_CELLS);
         for ((&j, log), freedom) in live.iter().zip(logs).zip(freedoms) {
             let (error, most) = (0.5 / freedom, MOST_POOLED * (0.5 / freedom).sqrt());
             products[(0, j)] *= (2.0 * ((centre - log) * error / (error + spread)).clamp(-most, most)).exp();
@@ -85,7 +100,7 @@ impl Incomplete<'_> {
         }
         let moments = Moments { tally, columns, products, ..Moments::empty(0, Extent::Diagonal)? };
         let counts = (0..cols).map(|j| sums[(0, j)].powi(2) / sums[(3, j)]).collect();
-        Ok(Survey { moments, is_absent, masses, counts })
+        Ok(Survey { moments, is_absent, masses, pooled_cells: 1.0, counts })
     }
 
     /// An early cell that counts in each column. Subtracting it makes a constant column exactly 0.
@@ -97,24 +112,26 @@ impl Incomplete<'_> {
         // SqrtWeights of weights, whose products can neither overflow nor vanish.
         let top = |weights: Option<&[f64]>| weights.map_or(1.0, level1::largest).sqrt();
         let (most, mut needed) = (top(self.weights) * top(self.cell_weights), vec![0.0; cols]);
-        for i in (0..rows).filter(|&i| weighting.includes(i)) {
-            let (root, weights) = (self.weights.map_or(1.0, |w| w[i].sqrt()), self.weights_of(i));
+        // The first row settles most columns, and the others are searched in ever longer blocks.
+        let mut block = 0..1;
+        while !open.is_empty() && !block.is_empty() {
             open.retain(|&j| {
-                let root = root * weights.map_or(1.0, |w| w[j].sqrt());
-                if root > needed[j] && !self.is_masked(i, j) {
-                    self.table.rows(i..i + 1).cols(j..j + 1).for_each(|_, _, reference, remainder| {
-                        if !(self.gaps && reference.is_nan()) {
-                            let rounding = self.table.rounding(j);
-                            columns[j] = ColumnMoments { reference, remainder, exponent: 0, rounding };
-                            needed[j] = HEAVIER * root;
-                        }
-                    });
-                }
+                self.table.rows(block.clone()).cols(j..j + 1).for_each(|i, _, reference, remainder| {
+                    let i = block.start + i;
+                    if (self.gaps && reference.is_nan()) || !weighting.includes(i) || self.is_masked(i, j) {
+                        return;
+                    }
+                    let root =
+                        self.weights.map_or(1.0, |w| w[i].sqrt()) * self.weights_of(i).map_or(1.0, |w| w[j].sqrt());
+                    if root > needed[j] {
+                        columns[j] =
+                            ColumnMoments { reference, remainder, exponent: 0, rounding: self.table.rounding(j) };
+                        needed[j] = HEAVIER * root;
+                    }
+                });
                 needed[j] == 0.0 || needed[j] < most
             });
-            if open.is_empty() {
-                break;
-            }
+            block = block.end..rows.min(block.end + (2 * block.len()).min(SEARCHED_ROWS));
         }
         // A cell that is not finite is reported in its turn, when the rows are read.
         columns.iter_mut().filter(|c| !c.reference.is_finite()).for_each(|c| (c.reference, c.remainder) = (0.0, 0.0));

@@ -4,8 +4,9 @@
 //! That lowers -2 log likelihood + λ Σ_j m_j (Σ⁻¹)_jj, where m_j is the observed share of column j, so the steps can be
 //! extrapolated safely. With λ = 0 the result is the maximum-likelihood estimate.
 
+use super::factors::Expected;
 use super::incomplete::Tile;
-use super::normal::{NOISE_FLOOR, Normal};
+use super::normal::{NOISE_FLOOR, Normal, ridged};
 use super::working::Working;
 use crate::Result;
 use crate::kernel::blas::level1;
@@ -17,7 +18,6 @@ use crate::kernel::gemm::macrokernel::{Operand, Target, Update};
 use crate::kernel::passes::fold::{add, sum_blocks};
 use crate::linalg::anderson::{Step, Steps, fixed_point};
 use crate::linalg::cholesky::cholesky;
-use crate::linalg::eigen::{Pairs, direct};
 use crate::linalg::orthonormalize::inverse_factor;
 use crate::runtime::cost::FMA_NANOS;
 use crate::runtime::memory;
@@ -26,8 +26,6 @@ use crate::runtime::memory;
 const MATRICES: f64 = 32.0;
 /// The tiles of a table with up to this many cells are kept between the steps. Those of a larger one are read again.
 const KEPT_CELLS: usize = 1 << 21;
-/// With more columns than this for each row, it is the ridge that makes up for sampling.
-const MOST_SHRUNK_RATIO: f64 = 0.25;
 
 pub struct Whole<'a> {
     table: &'a Working<'a>,
@@ -36,8 +34,8 @@ pub struct Whole<'a> {
     products: Matrix,
     ridge: f64,
     /// What the last step expects, for every column. The covariance is S, without the ridge.
-    pub mean: Vec<f64>,
-    pub covariance: Matrix,
+    mean: Vec<f64>,
+    covariance: Matrix,
 }
 
 impl<'a> Whole<'a> {
@@ -72,42 +70,20 @@ impl<'a> Whole<'a> {
         fixed_point(self.entries()?, steps, |entries| self.step(entries)).map(drop)
     }
 
-    /// The distribution under which rows are filled: Σ, with the spread that sampling gave its eigenvalues taken out.
+    /// The distribution under which rows are filled.
     pub fn normal(&self, ridge: f64) -> Result<Normal> {
-        let (live, cols, model) = (&self.table.live, self.mean.len(), self.model(ridge.max(NOISE_FLOOR))?);
-        // In units of each column's deviation given all others, the eigenvalues of mere noise lie together.
-        let mut precisions = vec![0.0; live.len()];
-        level1::add_squares(&mut precisions, inverse_factor(&model)?.0.view());
-        let scaled = |i: usize, j: usize| model[(i, j)] * (precisions[i] * precisions[j]).sqrt();
-        let Pairs { mut values, vectors } = direct::solve(&Matrix::from_fn(live.len(), live.len(), scaled)?)?;
-        values.iter_mut().for_each(|value| *value = value.max(1.0 / live.len() as f64));
-        let ratio = live.len() as f64 / self.table.overlap.typical;
-        if ratio < MOST_SHRUNK_RATIO {
-            values = shrink_eigenvalues(&values, ratio);
-        }
-        let level = values.iter().copied().fold(f64::MAX, f64::min);
-        let (mut loadings, mut noise) = (Matrix::zeros(live.len(), cols)?, vec![0.0; cols]);
-        let lengths = Vec::from_iter(values.iter().map(|value| (value - level).sqrt()));
-        for ((place, &j), unit) in live.iter().enumerate().zip(precisions.iter().map(|x| x.sqrt().recip())) {
-            (0..live.len()).for_each(|r| loadings[(r, j)] = lengths[r] * vectors[(r, place)] * unit);
-            noise[j] = level.sqrt() * unit;
-        }
-        Ok(Normal { mean: self.mean.clone(), loadings, noise })
+        Normal::of_covariance(&self.mean, &self.covariance, &self.table.live, ridge, self.table.overlap.typical)
     }
 
-    /// Σ for the live columns.
-    fn model(&self, ridge: f64) -> Result<Matrix> {
-        let live = &self.table.live;
-        let mut matrix = Matrix::from_fn(live.len(), live.len(), |i, j| self.covariance[(live[i], live[j])])?;
-        (0..live.len()).for_each(|i| matrix[(i, i)] += ridge);
-        Ok(matrix)
+    pub fn into_expected(self) -> Expected {
+        Expected { mean: self.mean, variances: self.covariance.diagonal(), matrix: self.covariance }
     }
 
     /// The entries of the iteration: the mean of the live columns, and a Cholesky factor of Σ.
     ///
     /// Unlike Σ itself, the factor stays definite when it is extrapolated, and shows how far small eigenvalues have to go.
     pub(super) fn entries(&self) -> Result<Vec<f64>> {
-        let (live, upper) = (&self.table.live, factor(|| self.model(self.ridge))?);
+        let (live, upper) = (&self.table.live, factor(|| ridged(&self.covariance, &self.table.live, self.ridge))?);
         let mut entries = Vec::from_iter(live.iter().map(|&j| self.mean[j]));
         (0..live.len()).for_each(|i| entries.extend(&upper.row(i)[i..]));
         Ok(entries)
@@ -157,18 +133,6 @@ impl<'a> Whole<'a> {
         }
         Ok((negative, squares))
     }
-}
-
-/// The variances along the eigenvectors of a sample covariance with this `ratio` of columns to rows, from its eigenvalues.
-///
-/// This is the linear-inverse shrinkage of Ledoit and Wolf (2022): Stein's formula, smoothed over neighbouring values.
-fn shrink_eigenvalues(values: &[f64], ratio: f64) -> Vec<f64> {
-    let bandwidth = (ratio * ratio / values.len() as f64).powf(0.35);
-    let shrunk = |own: &f64| {
-        let pull = |other: &f64| (1.0 - other / own) / ((1.0 - other / own).powi(2) + bandwidth * bandwidth);
-        own / (1.0 + ratio * (2.0 * values.iter().map(pull).sum::<f64>() / values.len() as f64 - 1.0)).clamp(0.5, 2.0)
-    };
-    values.iter().map(shrunk).collect()
 }
 
 /// The upper Cholesky factor of `matrix`, after the least shift that makes up for its rounding.

@@ -17,6 +17,9 @@ use crate::runtime::partition::fold_blocks;
 /// The rows that two columns share are counted for up to this many evenly spaced columns.
 const PAIRED_COLUMNS: usize = 256;
 
+/// Columns whose observed cells have this share of each other's weight differ only by rounding, or by negligible rows.
+pub const SAME_MASS: f64 = 1.0 - 1e-9;
+
 /// A row, and some of its observed cells by their columns, ascending.
 pub type Hidden = (usize, Vec<u32>);
 
@@ -34,7 +37,7 @@ pub struct Working<'a> {
     affine: Affine<f64>,
     /// Cells that read as gaps, so that a model can be tested on them. The rows ascend.
     hidden: &'a [Hidden],
-    survey: &'a Survey,
+    pub survey: &'a Survey,
 }
 
 /// Sums over the observed cells of a column, each weighted by its row's share.
@@ -59,6 +62,8 @@ pub struct Overlap {
     pub typical: f64,
     /// The cube root of the mean cube of the rows' numbers of gaps.
     pub gaps: f64,
+    /// Whether of any two live columns, one is observed wherever the other is. It is false unless all were compared.
+    pub is_nested: bool,
 }
 
 impl<'a> Working<'a> {
@@ -145,7 +150,9 @@ impl<'a> Working<'a> {
             pairs().filter(|&rows| rows > 0.0).fold((0.0, 0.0), |(n, sum), rows| (n + 1.0, sum + 1.0 / rows));
         let alone = self.live.first().map_or(self.size, |&j| self.columns[j].count);
         let typical = if count > 0.0 { (count / sum).min(self.size) } else { alone };
-        self.overlap = Overlap { least: pairs().fold(alone, f64::min), typical, gaps: cubes.cbrt() };
+        let nests = |i: usize, j: usize| shared[(i, j)] > SAME_MASS * shared[(i, i)].min(shared[(j, j)]);
+        let is_nested = paired.len() == self.live.len() && (0..paired.len()).all(|i| (0..=i).all(|j| nests(i, j)));
+        self.overlap = Overlap { least: pairs().fold(alone, f64::min), typical, gaps: cubes.cbrt(), is_nested };
         Ok(())
     }
 }

@@ -14,6 +14,7 @@ use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::gemm::driver::{multiply, product};
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::kernel::simd::dispatch;
+use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
 use crate::runtime::pool;
 
 /// The expected moments, in the units of the working table.
@@ -82,7 +83,11 @@ impl Factors {
             all.variances.extend(part.variances);
             all.matrix.merge(part.matrix)
         };
-        let mut expected = self.sweep(table, size * size, start, visit, merge)?;
+        // Each pair of a line's gaps takes a product over the factors, and is added to a place of its own.
+        let gaps = table.overlap.gaps / table.shape().1 as f64 * size as f64;
+        let line_nanos = gaps * gaps * (2.0 * CELL_NANOS + width as f64 * FMA_NANOS) + (size * size) as f64 * FMA_NANOS;
+        let nanos = side.order(table.shape().0, table.shape().1).0 as f64 * line_nanos;
+        let mut expected = self.sweep(table, (size * size, nanos), start, visit, merge)?;
         if side == Side::Rows {
             let Expected { mean, matrix, .. } = &mut expected;
             (0..size).for_each(|i| level1::add_multiple(&mut matrix.row_mut(i)[..=i], -mean[i], mean));
@@ -105,7 +110,7 @@ impl Factors {
             Ok(())
         };
         let mut combined = Matrix::zeros(weights.shape().0, table.shape().1)?;
-        for (first, part) in self.sweep(table, 0, || Ok(Vec::new()), visit, merge)? {
+        for (first, part) in self.sweep(table, (0, 0.0), || Ok(Vec::new()), visit, merge)? {
             combined.view_mut().cols(first..first + part.cols()).assign(part.view());
         }
         Ok(combined)

@@ -8,12 +8,14 @@
 //! |---|---|
 //! | [`variational`] | the variational Bayes estimator |
 //! | [`truncated`] | EM for the leading directions of the covariance, with a ridge |
+//! | [`pilot`] | a start from a sample of the rows of a long table |
 //! | [`residual`] | the leading directions of what the factors leave, from which new factors start |
 //! | [`expected`] | the expected covariance or Gram matrix of the complete table |
 
 mod expected;
 mod noise;
 pub(super) mod packed;
+mod pilot;
 mod residual;
 mod sweep;
 mod truncated;

@@ -19,6 +19,8 @@ use crate::runtime::partition::fold_blocks;
 
 /// Passes over the table. They only give a start, which the steps of the model then improve.
 const PASSES: usize = 3;
+/// A table is long with this many rows for each column.
+const LONG_ROWS: f64 = 24.0;
 
 pub struct Directions {
     /// The eigenvalues of the residuals' covariance, descending.
@@ -50,9 +52,12 @@ impl Factors {
         let loadings = product(whitening.view(), images.view())?;
         let Pairs { values, vectors } = direct::solve(&product(loadings.view(), loadings.view().t())?)?;
         let live = table.live.len() as f64;
+        // The scores absorb the residuals along the loadings, so the rest lies in fewer directions. In a short table the
+        // edge is wide enough to cover that, but in a long one every direction would pass for a factor.
+        let directions = if table.size > LONG_ROWS * live { (live - self.rank() as f64).max(1.0) } else { live };
         Ok(Directions {
             values,
-            noise_edge: total / live * (1.0 + (live / table.size).sqrt()).powi(2),
+            noise_edge: total / directions * (1.0 + (live / table.size).sqrt()).powi(2),
             scores: product(scores.view(), product(vectors.view(), whitening.view())?.view().t())?,
             loadings: product(loadings.view().t(), vectors.view().t())?,
         })

@@ -103,11 +103,11 @@ impl Solved<'_> {
 
 impl Factors {
     /// Solves each line of the streamed side, given the other side, and keeps its mean. `visit` folds the tiles into sums
-    /// of about this many `entries`, and is given the means of the other side.
+    /// of about this many `entries`, in so many `nanos` beyond those of a usual step, and is given the other side.
     pub(super) fn sweep<R: Send>(
         &mut self,
         table: &Working,
-        entries: usize,
+        (entries, nanos): (usize, f64),
         start: impl Fn() -> Result<R> + Sync,
         visit: impl Fn(&mut R, Solved, Other) -> Result<()> + Sync,
         merge: impl Fn(&mut R, R) -> Result<()> + Sync,
@@ -137,7 +137,8 @@ impl Factors {
         let size = side.order(&tiles[0].rows, &tiles[0].cols).0.len();
         let mut items = Vec::from_iter(tiles.into_iter().zip(streamed.view_mut().blocks(size)));
         let products = 2 * table.shape().0 * table.shape().1 * (self.moments.cols() + width);
-        fold_blocks(&mut items, 2.0 * table.data.nanos() + products as f64 * FMA_NANOS, entries, start, solve, merge)
+        let nanos = nanos + 2.0 * table.data.nanos() + products as f64 * FMA_NANOS;
+        fold_blocks(&mut items, nanos, entries, start, solve, merge)
     }
 }
 

@@ -70,7 +70,7 @@ impl Factors {
             level1::add_multiple(&mut all.1, 1.0, &mean);
             all.0.merge(sums)
         };
-        let (sums, moments) = self.sweep(table, self.moments.padded().len(), start, visit, merge)?;
+        let (sums, moments) = self.sweep(table, (self.moments.padded().len(), 0.0), start, visit, merge)?;
 
         // The probes are those that give a complete row its scores: Q = D⁻¹ A (I + Aᵀ D⁻¹ A)⁻¹, with D the noise.
         let (noise, loadings) = (&self.noise, self.loadings.view().cols(0..rank));

@@ -74,6 +74,24 @@ impl Factors {
         }
     }
 
+    /// As [`Self::settle`], for factors that have settled on a sample of the table. They have no scores yet.
+    ///
+    /// All rows can reveal factors that the sample could not, but beside many stronger ones those hardly matter.
+    pub fn settle_after_sample(&mut self, table: &Working, request: &Request) -> Result<()> {
+        let mut steps = request.steps();
+        self.converge(table, 1.0, &mut steps)?;
+        while self.rank() < FREE_RANK {
+            let rank = self.rank();
+            if self.grow(table, request.seed)? {
+                self.converge(table, 1.0, &mut steps)?;
+            }
+            if self.rank() <= rank {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     fn converge(&mut self, table: &Working, slack: f64, steps: &mut Steps) -> Result<()> {
         let level = |noise: &super::Noise| {
             (table.live.iter().map(|&j| noise.usual(j).ln()).sum::<f64>() / table.live.len() as f64).exp()
@@ -119,7 +137,7 @@ impl Factors {
             totals.other.merge(part.other)
         };
         let Totals { mut other, streamed_moments, mut residuals, ratios } =
-            self.sweep(table, self.moments.padded().len(), start, visit, merge)?;
+            self.sweep(table, (self.moments.padded().len(), 0.0), start, visit, merge)?;
 
         let shorter = side.order(Side::Rows, Side::Columns).1;
         residuals.extend(other.solve(table, shorter, 0, &self.prior(shorter)?, &self.noise.own)?);
