@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from karhunen._base._types import Array, Data, Names
     from karhunen._data._input import Rows
 
+    #: Gives the labels of the rows with these numbers.
+    _Pick = Callable[[Array], Array]
+
 _SIGN = np.int64(-(2**63))
 #: Labels that are Python's objects are ranked this many at a time, so that Ctrl-C is heard in between.
 _BLOCK = 1 << 16
@@ -26,9 +29,10 @@ _MOST_CODES = 2**62
 
 
 class Several(NamedTuple):
-    """Named columns that label the rows together. A row's label is the tuple of their values."""
+    """Columns that label the rows together. A row's label is the tuple of their values."""
 
     columns: list[Data]
+    #: The name that each has in the table, or None if it was given beside that.
     names: Names
 
 
@@ -50,33 +54,85 @@ def group(labels: Data, name: str, rows: Rows, *, skip_missing: bool = False) ->
 
     A missing label is an error, or with `skip_missing` its row is in no group. `labels` may be `Several`.
     """
-    several = isinstance(labels, Several)
-    given = (
-        zip(labels.columns, (f"The column {show(x)} of X" for x in labels.names), strict=True)
-        if several
-        else [(labels, name)]
-    )
-    encoded, labelled = [], None
+    codes, labelled, pick = _coded(labels, name, rows, skip_missing)
+    if not len(codes):
+        return np.empty(0, object), np.empty(0, np.uintp), np.zeros(1, np.uintp)
+    order, bounds = _core.group_rows(codes)
+    order = order if labelled is None else labelled.take(order.view(np.intp)).view(np.uintp)
+    return pick(order[bounds[:-1]].view(np.intp)), order, bounds
+
+
+def mapped(labels: Data, name: str, rows: Rows, convert: Callable[[Array], Array], default: Any = None) -> Array:
+    """What `convert` makes of each row's label. It is given only the distinct ones, and the rows are not sorted.
+
+    A missing label is an error, unless there is a `default` for its row.
+    """
+    codes, labelled, pick = _coded(labels, name, rows, default is not None)
+    if not len(codes):
+        return np.full(rows.shape[0], default)
+    codes, span = _compact(codes)
+    examples = np.full(span, -1)
+    examples[codes] = np.arange(len(codes)) if labelled is None else labelled
+    converted = convert(pick(examples[used := examples >= 0]))
+    by_code = np.empty(span, converted.dtype)
+    by_code[used] = converted
+    if labelled is None:
+        return by_code.take(codes)
+    values = np.full(rows.shape[0], default)
+    values[labelled] = by_code.take(codes)
+    return values
+
+
+def _coded(labels: Data, name: str, rows: Rows, skip_missing: bool) -> tuple[Array, Array | None, _Pick]:
+    """Integers that sort as the labels do, the rows that have those unless all do, and the labels of any rows."""
+    given = [(labels, name)]
+    if several := isinstance(labels, Several):
+        titles = (f"{name}[{j}]" if x is None else f"The column {show(x)} of X" for j, x in enumerate(labels.names))
+        given = list(zip(labels.columns, titles, strict=True))
+    columns, picks, unlabelled = [], [], None
     for column, title in given:
-        codes, missing, pick = encode(read(column, title, rows.shape[0], rows.frame), title)
-        encoded.append((np.require(codes, np.int64, ["C", "A"]), pick))
+        codes, missing, pick = _encode_column(column, title, rows)
+        columns.append(np.require(codes, np.int64, ["C", "A"]))
+        picks.append(pick)
         if missing is not None and missing.any():
             if not skip_missing:
                 place = f"row {missing.argmax()}{_frames.row_note(rows.frame, int(missing.argmax()))}"
                 raise ValueError(f"{title} is missing a value at {place}. Fill it in, or drop that row.")
-            labelled = ~missing if labelled is None else labelled & ~missing
-    codes = _combined([codes for codes, _ in encoded]) if several else encoded[0][0]
-    if labelled is None:
-        order, bounds = _core.group_rows(codes)
-    elif labelled.any():
-        order, bounds = _core.group_rows(codes[labelled])
-        order = np.flatnonzero(labelled)[order].view(np.uintp)
-    else:
-        return np.empty(0, object), np.empty(0, np.uintp), np.zeros(1, np.uintp)
-    parts = [pick(order[bounds[:-1]].view(np.intp)) for _, pick in encoded]
-    if not several:
-        return parts[0], order, bounds
-    return np.fromiter(zip(*map(_containers.items, parts), strict=True), object, len(parts[0])), order, bounds
+            unlabelled = missing if unlabelled is None else unlabelled | missing
+
+    def tuples(numbers: Array) -> Array:
+        parts = (_containers.items(pick(numbers)) for pick in picks)
+        return np.fromiter(zip(*parts, strict=True), object, len(numbers))
+
+    codes = _combined(columns) if several else columns[0]
+    labelled = None if unlabelled is None else np.flatnonzero(~unlabelled)
+    return codes if labelled is None else codes[labelled], labelled, tuples if several else picks[0]
+
+
+def _encode_column(column: Data, name: str, rows: Rows) -> tuple[Array, Array | None, _Pick]:
+    """As `encode`, for a column with a label for each of `rows`."""
+    if (found := text_dictionary(column := _containers.loaded(column))) is None or len(column) != rows.shape[0]:
+        return encode(read(column, name, rows.shape[0], rows.frame), name)
+    distinct, places = found
+    ranks, _, pick = encode(as_array(distinct, name), name)
+    codes = np.append(ranks, -1).take(places)
+    return codes, codes < 0, lambda numbers: pick(places[numbers])
+
+
+def text_dictionary(column: Data) -> tuple[Data, Array] | None:
+    """For texts of polars or Arrow, the distinct ones and each row's place among them, which is -1 for a null.
+
+    The library finds them without making an object of each row's text. Any other column gives None.
+    """
+    kind = _containers.kind_of(column)
+    if kind == "polars" and column.dtype in ((polars := sys.modules["polars"]).String, polars.Categorical, polars.Enum):
+        enum = column.dtype if column.dtype == polars.Enum else polars.Enum(column.unique().drop_nulls().cast(str))
+        return enum.categories, column.cast(enum).to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
+    if kind == "arrow" and len(column) and str(column.type) in ("string", "large_string"):
+        chunks = sys.modules["pyarrow"].chunked_array(getattr(column, "chunks", [column]))
+        encoded = chunks.dictionary_encode().combine_chunks()
+        return encoded.dictionary, encoded.indices.fill_null(-1).to_numpy()
+    return None
 
 
 def _combined(columns: list[Array]) -> Array:
@@ -94,7 +150,7 @@ def _compact(codes: Array) -> tuple[Array, int]:
     """Codes from 0 that sort in the same way, and a bound on them that is at most their number."""
     low, high = int(codes.min()), int(codes.max())
     if high - low < len(codes):
-        return codes - low, high - low + 1
+        return codes - low if low else codes, high - low + 1
     order, bounds = _core.group_rows(codes)
     ranks = np.empty_like(codes)
     ranks[order.view(np.intp)] = np.arange(len(bounds) - 1).repeat(np.diff(bounds).astype(np.intp))
@@ -156,14 +212,18 @@ def as_array(labels: Data, name: str = "labels") -> Array:
     return np.fromiter(labels, object, len(labels))
 
 
-def encode(values: Data, name: str) -> tuple[Array, Array | None, Callable[[Array], Array]]:
+def encode(values: Data, name: str) -> tuple[Array, Array | None, _Pick]:
     """Integers that sort as the labels from `read` do, which are missing, and a way to get the labels of some rows."""
     if not isinstance(values, np.ndarray):
         # Categories sort in their own order, and pandas numbers its own types far quicker than they convert.
         codes, distinct = sys.modules["pandas"].factorize(values, sort=True)
         # Its nullable floats can hold NaN beside their own nulls.
         gaps = np.append([is_missing(x) for x in distinct] if values.dtype.kind == "f" else np.zeros(len(distinct)), 1)
-        return codes, gaps.astype(bool)[codes], lambda rows: np.asarray(distinct)[codes[rows]]
+        return (
+            codes,
+            gaps.astype(bool)[codes] if gaps[:-1].any() else codes < 0,
+            lambda rows: np.asarray(distinct)[codes[rows]],
+        )
     kind, missing = values.dtype.kind, None
     if kind == "u":
         codes = values.astype(np.int64) ^ _SIGN

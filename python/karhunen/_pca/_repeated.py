@@ -150,9 +150,9 @@ def fit_groups(
     ----------
     X : array-like or table, shape (n, p)
         Real numbers. They are never modified.
-    labels : array-like of shape (n,), a name, or a list of names
+    labels : array-like of shape (n,), a name, a list of either, or a table
         A label for each row, of any sortable type. It may name columns of a table, which are then left out of the
-        fit, or levels of its index. The batch scores later tables by those names.
+        fit, or levels of its index. The batch scores later tables by those names, or by those of a table of keys.
     n_components : int, optional
         By default as many as the largest problem can have. Smaller problems then get further components with
         eigenvalues of 0.
@@ -166,6 +166,7 @@ def fit_groups(
         Variances are divided by n - ddof.
     missing : {"raise", "fit", "drop"}, default "raise"
         "fit" fits each problem around its gaps, as `fit` does. "drop" leaves out each row that has a gap.
+        Both leave out each row that has no label.
     errors : {"raise", "mark"}, default "raise"
         "raise" names the first problem that cannot be fitted. "mark" fills such problems with NaN.
 
@@ -188,12 +189,14 @@ def fit_groups(
     >>> batch.keys.tolist(), batch.eigenvalues.tolist()
     (['a', 'b'], [[2.0], [8.0]])
     """
-    labels, key_names = _keys.resolve(X, labels, "labels")
-    rows, weights = _keys.read_beside(X, key_names, weights)
+    labels, key_names = _keys.resolve(X := _containers.loaded(X), labels, "labels")
+    rows, weights = _keys.read_beside(X, _keys.taken(labels, key_names), weights)
     rows.require_cells()
     request = Request(rows.shape[1], rows.names, n_components, center, scale, ddof, missing, errors)
     masses = request.kept(_input.read_weights(weights, "weights", rows), lambda: has_gap(rows))
-    keys, order, bounds = _labels.group(labels, "labels", rows)
+    keys, order, bounds = _labels.group(labels, "labels", rows, skip_missing=missing != "raise")
+    if not len(keys):
+        raise ValueError("labels is missing in every row, so there is no group. Pass a label for each row.")
     outcome = _core.fit_batch((rows.cells, order, bounds), masses, True, request.options, request.mark, request.gaps)
     request.key_names, request.key_types = key_names, _keys.types_of(labels)
     return request.batch(outcome, keys, "Group", lambda _: rows)
@@ -254,7 +257,7 @@ def fit_neighborhoods(
     >>> fit_neighborhoods([[0, 0], [2, 0], [2, 4]], [[0, 1], [1, 2]]).eigenvalues.tolist()
     [[2.0], [8.0]]
     """
-    rows, weights = _keys.read_beside(X, None, weights)
+    rows, weights = _keys.read_beside(_containers.loaded(X), None, weights)
     rows.require_cells()
     request = Request(rows.shape[1], rows.names, n_components, center, scale, ddof, missing, errors)
     picks, bounds = _read_indices(_containers.loaded(indices))
@@ -322,7 +325,7 @@ def fit_rolling(
     *,
     window: int | str | timedelta | np.timedelta64 | None = None,
     on: Data = None,
-    halflife: float | None = None,
+    halflife: float | str | timedelta | np.timedelta64 | None = None,
     step: int = 1,
     min_periods: int | None = None,
     center: bool = True,
@@ -348,8 +351,8 @@ def fit_rolling(
         (t - span, t], up to that row.
     on : name or array-like of shape (n,), optional
         The rows' times, which must not fall. A column is left out of the fit. A span takes a pandas index by default.
-    halflife : float, optional
-        Instead of `window`, all rows so far, with weights that halve every so many rows.
+    halflife : float, str or timedelta, optional
+        Instead of `window`, all rows so far, with weights that halve every so many rows, or in that span of time.
     step : int, default 1
         The rows from one window's end to the next.
     min_periods : int, optional
@@ -392,9 +395,10 @@ def fit_rolling(
     >>> fit_rolling([[0], [2], [6], [7]], window="3D", on=days).eigenvalues.tolist()
     [[8.0], [0.5]]
     """
+    X = _containers.loaded(X)
     on, key_names = (None, None) if on is None else _keys.resolve(X, on, "on")
-    if key_names is not None and len(key_names) > 1:
-        raise ValueError(f"on names {len(key_names)} columns. Name the one that holds the times.")
+    if isinstance(on, _labels.Several):
+        raise ValueError(f"on names {len(on.columns)} columns. Name the one that holds the times.")
     rows, weights = _keys.read_beside(X, key_names, weights)
     rows.require_cells()
     count, cols = rows.shape
@@ -405,27 +409,31 @@ def fit_rolling(
     masses = request.kept(_input.read_weights(weights, "weights", rows), lambda: has_gap(rows))
     settings = request.options, request.mark, request.gaps
     labels = _frames.row_labels(rows.frame, count) if on is None else on
-    if windows.is_span(window):
-        span = windows.read_span(window)
+    option, extent = ("window", window) if halflife is None else ("halflife", halflife)
+    if span := windows.is_span(extent) and windows.read_span(extent, option):
         if isinstance(labels, range) and on is None:
-            raise TypeError("A window that spans a time needs the rows' times. Pass on=, or a table with a time index.")
-        times = windows.read_times(labels, "The index of X" if on is None else "on", rows)
+            raise TypeError(
+                f"A {option} that spans a time needs the rows' times. Pass on=, or a table with a time index."
+            )
+        ages, ticks = windows.clock(windows.read_times(labels, "The index of X" if on is None else "on", rows), span)
+    elif on is not None:
+        windows.read_times(on, "on", rows, any_type=True)
+    if span and window is not None:
         least = None if min_periods is None else _arguments.integer(min_periods, "min_periods", 1)
-        starts, ends = windows.spans(times, span, least, step)
+        starts, ends = windows.spans(ages, ticks, least, step)
         outcome, last = _core.fit_spans(rows.cells, masses, (starts, ends), *settings), ends.view(np.intp) - 1
     else:
-        if on is not None:
-            windows.read_times(on, "on", rows, any_type=True)
+        length = fading = None
         if window is not None:
             length = least = _arguments.integer(window, "window", 1)
         else:
-            length, halflife = None, _arguments.number(halflife, "halflife", positive=True)
+            fading = (float(ticks), ages) if span else (_arguments.number(halflife, "halflife", positive=True), None)
             least, request.weighted = max(1 + bool(center), math.floor(ddof) + 1, n_components or 1), True
         if min_periods is not None:
             least = _arguments.integer(min_periods, "min_periods", 1, *([] if length is None else [length]))
         if least > count:
             raise ValueError(f"X has {count} rows, but the first window needs {least}. Pass a smaller min_periods.")
-        outcome = _core.fit_windows(rows.cells, masses, (length, halflife, least - 1, step), *settings)
+        outcome = _core.fit_windows(rows.cells, masses, (length, fading, least - 1, step), *settings)
         last = np.arange(least - 1, count, step)
     if on is not None:
         keys, request.key_names, request.key_types = _labels.as_array(on)[last], key_names, _keys.types_of(on)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import sys
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from karhunen._data import _containers, _frames
 from karhunen._data._display import component_names
 from karhunen._pca._batch import PCABatch
 from karhunen.plot._drawing import _canvas, _components, _groups
-from karhunen.stats import Monitoring
+from karhunen.stats import BatchMonitoring, Monitoring
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -37,8 +37,42 @@ _DOTTED_LINE: dict[str, Any] = {"linewidth": 1, "marker": "o", "markersize": 3}
 _SPECKS: dict[str, Any] = {"linestyle": "", "marker": "s", "ms": 0.8, "mew": 0, "alpha": 0.25, "rasterized": True}
 
 
+class Statistics(NamedTuple):
+    """The `rows` of a monitoring that were judged, and their T² and Q on scales on which one limit serves all."""
+
+    rows: Array
+    t2: FloatArray
+    q: FloatArray
+    t2_limit: float
+    q_limit: float
+    has_q: bool
+    #: Whether each row has been divided by the limits of its own model.
+    is_relative: bool
+
+
+def statistics(monitoring: Monitoring | BatchMonitoring) -> Statistics:
+    """Check a result of `karhunen.stats.monitor`, and return what is drawn of it."""
+    _canvas.require(monitoring, "monitoring", Monitoring, BatchMonitoring)
+    if isinstance(monitoring, Monitoring):
+        # Rows with gaps have lower limits. They are raised to the common one.
+        q = monitoring.q if monitoring._factors is None else monitoring.q / monitoring._factors
+        limits = monitoring.t2_limit, monitoring.q_limit
+        return Statistics(np.arange(len(q)), monitoring.t2, q, *limits, leaves_residuals(monitoring._pca), False)
+    if not len(rows := np.flatnonzero(monitoring.ok)):
+        raise ValueError("No row could be judged, so there is nothing to draw. Check monitoring.ok first.")
+    pairs = (monitoring.t2, monitoring.t2_limit), (monitoring._q / monitoring._factors, monitoring._q_limit)
+    # A model that leaves no residual has a Q of 0 against a limit of 0.
+    with np.errstate(divide="ignore", over="ignore"):
+        t2, q = (np.divide(x, limit, out=np.zeros(len(x)), where=x > 0)[rows] for x, limit in pairs)
+    return Statistics(rows, t2, q, 1.0, 1.0, bool(monitoring._q_limit[rows].any() or q.any()), True)
+
+
 def monitor(
-    monitoring: Monitoring, statistic: Literal["both", "t2", "q"] = "both", *, x: Data = None, ax: Axes | None = None
+    monitoring: Monitoring | BatchMonitoring,
+    statistic: Literal["both", "t2", "q"] = "both",
+    *,
+    x: Data = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw control charts of T² and Q, with their limits, and mark the rows beyond them.
 
@@ -46,8 +80,9 @@ def monitor(
 
     Parameters
     ----------
-    monitoring : Monitoring
-        What `karhunen.stats.monitor` returns.
+    monitoring : Monitoring or BatchMonitoring
+        What `karhunen.stats.monitor` returns. For a batch, each row is drawn as a multiple of its own limits, and
+        rows that were not judged are left out.
     statistic : {"both", "t2", "q"}, default "both"
         For "both", `ax` is split: it keeps T², and Q goes below it, in the figure's last axes. A model that
         keeps all components has no Q.
@@ -76,13 +111,12 @@ def monitor(
     >>> len(monitor(kl.stats.monitor(kl.fit(X, 1), X), ax=ax).figure.axes)
     2
     """
-    _canvas.require(monitoring, "monitoring", Monitoring)
-    statistic, pca = _arguments.choice(statistic, "statistic", ("both", "t2", "q")), monitoring._pca
-    if not leaves_residuals(pca):
+    drawn, statistic = statistics(monitoring), _arguments.choice(statistic, "statistic", ("both", "t2", "q"))
+    if not drawn.has_q:
         if statistic == "q":
             raise ValueError("The model keeps all components, so it leaves no residual for Q. Fit fewer.")
         statistic = "t2"
-    if statistic != "t2" and not 0 < monitoring.q_limit < math.inf:
+    if statistic != "t2" and not 0 < drawn.q_limit < math.inf:
         raise ValueError('Q is beyond the range of float64. Fit with scale=True, or pass statistic="t2".')
     _frames.check_index(x := _containers.loaded(x), "x", _groups.indexed(monitoring.index))
     source = monitoring.index if x is None else x
@@ -91,15 +125,15 @@ def monitor(
     ax = last = _canvas.axes(ax, (7.6, 4.8 if statistic == "both" else 3.2))
     if statistic == "both":
         last = _split(ax)
-    places = _time_axis(last, times, source, "Row")
+    places, titles = _time_axis(last, times, source, "Row")[drawn.rows], ("Hotelling's T²", "Q (squared residual)")
+    if drawn.is_relative:
+        titles = "T² over its limit", "Q over its limit"
+    elif monitoring._factors is not None:
+        titles = titles[0], "Q (scaled to a complete row)"
     if statistic != "q":
-        _chart(ax, places, monitoring.t2, monitoring.t2_limit, "Hotelling's T²", monitoring.alpha)
+        _chart(ax, places, drawn.t2, drawn.t2_limit, titles[0], monitoring.alpha)
     if statistic != "t2":
-        q, title = monitoring.q, "Q (squared residual)"
-        if monitoring._factors is not None:
-            # Rows with gaps have lower limits. They are raised to the common one, so that one line serves all.
-            q, title = q / monitoring._factors, "Q (scaled to a complete row)"
-        _chart(last, places, q, monitoring.q_limit, title, monitoring.alpha)
+        _chart(last, places, drawn.q, drawn.q_limit, titles[1], monitoring.alpha)
     return ax
 
 

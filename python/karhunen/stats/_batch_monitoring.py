@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from karhunen import _core
 from karhunen._base import _arguments
 from karhunen._base._immutable import Record, derived
 from karhunen._base._messages import show
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 
     from karhunen._base._types import Array, Cells, Data, FloatArray
     from karhunen._pca._batch import PCABatch
+
+#: From this size on, the threads share in copying the rows.
+_SHARED_BYTES = 1 << 22
 
 
 class BatchMonitoring(Record):
@@ -191,13 +195,20 @@ def monitor_batch(
         "_batch": batch,
         "_training": training,
         "_fills": fills,
-        "_cells": [column.copy() for column in cells] if isinstance(cells, list) else cells.copy("K"),
+        "_cells": list(map(_copy, cells)) if isinstance(cells, list) else _copy(cells),
         "_places": places.view(np.intp),
         "_q": q,
         "_limits": np.column_stack([known, [np.nan, np.nan]]),
         "_factors": factors,
     }
     return BatchMonitoring(fields)
+
+
+def _copy(cells: Array) -> Array:
+    if cells.nbytes < _SHARED_BYTES or not cells.flags.forc:
+        return cells.copy("K")
+    copy = _core.copy_bytes(cells.ravel("K").view(np.uint8)).view(cells.dtype)
+    return copy.reshape(cells.shape, order="C" if cells.flags.c_contiguous else "F")
 
 
 def _carried_limits(

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from contextlib import suppress
 from datetime import date, datetime, timedelta
+from itertools import chain, repeat
 from numbers import Number
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from karhunen import _core
 from karhunen._base._immutable import derived
 from karhunen._base._messages import show
 from karhunen._data import _containers, _frames, _input, _labels
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 UNKNOWN = np.uintp(np.iinfo(np.uintp).max)
 #: Integer keys are looked up in an array if they span at most this many times as many values as there are keys.
 _SPARSEST = 16
+#: A longer list holds a label for each row, and is not searched for columns.
+_MOST_KEY_COLUMNS = 32
 _PASS_KEYS = "Pass keys= with the key of each row, or keys=batch.keys if the rows are in the order of those."
 
 
@@ -73,8 +77,18 @@ def require_column(table: Data, wanted: Any, name: str) -> tuple[Any, Data]:
 
 
 def resolve(table: Data, labels: Data, name: str) -> tuple[Data, Names | None]:
-    """The labels that the argument `name` gives or names, and the full names of their columns if it names them."""
-    if is_name(labels, table):
+    """The labels that the argument `name` gives or names, and the full names of their columns if it names them.
+
+    A table of key columns names them too. A list that holds any column itself names none.
+    """
+    if _frames.is_frame(labels):
+        if not (wanted := _frames.data_names(table := labels, name)):
+            raise ValueError(f"{name} is a table without columns. Pass the columns that hold the keys.")
+    elif _is_list_with_columns(labels):
+        parts = [require_column(table, each, name) if is_name(each, table) else (None, each) for each in labels]
+        names, columns = zip(*parts, strict=True)
+        return columns[0] if len(parts) == 1 else _labels.Several(list(columns), names), None
+    elif is_name(labels, table):
         wanted = [labels]
     elif _is_list_of_names(labels, table):
         wanted = labels
@@ -86,9 +100,19 @@ def resolve(table: Data, labels: Data, name: str) -> tuple[Data, Names | None]:
     return (columns[0] if len(names) == 1 else _labels.Several(list(columns), names)), names
 
 
+def _is_list_with_columns(labels: Data) -> bool:
+    """Whether `labels` lists some columns themselves. A tuple among them would be the label of a row."""
+    if type(labels) is not list or len(labels) > _MOST_KEY_COLUMNS:
+        return False
+    return any(
+        not isinstance(each, (tuple, list)) and hasattr(each, "__array__") and _containers.depth(each) == 1
+        for each in labels
+    )
+
+
 def _is_list_of_names(labels: Data, table: Data) -> bool:
     """Whether `labels` lists columns. A list as long as the table does only if all its items name one."""
-    if type(labels) is not list or not labels or not (names := column_names(table)):
+    if type(labels) not in (list, tuple) or not labels or not (names := column_names(table)):
         return False
     index = _frames.row_index(table)
     if len(labels) > len(names) + (0 if index is None else index.nlevels):
@@ -104,10 +128,15 @@ def _is_list_of_names(labels: Data, table: Data) -> bool:
 
 def types_of(labels: Data) -> _key_types.KeyTypes:
     """The types of the columns that `resolve` returned, or None if they are not of a library of tables."""
-    if type(labels) is np.ndarray:
+    if type(labels) is np.ndarray or (isinstance(labels, _labels.Several) and None in labels.names):
         return None
     types = tuple(map(_key_types.type_of, labels.columns if isinstance(labels, _labels.Several) else [labels]))
     return types if any(types) else None
+
+
+def taken(labels: Data, names: Names | None) -> Names | None:
+    """The columns of the table that hold the keys, given what `resolve` returned."""
+    return tuple(x for x in labels.names if x is not None) if isinstance(labels, _labels.Several) else names
 
 
 def read_beside(table: Data, taken: Names | None, weights: Data, names: Names | None = None) -> tuple[Rows, Data]:
@@ -140,18 +169,18 @@ class Directory:
         return order, self._keys[order]
 
     @derived
-    def _by_key(self) -> dict[Any, list[int]]:
-        places: dict[Any, list[int]] = {}
-        for place, key in enumerate(comparables(self._keys)):
-            places.setdefault(key, []).append(place)
-        return places
+    def _by_key(self) -> tuple[dict[Any, int], Array]:
+        """The first position of each key, and for those how many problems have it, with a last count of 0."""
+        keys = comparables(self._keys)
+        firsts = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
+        return firsts, np.bincount(np.fromiter(map(firsts.get, keys), np.intp, len(keys)), minlength=len(keys) + 1)
 
     @derived
     def _by_number(self) -> tuple[int, Array] | None:
-        """For distinct integers that lie close: one less than the least, and the position of each number from it."""
+        """For distinct integers that lie close: the least, the position of each number from it, and `UNKNOWN`."""
         if self._keys.dtype.kind != "i":
             return None
-        low, high = int(self._keys.min()) - 1, int(self._keys.max()) + 1
+        low, high = int(self._keys.min()), int(self._keys.max()) + 1
         if high - low > _SPARSEST * len(self._keys) or max(-low, high) > 2**62:
             return None
         places = np.full(high - low + 1, UNKNOWN)
@@ -169,16 +198,17 @@ class Directory:
             order, keys = self._sorted
             first = keys.searchsorted(wanted)
             return order[np.minimum(first, len(keys) - 1)], keys.searchsorted(wanted, "right") - first
-        matches = [self._by_key.get(key, []) for key in comparables(wanted)]
-        return np.array([min(match, default=0) for match in matches], np.intp), np.array(list(map(len, matches)))
+        if kind == "O" and isinstance(self._keys[0], date) and wanted.dtype.kind in "OU":
+            wanted = np.fromiter((_parsed(key, self._keys[0]) for key in wanted), object, len(wanted))
+        firsts, counts = self._by_key
+        places = np.fromiter(map(firsts.get, comparables(wanted), repeat(-1)), np.intp, len(wanted))
+        return np.maximum(places, 0), counts[places]
 
     def find(self, wanted: Array, name: str = "keys", mark: bool = False) -> Array:
         """The position of each key. One that is there twice is an error. So is an absent one, unless `mark` is set."""
         places, counts = self.search(wanted)
         if (wrong := counts > 1 if mark else counts != 1).any():
-            bad = int(wrong.argmax())
-            problem = f"{counts[bad]} problems have" if counts[bad] else "no problem has"
-            raise ValueError(f"{name} has {show(wanted[bad])}, but {problem} that key. See the batch's keys.")
+            _refuse(wanted, counts, wrong, name)
         return np.where(counts > 0, places.astype(np.uintp), UNKNOWN) if mark else np.asarray(places, np.uintp)
 
     def places(self, keys: Data, name: str, rows: Rows, mark: bool = False) -> Array:
@@ -188,18 +218,25 @@ class Directory:
         if self._by_number is not None and not isinstance(keys, _labels.Several):
             keys, (low, by_number) = _labels.read(keys, name, count, rows.frame), self._by_number
             if type(keys) is np.ndarray and keys.dtype.kind == "i":
-                places: Array = by_number.take(np.subtract(keys, low, dtype=np.int64), mode="clip")
-                if mark or places.max() != UNKNOWN:
+                places, are_known = _core.look_up_keys(np.require(keys, np.int64, ["C", "A"]), low, by_number)
+                if mark or are_known:
                     return places
-        places = np.full(count, UNKNOWN)
-        distinct, order, bounds = _labels.group(keys, name, rows, skip_missing=mark)
-        sizes = np.diff(bounds).astype(np.intp)
-        if len(distinct) < len(order) == count == len(self._keys):
+        shared: list[Array] = []
+
+        def convert(distinct: Array) -> Array:
+            firsts, counts = self.search(distinct)
+            if not mark and not counts.all():
+                _refuse(distinct, counts, counts == 0, name)
+            shared.extend([distinct, counts] if counts.max() > 1 else [])
+            return np.where(counts > 0, firsts.astype(np.uintp), UNKNOWN)
+
+        places = _labels.mapped(keys, name, rows, convert, UNKNOWN if mark else None)
+        if shared:
             # Windows can end at the same time. Rows that list the batch's keys in their order are not in doubt.
-            first, counts = self.search(distinct)
-            if (counts == sizes).all() and (self._keys[first.repeat(sizes)] == self._keys[order]).all():
-                return np.arange(count, dtype=np.uintp)
-        places[order.view(np.intp)] = self.find(distinct, name, mark).repeat(sizes)
+            known = np.flatnonzero(places != UNKNOWN)
+            if len(known) != len(self._keys) or not self._in_order(places[known]).all():
+                _refuse(shared[0], shared[1], shared[1] > 1, name)
+            places[known] = np.arange(len(known))
         return places
 
     def key_columns(self, X: Data) -> Data:
@@ -268,9 +305,29 @@ class Directory:
                     raise ValueError(f"The column {show(name)} of X holds keys, but in another order. {_PASS_KEYS}")
 
 
+def _refuse(wanted: Array, counts: Array, wrong: Array, name: str) -> NoReturn:
+    bad = int(wrong.argmax())
+    problem = f"{counts[bad]} problems have" if counts[bad] else "no problem has"
+    raise ValueError(f"{name} has {show(wanted[bad])}, but {problem} that key. See the batch's keys.")
+
+
+def _parsed(key: Any, like: date) -> Any:
+    """A text as a time, which has the zone of `like` unless it gives its own. Anything else is unchanged."""
+    if isinstance(key, str):
+        with suppress(ValueError):
+            time, zone = datetime.fromisoformat(key), getattr(like, "tzinfo", None)
+            # A zone of pytz is bound to one offset until it is asked to localize.
+            return time if time.tzinfo else getattr(zone, "localize", lambda x: x.replace(tzinfo=zone))(time)
+    return key
+
+
 def comparables(keys: Array) -> list[Any]:
     """Each key as `comparable` gives it."""
-    return keys.tolist() if keys.dtype.kind in "biufSU" else list(map(comparable, _containers.items(keys)))
+    items = _containers.items(keys)
+    kinds = set(map(type, items)) if keys.dtype.kind == "O" else {keys.dtype.type}
+    if kinds == {tuple}:
+        kinds = set(map(type, chain.from_iterable(items)))
+    return items if keys.dtype.kind in "biufSU" or kinds <= {str, int} else list(map(comparable, items))
 
 
 def instant(value: Any) -> Any:

@@ -38,7 +38,9 @@ def type_of(column: Data) -> KeyType:
         if library == "pandas" or is_instance(column, "pandas", "Index"):
             if (dtype := column.dtype).name == "category":
                 return "pandas", "category", bool(dtype.ordered), tuple(dtype.categories.tolist())
-            return ("pandas", str(dtype)) if sys.modules["pandas"].api.types.pandas_dtype(str(dtype)) == dtype else None
+            # Arrow's text prints as the name of another type of pandas.
+            name = "utf8[pyarrow]" if str(dtype) == "string[pyarrow]" else str(dtype)
+            return ("pandas", name) if sys.modules["pandas"].api.types.pandas_dtype(name) == dtype else None
         if library == "polars" and not (dtype := column.dtype).is_nested():
             if (name := type(dtype).__name__) == "Enum":
                 return "polars", name, tuple(dtype.categories)

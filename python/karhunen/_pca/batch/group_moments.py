@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -91,7 +92,7 @@ class GroupMoments(Saveable):
         weights : array-like of shape (n,), or a name, optional
             The rows' masses. All updates share one unit, in which the default is 1.
         missing : {"raise", "drop"}, default "raise"
-            "drop" leaves out each row that has a gap.
+            "drop" leaves out each row that has a gap, or no label.
 
         Returns
         -------
@@ -117,16 +118,19 @@ class GroupMoments(Saveable):
             if self._key_names is None:
                 raise TypeError("labels is needed, for no earlier update named the key columns. Pass one for each row.")
             labels = list(self._key_names)
-        if (isinstance(X, (list, tuple)) or _frames.is_frame(X)) and len(X) == 0:
+        X = _containers.loaded(X)
+        if (isinstance(X, (list, tuple)) or (_frames.is_frame(X) and _frames.loaded_library(X, "X"))) and not len(X):
             # Empty tables often lack their columns, or their types.
             return self
         labels, key_names = _keys.resolve(X, labels, "labels")
-        rows, weights = _keys.read_beside(X, key_names, weights, self._names)
+        rows, weights = _keys.read_beside(X, _keys.taken(labels, key_names), weights, self._names)
         self._require_columns(rows.shape[1], "X")
         masses = _input.read_weights(weights, "weights", rows)
         if not rows.shape[0]:
             return self
-        keys, order, bounds = _labels.group(labels, "labels", rows)
+        keys, order, bounds = _labels.group(labels, "labels", rows, skip_missing=drops)
+        if not len(keys):
+            return self
         try:
             sums = _core.GroupSums.of_rows(
                 (rows.cells, order, bounds), _gaps.without_gaps(rows, masses) if drops else masses
@@ -156,13 +160,13 @@ class GroupMoments(Saveable):
             self._require_columns(sums.n_features, name)
             if self._names is not None and names is not None and names != self._names:
                 sums = _reordered(sums, [*_frames.positions(names, self._names, name)])
-            count, places = len(self), np.array([self._places.get(key, -1) for key in wanted], np.intp)
+            count, places = len(self), np.fromiter(map(self._places.get, wanted, repeat(-1)), np.intp, len(wanted))
             new = np.flatnonzero(places < 0)
             places[new] = np.arange(count, count + len(new))
             if count:
                 self._require_alike(keys[new], key_names, name)
                 key_types = _key_types.common(self._key_types, key_types)
-            added = {wanted[i]: place for place, i in enumerate(new.tolist(), count)}
+            added = dict(zip(map(wanted.__getitem__, new.tolist()), places[new].tolist(), strict=True))
             before, parts = (self._names, self._key_names, self._key_types), len(self._key_parts)
             try:
                 self._places.update(added)
@@ -185,13 +189,13 @@ class GroupMoments(Saveable):
         """Refuse keys of other columns than the earlier ones, or of a type that does not sort with theirs."""
         if None not in (key_names, self._key_names) and key_names != self._key_names:
             raise ValueError(f"{name} is keyed by {key_names}, but earlier rows by {self._key_names}. Use the same.")
-        first = _keys.comparables(self._key_parts[0][:1])[0]
-        for key in _keys.comparables(new[:1]):
+        (first,) = _containers.items(self._key_parts[0][:1])
+        for key in _containers.items(new[:1]):
             try:
                 # Tuples that differ in their first parts would be sorted without a look at the others.
                 pairs = zip(key, first, strict=True) if type(key) is tuple is type(first) else [(key, first)]
                 for pair in pairs:
-                    sorted(pair)
+                    _labels.encode(_labels.joined([_labels.as_array([part]) for part in pair]), "labels")
             except (TypeError, ValueError):
                 raise TypeError(
                     f"{name} has the key {show(new[0])}, which does not sort with the earlier "

@@ -89,7 +89,8 @@ class Placed:
         state, absent = state or (batch._state if is_plain else batch._whitener), batch._absent
         single = (is_plain or what == "whitened") and self.single
         try:
-            if what in ("scores", "whitened") and self._places is None and self.form != "table" and not (fills or mark):
+            is_whole = self._places is None and self.form != "table" and absent is None
+            if what in ("scores", "whitened") and is_whole and not (fills or mark):
                 given = [rows.cells for rows in self.tables] if isinstance(self.tables, list) else self.tables
                 return _core.score_batch(state, absent, given, what == "whitened", single)
             cells, places = self.cells, self._places if self.form == "table" else self.places
@@ -158,6 +159,7 @@ def place(batch: PCABatch, X: Data, keys: Data, mark: bool) -> Placed:
     """Read `X`, and find the problem of each row. With `mark`, a key that is unknown or missing is no error."""
     if keys is None and type(X) is np.ndarray and X.ndim == 3:
         return _place_stack(batch, X, mark)
+    X = X if type(X) is np.ndarray else _containers.loaded(X)
     if keys is None and type(X) is not np.ndarray:
         directory, names = batch._directory, batch.feature_names
         if directory.is_keyed_row(X):

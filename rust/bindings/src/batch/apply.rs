@@ -3,9 +3,12 @@
 use karhunen_core::kernel::data::matrix::{Matrix, View};
 use karhunen_core::kernel::simd::Real;
 use karhunen_core::pca::batch::keyed::{Job, Product, Tolerated, UNKNOWN};
+use karhunen_core::pca::batch::labels::look_up;
 use karhunen_core::pca::batch::score::Models;
 use karhunen_core::pca::batch::{Field, Problems, Sizes, gaps, model_of};
 use karhunen_core::pca::missing::Normal;
+use karhunen_core::runtime::cost::BYTE_NANOS;
+use karhunen_core::runtime::pool;
 use numpy::Element;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -105,7 +108,7 @@ fn apply_batch<'py>(
     with_models(state, absent, whiten, |models| {
         let (table, keys, count) = (cells.table()?, keys.as_ref().map(Values::slice), models.exponent.len());
         ensure(table.shape() == (keys.map_or(count, <[usize]>::len), models.cols))?;
-        ensure(keys.unwrap_or_default().iter().all(|&key| key < count || key == UNKNOWN))?;
+        ensure(keys.unwrap_or_default().iter().fold(true, |all, &key| all & ((key < count) | (key == UNKNOWN))))?;
         let job = Job { models, table, keys, product, tolerated };
         let (py, shape) = (state.py(), [table.shape().0, job.width()]);
         match single {
@@ -148,7 +151,41 @@ fn fill_batch<'py>(
     filled(state.py(), [table.shape().0, cols], 100 * cols, |out| gaps::fill(table, Sizes::Bounds(bounds), model, out))
 }
 
+/// The entry of `table` for each label, counted from `low`, and whether all are known. The last entry is for any other.
+#[pyfunction]
+fn look_up_keys<'py>(
+    py: Python<'py>,
+    labels: Values<i64>,
+    low: i64,
+    table: Values<usize>,
+) -> PyResult<(Bound<'py, PyAny>, bool)> {
+    let (labels, table) = (labels.slice(), table.slice());
+    ensure(!labels.is_empty() && !table.is_empty())?;
+    let mut places = Output::<usize>::new(py, &[labels.len()])?;
+    let out = places.slice();
+    let largest = run(py, 10.0 * labels.len() as f64, || look_up(labels, low, table, out))?;
+    Ok((places.into_any(), largest != UNKNOWN))
+}
+
+/// A copy that all threads share in, for the fresh pages of a large one take longer than scoring its rows.
+#[pyfunction]
+fn copy_bytes<'py>(py: Python<'py>, bytes: Values<u8>) -> PyResult<Bound<'py, PyAny>> {
+    /// Two threads seldom fault in the same large page.
+    const PART: usize = 4 << 20;
+    let (bytes, mut copy) = (bytes.slice(), Output::<u8>::new(py, &[bytes.slice().len()])?);
+    let parts = copy.slice().chunks_mut(PART).zip(bytes.chunks(PART));
+    run(py, bytes.len() as f64, || {
+        pool::for_each(parts, bytes.len() as f64 * BYTE_NANOS, |(out, part)| {
+            out.copy_from_slice(part);
+            Ok(())
+        })
+    })?;
+    Ok(copy.into_any())
+}
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(look_up_keys, module)?)?;
+    module.add_function(wrap_pyfunction!(copy_bytes, module)?)?;
     module.add_function(wrap_pyfunction!(score_batch, module)?)?;
     module.add_function(wrap_pyfunction!(apply_batch, module)?)?;
     module.add_function(wrap_pyfunction!(fill_batch, module)?)

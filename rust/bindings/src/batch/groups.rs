@@ -85,7 +85,7 @@ impl GroupSums {
         given.with(weights.as_ref().map(Values::slice), true, |source| {
             require_matrices(source.sizes.count(), source.cols())?;
             let products = source.sizes.total() as f64 * (source.cols() as f64 + 8.0).powi(2);
-            run(py, products, || summaries::sum(&source)).map(Self)
+            run(py, products, || source.by_rows(|source| summaries::sum(&source))).map(Self)
         })
     }
 

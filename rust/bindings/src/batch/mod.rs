@@ -9,7 +9,7 @@ use karhunen_core::kernel::data::table::Table;
 use karhunen_core::model::{Keep, Options, Scale};
 use karhunen_core::pca::batch::gaps::WithGaps;
 use karhunen_core::pca::batch::labels::Groups;
-use karhunen_core::pca::batch::rolling::{Memory, Rolling};
+use karhunen_core::pca::batch::rolling::{Fading, Memory, Rolling};
 use karhunen_core::pca::batch::sources::{Masses, Rows, Source};
 use karhunen_core::pca::batch::{self, Failure, Field, Fits, Policy, Problems, Sizes};
 use numpy::{PyArray, PyArrayDyn, PyArrayMethods, PyUntypedArray};
@@ -23,6 +23,8 @@ use crate::fit::Settings;
 
 /// The arrays, and the index of the first problem that failed with its exception.
 type Outcome<'py> = (Bound<'py, PyDict>, Option<(usize, PyErr)>);
+
+type HalfLife<'py> = (f64, Option<Values<'py, u64>>);
 
 fn ensure(agree: bool) -> PyResult<()> {
     if agree { Ok(()) } else { Err(PyValueError::new_err("The shapes of the batch's arrays do not agree.")) }
@@ -190,12 +192,14 @@ fn fit_batch<'py>(
 }
 
 /// `windows` is (window, halflife, the first window's last row, step), with one of the first two.
+///
+/// A halflife comes with the time of each row, in its own unit, unless it counts rows.
 #[pyfunction]
 fn fit_windows<'py>(
     py: Python<'py>,
     cells: Cells,
     weights: Option<Values>,
-    windows: (Option<usize>, Option<f64>, usize, usize),
+    windows: (Option<usize>, Option<HalfLife>, usize, usize),
     settings: Settings,
     mark: bool,
     gaps: bool,
@@ -203,7 +207,10 @@ fn fit_windows<'py>(
     let (table, weights, options) = (cells.table()?, weights.as_ref().map(Values::slice), settings.options());
     let ((window, halflife, first, step), (rows, cols)) = (windows, table.shape());
     ensure(first < rows && (1..=rows).contains(&step) && weights.is_none_or(|weights| weights.len() == rows))?;
-    let memory = halflife.map_or(Memory::Window(window.unwrap_or(rows)), Memory::HalfLife);
+    let fading =
+        halflife.as_ref().map(|(life, clock)| Fading { life: *life, clock: clock.as_ref().map(Values::slice) });
+    ensure(fading.and_then(|fading| fading.clock).is_none_or(|clock| clock.len() == rows && clock.is_sorted()))?;
+    let memory = fading.map_or(Memory::Window(window.unwrap_or(rows)), Memory::HalfLife);
     let rolling = Rolling { table, weights, memory, first, step };
     let shape = [rolling.count(), window.unwrap_or(rows).min(first + 1 + (rolling.count() - 1) * step), cols];
     let weighted = weights.is_some() || halflife.is_some();

@@ -1,4 +1,4 @@
-//! Sorts row numbers by their integer labels, by counting.
+//! Sorts row numbers by their integer labels, by counting, and looks such labels up.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hasher};
@@ -87,6 +87,30 @@ impl Groups {
         })?;
         Ok(Self { bounds, rows: rows.into_iter().map(AtomicUsize::into_inner).collect() })
     }
+}
+
+/// Sets `out` to the entry of `table` for each label, counted from `low`, or to its last for one beyond it.
+///
+/// Returns the largest that it found.
+pub fn look_up(labels: &[i64], low: i64, table: &[usize], out: &mut [usize]) -> Result<usize> {
+    let (size, last) = (labels.len().div_ceil(MAX_PARTS).max(1), table.len() as u64 - 1);
+    let of_part = |(labels, out): (&[i64], &mut [usize])| {
+        let mut largest = 0;
+        for (label, out) in labels.iter().zip(out) {
+            *out = table[(label.wrapping_sub(low) as u64).min(last) as usize];
+            largest = largest.max(*out);
+        }
+        Ok(largest)
+    };
+    pool::reduce(
+        labels.chunks(size).zip(out.chunks_mut(size)),
+        labels.len() as f64 * ROW_NANOS,
+        of_part,
+        |all, part| {
+            *all = part.max(*all);
+            Ok(())
+        },
+    )
 }
 
 /// A hash of one integer: the halves of its product with an odd constant, folded together.

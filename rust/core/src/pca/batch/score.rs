@@ -13,7 +13,7 @@ use crate::runtime::{partition, pool};
 use crate::{Error, Result};
 
 /// Rows that are read at a time.
-pub(super) const BLOCK_ROWS: usize = 32;
+const BLOCK_ROWS: usize = 32;
 /// A shorter row is multiplied sooner without vectors.
 const SHORT_ROW: usize = 12;
 /// From this many cells in rows that are not short, packing a model for its rows repays its time.

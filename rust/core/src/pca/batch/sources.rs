@@ -52,28 +52,25 @@ pub struct Source<'a> {
 impl Source<'_> {
     /// See [`super::gaps::fit`].
     pub fn fit(self, options: &Options, policy: Policy, fits: Fits) -> Result<Outcome> {
+        self.by_rows(|source| super::gaps::fit(&source, options, policy, fits))
+    }
+
+    /// Calls `work` with these problems, or with a copy that lies by rows if that repays its time.
+    pub fn by_rows<R>(self, work: impl FnOnce(Source) -> Result<R>) -> Result<R> {
         match self.rows {
             Rows::Picked(table, picks) if repays_copy(table, picks) => match table.kind() {
-                Some(Kind::F32) => self.fit_copy::<f32>(table, picks, options, policy, fits),
-                _ => self.fit_copy::<f64>(table, picks, options, policy, fits),
+                Some(Kind::F32) => self.on_copy::<f32, R>(table, picks, work),
+                _ => self.on_copy::<f64, R>(table, picks, work),
             },
-            _ => super::gaps::fit(&self, options, policy, fits),
+            _ => work(self),
         }
     }
 
-    fn fit_copy<T: Real>(
-        self,
-        table: Table,
-        picks: &[usize],
-        options: &Options,
-        policy: Policy,
-        fits: Fits,
-    ) -> Result<Outcome> {
+    fn on_copy<T: Real, R>(self, table: Table, picks: &[usize], work: impl FnOnce(Source) -> Result<R>) -> Result<R> {
         let (rows, cols) = table.shape();
         let mut cells = memory::zeros::<T>(rows * cols)?;
         copy_rows(&standardized::Standardized::plain(table), ViewMut::new(&mut cells, rows, cols, cols))?;
-        let rows = Rows::Picked(Table::of(View::new(&cells, rows, cols, cols)), picks);
-        super::gaps::fit(&Source { rows, ..self }, options, policy, fits)
+        work(Source { rows: Rows::Picked(Table::of(View::new(&cells, rows, cols, cols)), picks), ..self })
     }
 }
 

@@ -34,10 +34,26 @@ const LAST_HALVING: f64 = 1075.0;
 pub enum Memory<'a> {
     /// The last so many.
     Window(usize),
-    /// All, with weights that halve every so many rows.
-    HalfLife(f64),
+    /// All, with weights that fade.
+    HalfLife(Fading<'a>),
     /// Window i is the rows `starts[i]..ends[i]`, at least one. Neither bound ever falls.
     Spans { starts: &'a [usize], ends: &'a [usize] },
+}
+
+/// Weights that halve every `life` rows, or every so many ticks if there is a clock.
+#[derive(Debug, Clone, Copy)]
+pub struct Fading<'a> {
+    pub life: f64,
+    /// The time of each row. It never falls.
+    pub clock: Option<&'a [u64]>,
+}
+
+impl Fading<'_> {
+    /// How often a weight is halved from one row to a later one.
+    #[inline]
+    fn halvings(self, from: usize, to: usize) -> f64 {
+        self.clock.map_or((to - from) as f64, |clock| (clock[to] - clock[from]) as f64) / self.life
+    }
 }
 
 /// The windows of a table. Window i ends with row `first + i * step`, which must exist. For spans these are 0 and 1.
@@ -59,7 +75,7 @@ struct Plan<'a> {
     piece: usize,
     /// The most pieces that a run shares.
     shared: usize,
-    /// The weight of a row of each age, if they fade.
+    /// The weight of a row of each age, if they fade by rows.
     decay: Vec<f64>,
 }
 
@@ -74,8 +90,10 @@ impl<'a> Plan<'a> {
             Memory::Window(window) if window / SHORT <= piece => (0, Vec::new()),
             Memory::Window(window) => ((window - (piece - rolling.step)) / piece, Vec::new()),
             Memory::Spans { .. } => (0, Vec::new()),
-            Memory::HalfLife(life) => {
-                (usize::MAX, (0..piece.min(rolling.table.shape().0)).map(|age| (-(age as f64) / life).exp2()).collect())
+            Memory::HalfLife(Fading { clock: Some(_), .. }) => (usize::MAX, Vec::new()),
+            Memory::HalfLife(fading) => {
+                let ages = 0..piece.min(rolling.table.shape().0);
+                (usize::MAX, ages.map(|age| (-fading.halvings(0, age)).exp2()).collect())
             }
         };
         Self { rolling, run, piece, shared, decay }
@@ -86,8 +104,10 @@ impl<'a> Plan<'a> {
         self.rolling.rows(window).end
     }
 
-    fn halvings(&self, rows: usize) -> f64 {
-        if let Memory::HalfLife(life) = self.rolling.memory { rows as f64 / life } else { 0.0 }
+    /// How often weights are halved while the end of a window moves over these rows.
+    fn halvings(&self, rows: Range<usize>) -> f64 {
+        let Memory::HalfLife(fading) = self.rolling.memory else { return 0.0 };
+        fading.halvings(rows.start.saturating_sub(1), rows.end - 1)
     }
 
     /// The rows of `head` and `tail`, weighted as they are in a window that ends with `tail`.
@@ -96,20 +116,29 @@ impl<'a> Plan<'a> {
         let (Rolling { table, weights, .. }, Scratch { picks, weights: masses, .. }) = (self.rolling, scratch);
         let rows = head.clone().chain(tail.clone());
         masses.clear();
-        match (weights, self.decay.is_empty()) {
-            (None, true) => {}
-            (Some(weights), true) => masses.extend(rows.clone().map(|row| weights[row])),
-            _ => {
-                masses.extend(rows.clone().map(|row| self.decay[tail.end - 1 - row] * weights.map_or(1.0, |w| w[row])))
-            }
+        let fades = matches!(self.rolling.memory, Memory::HalfLife(_));
+        if fades {
+            let faded = |row: usize| match self.decay.get(tail.end - 1 - row) {
+                Some(&factor) => factor,
+                None => (-self.halvings(row + 1..tail.end)).exp2(),
+            };
+            masses.extend(rows.clone().map(|row| faded(row) * weights.map_or(1.0, |w| w[row])));
+        } else if let Some(weights) = weights {
+            masses.extend(rows.clone().map(|row| weights[row]));
         }
-        let weights = (weights.is_some() || !self.decay.is_empty()).then_some(&masses[..]);
+        let weights = (weights.is_some() || fades).then_some(&masses[..]);
         if head.is_empty() {
             return Problem { table: table.rows(tail), weights, prior: None };
         }
         picks.clear();
         picks.extend(rows);
         Problem { table: table.pick(picks), weights, prior: None }
+    }
+
+    /// The rows of the piece that ends so many `pieces` before row `end`.
+    fn piece_before(&self, end: usize, pieces: usize) -> Range<usize> {
+        let end = end - pieces * self.piece;
+        end.saturating_sub(self.piece)..end
     }
 
     /// The summaries of the `count` pieces before row `end`.
@@ -123,8 +152,8 @@ impl<'a> Plan<'a> {
             || Ok(Scratch::default()),
             |scratch, task| {
                 for i in task {
-                    let end = end - (count - 1 - i) * self.piece;
-                    let Problem { table, weights, .. } = self.rows(0..0, end.saturating_sub(self.piece)..end, scratch);
+                    let Problem { table, weights, .. } =
+                        self.rows(0..0, self.piece_before(end, count - 1 - i), scratch);
                     match moments_of(table, Weighting::new(weights, None, table.shape().0)?) {
                         Err(error @ (crate::Error::Interrupted | crate::Error::Memory(_))) => return Err(error),
                         summary => *pool::lock(&pieces[i]) = Some(summary),
@@ -166,7 +195,7 @@ impl Problems for Wave<'_> {
         let moments = self.shared[index / plan.run].as_ref().map_err(Clone::clone)?;
         let cut = end - index % plan.run * plan.rolling.step;
         let problem = plan.rows(start..cut.saturating_sub(plan.shared.saturating_mul(plan.piece)), cut..end, scratch);
-        let prior = (moments.tally.rows > 0).then(|| Prior { moments, halvings: plan.halvings(end - cut) });
+        let prior = (moments.tally.rows > 0).then(|| Prior { moments, halvings: plan.halvings(cut..end) });
         Ok(Problem { prior, ..problem })
     }
 }
@@ -187,8 +216,14 @@ impl<'a> Whole<'a> {
     /// The rows of a window, less those that have faded to nothing.
     fn rows(&self, window: usize) -> Range<usize> {
         let rows = self.rolling.rows(window);
-        let Memory::HalfLife(life) = self.rolling.memory else { return rows };
-        rows.end.saturating_sub((life * LAST_HALVING).ceil() as usize)..rows.end
+        match self.rolling.memory {
+            Memory::HalfLife(fading @ Fading { clock: Some(clock), .. }) => {
+                let is_lost = |time: &u64| (clock[rows.end - 1] - time) as f64 / fading.life >= LAST_HALVING;
+                clock[..rows.end].partition_point(is_lost)..rows.end
+            }
+            Memory::HalfLife(fading) => rows.end.saturating_sub((fading.life * LAST_HALVING).ceil() as usize)..rows.end,
+            _ => rows,
+        }
     }
 }
 
@@ -204,8 +239,9 @@ impl Problems for Whole<'_> {
     fn get<'a>(&'a self, index: usize, scratch: &'a mut Scratch) -> Result<Problem<'a>> {
         let (Rolling { table, weights, memory, .. }, rows) = (self.rolling, self.rows(index));
         let mut weights = weights.map(|weights| &weights[rows.clone()]);
-        if let Memory::HalfLife(life) = memory {
-            let faded = |i: usize| (-((rows.len() - 1 - i) as f64) / life).exp2() * weights.map_or(1.0, |w| w[i]);
+        if let Memory::HalfLife(fading) = memory {
+            let faded =
+                |i: usize| (-fading.halvings(rows.start + i, rows.end - 1)).exp2() * weights.map_or(1.0, |w| w[i]);
             scratch.weights.clear();
             scratch.weights.extend((0..rows.len()).map(faded));
             weights = Some(&scratch.weights);
@@ -257,8 +293,10 @@ impl Rolling<'_> {
             matches!(self.memory, Memory::Window(window) if window < self.table.shape().0 + 2 * plan.piece);
         let mut advance = |end: usize, count: usize, totals: bool| {
             let mut shared = Vec::new();
-            for piece in if plan.shared > 0 { plan.pieces(end, count)? } else { Vec::new() } {
-                queue.push(piece, plan.halvings(plan.piece), will_leave);
+            for (i, piece) in
+                if plan.shared > 0 { plan.pieces(end, count)? } else { Vec::new() }.into_iter().enumerate()
+            {
+                queue.push(piece, plan.halvings(plan.piece_before(end, count - 1 - i)), will_leave);
                 queue.keep(plan.shared);
                 shared.extend(totals.then(|| queue.total()));
             }
