@@ -9,17 +9,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from karhunen import linalg
 from karhunen._base._runtime import build_info, set_threads
 from karhunen._core import VERSION as __version__
 from karhunen._core import ConvergenceError
-from karhunen._pca._covariance import fit_covariance
 from karhunen._pca._fit import fit
 from karhunen._pca._gap_model import GapModel
 from karhunen._pca._result import PCAResult
 
 if TYPE_CHECKING:
-    from karhunen import plot, select, stats
+    from karhunen import linalg, plot, select, stats
     from karhunen._analysis._clustering import Clustering, cluster
     from karhunen._analysis._mixed import MixedResult, fit_mixed
     from karhunen._analysis._multiple import MultiRegression
@@ -38,6 +36,7 @@ if TYPE_CHECKING:
     from karhunen._manifold._result import GraphResult
     from karhunen._pca._batch import PCABatch
     from karhunen._pca._chunks import fit_chunks
+    from karhunen._pca._covariance import fit_covariance
     from karhunen._pca._moments import Moments
     from karhunen._pca._pairs import ClassWeights, InverseDistance, fit_pairwise
     from karhunen._pca._repeated import fit_groups, fit_many, fit_neighborhoods, fit_rolling
@@ -67,6 +66,7 @@ _LAZY = {
     "cluster": "_analysis._clustering",
     "fit_bottleneck": "_latent._bottleneck",
     "fit_chunks": "_pca._chunks",
+    "fit_covariance": "_pca._covariance",
     "fit_curve": "_manifold._fits",
     "fit_elastic_map": "_manifold._fits",
     "fit_gas": "_manifold._fits",
@@ -84,6 +84,7 @@ _LAZY = {
     "fit_som": "_manifold._fits",
     "fit_tensor": "_pca._tensor",
     "fit_tree": "_manifold._fits",
+    "linalg": "linalg",
     "load": "_load",
     "plot": "plot",
     "regress": "_analysis._regress",

@@ -50,7 +50,7 @@ def test_they_have_the_parameters_of_scikit_learn_with_the_same_defaults():
 @pytest.mark.parametrize("X", [TERMS, TERMS.T, TERMS.toarray(), pd.DataFrame(WINE), WINE.astype(int)], ids=type)
 def test_truncated_svd_matches_arpack(X):
     ours, theirs = TruncatedSVD(5), decomposition.TruncatedSVD(5, algorithm="arpack", random_state=0)
-    assert_allclose(ours.fit_transform(X), scores := theirs.fit_transform(X), atol=1e-7)
+    assert_allclose(ours.fit_transform(X), scores := theirs.fit_transform(X.astype(float)), atol=1e-7)
     assert_same(ours, theirs, SVD_ATTRIBUTES)
     assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores), atol=1e-7)
 

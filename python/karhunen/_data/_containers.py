@@ -254,10 +254,12 @@ def _from_arrow(column: Data, name: str) -> tuple[Array, Array | None]:
 def _decoded(column: Data) -> Data:
     """The values that a dictionary's indices stand for. A null can be among either."""
     arrow, dtype = sys.modules["pyarrow"], column.type.value_type
-    # Arrow cannot pick from string views, in which polars exports its categories.
-    dtype = arrow.large_string() if arrow.types.is_string_view(dtype) else dtype
-    chunks = getattr(column, "chunks", [column])
-    return arrow.chunked_array([chunk.dictionary.cast(dtype).take(chunk.indices) for chunk in chunks], dtype)
+    parts = [(chunk.dictionary, chunk.indices) for chunk in getattr(column, "chunks", [column])]
+    if arrow.types.is_string_view(dtype):
+        # polars exports its categories as string views. Arrow cannot pick from those, nor cast them before version 18.
+        dtype = arrow.large_string()
+        parts = [(arrow.array(values.to_pylist(), dtype), indices) for values, indices in parts]
+    return arrow.chunked_array([values.take(indices) for values, indices in parts], dtype)
 
 
 def _from_polars(column: Data, name: str) -> tuple[Array, Array | None]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import unicodedata
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -243,6 +242,8 @@ def _width(text: str) -> int:
     """The cells of a terminal that `text` takes."""
     if text.isascii():
         return len(text)
+    import unicodedata
+
     return sum(1 + (unicodedata.east_asian_width(x) in "WF") for x in text if not unicodedata.combining(x))
 
 
