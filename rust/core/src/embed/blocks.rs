@@ -157,7 +157,7 @@ impl<'a> Blocks<'a> {
                 pool::checkpoint()?;
                 let mut room = places.next().unwrap_or_else(|| spare.view_mut());
                 let block = source.block(number, &mut room);
-                block.multiply(&ones, &mut sums)?;
+                block.multiply(&ones, &mut sums);
                 for row in block.rows.iter().take_while(|_| source.has_both_signs()) {
                     largest = largest.max(level1::largest(row) * source.factor());
                 }
@@ -195,14 +195,14 @@ impl<'a> Blocks<'a> {
     }
 
     /// Calls `visit` with each of the blocks that have these `numbers`.
-    fn visit(&self, numbers: Range<usize>, mut visit: impl FnMut(&Block) -> Result<()>) -> Result<()> {
+    fn visit(&self, numbers: Range<usize>, mut visit: impl FnMut(&Block)) -> Result<()> {
         let (mut spare, side) = (self.source.room(usize::from(numbers.end > self.kept))?, self.source.side());
         for number in numbers {
             pool::checkpoint()?;
             if number < self.kept {
-                visit(&self.source.built(number, self.stored.view().rows(number * side..(number + 1) * side)))?;
+                visit(&self.source.built(number, self.stored.view().rows(number * side..(number + 1) * side)));
             } else {
-                visit(&self.source.block(number, &mut spare.view_mut()))?;
+                visit(&self.source.block(number, &mut spare.view_mut()));
             }
         }
         Ok(())
@@ -237,7 +237,6 @@ impl<'a> Blocks<'a> {
             for (i, row) in (block.first_row..).zip(&block.rows) {
                 (block.end - row.len()..).zip(*row).for_each(|(j, &x)| dense[(j, i)] = block.entry(x) * factor);
             }
-            Ok(())
         })?;
         self.diagonal.iter().enumerate().for_each(|(i, &own)| dense[(i, i)] = own);
         dense.mirror();

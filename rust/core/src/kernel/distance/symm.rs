@@ -9,6 +9,7 @@ use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::simd::prefetch::{FAR, touch};
 use crate::kernel::simd::{CACHE_LINE, Real, Simd, dispatch, load, store};
 use crate::kernel::simd::{SimdBase as _, SimdFloat as _};
+use crate::runtime::partition;
 
 const STRIP: usize = f64::STRIP;
 /// The most rows in a band. Their entries of X and Y fill half the registers of AVX-512.
@@ -77,92 +78,144 @@ impl Block<'_> {
     }
 
     /// Adds this block and its mirror image, times `x`, to `y`.
-    pub fn multiply(&self, x: &Strips, y: &mut Strips) -> Result<()> {
+    pub fn multiply(&self, x: &Strips, y: &mut Strips) {
         assert!((x.count, x.size) == (y.count, y.size) && self.end.max(self.first_row + self.rows.len()) <= x.size);
-        let longest = self.rows.first().map_or(0, |row| row.len());
-        assert!(longest <= self.end && self.rows.is_sorted_by(|a, b| a.len() >= b.len()));
-        let mut spare = Matrix::zeros(MAX_ROWS, longest)?;
-        dispatch!(simd => self.multiply_with(simd, x, y, &mut spare));
-        Ok(())
+        assert!(self.rows.is_sorted_by(|a, b| a.len() >= b.len()) && self.rows.iter().all(|row| row.len() <= self.end));
+        dispatch!(simd => self.multiply_with(simd, x, y));
     }
 
     #[inline(always)]
-    fn multiply_with<S: Simd>(&self, simd: S, x: &Strips, y: &mut Strips, spare: &mut Matrix) {
+    fn multiply_with<S: Simd>(&self, simd: S, x: &Strips, y: &mut Strips) {
         if const { S::f64s::LEN == STRIP } {
-            self.multiply_bands::<S, MAX_ROWS>(simd, x, y, spare);
+            self.multiply_bands::<S, MAX_ROWS>(simd, x, y);
         } else {
-            self.multiply_bands::<S, { MAX_ROWS / 2 }>(simd, x, y, spare);
+            self.multiply_bands::<S, { MAX_ROWS / 2 }>(simd, x, y);
         }
     }
 
     #[inline(always)]
-    fn multiply_bands<S: Simd, const ROWS: usize>(&self, simd: S, x: &Strips, y: &mut Strips, spare: &mut Matrix) {
-        for (number, rows) in self.rows.chunks(ROWS).enumerate() {
-            let (first, length) = (number * ROWS, rows[0].len());
-            // A band that is squared, short or cut by the diagonal is first made a plain rectangle.
-            let is_plain = self.squared.is_none() && rows.len() == ROWS && rows[ROWS - 1].len() == length;
-            let (mut entries, mut ahead) = ([rows[0].as_ptr(); ROWS], [0; ROWS]);
+    fn multiply_bands<S: Simd, const ROWS: usize>(&self, simd: S, x: &Strips, y: &mut Strips) {
+        for (number, band) in self.rows.chunks(ROWS).enumerate() {
+            let (first, mut rows, mut ahead) = (number * ROWS, [&band[0][..0]; ROWS], [0; ROWS]);
+            rows[..band.len()].copy_from_slice(band);
             for i in 0..ROWS {
-                let row = rows.get(i).copied().unwrap_or_default();
-                let later = self.rows.get(first + ROWS_AHEAD + i).unwrap_or(&rows[0]).as_ptr_range();
+                let later = self.rows.get(first + ROWS_AHEAD + i).unwrap_or(&band[0]).as_ptr_range();
                 // A row that starts within a cache line reaches one line further than the band's loop fetches.
                 touch::<FAR>(later.end.addr() - 1);
                 ahead[i] = later.start.addr();
-                if !is_plain {
-                    let (zeros, rest) = spare.row_mut(i)[..length].split_at_mut(length - row.len());
-                    zeros.fill(0.0);
-                    rest.iter_mut().zip(row).for_each(|(entry, &stored)| *entry = self.entry(stored));
-                }
-                entries[i] = row.as_ptr();
-            }
-            for i in (0..ROWS).take_while(|_| !is_plain) {
-                entries[i] = spare.row(i).as_ptr();
             }
             for vector in (0..x.count).step_by(S::f64s::LEN) {
                 let start = x.start(vector) * STRIP + vector % STRIP;
                 let (x, y) = (x.values.padded()[start..].as_ptr(), y.values.padded_mut()[start..].as_mut_ptr());
-                let place = [self.first_row + first, self.end - length];
-                // SAFETY: the rows have this length. `multiply` has checked that both strips reach the block's columns
-                // and rows, and their padding covers the rest of a band.
-                unsafe { multiply_band(simd, &entries, length, place, (x, y), &ahead) };
+                // SAFETY: `multiply` has checked the lengths of the rows, and that both strips reach the block's columns
+                // and rows. Their padding covers the rest of a band.
+                unsafe {
+                    let mut sums = Band::new(simd, x, y, self.first_row + first, &ahead);
+                    self.multiply_band(simd, &rows, &mut sums);
+                    sums.finish(simd);
+                }
+            }
+        }
+    }
+
+    /// Entries that are squared, or cut by the diagonal or an edge, pass through a tile that stays in the first cache.
+    ///
+    /// # Safety
+    /// No row is longer than the one before it, and `band` may touch all their columns.
+    #[inline(always)]
+    unsafe fn multiply_band<S: Simd, const ROWS: usize>(
+        &self,
+        simd: S,
+        rows: &[&[f64]; ROWS],
+        band: &mut Band<S, ROWS>,
+    ) {
+        let (whole, mut tile) = (rows[ROWS - 1].len() / STRIP * STRIP, [[0.0; STRIP]; ROWS]);
+        let shared = self.end - whole;
+        let starts = rows.map(|row| row[row.len() - whole..].as_ptr());
+        // SAFETY: each row has `whole` entries from its start, and the caller vouches for the columns.
+        unsafe {
+            for cols in partition::cut_range(self.end - rows[0].len()..shared, STRIP) {
+                for i in 0..ROWS {
+                    for j in cols.clone() {
+                        let place = (j + rows[i].len()).checked_sub(self.end);
+                        tile[i][j - cols.start] = place.map_or(0.0, |place| self.entry(rows[i][place]));
+                    }
+                }
+                band.add(simd, cols.start, cols.len(), |i, j| tile[i][j]);
+            }
+            let Some(unit) = self.squared else { return band.add(simd, shared, whole, |i, j| *starts[i].add(j)) };
+            // With a known width the compiler would keep the tile in registers, and shuffle them.
+            let width = std::hint::black_box(STRIP).min(STRIP);
+            for first in (0..whole).step_by(STRIP) {
+                for i in 0..ROWS {
+                    for j in (0..STRIP).step_by(S::f64s::LEN) {
+                        let scaled = load::<S, f64, f64>(simd, starts[i].add(first + j)) * unit;
+                        store::<S, f64>(scaled * scaled, tile[i].as_mut_ptr().add(j));
+                    }
+                }
+                band.add(simd, shared + first, width, |i, j| tile[i][j]);
             }
         }
     }
 }
 
-/// Adds a band of entries from the row and column in `place` on, and its mirror image, times x to y. Meanwhile it fetches
-/// as many bytes from the addresses `ahead`.
-///
-/// # Safety
-/// Each of `entries` has this `length`. x and y have a vector every [`STRIP`] values, for each of the rows and columns.
-#[inline(always)]
-unsafe fn multiply_band<S: Simd, const ROWS: usize>(
-    simd: S,
-    entries: &[*const f64; ROWS],
-    length: usize,
-    [row, col]: [usize; 2],
-    (x, y): (*const f64, *mut f64),
-    ahead: &[usize; ROWS],
-) {
-    let [mut own, mut dots] = [[S::f64s::splat(simd, 0.0); ROWS]; 2];
-    // SAFETY: the caller vouches for all that is read and written.
-    unsafe {
+/// The product of one band of rows with one vector of lanes.
+struct Band<'a, S: Simd, const ROWS: usize> {
+    /// Each has a vector every [`STRIP`] values.
+    x: *const f64,
+    y: *mut f64,
+    first_row: usize,
+    /// The entries of X for these rows, and what is to be added to theirs of Y.
+    own: [S::f64s; ROWS],
+    dots: [S::f64s; ROWS],
+    /// The rows to fetch meanwhile, and the number of columns so far.
+    ahead: &'a [usize; ROWS],
+    done: usize,
+}
+
+impl<'a, S: Simd, const ROWS: usize> Band<'a, S, ROWS> {
+    /// # Safety
+    /// `x` is readable and `y` writable at these rows, for as long as the band lives.
+    #[inline(always)]
+    unsafe fn new(simd: S, x: *const f64, y: *mut f64, first_row: usize, ahead: &'a [usize; ROWS]) -> Self {
+        let [mut own, dots] = [[S::f64s::splat(simd, 0.0); ROWS]; 2];
         for i in 0..ROWS {
-            own[i] = load::<S, f64, f64>(simd, x.add((row + i) * STRIP));
+            // SAFETY: the caller vouches for it.
+            own[i] = unsafe { load::<S, f64, f64>(simd, x.add((first_row + i) * STRIP)) };
         }
-        for j in 0..length {
-            touch::<FAR>(ahead[j % ROWS] + j / STRIP * CACHE_LINE);
-            let at = (col + j) * STRIP;
-            let (across, mut sum) = (load::<S, f64, f64>(simd, x.add(at)), load::<S, f64, f64>(simd, y.add(at)));
-            for i in 0..ROWS {
-                let entry = S::f64s::splat(simd, *entries[i].add(j));
-                (dots[i], sum) = (entry.mul_add(across, dots[i]), entry.mul_add(own[i], sum));
+        Self { x, y, first_row, own, dots, ahead, done: 0 }
+    }
+
+    /// Adds `count` columns from `first` on. `entry(i, j)` is that of the band's row i in the j-th of them.
+    ///
+    /// # Safety
+    /// `x` and `y` reach those columns.
+    #[inline(always)]
+    unsafe fn add(&mut self, simd: S, first: usize, count: usize, entry: impl Fn(usize, usize) -> f64) {
+        for j in 0..count {
+            touch::<FAR>(self.ahead[(self.done + j) % ROWS] + (self.done + j) / STRIP * CACHE_LINE);
+            // SAFETY: the caller vouches for it.
+            unsafe {
+                let (x, y) = (self.x.add((first + j) * STRIP), self.y.add((first + j) * STRIP));
+                let (across, mut sum) = (load::<S, f64, f64>(simd, x), load::<S, f64, f64>(simd, y));
+                for i in 0..ROWS {
+                    let entry = S::f64s::splat(simd, entry(i, j));
+                    (self.dots[i], sum) = (entry.mul_add(across, self.dots[i]), entry.mul_add(self.own[i], sum));
+                }
+                store::<S, f64>(sum, y);
             }
-            store::<S, f64>(sum, y.add(at));
         }
+        self.done += count;
+    }
+
+    #[inline(always)]
+    fn finish(self, simd: S) {
         for i in 0..ROWS {
-            let total = y.add((row + i) * STRIP);
-            store::<S, f64>(load::<S, f64, f64>(simd, total) + dots[i], total);
+            // SAFETY: whoever made the band has vouched for these rows.
+            unsafe {
+                let total = self.y.add((self.first_row + i) * STRIP);
+                store::<S, f64>(load::<S, f64, f64>(simd, total) + self.dots[i], total);
+            }
         }
     }
 }
