@@ -13,7 +13,7 @@ use crate::runtime::memory;
 
 /// A cell has at least this many pairs, and ends with a tie.
 const CELL: usize = 32;
-/// Ties are sorted by insertion, for they are mostly in order already, until that has taken this many moves for each.
+/// Ties are dealt into buckets by distance, and then sorted by insertion until that has taken this many moves for each.
 const MOVES: usize = 4;
 
 /// Consecutive values that are fitted by their mean.
@@ -85,10 +85,14 @@ impl Sequence {
 
     /// Regresses the distances. That reorders some of the pairs that tie.
     pub fn regress(&mut self) -> Result<()> {
-        let (chords, mut spare) = (std::mem::take(&mut self.pools), Vec::new());
+        let (chords, mut spare) = (std::mem::take(&mut self.pools), Buckets::default());
         // A chord must start and end on the running sums, so the cell in which it ends is sorted first.
         let (mut start, mut cell, mut sorted) = (0, 0, usize::MAX);
         for Pool { end, .. } in chords {
+            // A short chord would rule out too little to repay its sums.
+            if end < self.points.len().min(start + CELL) {
+                continue;
+            }
             let last = cell + self.cells[cell..].partition_point(|cell| cell.0 < end);
             let (first, was_sorted) = (cell, std::mem::replace(&mut sorted, last));
             if last != was_sorted {
@@ -115,7 +119,7 @@ impl Sequence {
         Ok(())
     }
 
-    fn sort_ties(&mut self, cell: usize, spare: &mut Vec<Pair>) -> Result<()> {
+    fn sort_ties(&mut self, cell: usize, spare: &mut Buckets) -> Result<()> {
         let (mut start, (end, has_tie)) =
             (cell.checked_sub(1).map_or(0, |before| self.cells[before].0), self.cells[cell]);
         for run in self.dissimilarities[start..end].chunk_by(|a, b| a == b).take_while(|_| has_tie) {
@@ -124,14 +128,46 @@ impl Sequence {
             if self.distances[tie.clone()].is_sorted() {
                 continue;
             }
-            spare.clear();
-            memory::reserve(spare, tie.len())?;
             let pair = |i: usize| Pair { points: self.points[i], value: self.distances[i], weight: self.weights[i] };
-            spare.extend(tie.clone().map(pair));
-            sort_nearly_sorted(spare);
-            for (i, pair) in tie.zip(&*spare) {
+            spare.deal(&self.distances[tie.clone()], |i| pair(tie.start + i))?;
+            sort_nearly_sorted(&mut spare.pairs);
+            for (i, pair) in tie.zip(&spare.pairs) {
                 (self.points[i], self.distances[i], self.weights[i]) = (pair.points, pair.value, pair.weight);
             }
+        }
+        Ok(())
+    }
+}
+
+/// Room for a counting sort.
+#[derive(Default)]
+struct Buckets {
+    pairs: Vec<Pair>,
+    starts: Vec<usize>,
+}
+
+impl Buckets {
+    /// Takes the pairs that have these `distances` in rough order, by as many buckets of equal width as there are pairs.
+    fn deal(&mut self, distances: &[f64], pair: impl Fn(usize) -> Pair) -> Result<()> {
+        let (Self { pairs, starts }, count) = (self, distances.len());
+        pairs.clear();
+        starts.clear();
+        memory::reserve(pairs, count)?;
+        if count < CELL {
+            pairs.extend((0..count).map(pair));
+            return Ok(());
+        }
+        memory::reserve(starts, count + 1)?;
+        pairs.resize(count, pair(0));
+        starts.resize(count + 1, 0);
+        let density = count as f64 / level1::largest(distances);
+        let bucket = |distance: f64| ((distance * density) as usize).min(count - 1);
+        distances.iter().for_each(|&distance| starts[bucket(distance) + 1] += 1);
+        (1..count).for_each(|i| starts[i] += starts[i - 1]);
+        for (i, &distance) in distances.iter().enumerate() {
+            let place = &mut starts[bucket(distance)];
+            pairs[*place] = pair(i);
+            *place += 1;
         }
         Ok(())
     }

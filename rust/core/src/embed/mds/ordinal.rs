@@ -97,20 +97,29 @@ impl Part {
     #[inline(always)]
     fn pull(&self, pools: &[Pool], stretch: f64, points: &[f64], axes: usize, pull: &mut [f64]) -> f64 {
         let (mut misfit, mut factors, mut residuals) = (0.0, [0.0; BATCH], [0.0; BATCH]);
-        for (stretch_of_pairs, fit) in self.stretches(pools) {
-            for batch in partition::cut_range(stretch_of_pairs, BATCH) {
-                let (distances, weights) = (&self.pairs.distances[batch.clone()], &self.pairs.weights[batch.clone()]);
-                let outputs = factors.iter_mut().zip(&mut residuals);
-                dispatch!(_ => for ((factor, residual), (distance, weight)) in outputs.zip(distances.iter().zip(weights)) {
-                    (*factor, *residual) = (weight * (1.0 - stretch * fit / distance), distance - fit);
-                });
-                misfit += level1::weighted_squares(&residuals[..batch.len()], weights);
-                for (pair, factor) in self.pairs.points[batch].iter().zip(&factors) {
-                    let [i, j] = pair.map(|i| i as usize * axes);
-                    let (x, y) = (&points[i..][..axes], &points[j..][..axes]);
-                    pull[i..][..axes].iter_mut().enumerate().for_each(|(a, sum)| *sum += factor * (x[a] - y[a]));
-                    pull[j..][..axes].iter_mut().enumerate().for_each(|(a, sum)| *sum -= factor * (x[a] - y[a]));
+        let (mut stretches, mut current) = (self.stretches(pools), (0..0, 0.0));
+        for batch in partition::cut(self.pairs.points.len(), BATCH) {
+            // The fits go where their residuals will be.
+            let mut done = batch.start;
+            while done < batch.end {
+                if done == current.0.end {
+                    current = stretches.next().expect("every pair is in a pool");
                 }
+                let end = current.0.end.min(batch.end);
+                residuals[done - batch.start..end - batch.start].fill(current.1);
+                done = end;
+            }
+            let (distances, weights) = (&self.pairs.distances[batch.clone()], &self.pairs.weights[batch.clone()]);
+            let outputs = factors.iter_mut().zip(&mut residuals);
+            dispatch!(_ => for ((factor, fit), (distance, weight)) in outputs.zip(distances.iter().zip(weights)) {
+                (*factor, *fit) = (weight * (1.0 - stretch * *fit / distance), distance - *fit);
+            });
+            misfit += level1::weighted_squares(&residuals[..batch.len()], weights);
+            for (pair, factor) in self.pairs.points[batch].iter().zip(&factors) {
+                let [i, j] = pair.map(|i| i as usize * axes);
+                let (x, y) = (&points[i..][..axes], &points[j..][..axes]);
+                pull[i..][..axes].iter_mut().enumerate().for_each(|(a, sum)| *sum += factor * (x[a] - y[a]));
+                pull[j..][..axes].iter_mut().enumerate().for_each(|(a, sum)| *sum -= factor * (x[a] - y[a]));
             }
         }
         misfit
