@@ -180,7 +180,8 @@ pub fn stress_in_place(dissimilarities: Symmetric, unit: f64, points: &Matrix) -
             gather(points, members.map(|(i, _)| i), &mut few);
             let row =
                 |i: usize| Row { targets: &copy.padded()[i * copy.stride()..], weights: None, from: members[i].1 };
-            sums.add_stress(&std::array::from_fn(row), &few, points);
+            let ahead = std::array::from_fn(|i| dissimilarities.after((band.end + i).min(size - 1)));
+            sums.add_stress(&std::array::from_fn(row), &few, points, ahead);
         }
         Ok((sums.stress, total))
     })?;

@@ -3,6 +3,7 @@
 //! The distances d are summed from the differences, which the gradient needs anyway, and so they do not cancel.
 
 use crate::kernel::data::matrix::Matrix;
+use crate::kernel::simd::prefetch::{FAR, touch};
 use crate::kernel::simd::{Real, Simd, dispatch, load, math, store};
 use crate::kernel::simd::{Select as _, SimdBase as _, SimdFloat as _};
 
@@ -49,15 +50,16 @@ impl Sums {
         self.own.padded_mut().fill(0.0);
         // With a constant number of axes, the usual case keeps all its sums in registers.
         match (rows[0].weights.is_some(), few.len()) {
-            (false, 2) => dispatch!(simd => self.add_with::<_, N, false, true>(simd, rows, &few[..2], many)),
-            (false, _) => dispatch!(simd => self.add_with::<_, N, false, true>(simd, rows, few, many)),
-            (true, _) => dispatch!(simd => self.add_with::<_, N, true, true>(simd, rows, few, many)),
+            (false, 2) => dispatch!(simd => self.add_with::<_, N, false, true>(simd, rows, &few[..2], many, [0; N])),
+            (false, _) => dispatch!(simd => self.add_with::<_, N, false, true>(simd, rows, few, many, [0; N])),
+            (true, _) => dispatch!(simd => self.add_with::<_, N, true, true>(simd, rows, few, many, [0; N])),
         }
     }
 
-    /// The same for rows without weights, and for the stress alone.
-    pub fn add_stress<const N: usize>(&mut self, rows: &[Row; N], few: &[[f64; N]], many: &Matrix) {
-        dispatch!(simd => self.add_with::<_, N, false, false>(simd, rows, few, many));
+    /// The same for rows without weights, and for the stress alone. Meanwhile it fetches the rows `ahead`.
+    pub fn add_stress<const N: usize>(&mut self, rows: &[Row; N], few: &[[f64; N]], many: &Matrix, ahead: [&[f64]; N]) {
+        let ahead = ahead.map(|row| row.as_ptr().addr());
+        dispatch!(simd => self.add_with::<_, N, false, false>(simd, rows, few, many, ahead));
     }
 
     #[inline(always)]
@@ -67,6 +69,7 @@ impl Sums {
         rows: &[Row; N],
         few: &[[f64; N]],
         many: &Matrix,
+        ahead: [usize; N],
     ) {
         assert!(N <= Self::ROWS && few.len() == many.rows() && many.view().shape() == self.pull.view().shape());
         let (lanes, zero, end) = (S::f64s::LEN, S::f64s::splat(simd, 0.0), many.cols().next_multiple_of(f64::STRIP));
@@ -77,6 +80,9 @@ impl Sums {
         let (points, stride, own_stride) = (many.padded().as_ptr(), many.stride(), self.own.stride());
         let (pull, own, mut stress) = (self.pull.padded_mut().as_mut_ptr(), self.own.padded_mut().as_mut_ptr(), zero);
         for j in (first / lanes * lanes..end).step_by(lanes) {
+            for address in ahead.into_iter().take_while(|_| !PULLS) {
+                touch::<FAR>(address + size_of::<f64>() * j.saturating_sub(first));
+            }
             // SAFETY: the rows reach `end`. So do those of `many` and of `pull`, which have the same shape and a row for
             // each of `few`. So has `own`, with a strip for each of the `N` rows.
             unsafe {
