@@ -359,7 +359,7 @@ def _read(X: Data, names: Names | None = None, *, flat: bool = False) -> Rows:
     """Read rows. Sparse ones become dense, as they must anyway once they are measured from their centre."""
     if type(X) is np.ndarray or not is_sparse(X):
         return read_rows(X, "X", names, flat=flat)
-    cells = read_sparse_rows(X, flat=flat).cells
+    cells: Data = read_sparse_rows(X, flat=flat).cells
     _core.require_memory(8.0 * math.prod(cells.shape), "A kernel needs dense rows. Pass their scores from kl.fit.")
     return Rows(cells.toarray() if is_sparse(cells) else cells)
 
