@@ -30,6 +30,7 @@ pub fn share(helpers: usize, size: usize, work: &(dyn Fn() + Sync), own: impl Fn
     let lingering = workers.mailboxes.iter().filter(|mailbox| mailbox.deliver(&offer)).take(helpers).count();
     for _ in lingering..helpers {
         let offer = offer.clone();
+        workers.queued.fetch_add(1, Ordering::Relaxed);
         workers.pool.spawn(move || workers.serve(offer));
     }
     own();
@@ -97,10 +98,11 @@ impl Mailbox {
         is_taken
     }
 
-    /// Lingers for an offer, and closes the mailbox.
-    fn receive(&self) -> Option<Arc<Offer>> {
+    /// Lingers for an offer, unless some are `queued`, and closes the mailbox.
+    fn receive(&self, queued: &AtomicUsize) -> Option<Arc<Offer>> {
         let end = Instant::now() + LINGER;
-        let goes_on = |&round: &u64| round < WAITING_ROUNDS.0 || Instant::now() < end;
+        let goes_on =
+            |&round: &u64| queued.load(Ordering::Relaxed) == 0 && (round < WAITING_ROUNDS.0 || Instant::now() < end);
         (0..).take_while(|round| self.0.load(Ordering::Relaxed) == EMPTY && goes_on(round)).for_each(pause);
         let found = self.0.swap(null_mut(), Ordering::Acquire);
         // SAFETY: the mailbox was open, so anything else in it is a reference that `deliver` gave up.
@@ -112,6 +114,8 @@ struct Workers {
     process: u32,
     pool: ThreadPool,
     mailboxes: Vec<Mailbox>,
+    /// The offers that wait in the pool's queue. They would pile up behind a worker that kept getting mail.
+    queued: AtomicUsize,
 }
 
 impl Workers {
@@ -133,7 +137,7 @@ impl Workers {
         }
         let pool = ThreadPoolBuilder::new().num_threads(size).thread_name(|i| format!("karhunen-{i}")).build().ok()?;
         let mailboxes = (0..size).map(|_| Mailbox::default()).collect();
-        let entry = Box::into_raw(Box::new(Self { process, pool, mailboxes }));
+        let entry = Box::into_raw(Box::new(Self { process, pool, mailboxes, queued: AtomicUsize::new(0) }));
         if CURRENT.compare_exchange(current, entry, Ordering::AcqRel, Ordering::Acquire).is_err() {
             // SAFETY: another caller published its pool first, so this box was never shared.
             drop(unsafe { Box::from_raw(entry) });
@@ -144,7 +148,8 @@ impl Workers {
     /// Takes up the `first` offer on a worker's thread, and then any that follow closely.
     fn serve(&self, first: Arc<Offer>) {
         let mailbox = &self.mailboxes[self.pool.current_thread_index().expect("the pool runs this")];
-        for offer in std::iter::once(first).chain(std::iter::from_fn(|| mailbox.receive())) {
+        self.queued.fetch_sub(1, Ordering::Relaxed);
+        for offer in std::iter::once(first).chain(std::iter::from_fn(|| mailbox.receive(&self.queued))) {
             let enter = |gate| (gate & CLOSED == 0).then_some(gate + 1);
             let is_inside = offer.gate.fetch_update(Ordering::Acquire, Ordering::Relaxed, enter).is_ok();
             if is_inside {
