@@ -137,3 +137,8 @@ def test_plots_draw_each_row_against_its_own_limits():
     assert_array_equal(rows, np.arange(1, 240))
     assert_allclose(values, (found.q / found.q_limits)[1:])
     assert 5 in line(kl.plot.monitor(found, "q"), "Beyond").get_xdata()
+    assert len(kl.plot.outlier_map(found).lines[0].get_xdata()) == np.count_nonzero(found.ok & ~found.flagged)
+    bars = [bar.get_width() for bar in kl.plot.contributions(found, 5, "q").patches]
+    assert_allclose(bars, np.sort(found.q_contributions[5]))
+    with pytest.raises(ValueError, match="could not be judged"):
+        kl.plot.contributions(found, 0)

@@ -11,7 +11,8 @@ from karhunen._analysis._observations import leaves_residuals
 from karhunen._base import _arguments
 from karhunen._base._messages import brief
 from karhunen.plot._drawing import _canvas, _components, _groups
-from karhunen.stats import Monitoring
+from karhunen.plot._series import statistics
+from karhunen.stats import BatchMonitoring, Monitoring
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +32,9 @@ _LINEAR_RANGE = 12
 _CEILING = 1e50
 
 
-def outlier_map(monitoring: Monitoring, labels: Data = True, *, max_labels: int = 20, ax: Axes | None = None) -> Axes:
+def outlier_map(
+    monitoring: Monitoring | BatchMonitoring, labels: Data = True, *, max_labels: int = 20, ax: Axes | None = None
+) -> Axes:
     """Draw each row's distance from the components against its distance within them, with both limits.
 
     Rows beyond only the first limit are orthogonal outliers, and those beyond only the second have good leverage: they
@@ -40,8 +43,9 @@ def outlier_map(monitoring: Monitoring, labels: Data = True, *, max_labels: int 
 
     Parameters
     ----------
-    monitoring : Monitoring
-        What `karhunen.stats.monitor` returns, best for a model of `karhunen.fit_robust`.
+    monitoring : Monitoring or BatchMonitoring
+        What `karhunen.stats.monitor` returns, best for a model of `karhunen.fit_robust`. For a batch, each row is
+        drawn as a multiple of its own limits.
     labels : array-like of shape (n,) or bool, default True
         A name for each row. True stands for the index.
     max_labels : int, default 20
@@ -73,24 +77,24 @@ def outlier_map(monitoring: Monitoring, labels: Data = True, *, max_labels: int 
     >>> outlier_map(kl.stats.monitor(kl.fit_robust(X, 1), X), ax=ax).get_xlabel()
     'Score distance, √T²'
     """
-    _canvas.require(monitoring, "monitoring", Monitoring)
-    if not leaves_residuals(monitoring._pca):
+    if not (drawn := statistics(monitoring)).has_q:
         raise ValueError("The model keeps all components, so no row has a distance from them. Fit fewer.")
-    limits = np.sqrt([monitoring.t2_limit, monitoring.q_limit])
+    limits = np.sqrt([drawn.t2_limit, drawn.q_limit])
     if not (limits.min() > 0 and limits.max() < math.inf):
         raise ValueError("A limit is 0 or beyond the range of float64. Fit with scale=True, or pass other limits.")
-    q = monitoring.q if monitoring._factors is None else monitoring.q / monitoring._factors
     power = _canvas.power_of_ten(limits[1])
     units = np.array([1, 10.0**power])
-    points, limits = np.fmin(np.sqrt(np.column_stack([monitoring.t2, q])) / units, _CEILING), limits / units
+    points, limits = np.fmin(np.sqrt(np.column_stack([drawn.t2, drawn.q])) / units, _CEILING), limits / units
     kinds, most = (points > limits) @ [1, 2], _arguments.integer(max_labels, "max_labels", 0)
     named = np.argsort(-(points / limits).max(axis=1), kind="stable")[: min(most, np.count_nonzero(kinds))]
     if labels is None or labels is False:
         names = []
     elif labels is True:
-        names = [monitoring.index[row] for row in named]
+        names = [monitoring.index[row] for row in drawn.rows[named]]
     else:
-        names = list(_groups.names(labels, "labels", len(points), _groups.indexed(monitoring.index))[named])
+        names = list(
+            _groups.names(labels, "labels", len(monitoring.t2), _groups.indexed(monitoring.index))[drawn.rows[named]]
+        )
 
     ax = _canvas.axes(ax, (7.6, 4.6))
     crowded, handles, keys = len(points) > _canvas.CROWD, [], []
@@ -103,7 +107,8 @@ def outlier_map(monitoring: Monitoring, labels: Data = True, *, max_labels: int 
     handles.append(ax.axhline(limits[1], **look))
     for letter, values, limit in zip("xy", points.T, limits, strict=True):
         _distance_axis(ax, letter, values, limit)
-    ax.set(xlabel="Score distance, √T²", ylabel=_canvas.in_units("Orthogonal distance, √Q", power))
+    over = " over its limit" * drawn.is_relative
+    ax.set(xlabel=f"Score distance, √T²{over}", ylabel=_canvas.in_units(f"Orthogonal distance, √Q{over}", power))
     _canvas.legend(ax, handles, [*keys, f"limits at α = {monitoring.alpha:g}"], None, "upper left")
     if names:
         from karhunen.plot._drawing._names import Labels
@@ -125,7 +130,7 @@ def _distance_axis(ax: Axes, letter: str, values: FloatArray, limit: float) -> N
 
 
 def contributions(
-    monitoring: Monitoring,
+    monitoring: Monitoring | BatchMonitoring,
     row: Any,
     statistic: Literal["auto", "t2", "q"] = "auto",
     *,
@@ -139,7 +144,7 @@ def contributions(
 
     Parameters
     ----------
-    monitoring : Monitoring
+    monitoring : Monitoring or BatchMonitoring
         What `karhunen.stats.monitor` returns.
     row : label or int
         The row's label in the index, or else its number.
@@ -170,15 +175,20 @@ def contributions(
     >>> len(contributions(kl.stats.monitor(kl.fit(X, 1), X), 0, ax=ax).patches)
     3
     """
-    _canvas.require(monitoring, "monitoring", Monitoring)
-    pca, place = monitoring._pca, _place(monitoring.index, row)
-    t2, q = float(monitoring.t2[place]), float(monitoring.q[place])
-    q_limit = monitoring.q_limit * (1 if monitoring._factors is None else float(monitoring._factors[place]))
+    _canvas.require(monitoring, "monitoring", Monitoring, BatchMonitoring)
+    place = _place(monitoring.index, row)
+    if isinstance(monitoring, Monitoring):
+        pca, t2_limit = monitoring._pca, monitoring.t2_limit
+    elif monitoring.ok[place]:
+        pca, t2_limit = monitoring._batch[int(monitoring._places[place])], monitoring.t2_limit[place]
+    else:
+        raise ValueError(f"row is {brief(row)}, which could not be judged. Check monitoring.ok first.")
+    t2, q, q_limit = float(monitoring.t2[place]), float(monitoring.q[place]), float(monitoring.q_limits[place])
     if _arguments.choice(statistic, "statistic", ("auto", "t2", "q")) == "auto":
-        statistic = "q" if leaves_residuals(pca) and q * monitoring.t2_limit >= t2 * q_limit else "t2"
+        statistic = "q" if leaves_residuals(pca) and q * t2_limit >= t2 * q_limit else "t2"
     if statistic == "q" and not leaves_residuals(pca):
         raise ValueError("The model keeps all components, so it leaves no residual for Q. Fit fewer.")
-    symbol, value, limit = ("Q", q, q_limit) if statistic == "q" else ("T²", t2, monitoring.t2_limit)
+    symbol, value, limit = ("Q", q, q_limit) if statistic == "q" else ("T²", t2, t2_limit)
     values = np.fmin(np.nan_to_num(getattr(monitoring, f"{statistic}_contributions")[place]), np.finfo(float).max)
     power = _canvas.power_of_ten(values.max())
     values, title = values / 10.0**power, _canvas.in_units(f"Contribution to {symbol}", power)
