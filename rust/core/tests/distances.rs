@@ -8,6 +8,7 @@ use karhunen_core::kernel::distance::inverse_power::InversePower;
 use karhunen_core::kernel::distance::kernels::{Kernel, Points};
 use karhunen_core::kernel::distance::nearest::Packed;
 use karhunen_core::kernel::distance::stress::{Row, Sums};
+use karhunen_core::kernel::distance::symm::{Block, Strips};
 use karhunen_core::kernel::distance::tile::PointSet;
 use karhunen_core::kernel::gemm::pack::Panel;
 
@@ -53,7 +54,7 @@ fn a_block_of_a_kernel_matrix_has_the_entries_of_its_formula() {
 }
 
 #[test]
-fn the_two_nearest_nodes_are_found_with_and_without_gaps() {
+fn the_nearest_nodes_are_ranked_with_and_without_gaps() {
     on_each_instruction_set(|_| {
         for (gaps, (x, nodes)) in [false, true].into_iter().flat_map(|gaps| sets().map(move |pair| (gaps, pair))) {
             let (count, cols) = (x.rows(), x.cols());
@@ -66,7 +67,8 @@ fn the_two_nearest_nodes_are_found_with_and_without_gaps() {
                 }
             }
             let rows = Packed::rows(&cells, count, cols).unwrap();
-            let found = Packed::nodes(&nodes, gaps).unwrap().two_nearest(&rows);
+            let packed = Packed::nodes(&nodes, gaps).unwrap();
+            let (found, ranked) = (packed.two_nearest(&rows), packed.ranked(&rows, nodes.rows()));
             assert_eq!(found.len(), count);
             for (i, found) in found.into_iter().enumerate() {
                 let distance = |node: usize| -> f64 {
@@ -75,6 +77,7 @@ fn the_two_nearest_nodes_are_found_with_and_without_gaps() {
                 let mut order = Vec::from_iter(0..nodes.rows());
                 order.sort_by(|&a, &b| distance(a).total_cmp(&distance(b)));
                 assert_eq!(found, [order[0], order[1.min(order.len() - 1)]]);
+                assert_eq!(ranked[i * order.len()..][..order.len()], order);
             }
         }
     });
@@ -114,6 +117,30 @@ fn the_stress_and_its_gradient_count_only_the_known_pairs() {
                 assert!((sums.stress - stress).abs() < 1e-12);
                 assert_close(sums.pull.view(), pull.view(), 1e-12);
                 assert!((0..axes).all(|axis| (0..FEW).all(|i| (sums.own_pull(axis, i) - own[axis][i]).abs() < 1e-12)));
+            }
+        }
+    });
+}
+
+#[test]
+fn blocks_of_a_triangle_multiply_vectors_as_the_whole_matrix_does() {
+    on_each_instruction_set(|_| {
+        for (size, count) in EDGES.into_iter().zip([1, 3, 8, 9, 17].into_iter().cycle()) {
+            let (stored, vectors) = (random(size, size, 1), random(count, size, 2));
+            for (squared, split) in [(None, 0), (None, size / 2), (Some(3.0), size / 3)] {
+                let (x, mut y) = (Strips::of(vectors.view()).unwrap(), Strips::zeros(count, size).unwrap());
+                // A corner, the rectangle beside it, and the rest of the triangle.
+                for (rows, cols) in [(0..split, 0..split), (0..split, split..size), (split..size, split..size)] {
+                    // Each row has a buffer of its own, so that a memory checker sees any read past it.
+                    let cells = |i: usize| Box::<[f64]>::from(&stored.row(i)[cols.start.max(i + 1)..cols.end]);
+                    let cells = Vec::from_iter(rows.clone().map(cells));
+                    let (first_row, rows) = (rows.start, cells.iter().map(|row| &row[..]).collect());
+                    Block { rows, first_row, end: cols.end, squared }.multiply(&x, &mut y).unwrap();
+                }
+                let entry = |x: f64| squared.map_or(x, |unit| (unit * x).powi(2));
+                let whole = |i: usize, j: usize| if i == j { 0.0 } else { entry(stored[(i.min(j), i.max(j))]) };
+                let expected = plain_product(vectors.view(), Matrix::from_fn(size, size, whole).unwrap().view());
+                assert_close(y.to_rows().unwrap().view(), expected.view(), 1e-12);
             }
         }
     });
