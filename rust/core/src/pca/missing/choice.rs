@@ -116,7 +116,7 @@ impl Fitted<'_> {
 /// What a model expects of the complete table, or the factors from which that follows.
 pub enum Estimate {
     Moments(Expected),
-    Factors(Factors),
+    Factors(Box<Factors>),
 }
 
 /// The model of a table.
@@ -137,7 +137,7 @@ impl Chosen {
     fn of_settled(factors: Factors) -> Result<Self> {
         Ok(Self {
             normal: factors.normal(0.0)?,
-            estimate: Estimate::Factors(factors),
+            estimate: Estimate::Factors(Box::new(factors)),
             estimator: Estimator::Factors,
             ridge: 0.0,
         })
@@ -148,7 +148,7 @@ impl Chosen {
         let normal = fitted.normal(ridges.best)?;
         let estimate = match fitted {
             Fitted::Whole(whole) => Estimate::Moments(whole.into_expected()),
-            Fitted::Factors(factors) => Estimate::Factors(factors),
+            Fitted::Factors(factors) => Estimate::Factors(Box::new(factors)),
         };
         Ok(Self { estimate, estimator: Estimator::Covariance, ridge: ridges.least, normal })
     }

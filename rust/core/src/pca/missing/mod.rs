@@ -77,7 +77,7 @@ pub fn fit(
     let Chosen { estimate, estimator, ridge, normal } = choice::choose(&table, weighted, &request)?;
     let (rank, (mut model, normal)) = match estimate {
         Estimate::Moments(expected) => (table.live.len(), finish.of_covariance(expected, normal)?),
-        Estimate::Factors(factors) => (factors.rank(), finish.of_factors(factors, &table, normal)?),
+        Estimate::Factors(factors) => (factors.rank(), finish.of_factors(*factors, &table, normal)?),
     };
     (model.kind, model.sample.weighted) = (kind, !data.weighting()?.is_uniform());
     Ok((model, Some(GapModel { estimator, rank, ridge, shared_rows: table.overlap.typical, normal })))

@@ -138,7 +138,8 @@ impl Factors {
         let mut items = Vec::from_iter(tiles.into_iter().zip(streamed.view_mut().blocks(size)));
         let products = 2 * table.shape().0 * table.shape().1 * (self.moments.cols() + width);
         let nanos = nanos + 2.0 * table.data.nanos() + products as f64 * FMA_NANOS;
-        fold_blocks(&mut items, nanos, entries, start, solve, merge)
+        // Only the products within a part can be shared further, so here more parts repay their sums twice as soon.
+        fold_blocks(&mut items, nanos, entries / 2, start, solve, merge)
     }
 }
 
