@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from contextlib import nullcontext
-from functools import cache
 from itertools import count, takewhile
 from typing import TYPE_CHECKING, Any
 
@@ -20,13 +19,16 @@ if TYPE_CHECKING:
     from karhunen._base._types import Array, File
 
 _TYPES = {"f": np.float64, "i": np.int64, "b": np.bool_, "U": np.str_}
+#: Every load asks for the version of every kind.
+_VERSIONS: dict[type[Stored], int] = {}
 
 
-@cache
 def version_of(kind: type[Stored]) -> int:
     """The oldest format version that holds this kind. It is saved in that one, which the most releases can read."""
-    nested = [version_of(field.kind) for field in kind._SAVED.values() if isinstance(field, Nested)]
-    return max([*nested, *(field.since for field in kind._SAVED.values())])
+    if kind not in _VERSIONS:
+        nested = [version_of(field.kind) for field in kind._SAVED.values() if isinstance(field, Nested)]
+        _VERSIONS[kind] = max([*nested, *(field.since for field in kind._SAVED.values())])
+    return _VERSIONS[kind]
 
 
 def save(result: Stored, path: File) -> None:
