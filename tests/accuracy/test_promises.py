@@ -96,6 +96,14 @@ def test_columns_of_very_different_sizes_keep_every_eigenvalue(cols, kept, seed)
     assert_allclose(kl.fit_covariance(np.cov(X.T)).eigenvalues, exact, rtol=1e-10)
 
 
+def test_a_cluster_of_columns_300_times_smaller_keeps_the_promise_with_room_to_spare():
+    rng = np.random.default_rng(0)
+    for cols in rng.integers(20, 70, 100):
+        X = rng.standard_normal((3 * cols, cols))
+        X = (np.linalg.qr(X - X.mean(axis=0))[0] + 1e-9 * X) * 300.0 ** rng.integers(0, 2, cols)
+        assert_allclose(kl.fit(X).eigenvalues, kl.fit(X, solver="jacobi").eigenvalues, rtol=1e-11)
+
+
 @pytest.mark.parametrize(("rows", "cols", "kept"), [(1500, 300, None), (4000, 1200, 6), (600, 300, 6)])
 @pytest.mark.parametrize(("dtype", "tolerance"), [("f8", 1e-10), ("f4", 1e-5)])
 def test_a_few_huge_columns_among_many_leave_the_others_right(rows, cols, kept, dtype, tolerance):

@@ -76,7 +76,8 @@ def test_keys_come_back_as_the_columns_and_types_that_they_were(column, keys):
             joined = table.merge(frame, on=keys)
         elif make is pl.DataFrame:
             assert result.to_polars()[keys].schema == table[keys].schema
-            joined = table.join(result.to_polars(), on=keys)
+            # Older releases of polars cannot join on decimals alone.
+            joined = table.with_columns(one=1).join(result.to_polars().with_columns(one=1), on=[*keys, "one"])
         else:
             assert result.to_arrow().select(keys).schema == table.select(keys).schema
             joined = pl.from_arrow(table).join(pl.from_arrow(result.to_arrow()), on=keys)

@@ -33,3 +33,20 @@ fn a_record_lists_every_task_within_its_job() {
     let expected = [&[Event::Fork(2)], &task[..], &task, &[Event::Join; 2]].concat();
     assert_eq!(Vec::from_iter(laps.iter().map(|lap| lap.0)), expected);
 }
+
+#[test]
+fn short_jobs_from_several_callers_run_each_task_once() {
+    pool::set_threads(THREADS);
+    let caller = || {
+        for round in 0..2000 {
+            let mut counts = [0; 5];
+            pool::for_all(counts.iter_mut(), LONG, |count| *count += 1);
+            assert_eq!(counts, [1; 5]);
+            // Now and then the next job comes just as the workers stop lingering.
+            if round % 50 == 0 {
+                std::thread::sleep(std::time::Duration::from_micros(round / 5));
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(caller)));
+}

@@ -56,9 +56,11 @@ pub const FINE_TOLERANCE: f64 = 1e-13;
 
 // Columns of different sizes.
 
-/// One solve gives eigenvalues down to this share of its largest to a relative 1e-10. Smaller ones get another.
+/// One run of an iteration resolves eigenvalues down to this share of its largest. Smaller ones get another.
 pub const LEVEL: f64 = 1e-5;
-/// Variances that differ by more than this factor can make eigenvalues below [`LEVEL`] without any dependence.
+/// The same for a direct solve. It errs by up to ten ε of the largest, which keeps these within a relative 1e-10.
+pub const DIRECT_LEVEL: f64 = 1e-4;
+/// Variances that differ by more than this factor can make eigenvalues below that without any dependence.
 pub const GRADED: f64 = 1e4;
 /// A variance below this share of the largest is lost in any sum with that, such as a trace or a Gram matrix: the
 /// promised 1e-6 of it is the sum's last bit.

@@ -13,7 +13,7 @@ use crate::kernel::gemm::driver::{multiply, product};
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::kernel::simd::lanes::Lanes;
 use crate::linalg::orthonormalize::{orthonormalize, random_rows};
-use crate::linalg::tolerances::{GRADED, LEVEL, Precision, SAFE_DEVIATION};
+use crate::linalg::tolerances::{DIRECT_LEVEL, GRADED, Precision, SAFE_DEVIATION};
 
 /// Enough levels for columns whose sizes differ by 1e30.
 const MAX_LEVELS: usize = 16;
@@ -106,7 +106,7 @@ impl Bounded {
 
     /// Removes the solver's error from the small eigenvalues of a graded `matrix`, as Jacobi would have.
     pub fn polish(&mut self, matrix: &Matrix, precision: Precision) -> Result<()> {
-        let least = LEVEL * self.pairs.values[0];
+        let least = DIRECT_LEVEL * self.pairs.values[0];
         let first = self.pairs.values.partition_point(|&value| value >= least);
         self.solve_from(first, usize::MAX, matrix, |size, _| precision.matrix_error() * size)
     }
@@ -157,7 +157,7 @@ impl Bounded {
                 // The operator was applied to the vectors as they were, and the new one inherits their errors.
                 let (own, inherited) = (noise(self.size(i), value), noise(source_size, source_value));
                 self.errors[i] = solver_error + own.max(inherited);
-                let small = value < LEVEL * largest;
+                let small = value < DIRECT_LEVEL * largest;
                 let blurred = is_blurred(value, own, inherited);
                 may_improve |= blurred || (small && own < solver_error);
                 small || blurred

@@ -12,7 +12,7 @@ use crate::linalg::eigen::iterative::quadrature::Quadrature;
 use crate::linalg::eigen::iterative::{self, Outcome};
 use crate::linalg::eigen::refine::{self, Bounded};
 use crate::linalg::sign::{EXACT_TIE, ITERATED_TIE, SINGLE_TIE};
-use crate::linalg::tolerances::{LEVEL, SPANNED};
+use crate::linalg::tolerances::{DIRECT_LEVEL, LEVEL, SPANNED};
 use crate::model::{Dropped, Keep, Options, Solution, Standardization};
 use crate::moments::Precision;
 
@@ -131,7 +131,7 @@ impl Request<'_> {
             let values = reduced.values()?;
             let kept = self.kept(&values);
             let spans_levels =
-                values[..self.scaling.rank_bound().min(size)].iter().any(|&value| value < LEVEL * values[0]);
+                values[..self.scaling.rank_bound().min(size)].iter().any(|&value| value < DIRECT_LEVEL * values[0]);
             if direct::is_few(kept, size) && !(graded && spans_levels) {
                 let found = bounded(Pairs { vectors: reduced.leading(&values[..kept])?.vectors, values });
                 if self.rows.is_none() || self.first_doubtful(&found, kept).is_none() {
