@@ -199,3 +199,13 @@ def test_supplementary_columns_get_their_correlations_with_the_scores():
     assert_allclose(kl.stats.supplementary(pca, X, np.column_stack([Y, np.full(150, 0.1)])), [*expected, [0, 0]])
     assert_allclose(kl.stats.supplementary(pca, X, Y[:, 0]), expected[0])
     assert_allclose(kl.stats.supplementary(pca, B[:50], B[:50]), pca.correlations)
+
+
+@pytest.mark.parametrize("count", [3, 25, 60])
+def test_both_orders_of_the_sums_give_the_same_tests_of_standardised_loadings(count, monkeypatch):
+    rng = np.random.default_rng(0)
+    pca, found = kl.fit(rng.normal(size=(300, 60)) @ rng.normal(size=(60, 60)), count, scale=True), []
+    for ratio in (0, 100):
+        monkeypatch.setattr("karhunen.stats._loadings._FEW_DROPPED", ratio)
+        found.append(kl.stats.loading_tests(pca).statistic)
+    assert_allclose(*found, rtol=1e-11)

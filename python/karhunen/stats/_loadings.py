@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 _TIED = 1e-14
 #: An entry whose square is within this of 1 is the whole component, and leaves only rounding to the other entries.
 _WHOLE = 1e-12
+#: With up to this many columns for each component, it is quicker to form every b than to work among the components.
+_FEW_DROPPED = 3
+#: The vectors b are formed about this many cells at a time, which the cache holds.
+_BLOCK_CELLS = 1 << 15
 
 
 def loading_tests(pca: PCAResult) -> LoadingTests:
@@ -91,20 +95,39 @@ def _angle_variances(pca: PCAResult, n: float) -> FloatArray:
     effects = np.square(closeness) * (1 + mixing * (8 + 80 * mixing))
     variances = product(np.column_stack([squares * values, dropped]), effects / own)
     if unit is not None:
-        # Standardising adds 2 bᵀ (R∘R - 2λI) b for b = λ v∘a, in which entry j of v is taken to be 0.
-        matrix = Correlations.of(pca, values / unit, unit)
-        for r, value in enumerate(own / unit):
-            weights, terms = vectors.T * (closeness[:-1, r] - closeness[-1, r]), vectors * vectors[r]
-            weights[:, r] = 0
-            forms = matrix.bilinear_forms(terms) - 2 * value * product(terms, terms.T)
-            change = 2 * np.einsum("ij,ij->i", product(weights, forms), weights)
-            # Far from the hypothesis this sum can be negative, and the variance of a covariance fit is kept.
-            variances[:, r] += np.where(change > -variances[:, r], change, 0)
+        change = _standardising(Correlations.of(pca, values / unit, unit), vectors, own / unit, closeness)
+        # Far from the hypothesis the sum can be negative, and the variance of a covariance fit is kept.
+        variances += np.where(change > -variances, change, 0)
     outside = 1 - squares[:, : pca.rank]
     # A column that is the whole component is given the variance of turning towards the closest other one.
     closest = (effects * np.abs(1 - gaps)).max(axis=0)
     of_angles: FloatArray = np.where(outside > _WHOLE, variances / np.maximum(outside, _WHOLE), closest)
     return of_angles
+
+
+def _standardising(matrix: Correlations, vectors: FloatArray, own: FloatArray, closeness: FloatArray) -> FloatArray:
+    """Return what standardising adds to n times the variance of each entry of the components, shape (p, rank).
+
+    That is 2 bᵀ (R∘R - 2λI) b for b = λ v∘a, in which entry j of v is taken to be 0. Each entry has its own b, so a
+    whole fit costs p⁴ operations.
+    """
+    (count, size), rank = vectors.shape, len(own)
+    factors, halves = (closeness[:-1] - closeness[-1]).T, np.empty((rank, size))
+    np.fill_diagonal(factors, 0)
+    if size > _FEW_DROPPED * count:
+        for r, value in enumerate(own):
+            weights, terms = vectors.T * factors[r], vectors * vectors[r]
+            forms = matrix.bilinear_forms(terms) - 2 * value * product(terms, terms.T)
+            halves[r] = np.einsum("ij,ij->i", product(weights, forms), weights)
+        return 2 * halves.T
+    squares, columns = matrix.squares(slice(None)), np.ascontiguousarray(vectors.T)
+    step = max(_BLOCK_CELLS // size**2, 1)
+    for part in (slice(start, min(start + step, rank)) for start in range(0, rank, step)):
+        b = product((columns * factors[part, None]).reshape(-1, count), vectors).reshape(-1, size, size)
+        b *= vectors[part, None]
+        mapped = product(b.reshape(-1, size), squares).reshape(b.shape)
+        halves[part] = np.einsum("rja,rja->rj", mapped, b) - 2 * own[part, None] * np.einsum("rja,rja->rj", b, b)
+    return 2 * halves.T
 
 
 def _first_dropped(pca: PCAResult) -> float:
