@@ -90,3 +90,9 @@ def test_a_model_tells_its_kind_and_whether_its_rows_had_weights():
     ]:
         state = reloaded(pca)._state
         assert (state["kind"], state["weighted"]) == expected
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_rule_that_is_given_no_spectrum_asks_for_the_model(rule):
+    with pytest.raises(TypeError, match="Pass the model"):
+        rule(None)
