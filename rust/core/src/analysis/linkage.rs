@@ -7,6 +7,7 @@
 //! Each cluster has a slot, at first the number of its point. A merge leaves the union in the higher of the two slots.
 
 use crate::Result;
+use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::simd::dispatch;
 use crate::runtime::{memory, pool};
@@ -89,7 +90,7 @@ impl Clusters {
         } else {
             // A mean is rounded in proportion to its size. Taken from the median, the size is at most the spread.
             for j in 0..cols {
-                let median = *columns.row(j).to_vec().select_nth_unstable_by(count / 2, f64::total_cmp).1;
+                let median = level1::order_statistic(&mut columns.row(j).to_vec(), count / 2);
                 columns.row_mut(j).iter_mut().for_each(|x| *x -= median);
             }
             Store::Centroids(columns)

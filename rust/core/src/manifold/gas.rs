@@ -33,6 +33,8 @@ const HELD: usize = 5000;
 /// Fits a gas of `count` nodes.
 pub fn fit(source: &Source, count: usize, seed: u64, progress: Progress) -> Result<Graph> {
     let (mut random, size, cols) = (Rng::with_seed(seed), SAMPLE[0].max(SAMPLE[1] * count), source.shape().1);
+    // The running sums and the splits of k-means take three copies of the nodes.
+    source.require_memory(count, 3, HELD.max(10 * size))?;
     let held = source.sample(HELD.max(10 * size), &mut random)?;
     let mut sample = source.sample(size, &mut random)?;
     let mut nodes = sums::quantize(&sample, cols, count)?;

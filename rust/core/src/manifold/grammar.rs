@@ -10,9 +10,11 @@ use super::elastic::{Springs, Stiffness};
 use super::mesh::Mesh;
 use super::rows::{Sample, Source};
 use super::sums::Sums;
-use super::{Graph, neighbours, squared_distance, sum_of};
+use super::{Graph, neighbours, sum_of};
+use crate::kernel::blas::level1::squared_distance;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::distance::nearest::Packed;
+use crate::kernel::simd::dispatch;
 use crate::runtime::{partition, pool};
 use crate::{Progress, Result};
 
@@ -116,14 +118,14 @@ impl Partition {
         let (mut nodes, mut sums) = (old.pick(&order)?, Sums::zeros(count + 1, cols, false)?);
         nodes.row_mut(count).copy_from_slice(&point);
         sums.table.view_mut().rows(0..count).assign(self.sums.table.view());
-        for donor in donors {
+        dispatch!(_ => for &donor in &donors {
             for &(row, weight, square) in &self.members[donor] {
                 if squared_distance(self.rows.row(row), &point) < (1.0 - TIE) * square {
                     give(&mut sums, donor, self.rows.row(row), -weight);
                     give(&mut sums, count, self.rows.row(row), weight);
                 }
             }
-        }
+        });
         Ok((Tree { nodes, edges }, sums))
     }
 
@@ -142,8 +144,11 @@ impl Partition {
     }
 }
 
+#[inline(always)]
 fn give(sums: &mut Sums, node: usize, row: &[f64], weight: f64) {
-    sums.table.row_mut(node).iter_mut().zip(row.iter().chain(&[1.0])).for_each(|(sum, x)| *sum += weight * x);
+    let (total, cells) = sums.table.row_mut(node).split_last_mut().expect("there is a weight");
+    *total += weight;
+    cells.iter_mut().zip(row).for_each(|(sum, x)| *sum += weight * x);
 }
 
 /// The first of the least `energies`.
@@ -193,7 +198,10 @@ pub fn fit(
     seed: u64,
     progress: Progress,
 ) -> Result<Graph> {
-    let sample = source.sample(SAMPLE[0].max(SAMPLE[1] * count), &mut Rng::with_seed(seed))?;
+    let size = SAMPLE[0].max(SAMPLE[1] * count);
+    // Each thread screens a change, which takes the nodes, their sums and their steps.
+    source.require_memory(count, 2 * FINALISTS[0] + 3 * pool::threads(), size)?;
+    let sample = source.sample(size, &mut Rng::with_seed(seed))?;
     let axes = sample.orient(axes)?;
     let mut tree =
         Tree { nodes: Matrix::from_fn(2, axes.cols(), |j, c| [-1.0, 1.0][j] * axes[(0, c)])?, edges: vec![[0, 1]] };

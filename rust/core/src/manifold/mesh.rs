@@ -5,9 +5,9 @@
 //! side. That bound leaves a few cells to try for each row, and the answer is exact. It holds with gaps too.
 
 use super::rows::{BLOCK, Block, Rows, Source};
-use super::{squared_distance, sum_of};
+use super::sum_of;
 use crate::Result;
-use crate::kernel::blas::level1;
+use crate::kernel::blas::level1::{self, squared_distance};
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
 use crate::kernel::distance::nearest::Packed;
 use crate::kernel::simd::{Real, Simd, SimdBase as _, SimdFloat as _, dispatch};

@@ -71,12 +71,6 @@ impl Graph {
     }
 }
 
-/// ‖a - b‖².
-#[inline(always)]
-fn squared_distance(a: &[f64], b: &[f64]) -> f64 {
-    sum_of(a.len(), |c| (a[c] - b[c]) * (a[c] - b[c]))
-}
-
 /// The sum of `term(0..len)`, in four chains that run side by side.
 #[inline(always)]
 fn sum_of(len: usize, term: impl Fn(usize) -> f64) -> f64 {

@@ -2,8 +2,8 @@
 //!
 //! A chain that softens from a straight line cuts across the turns of a spiral, and no descent undoes that.
 
-use super::squared_distance;
 use crate::Result;
+use crate::kernel::blas::level1::squared_distance;
 use crate::kernel::data::matrix::Matrix;
 use crate::runtime::pool;
 

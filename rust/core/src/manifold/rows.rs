@@ -9,6 +9,7 @@ use libm::{ilogb, scalbn};
 
 use super::sum_of;
 use crate::Result;
+use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::{Affine, ColumnMap, Standardized};
 use crate::kernel::data::table::Table;
@@ -17,7 +18,7 @@ use crate::kernel::passes::copy::copy_rows;
 use crate::kernel::simd;
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
 use crate::runtime::error::{Error, require};
-use crate::runtime::{memory, partition};
+use crate::runtime::{memory, partition, pool};
 
 /// The rows of a block. They stay in the cache while all nodes pass by.
 pub const BLOCK: usize = 256;
@@ -69,11 +70,11 @@ impl Block {
     }
 
     /// The squared distance of row `i` from `point` over the observed cells, free of cancellation.
-    #[inline]
+    #[inline(always)]
     pub fn square(&self, i: usize, point: &[f64]) -> f64 {
         let (row, point) = (self.row(i), &point[..self.cols]);
         match self.observed(i) {
-            None => super::squared_distance(row, point),
+            None => level1::squared_distance(row, point),
             Some(seen) => sum_of(row.len(), |c| seen[c] * (row[c] - point[c]) * (row[c] - point[c])),
         }
     }
@@ -105,6 +106,20 @@ impl<'a> Source<'a> {
 
     pub fn shape(&self) -> (usize, usize) {
         self.table.shape()
+    }
+
+    /// Fails unless there is room for a fit of this many `nodes` that keeps `more` copies of them than every fit does,
+    /// and a sample of `size` rows.
+    pub fn require_memory(&self, nodes: usize, more: usize, size: usize) -> Result<()> {
+        /// Every fit holds the nodes, their packed form, their sums and the sides of their cells, and each thread has
+        /// sums of its own. A sample is held as rows, packed, and as residuals. Gaps double most of these.
+        const COPIES: [usize; 2] = [8, 3];
+        let (rows, cols) = self.shape();
+        let threads = pool::threads().min(rows.div_ceil(BLOCK));
+        let vectors = (COPIES[0] + more + threads) * nodes + COPIES[1] * size.min(rows);
+        memory::ensure(8.0 * vectors as f64 * ((cols << usize::from(self.gaps)) + 8) as f64, || {
+            format!("{nodes} nodes of {cols} columns are too many. Ask for fewer nodes, or reduce the columns first.")
+        })
     }
 
     fn weight(&self, i: usize) -> f64 {

@@ -15,10 +15,11 @@ use super::grid::Grid;
 use super::mesh::Mesh;
 use super::rows::{Block, Rows, Sample, Source};
 use super::sums::{self, Sums};
-use super::{Graph, path, squared_distance, sum_of};
+use super::{Graph, path, sum_of};
+use crate::kernel::blas::level1::{self, squared_distance};
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::distance::nearest::Packed;
-use crate::runtime::partition;
+use crate::runtime::{partition, pool};
 use crate::{Progress, Result};
 
 /// The stages run on this many rows, or on the second number for each node if that is more.
@@ -40,6 +41,8 @@ const DOUBT: [f64; 2] = [0.15, 0.1];
 const LAST_TOLERANCE: f64 = 2e-3;
 /// A mean squared distance below this share of the variance is a perfect fit.
 const PERFECT: f64 = 1e-14;
+/// The copies of the nodes that [`cross_validate`] holds: the sums of the folds, a refit, and its mesh.
+const TEST_COPIES: usize = 12;
 
 /// The nodes at the end of a stage.
 struct Stage {
@@ -58,7 +61,14 @@ pub fn fit(
     progress: Progress,
 ) -> Result<Graph> {
     let (count, side) = (grid.count(), grid.shape[0].max(grid.shape[1]) as f64);
-    let sample = source.sample(SAMPLE[0].max(SAMPLE[1] * count), &mut Rng::with_seed(seed))?;
+    let reaches = (4..).map(|k| side * 0.5_f64.powf(f64::from(k) / 2.0)).take_while(|&reach| reach >= LEAST_REACH);
+    let reaches = Vec::from_iter([4.0 * side].into_iter().chain(reaches));
+    // Every stage of every start is kept, and each thread may be testing one.
+    let stages = reaches.len() * if grid.is_chain() || grid.closed[0] != grid.closed[1] { 3 } else { 1 };
+    let tests = if bend.is_none() { stages.min(pool::threads()) } else { 0 };
+    let size = SAMPLE[0].max(SAMPLE[1] * count);
+    source.require_memory(count, stages + TEST_COPIES * tests, size)?;
+    let sample = source.sample(size, &mut Rng::with_seed(seed))?;
     let axes = sample.orient(axes)?;
     // A closed lattice cannot be flat. Stiffness shrinks it instead: by 2% at this reach, and by 28% at twice that.
     let stiffest = if grid.closed.contains(&true) { side / 16.0 } else { 4.0 * side };
@@ -73,8 +83,6 @@ pub fn fit(
         }
     }
 
-    let reaches = (4..).map(|k| side * 0.5_f64.powf(f64::from(k) / 2.0)).take_while(|&reach| reach >= LEAST_REACH);
-    let reaches = Vec::from_iter([4.0 * side].into_iter().chain(reaches));
     let soften = |(mut nodes, first): (Matrix, f64)| {
         let bends = reaches.iter().filter(|&&reach| reach <= first).map(|&reach| bend_at(reach));
         let mut bends = Vec::from_iter(bends.filter(|&stage| bend.is_none_or(|last| stage > last)).chain(bend));
@@ -204,7 +212,7 @@ fn noise_dimensions(sample: &Sample, grid: &Grid, nodes: &Matrix) -> Result<f64>
     for a in 0..squares.len() {
         for b in a.saturating_sub(PARTNERS)..a {
             traces += squares[a] * squares[b];
-            products += sum_of(cols, |c| residuals[(a, c)] * residuals[(b, c)]).powi(2);
+            products += level1::dot(residuals.row(a), residuals.row(b)).powi(2);
         }
     }
     Ok(if products > 0.0 { (traces / products).clamp(1.0, cols as f64) } else { 1.0 })

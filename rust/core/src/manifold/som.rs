@@ -25,6 +25,7 @@ const LEAST_WIDTH: f64 = 0.25;
 /// Fits a map whose h ends with the standard deviation `radius`.
 pub fn fit(source: &Source, axes: &Matrix, grid: &Grid, radius: f64, seed: u64, progress: Progress) -> Result<Graph> {
     let (mut random, size) = (Rng::with_seed(seed), SAMPLE[0].max(SAMPLE[1] * grid.count()));
+    source.require_memory(grid.count(), 0, size)?;
     let mut sample = source.sample(size, &mut random)?;
     let mut nodes = grid.starts(&sample.orient(axes)?)?.swap_remove(0);
     let last = radius.max(LEAST_WIDTH);

@@ -19,8 +19,7 @@ const ALWAYS_DEAD: f64 = 1e-48;
 pub fn floor(variances: &[f64], precision: Precision) -> f64 {
     let mut varying: Vec<f64> = variances.iter().copied().filter(|&variance| variance > 0.0).collect();
     let count = varying.len();
-    let typical =
-        if count < FEWEST_COLUMNS { 0.0 } else { *varying.select_nth_unstable_by(count / 4, f64::total_cmp).1 };
+    let typical = if count < FEWEST_COLUMNS { 0.0 } else { level1::order_statistic(&mut varying, count / 4) };
     (precision.epsilon().powi(2) * count as f64 * typical).max(ALWAYS_DEAD * level1::sum(variances))
 }
 

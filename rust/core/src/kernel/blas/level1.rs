@@ -27,6 +27,20 @@ pub fn weighted_squares(x: &[f64], weights: &[f64]) -> f64 {
     rest.iter().zip(last).map(|(x, weight)| x * x * weight).chain(sums).sum()
 }
 
+/// ‖x - y‖², free of cancellation. It is inlined, so that within a kernel it takes that kernel's instruction set.
+#[inline(always)]
+pub fn squared_distance(x: &[f64], y: &[f64]) -> f64 {
+    let ((xs, x_rest), (ys, y_rest)) = (x.as_chunks::<LANES>(), y[..x.len()].as_chunks::<LANES>());
+    let (square, mut sums) = (|x: f64, y: f64| (x - y) * (x - y), [0.0; LANES]);
+    for (x, y) in xs.iter().zip(ys) {
+        for l in 0..LANES {
+            sums[l] += square(x[l], y[l]);
+        }
+    }
+    let rest: f64 = x_rest.iter().zip(y_rest).map(|(&x, &y)| square(x, y)).sum();
+    if xs.is_empty() { rest } else { sums.iter().fold(rest, |sum, lane| sum + lane) }
+}
+
 /// [`dot`], within a kernel.
 #[inline(always)]
 pub fn dot_with<S: Simd>(simd: S, x: &[f64], y: &[f64]) -> f64 {
@@ -90,6 +104,11 @@ fn largest_with<S: Simd>(simd: S, x: &[f64]) -> f64 {
         top = top.max_precise(S::f64s::from_slice(simd, chunk).abs());
     }
     chunks.remainder().iter().fold(top.reduce_max(), |top, x| if x.abs() > top { x.abs() } else { top })
+}
+
+/// The entry that has `rank` others below it. The entries change places.
+pub fn order_statistic(x: &mut [f64], rank: usize) -> f64 {
+    *x.select_nth_unstable_by(rank, f64::total_cmp).1
 }
 
 /// Adds the squares in each column of the row-major `block` to that column's total.

@@ -4,7 +4,7 @@
 //! sheet instead of unrolling it. These codes are a second start.
 
 use crate::Result;
-use crate::kernel::blas::level1;
+use crate::kernel::blas::level1::{self, squared_distance};
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::simd::dispatch;
 use crate::linalg::eigen::{descending, direct};
@@ -41,10 +41,6 @@ pub fn unroll(rows: View, count: usize) -> Result<Option<Matrix>> {
         level1::scale(values, 1.0 / (level1::squared_norm(values) * share).sqrt().max(f64::EPSILON));
     }
     Matrix::of(codes.view().t()).map(Some)
-}
-
-fn squared_distance(x: &[f64], y: &[f64]) -> f64 {
-    x.iter().zip(y).map(|(x, y)| (x - y) * (x - y)).sum()
 }
 
 /// Landmarks, each the row that is farthest from those before it, and the number of each row's nearest.
