@@ -219,7 +219,9 @@ def test_distance_is_the_length_of_the_path_along_a_tree():
 
     tree = kl.fit_tree(noisy(shapes.tree, 300), 20)
     lengths, flat = (np.linalg.norm(np.diff(x[tree.edges], axis=1)[:, 0], axis=1) for x in (tree.nodes, tree.layout))
-    paths = csgraph.dijkstra(coo_array((lengths, tree.edges.T.astype(np.int32)), (20, 20)).tocsr(), directed=False, indices=7)
+    paths = csgraph.dijkstra(
+        coo_array((lengths, tree.edges.T.astype(np.int32)), (20, 20)).tocsr(), directed=False, indices=7
+    )
     assert_allclose(tree.distance(tree.nodes[tree.edges].mean(axis=1), 7), paths[tree.edges].mean(axis=1))
     assert_allclose(flat, lengths)
 

@@ -11,7 +11,7 @@ import pytest
         kl.fit_ica,
         kl.fit_pursuit,
         kl.fit_robust,
-        kl.fit_kernel,
+        lambda X, count: kl.fit_kernel(X, count, landmarks=100),
         kl.fit_bottleneck,
         kl.fit_curve,
         kl.fit_tree,
@@ -21,6 +21,11 @@ import pytest
 def test_a_trillion_rows_are_a_memory_error(fit):
     with pytest.raises(MemoryError, match="fewer"):
         fit(np.broadcast_to(np.arange(4.0), (10**12, 4)), 2)
+
+
+def test_an_exact_kernel_fit_of_too_many_rows_advises_landmarks():
+    with pytest.raises(ValueError, match="Pass landmarks"):
+        kl.fit_kernel(np.broadcast_to(np.arange(4.0), (10**12, 4)), 2)
 
 
 @pytest.mark.parametrize("call", [kl.fit_elastic_map, kl.fit_som, kl.cluster])
