@@ -75,7 +75,7 @@ def test_a_python_module_imports_only_lower_ones():
     assert upward == []
 
 
-@pytest.mark.parametrize(("root", "suffix"), [(CORE, "rs"), (PACKAGE, "py")])
+@pytest.mark.parametrize(("root", "suffix"), [(CORE, "rs"), (ROOT / "rust/bindings/src", "rs"), (PACKAGE, "py")])
 def test_no_folder_is_crowded(root, suffix):
     folders = [file.parent for file in root.rglob(f"*.{suffix}")]
     assert {folder for folder in folders if folders.count(folder) > MOST_FILES} == set()

@@ -10,8 +10,8 @@ use pyo3::prelude::*;
 
 use crate::arrays::{self, Cells, Output, Values};
 use crate::call::{run, translate};
-use crate::fit::{Settings, products, weighting};
 use crate::model::Model;
+use crate::pca::fit::{Settings, products, weighting};
 
 /// The orthomax rotation with this `gamma`, or without one the quartimin rotation. Factors are rows.
 #[pyfunction]

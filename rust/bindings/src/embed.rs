@@ -16,7 +16,7 @@ use pyo3::types::PyDict;
 
 use crate::arrays::{self, Cells, Output, Values};
 use crate::call::{require, run, translate};
-use crate::fit::Settings;
+use crate::pca::fit::Settings;
 use crate::progress::run_reporting;
 
 /// The multiply-adds that a fit takes for each pair, at the least.

@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 
 use crate::arrays::{self, Cells, Output, Values};
 use crate::call::run;
-use crate::fit::{products, weighting};
+use crate::pca::fit::{products, weighting};
 
 type Eigenpairs<'py> = (Bound<'py, PyAny>, Bound<'py, PyAny>);
 
@@ -25,7 +25,7 @@ fn covariance<'py>(
     ddof: f64,
 ) -> PyResult<Bound<'py, PyAny>> {
     let table = cells.table()?;
-    crate::moments::require_matrices(3, table.shape().1)?;
+    crate::pca::moments::require_matrices(3, table.shape().1)?;
     let (weighting, precision) =
         (weighting(&weights, &counts, table.shape().0)?, Precision::fastest(&table, table.shape().1));
     let work = || Moments::of(table, weighting, Extent::Full, precision)?.covariance(center, ddof);

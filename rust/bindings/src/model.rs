@@ -16,7 +16,7 @@ use pyo3::types::PyDict;
 
 use crate::arrays::{self, Cells, Output, Values};
 use crate::call::{intern, run};
-use crate::sparse::Sparse;
+use crate::pca::sparse::Sparse;
 
 #[pyclass(frozen, module = "karhunen._core")]
 pub struct Model {

@@ -10,7 +10,7 @@ use pyo3::types::PyDict;
 
 use crate::arrays::{self, Output, Values};
 use crate::call::{intern, run};
-use crate::fit::{products, weighting};
+use crate::pca::fit::{products, weighting};
 
 fn ensure(agree: bool) -> PyResult<()> {
     if agree { Ok(()) } else { Err(PyValueError::new_err("The shapes of the rows' arrays do not agree.")) }

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 
 use crate::arrays::{Cells, Values};
 use crate::call::run;
-use crate::fit::{Settings, products};
+use crate::pca::fit::{Settings, products};
 
 /// For each fold, its errors with 0, 1, 2, ... components, and how many values it predicted.
 ///

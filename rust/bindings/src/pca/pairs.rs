@@ -7,9 +7,9 @@ use pyo3::prelude::*;
 
 use crate::arrays::{self, Cells, Values};
 use crate::call::run;
-use crate::fit::{Settings, products};
 use crate::model::Model;
-use crate::sparse::Sparse;
+use crate::pca::fit::{Settings, products};
+use crate::pca::sparse::Sparse;
 
 /// What a fit holds for each column, beside its matrices.
 const COLUMN_BYTES: f64 = 200.0;

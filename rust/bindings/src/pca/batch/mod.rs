@@ -19,7 +19,7 @@ use pyo3::types::{PyDict, PySlice, PyTuple};
 
 use crate::arrays::{self, Cells, Output, Values};
 use crate::call::{run, translate};
-use crate::fit::Settings;
+use crate::pca::fit::Settings;
 
 /// The arrays, and the index of the first problem that failed with its exception.
 type Outcome<'py> = (Bound<'py, PyDict>, Option<(usize, PyErr)>);

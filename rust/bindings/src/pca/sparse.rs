@@ -11,9 +11,9 @@ use pyo3::prelude::*;
 
 use crate::arrays::{self, Values};
 use crate::call::{intern, run, translate};
-use crate::fit::{Settings, products, weighting};
 use crate::model::Model;
-use crate::moments::require_matrices;
+use crate::pca::fit::{Settings, products, weighting};
+use crate::pca::moments::require_matrices;
 
 enum IndexArray<'py> {
     Narrow(Values<'py, i32>),

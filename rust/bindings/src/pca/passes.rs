@@ -10,10 +10,10 @@ use pyo3::prelude::*;
 
 use crate::arrays::{self, Cells, Values};
 use crate::call::run;
-use crate::fit::{Settings, weighting};
 use crate::model::Model;
-use crate::moments::Moments;
-use crate::sparse::Sparse;
+use crate::pca::fit::{Settings, weighting};
+use crate::pca::moments::Moments;
+use crate::pca::sparse::Sparse;
 
 /// Calls `work` with dense or sparse `rows`, and the GIL released if it takes many `products` for each cell.
 fn with_block<R: Send>(

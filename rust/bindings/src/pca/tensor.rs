@@ -8,7 +8,7 @@ use pyo3::types::PyDict;
 
 use crate::arrays::{self, Output, Values};
 use crate::call::run;
-use crate::gaps::Data;
+use crate::pca::gaps::Data;
 use crate::progress::run_reporting;
 
 /// The frame, each term's share, and for each term its scores and then its factors.

@@ -13,9 +13,9 @@ use pyo3::types::PyDict;
 
 use crate::arrays::{self, Cells, Values};
 use crate::call::{run, translate};
-use crate::fit::{Settings, products, weighting};
 use crate::model::Model;
-use crate::sparse::Sparse;
+use crate::pca::fit::{Settings, products, weighting};
+use crate::pca::sparse::Sparse;
 
 /// No power of two beyond this can bring one finite `f64` to the size of another.
 const MAX_EXPONENT: u32 = 2200;

@@ -7,8 +7,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::arrays::{self, Cells, Values};
-use crate::fit::Settings;
 use crate::model::{Job, Model};
+use crate::pca::fit::Settings;
 use crate::progress::run_reporting;
 
 /// A `karhunen._pca._gaps.Incomplete`: the cells, whether NaN is a gap, the mask, and the three kinds of weights.

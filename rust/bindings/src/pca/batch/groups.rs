@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use super::{Given, Outcome, ensure, outcome};
 use crate::arrays::{self, Output, Values};
 use crate::call::{run, translate};
-use crate::fit::Settings;
+use crate::pca::fit::Settings;
 
 /// The numbers that a state has for each tally, and for each column.
 const TALLY: usize = 7;

@@ -5,8 +5,8 @@ use pyo3::prelude::*;
 
 use crate::arrays::{self, Cells};
 use crate::call::run;
-use crate::fit::{Settings, products};
 use crate::model::Model;
+use crate::pca::fit::{Settings, products};
 
 fn trimming([raw_factor, cutoff, factor, far]: [f64; 4]) -> Trimming {
     Trimming { raw_factor, cutoff, factor, far }
