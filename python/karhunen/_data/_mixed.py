@@ -152,12 +152,8 @@ def _distinct(column: Data, name: str) -> tuple[Data, Array | None]:
                 return column, None
             return pandas.Series(distinct), codes
         column = column.array.__arrow_array__()
-    if _containers.is_instance(column, "polars", "Series") and is_categorical(column):
-        polars = sys.modules["polars"]
-        if column.dtype in (polars.String, polars.Categorical, polars.Enum):
-            enum = column.dtype if column.dtype == polars.Enum else None
-            enum = enum or polars.Enum(column.unique().drop_nulls().cast(polars.String))
-            return enum.categories, column.cast(enum).to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
+    if (found := _labels.text_dictionary(column)) is not None:
+        return found
     if _containers.kind_of(column) == "arrow" and is_categorical(column) and len(column):
         encoded = sys.modules["pyarrow"].chunked_array(getattr(column, "chunks", [column]))
         encoded = encoded.dictionary_encode().unify_dictionaries().combine_chunks()

@@ -60,7 +60,7 @@ impl Points {
         let mut cells = vec![0.0; count];
         let mut center = Matrix::from_fn(1, cols, |_, j| {
             cells.iter_mut().zip(&sample).for_each(|(cell, &i)| *cell = rows[(i, j)]);
-            *cells.select_nth_unstable_by(count / 2, f64::total_cmp).1
+            level1::order_statistic(&mut cells, count / 2)
         })?;
         let ones = vec![1.0; cols.next_multiple_of(f64::STRIP)];
         sample.sort_by_cached_key(|&i| squared_distance(padded_row(&rows, i), padded_row(&center, 0), &ones).to_bits());
