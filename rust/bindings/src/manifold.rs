@@ -7,7 +7,6 @@ use karhunen_core::manifold::grid::Grid;
 use karhunen_core::manifold::mesh::Mesh;
 use karhunen_core::manifold::rows::{Source, standardization};
 use karhunen_core::manifold::{gas, grammar, soften, som};
-use karhunen_core::runtime::memory;
 use pyo3::prelude::*;
 
 use crate::arrays::{self, Cells, Output, Values};
@@ -59,11 +58,6 @@ fn fit_graph<'py>(
     require(rows > 0 && weighs && axes.view().shape() == (3, cols), "rows of some weight, and three axes")?;
     let affine = affine(&frame, cols)?;
     let graph = run_reporting(py, f64::INFINITY, advance, |progress| {
-        // The samples, the stages and the threads' sums come to about a hundred copies of the nodes.
-        let advice = || {
-            format!("{count} nodes of {cols} columns are too many. Ask for fewer nodes, or reduce the columns first.")
-        };
-        memory::ensure(800.0 * count as f64 * (cols + 8) as f64, advice)?;
         let source = Source::new(table, &affine, gaps, weights)?;
         let stiffness = Stiffness { stretch: settings.0, bend: settings.1.unwrap_or(0.0) };
         match kind {

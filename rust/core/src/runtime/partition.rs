@@ -36,6 +36,13 @@ pub fn part_rows(rows: usize, row_nanos: f64, part_nanos: f64) -> usize {
     rows.div_ceil(1 << many.clamp(two, MAX_PARTS).ilog2()).next_multiple_of(GRAIN).max(GRAIN)
 }
 
+/// Up to `most` different numbers below `len`, ascending: one at random from each of as many equal stretches.
+pub fn stratified_sample(len: usize, most: usize, random: &mut fastrand::Rng) -> Vec<usize> {
+    let size = len.min(most);
+    let bound = |i: usize| i as u64 * len as u64 / size as u64;
+    (0..size).map(|i| random.u64(bound(i)..bound(i + 1)) as usize).collect()
+}
+
 /// Cuts `0..len` into ranges of `step`.
 pub fn cut(
     len: usize,

@@ -66,7 +66,9 @@ impl Space {
         memory::ensure(24.0 * rows as f64 * (cols + 8) as f64, || "A fit copies X. Pass fewer rows.".into())?;
         let moments = Moments::of(table, Weighting::default(), Extent::Diagonal, Precision::Double)?;
         let frame = Standardization::new(&moments, &Options { scale, ..Options::default() })?.frame;
-        let (mut space, sample) = (Self { family, frame, origin: vec![0.0; cols], gamma: 1.0 }, sample(rows));
+        let mut space = Self { family, frame, origin: vec![0.0; cols], gamma: 1.0 };
+        // The draw is fixed, so that γ does not depend on the seed.
+        let sample = partition::stratified_sample(rows, SAMPLE, &mut fastrand::Rng::with_seed(0));
         let (frame, sample) = (&mut space.frame, table.pick(&sample));
         // A shift changes the polynomial and the cosine kernel, so their rows count as centred only if standardised.
         let is_standardized = scale.has_deviations();
@@ -147,18 +149,12 @@ impl Space {
     }
 }
 
-/// One row at random from each of [`SAMPLE`] equal stretches. The draw is fixed, so that γ does not depend on the seed.
-fn sample(rows: usize) -> Vec<usize> {
-    let (mut random, count) = (fastrand::Rng::with_seed(0), rows.min(SAMPLE));
-    (0..count).map(|i| random.usize(i * rows / count..(i + 1) * rows / count)).collect()
-}
-
 /// A middle value of each column.
 fn medians(table: Table) -> Result<Vec<f64>> {
     let (rows, cols) = table.shape();
     let mut columns = Matrix::zeros(cols, rows)?;
     table.for_each(|i, j, value, _| columns[(j, i)] = value);
-    Ok((0..cols).map(|j| *columns.row_mut(j).select_nth_unstable_by(rows / 2, f64::total_cmp).1).collect())
+    Ok((0..cols).map(|j| level1::order_statistic(columns.row_mut(j), rows / 2)).collect())
 }
 
 /// The median of the finite values above 0.

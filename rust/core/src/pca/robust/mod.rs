@@ -14,12 +14,12 @@ mod univariate;
 
 use std::ops::Range;
 
-use self::outlyingness::{SORT_NANOS, outlyingness, sample};
+use self::outlyingness::{SAMPLE, SORT_NANOS, outlyingness};
 use self::scatter::Scatter;
 pub use self::univariate::Spread;
-use self::univariate::{least, select};
+use self::univariate::least;
 use super::dense;
-use crate::kernel::blas::level1;
+use crate::kernel::blas::level1::{self, order_statistic};
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::{Affine, Standardized};
 use crate::kernel::data::table::Table;
@@ -130,9 +130,9 @@ pub fn deviations(table: Table, coverage: f64, trimming: &Trimming) -> Result<Ve
     partition::map_blocks(0..cols, rows as f64 * cols as f64 * SORT_NANOS, |j| {
         let (mut values, bulk) = (memory::zeros::<f64>(rows)?, covered(rows, coverage, 1));
         table.cols(j..j + 1).for_each(|i, _, high, _| values[i] = high);
-        let median = select(&mut values, rows / 2);
+        let median = order_statistic(&mut values, rows / 2);
         table.cols(j..j + 1).for_each(|i, _, high, low| values[i] = (high - median) + low);
-        let exponent = exponent_of(select(&mut memory::collect(values.iter().map(|x| x.abs()))?, bulk - 1));
+        let exponent = exponent_of(order_statistic(&mut memory::collect(values.iter().map(|x| x.abs()))?, bulk - 1));
         values.iter_mut().for_each(|x| *x = shifted(*x, -exponent).clamp(-FARTHEST, FARTHEST));
         Ok(shifted(Spread::robust(values, bulk, trimming).deviation, exponent))
     })
@@ -140,18 +140,18 @@ pub fn deviations(table: Table, coverage: f64, trimming: &Trimming) -> Result<Ve
 
 /// The table about its medians, in a unit in which usual rows have a length near 1.
 fn about_medians<'a>(table: Table<'a>, scale: Option<&[f64]>, random: &mut fastrand::Rng) -> Result<Rows<'a>> {
-    let (picks, cols) = (sample(table.shape().0, random), table.shape().1);
+    let (picks, cols) = (partition::stratified_sample(table.shape().0, SAMPLE, random), table.shape().1);
     let (mut columns, mut sizes) = (Matrix::zeros(cols, picks.len())?, vec![0.0_f64; picks.len()]);
     table.pick(&picks).for_each(|i, j, high, _| columns[(j, i)] = high);
     let scale = |j: usize| scale.map_or(1.0, |scale| scale[j]);
-    let medians = Vec::from_iter((0..cols).map(|j| select(&mut columns.row(j).to_vec(), picks.len() / 2)));
+    let medians = Vec::from_iter((0..cols).map(|j| order_statistic(&mut columns.row(j).to_vec(), picks.len() / 2)));
     for (j, median) in medians.iter().enumerate() {
         sizes.iter_mut().zip(columns.row(j)).for_each(|(size, x)| *size = size.max((x - median).abs() / scale(j)));
     }
     // The median passes over rows that are at the centre, lest ties make it 0.
     sizes.retain(|&size| size > 0.0);
     let middle = sizes.len().saturating_sub(1) / 2;
-    let exponent = if sizes.is_empty() { 0 } else { exponent_of(select(&mut sizes, middle)) };
+    let exponent = if sizes.is_empty() { 0 } else { exponent_of(order_statistic(&mut sizes, middle)) };
     Ok(Rows { table, affine: Affine::new(cols, |j| Frame::map(medians[j], 0.0, scale(j), exponent))? })
 }
 
@@ -263,7 +263,7 @@ pub fn fit(table: Table, request: &Request) -> Result<Robust> {
     let centered = about_medians(table, request.scale, &mut random)?;
     let mut ranks = outlyingness(&centered, LINES, count, coverage, &mut random)?;
     let usual = Spread::robust(ranks.clone(), bulk, &request.trimming[0]);
-    let limit = (usual.center + BANNED * usual.deviation).max(select(&mut ranks.clone(), bulk - 1));
+    let limit = (usual.center + BANNED * usual.deviation).max(order_statistic(&mut ranks.clone(), bulk - 1));
     let (mut banned, mut repeats) = (memory::collect(ranks.iter().map(|&rank| rank > limit))?, 0);
     loop {
         let (subspace, members) =

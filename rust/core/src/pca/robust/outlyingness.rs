@@ -24,20 +24,13 @@ const SPARE_COMPONENTS: usize = 5;
 /// With fewer rows than this for each component, whitening would set every row apart.
 const ROWS_PER_COMPONENT: usize = 5;
 /// The bulk is located from at most this many rows. That is to 4% of its spread, and only ranks the rows for a start.
-const SAMPLE: usize = 512;
+pub(super) const SAMPLE: usize = 512;
 /// A sample may hold more than its share of outliers, so its coverage is lowered by this many standard errors.
 const CHANCE: f64 = 3.0;
 /// Along a direction in which the bulk ties, this is its spread, in a frame where usual rows have a length near 1.
 const LEAST_SPREAD: f64 = 1e-12;
 /// Nanoseconds for each value of a sort.
 pub(super) const SORT_NANOS: f64 = 12.0;
-
-/// Up to [`SAMPLE`] different numbers below `rows`, ascending: one at random from each of as many equal stretches.
-pub(super) fn sample(rows: usize, random: &mut fastrand::Rng) -> Vec<usize> {
-    let size = rows.min(SAMPLE);
-    let bound = |i: usize| i as u64 * rows as u64 / size as u64;
-    (0..size).map(|i| random.u64(bound(i)..bound(i + 1)) as usize).collect()
-}
 
 /// Unit directions as rows, and for each the two rows of the sample that made it, which may be the same.
 fn directions(
@@ -83,7 +76,7 @@ pub(super) fn outlyingness(
     random: &mut fastrand::Rng,
 ) -> Result<Vec<f64>> {
     let (all, cols) = rows.table.shape();
-    let picks = sample(all, random);
+    let picks = partition::stratified_sample(all, SAMPLE, random);
     let (sampled, size) = (rows.read(rows.table.pick(&picks))?, picks.len());
     let (directions, pairs) = directions(&sampled, lines, count, random)?;
 

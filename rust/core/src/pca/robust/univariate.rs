@@ -78,14 +78,9 @@ pub(super) fn sort(values: &mut [f64]) {
     keys.iter_mut().for_each(flip);
 }
 
-/// The value that has `rank` others below it.
-pub(super) fn select(values: &mut [f64], rank: usize) -> f64 {
-    *values.select_nth_unstable_by(rank, f64::total_cmp).1
-}
-
 /// The places of the `count` least values, ascending. Among equal values the first are taken.
 pub(super) fn least(values: &[f64], count: usize) -> Vec<usize> {
-    let limit = select(&mut values.to_vec(), count - 1);
+    let limit = level1::order_statistic(&mut values.to_vec(), count - 1);
     let mut ties = count - values.iter().filter(|x| x.total_cmp(&limit).is_lt()).count();
     let taken = |&i: &usize| {
         let tie = ties > 0 && values[i].total_cmp(&limit).is_eq();
