@@ -4,7 +4,7 @@
 # It needs Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross, and Rust's standard library for each target below
 # (`rustup target add`, or conda-forge's rust-std-TARGET). Arguments go to `cargo test`, as in `--test layouts`.
 #
-# With ARM_PYTHON set to an arm64 Python that has the test extra, such as conda-forge's, it runs the accuracy tests too.
+# With ARM_PYTHON set to an arm64 Python that has the test extra, such as conda-forge's, it runs some accuracy tests too.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -23,5 +23,8 @@ if [[ -n ${ARM_PYTHON:-} ]]; then
     trap 'rm -r "$package"' EXIT
     cp -r python/karhunen "$package"
     cp target/aarch64-unknown-linux-gnu/debug/lib_core.so "$package/karhunen/_core.abi3.so"
-    PYTHONPATH=$package:${PYTHONPATH:-} $CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER "$ARM_PYTHON" -m pytest --quiet tests/accuracy
+    # Large tables take too long under emulation, and a test on threads starts a Python, which qemu would not emulate.
+    PYTHONPATH=$package:${PYTHONPATH:-} $CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER "$ARM_PYTHON" -m pytest --quiet \
+        tests/accuracy/test_{reference,narrow_floats,analysis_reference,stats,regression,whitening,weights,properties,repeated}.py \
+        -k "not large_data and not threads"
 fi

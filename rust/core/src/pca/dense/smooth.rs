@@ -114,7 +114,9 @@ pub(super) fn solve(
     let products = deflated_syrk::scatter(source, &directions)?;
     let (rest, cross, own) = products.parts()?;
     let copy = |view: View| Matrix::from_rows(size, size, |i, row| row.copy_from_slice(view.row(i)));
-    let mut rest = copy(rest)?;
+    let (mut rest, cross) = (copy(rest)?, Matrix::of(cross)?);
+    // The next matrix of this size then takes the place of this one, instead of fresh pages.
+    drop(products);
     rest.mirror();
     let add_terms = |matrix: &mut Matrix, directions: View, cross: View| {
         let mut half = product(own.view(), directions)?;
@@ -123,9 +125,10 @@ pub(super) fn solve(
         update_symmetric(matrix, Update::Add, directions, half.view())
     };
     let mut matrix = copy(rest.view())?;
-    add_terms(&mut matrix, directions.view(), cross)?;
+    add_terms(&mut matrix, directions.view(), cross.view())?;
     matrix.mirror();
     let Some((large, residuals)) = large_pairs(&matrix, Matrix::of(directions.view())?)? else { return Ok(None) };
+    drop(matrix);
     let (top, count) = (large.values[0], large.values.len());
     if !has_dependent_columns(variances, rest.diagonal().into_iter(), directions.rows(), top) {
         return Ok(None);
@@ -141,7 +144,7 @@ pub(super) fn solve(
     level1::scale(along.padded_mut(), 0.5);
     multiply(Target::of(images.view_mut()), Update::Subtract, along.view(), large.vectors.view())?;
     update_symmetric(&mut rest, Update::Subtract, large.vectors.view(), images.view())?;
-    add_terms(&mut rest, directions.view(), cleared(cross, &large.vectors)?.view())?;
+    add_terms(&mut rest, directions.view(), cleared(cross.view(), &large.vectors)?.view())?;
     rest.mirror();
     let (reduced, wanted) = (Reduced::new(&rest)?, kept.saturating_sub(count).max(1));
     let mut small = if direct::is_few(wanted, size) {
