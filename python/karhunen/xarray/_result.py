@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from karhunen._base import _arguments
-from karhunen._base._immutable import Immutable
+from karhunen._base._immutable import Immutable, derived
 from karhunen._data._display import component_names
 from karhunen.xarray._grid import COMPONENT, Axes, Samples
 
@@ -49,7 +49,7 @@ class FieldResult(Immutable):
         self.__dict__.update(pca=pca, _grid=samples.grid)
         self.__dict__["_scores"] = self._labelled(self._score(samples, rows, False, missing), samples.axes)
 
-    @property
+    @derived
     def _components(self) -> Axes:
         count = self.pca.n_components
         return Axes([COMPONENT], (count,), xr.Coordinates({COMPONENT: list(component_names(count))}))
