@@ -210,6 +210,15 @@ pub struct Output<'py, T = f64>(Bound<'py, PyUntypedArray>, PhantomData<T>);
 impl<'py, T: Element + Copy> Output<'py, T> {
     /// A new array of zeros. Unlike the `numpy` crate's, it fails with `MemoryError`.
     pub fn new(py: Python<'py>, shape: &[usize]) -> PyResult<Self> {
+        Self::allocate(py, shape, true)
+    }
+
+    /// The same for a kernel that sets every entry before it reads any. Clearing would take a pass on one thread.
+    pub fn unset(py: Python<'py>, shape: &[usize]) -> PyResult<Self> {
+        Self::allocate(py, shape, false)
+    }
+
+    fn allocate(py: Python<'py>, shape: &[usize], is_cleared: bool) -> PyResult<Self> {
         /// NumPy's `zeros` gets a large array from fresh pages, which need no clearing. But it releases the GIL, which
         /// a small call must not, so an array below this size is cleared here.
         const FRESH_BYTES: f64 = 1e6;
@@ -224,12 +233,12 @@ impl<'py, T: Element + Copy> Output<'py, T> {
         // array has `bytes` bytes, and all zeros are a valid value of the plain number `T`.
         unsafe {
             let dtype = T::get_dtype(py).into_dtype_ptr();
-            let array = match is_small {
+            let array = match is_small || !is_cleared {
                 true => PY_ARRAY_API.PyArray_Empty(py, axes, sizes, dtype, 0),
                 false => PY_ARRAY_API.PyArray_Zeros(py, axes, sizes, dtype, 0),
             };
             let array: Bound<PyUntypedArray> = Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked();
-            if is_small {
+            if is_small && is_cleared {
                 (*fields(array.as_array_ptr())).data.write_bytes(0, bytes as usize);
             }
             Ok(Self(array, PhantomData))
@@ -254,7 +263,7 @@ impl<'py, T: Element + Copy> Output<'py, T> {
         if self.0.is_empty() {
             return &mut [];
         }
-        // SAFETY: the array is an initialised, aligned, contiguous and writeable one of `T`, and `self` holds it.
+        // SAFETY: the array is an aligned, contiguous and writeable one of `T`, and `self` holds it.
         unsafe { std::slice::from_raw_parts_mut((*fields(self.0.as_array_ptr())).data.cast(), self.0.len()) }
     }
 
@@ -274,14 +283,14 @@ impl<T: Element + Real> Output<'_, T> {
 
 /// A copy of `values`.
 pub fn vector<'py>(py: Python<'py>, values: &[f64]) -> PyResult<Bound<'py, PyAny>> {
-    let mut out = Output::new(py, &[values.len()])?;
+    let mut out = Output::unset(py, &[values.len()])?;
     out.slice().copy_from_slice(values);
     Ok(out.into_any())
 }
 
 /// A copy of `view`.
 pub fn matrix<'py>(py: Python<'py>, view: View) -> PyResult<Bound<'py, PyAny>> {
-    let mut out = Output::new(py, &<[usize; 2]>::from(view.shape()))?;
+    let mut out = Output::unset(py, &<[usize; 2]>::from(view.shape()))?;
     out.view().assign(view);
     Ok(out.into_any())
 }

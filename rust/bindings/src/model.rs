@@ -248,7 +248,7 @@ impl<'py> Job<'py> {
         let shape = &[self.rows, self.width][usize::from(self.flat)..];
         let mut out = self
             .out
-            .map_or_else(|| Output::new(self.py, shape), |(out, inputs)| Output::given(&out, shape, &inputs))?;
+            .map_or_else(|| Output::unset(self.py, shape), |(out, inputs)| Output::given(&out, shape, &inputs))?;
         let view = out.view();
         run(self.py, self.rows as f64 * self.products as f64, || work(view))?;
         Ok(out.into_any())

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::orthonormalize::inverse_factor;
+use super::cholesky::inverse_factor;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::runtime::cost::CELL_NANOS;

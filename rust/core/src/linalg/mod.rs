@@ -3,6 +3,7 @@
 //! - [`eigen`] has the eigensolvers, [`sign`] the sign rule for their vectors, and [`tolerances`] the numbers that
 //!   decide accuracy throughout the crate.
 //! - [`cholesky`], [`banded`] and [`orthonormalize`] factorise, and [`checks`] tests a matrix that a user gives.
+//! - [`dense`] lets one algorithm serve a matrix, and a small matrix in each SIMD lane.
 //! - [`anderson`] accelerates a fixed-point iteration, and [`lbfgs`] minimises a smooth loss.
 //!
 //! The folder may import `kernel` and `runtime`.
@@ -11,6 +12,7 @@ pub mod anderson;
 pub mod banded;
 pub mod checks;
 pub mod cholesky;
+pub mod dense;
 pub mod eigen;
 pub mod lbfgs;
 pub mod orthonormalize;

@@ -2,6 +2,7 @@
 //!
 //! [`orthonormal_rows`] tests rows that are probably orthonormal already, in far less time than it takes to make sure.
 
+use super::cholesky::{RESOLVED, inverse_factor};
 use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
@@ -12,8 +13,6 @@ use crate::runtime::partition;
 const BLOCK: usize = 48;
 /// A row that keeps this share of its squared length through a round is orthogonal to rounding.
 const KEPT: f64 = 0.25;
-/// A Cholesky pivot below this share of its diagonal entry is mostly rounding.
-const RESOLVED: f64 = 1e-11;
 /// A row that this many rounds have not set apart from the earlier ones lies in their span.
 const PATIENCE: usize = 3;
 const MAX_ROUNDS: usize = 16;
@@ -139,26 +138,4 @@ fn orthonormalize_block(earlier: View, mut block: ViewMut, draw: &mut Draw) -> R
         }
     }
     Err(not_converged("Orthogonalisation"))
-}
-
-/// The inverse of the Cholesky factor of `gram`, and the pivots.
-///
-/// A row whose pivot is lost in rounding gets the pivot 0, and later rows are not reduced by it.
-pub fn inverse_factor(gram: &Matrix) -> Result<(Matrix, Vec<f64>)> {
-    let size = gram.rows();
-    let (mut inverse, mut pivots, mut row) = (Matrix::zeros(size, size)?, vec![0.0; size], vec![0.0; size]);
-    let mut lower = Matrix::zeros(size, size)?;
-    for i in 0..size {
-        row.fill(0.0);
-        row[i] = 1.0;
-        for j in (0..i).filter(|&j| pivots[j] > 0.0) {
-            lower[(i, j)] = (gram[(i, j)] - level1::dot(&lower.row(i)[..j], lower.row(j))) / lower[(j, j)];
-            level1::add_multiple(&mut row, -lower[(i, j)], inverse.row(j));
-        }
-        let (pivot, least) = (gram[(i, i)] - level1::squared_norm(lower.row(i)), RESOLVED * gram[(i, i)]);
-        pivots[i] = if pivot > least { pivot } else { 0.0 };
-        lower[(i, i)] = pivot.max(least).max(f64::MIN_POSITIVE).sqrt();
-        level1::add_multiple(inverse.row_mut(i), 1.0 / lower[(i, i)], &row);
-    }
-    Ok((inverse, pivots))
 }

@@ -31,7 +31,7 @@ pub fn orient_in_lanes<S: Simd>(vectors: &mut [Pack<S>], size: usize) {
         for x in &*vector {
             largest = largest.max(x.abs());
         }
-        let least = largest.scaled(1.0 - EXACT_TIE);
+        let least = largest * (1.0 - EXACT_TIE);
         for x in vector.iter().rev() {
             decider = decider.select(least.above(x.abs()), *x);
         }

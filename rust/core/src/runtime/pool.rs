@@ -54,10 +54,10 @@ pub fn on_interrupt(hook: fn() -> bool) {
 
 /// Fails once the user has asked to stop. Any loop that can run long calls it, on whatever thread.
 pub fn checkpoint() -> Result<()> {
-    let (job, worker) = CURRENT.with_borrow(|current| current.clone()).unzip();
-    let stopped = job.as_ref().is_some_and(|job| job.stopped.load(Ordering::Relaxed));
-    if stopped || (worker != Some(true) && asked_to_stop()) {
-        job.inspect(|job| job.stopped.store(true, Ordering::Relaxed));
+    let state = |(job, is_worker): &(Arc<Job>, bool)| (job.stopped.load(Ordering::Relaxed), *is_worker);
+    let (stopped, is_worker) = CURRENT.with_borrow(|current| current.as_ref().map(state)).unwrap_or_default();
+    if stopped || (!is_worker && asked_to_stop()) {
+        CURRENT.with_borrow(|current| current.iter().for_each(|(job, _)| job.stopped.store(true, Ordering::Relaxed)));
         return Err(Error::Interrupted);
     }
     Ok(())

@@ -50,7 +50,7 @@ fn filled<'py, T: Element + Real>(
     cols: usize,
     work: impl FnOnce(&mut [T]) -> karhunen_core::Result<()> + Send,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let mut out = Output::<T>::new(py, &shape)?;
+    let mut out = Output::<T>::unset(py, &shape)?;
     let values = out.slice();
     run(py, 4.0 * values.len() as f64 * cols as f64, || work(values))?;
     Ok(out.into_any())
@@ -108,7 +108,6 @@ fn apply_batch<'py>(
     with_models(state, absent, whiten, |models| {
         let (table, keys, count) = (cells.table()?, keys.as_ref().map(Values::slice), models.exponent.len());
         ensure(table.shape() == (keys.map_or(count, <[usize]>::len), models.cols))?;
-        ensure(keys.unwrap_or_default().iter().fold(true, |all, &key| all & ((key < count) | (key == UNKNOWN))))?;
         let job = Job { models, table, keys, product, tolerated };
         let (py, shape) = (state.py(), [table.shape().0, job.width()]);
         match single {
@@ -161,7 +160,7 @@ fn look_up_keys<'py>(
 ) -> PyResult<(Bound<'py, PyAny>, bool)> {
     let (labels, table) = (labels.slice(), table.slice());
     ensure(!labels.is_empty() && !table.is_empty())?;
-    let mut places = Output::<usize>::new(py, &[labels.len()])?;
+    let mut places = Output::<usize>::unset(py, &[labels.len()])?;
     let out = places.slice();
     let largest = run(py, 10.0 * labels.len() as f64, || look_up(labels, low, table, out))?;
     Ok((places.into_any(), largest != UNKNOWN))
@@ -172,7 +171,7 @@ fn look_up_keys<'py>(
 fn copy_bytes<'py>(py: Python<'py>, bytes: Values<u8>) -> PyResult<Bound<'py, PyAny>> {
     /// Two threads seldom fault in the same large page.
     const PART: usize = 4 << 20;
-    let (bytes, mut copy) = (bytes.slice(), Output::<u8>::new(py, &[bytes.slice().len()])?);
+    let (bytes, mut copy) = (bytes.slice(), Output::<u8>::unset(py, &[bytes.slice().len()])?);
     let parts = copy.slice().chunks_mut(PART).zip(bytes.chunks(PART));
     run(py, bytes.len() as f64, || {
         pool::for_each(parts, bytes.len() as f64 * BYTE_NANOS, |(out, part)| {

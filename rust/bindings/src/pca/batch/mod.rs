@@ -133,7 +133,7 @@ fn outcome<'py>(
         .iter()
         .filter(|field| field.3)
         .map(|&(field, name, shape, _)| (field, name, shape, shape.iter().product::<usize>()));
-    let mut buffer = Output::new(py, &[wanted.clone().map(|field| field.3).sum()])?;
+    let mut buffer = Output::unset(py, &[wanted.clone().map(|field| field.3).sum()])?;
     let (mut fits, mut rest) = (Fits::new(count, kept), buffer.slice());
     for (field, _, _, size) in wanted.clone() {
         fits = fits.with(field, rest.split_off_mut(..size).expect("the sizes add up"));
@@ -155,21 +155,16 @@ fn outcome<'py>(
 /// Adds the two arrays that `karhunen._pca.batch.state` describes for the models of the gaps.
 fn add_gap_models(state: &Bound<PyDict>, with_gaps: &[WithGaps], count: usize, cols: usize) -> PyResult<()> {
     const FACTS: usize = 6;
-    let lines = |problem: &WithGaps| 2 + problem.gap_model.normal.loadings.rows();
     let mut facts = Output::new(state.py(), &[count, FACTS])?;
-    let mut normals = Output::new(state.py(), &[with_gaps.iter().map(lines).sum(), cols])?;
-    let mut out = normals.slice().chunks_exact_mut(cols);
     for problem @ WithGaps { index, dimensions, gap_model } in with_gaps {
         let [size, estimator, rank, dimensions] =
-            [lines(problem), gap_model.estimator as usize, gap_model.rank, *dimensions].map(|x| x as f64);
+            [problem.lines(), gap_model.estimator as usize, gap_model.rank, *dimensions].map(|x| x as f64);
         let all: [f64; FACTS] = [size, estimator, rank, gap_model.ridge, gap_model.shared_rows, dimensions];
         facts.slice()[index * FACTS..][..FACTS].copy_from_slice(&all);
-        let normal = &gap_model.normal;
-        let loadings = (0..normal.loadings.rows()).map(|r| normal.loadings.row(r));
-        for (line, out) in [&normal.mean[..], &normal.noise].into_iter().chain(loadings).zip(&mut out) {
-            out.copy_from_slice(line);
-        }
     }
+    let mut normals = Output::unset(state.py(), &[with_gaps.iter().map(WithGaps::lines).sum(), cols])?;
+    let out = normals.slice();
+    run(state.py(), out.len() as f64, || batch::gaps::write_lines(with_gaps, out))?;
     state.set_item("gap_facts", facts.into_any())?;
     state.set_item("gap_normals", normals.into_any())
 }

@@ -18,7 +18,8 @@ use crate::kernel::gemm::driver::{multiply, product};
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::kernel::passes::copy::copy_rows;
 use crate::kernel::simd::dispatch;
-use crate::linalg::orthonormalize::{inverse_factor, orthonormalize, random_rows};
+use crate::linalg::cholesky::inverse_factor;
+use crate::linalg::orthonormalize::{orthonormalize, random_rows};
 use crate::model::Model;
 use crate::runtime::{cost, partition, pool};
 

@@ -5,7 +5,7 @@ use crate::Result;
 use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::gemm::driver::product;
-use crate::linalg::orthonormalize::inverse_factor;
+use crate::linalg::cholesky::inverse_factor;
 use crate::model::{Model, Options, Standardization};
 use crate::moments::{Moments, shifted};
 use crate::pca::dense;

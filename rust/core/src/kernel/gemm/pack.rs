@@ -83,6 +83,13 @@ impl<T: Real> Panel<T> {
         View::new(self.values.padded(), self.shape.0, self.shape.1, self.row_step)
     }
 
+    /// The rows of a panel in rows, each with its padding, which holds anything.
+    #[inline(always)]
+    pub fn lines(&self) -> std::slice::ChunksExact<'_, T> {
+        assert_eq!(self.strip_step, T::STRIP);
+        self.values.padded()[..self.shape.0 * self.row_step].chunks_exact(self.row_step)
+    }
+
     /// The first `rows` rows of a panel in rows, to write to.
     pub fn view_mut(&mut self, rows: usize) -> ViewMut<'_, T> {
         assert_eq!(self.strip_step, T::STRIP);

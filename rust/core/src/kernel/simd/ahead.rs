@@ -4,7 +4,7 @@
 //! own call [`PrefetchQueue::fetch`] at about the pace at which lines arrive.
 
 use super::CACHE_LINE as LINE;
-use super::prefetch::{FAR, touch};
+use super::prefetch::{FAR, NEAR, touch};
 
 /// The most lines that one call adds. Solving one pack of problems leaves no time to fetch more.
 const MAX_LINES: usize = 768;
@@ -13,6 +13,12 @@ const MAX_LINES: usize = 768;
 #[inline(always)]
 pub fn fetch_one<T>(place: *const T) {
     touch::<FAR>(place.addr());
+}
+
+/// The same for a line that is used within the next few hundred cycles.
+#[inline(always)]
+pub fn fetch_near<T>(place: *const T) {
+    touch::<NEAR>(place.addr());
 }
 
 /// Addresses that will soon be used. They are never dereferenced, so they need not be valid.

@@ -28,14 +28,25 @@ macro_rules! vectorized {
 }
 pub(crate) use vectorized;
 
+/// The four operations, with a `T` on the right.
+pub trait Arithmetic<T>:
+    Add<T, Output = Self> + Sub<T, Output = Self> + Mul<T, Output = Self> + Div<T, Output = Self>
+{
+}
+impl<T, L: Add<T, Output = L> + Sub<T, Output = L> + Mul<T, Output = L> + Div<T, Output = L>> Arithmetic<T> for L {}
+
 /// `f64`, or a [`Pack`] of them.
-pub trait Lanes: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
+pub trait Lanes: Copy + Arithmetic<Self> + Arithmetic<f64> {
     type Mask: Copy;
     /// `value` in every lane. `self` only proves that the processor has the instructions.
     fn splat(self, value: f64) -> Self;
     fn abs(self) -> Self;
-    /// The larger, if neither is NaN.
+    /// The larger and the smaller, if neither is NaN.
     fn max(self, other: Self) -> Self;
+    fn min(self, other: Self) -> Self;
+    /// These two have the domains of [`math::log2`] and [`math::exp`].
+    fn ln(self) -> Self;
+    fn exp(self) -> Self;
     /// `self * factor + term`.
     fn mul_add(self, factor: Self, term: Self) -> Self;
     /// `term - self * factor`.
@@ -65,6 +76,9 @@ impl Lanes for f64 {
         fn splat(self, value: f64) -> Self { value }
         fn abs(self) -> Self { f64::abs(self) }
         fn max(self, other: Self) -> Self { f64::max(self, other) }
+        fn min(self, other: Self) -> Self { f64::min(self, other) }
+        fn ln(self) -> Self { f64::ln(self) }
+        fn exp(self) -> Self { f64::exp(self) }
         fn mul_add(self, factor: Self, term: Self) -> Self { self * factor + term }
         fn neg_mul_add(self, factor: Self, term: Self) -> Self { term - self * factor }
         fn sqrt(self) -> Self { f64::sqrt(self) }
@@ -97,15 +111,16 @@ macro_rules! ways {
 }
 
 macro_rules! operators {
-    ($type:ident: $($trait:ident $method:ident),+) => {$(
-        impl<S: Simd> $trait for $type<S> {
+    ($type:ident with $right:ty, |$other:ident, $w:ident| $part:expr; $($trait:ident $method:ident),+) => {$(
+        impl<S: Simd> $trait<$right> for $type<S> {
             type Output = Self;
-            inlined! { fn $method(self, other: Self) -> Self { Self(ways!(w => self.0[w].$method(other.0[w]))) } }
+            inlined! { fn $method(self, $other: $right) -> Self { Self(ways!($w => self.0[$w].$method($part))) } }
         }
     )+};
 }
-operators!(Pack: Add add, Sub sub, Mul mul, Div div);
-operators!(PackMask: BitAnd bitand, BitOr bitor);
+operators!(Pack with Self, |other, w| other.0[w]; Add add, Sub sub, Mul mul, Div div);
+operators!(Pack with f64, |other, w| other; Add add, Sub sub, Mul mul, Div div);
+operators!(PackMask with Self, |other, w| other.0[w]; BitAnd bitand, BitOr bitor);
 
 impl<S: Simd> Not for PackMask<S> {
     type Output = Self;
@@ -140,8 +155,7 @@ impl<S: Simd> Pack<S> {
         }
         pub fn lane(&self, lane: usize) -> f64 { self.0[lane / S::f64s::LEN][lane % S::f64s::LEN] }
         pub fn lane_mut(&mut self, lane: usize) -> &mut f64 { &mut self.0[lane / S::f64s::LEN][lane % S::f64s::LEN] }
-        pub fn scaled(self, factor: f64) -> Self { self * self.splat(factor) }
-        pub fn min(self, other: Self) -> Self { Self(ways!(w => self.0[w].min(other.0[w]))) }
+        pub fn simd(&self) -> S { fearless_simd::ExtractToken::token(&self.0[0]) }
         /// `self` where `mask` holds, and 0 elsewhere.
         pub fn only(self, mask: PackMask<S>) -> Self { self.select(mask, self.splat(0.0)) }
         pub fn is_zero(self) -> PackMask<S> { PackMask(ways!(w => self.0[w].simd_eq(0.0))) }
@@ -154,9 +168,12 @@ impl<S: Simd> Pack<S> {
 impl<S: Simd> Lanes for Pack<S> {
     type Mask = PackMask<S>;
     inlined! {
-        fn splat(self, value: f64) -> Self { Self::new(fearless_simd::ExtractToken::token(&self.0[0]), value) }
+        fn splat(self, value: f64) -> Self { Self::new(self.simd(), value) }
         fn abs(self) -> Self { Self(ways!(w => self.0[w].abs())) }
         fn max(self, other: Self) -> Self { Self(ways!(w => self.0[w].max(other.0[w]))) }
+        fn min(self, other: Self) -> Self { Self(ways!(w => self.0[w].min(other.0[w]))) }
+        fn ln(self) -> Self { Self(ways!(w => math::log2::<S>(self.0[w]))) * std::f64::consts::LN_2 }
+        fn exp(self) -> Self { Self(ways!(w => math::exp::<S>(self.0[w]))) }
         fn mul_add(self, factor: Self, term: Self) -> Self {
             Self(ways!(w => self.0[w].mul_add(factor.0[w], term.0[w])))
         }
@@ -170,6 +187,25 @@ impl<S: Simd> Lanes for Pack<S> {
         fn select(self, mask: PackMask<S>, other: Self) -> Self { Self(ways!(w => mask.0[w].select(self.0[w], other.0[w]))) }
         fn any(mask: PackMask<S>) -> bool { mask.any() }
     }
+}
+
+/// `entry(i)` for each i below `count`. Unlike `collect`, it is always inlined, and so keeps a kernel's instructions.
+#[inline(always)]
+pub fn list<T>(count: usize, mut entry: impl FnMut(usize) -> T) -> Vec<T> {
+    let mut all = Vec::with_capacity(count);
+    for i in 0..count {
+        all.push(entry(i));
+    }
+    all
+}
+
+/// `start` plus `term(i)` for each i below `count`.
+#[inline(always)]
+pub fn sum<L: Lanes>(mut start: L, count: usize, term: impl Fn(usize) -> L) -> L {
+    for i in 0..count {
+        start = start + term(i);
+    }
+    start
 }
 
 /// Sorts each lane's `values` downward, and with them `rows`, which has a row of equal length for each value.

@@ -13,8 +13,8 @@ use crate::kernel::data::standardized::Standardized;
 use crate::kernel::data::table::Table;
 use crate::kernel::gemm::driver::product;
 use crate::kernel::passes::copy::copy_rows;
+use crate::linalg::cholesky::inverse_factor;
 use crate::linalg::lbfgs::{Problem, Value};
-use crate::linalg::orthonormalize::inverse_factor;
 use crate::runtime::cost::CELL_NANOS;
 use crate::runtime::{memory, partition, pool};
 

@@ -81,7 +81,7 @@ impl<S: Simd> BatchedQl<S> {
             norm = norm.max(d[i].abs() + e[i].abs());
             self.places[i] = zero.splat(i as f64);
         }
-        let floor = norm.scaled(NEGLIGIBLE);
+        let floor = norm * NEGLIGIBLE;
         for e in e.iter_mut() {
             *e = e.only(e.abs().above(floor));
         }
@@ -117,7 +117,7 @@ fn reduce<S: Simd>(a: &mut [Pack<S>], d: &mut [Pack<S>], e: &mut [Pack<S>], work
     let (size, zero) = (d.len(), a[0].splat(0.0));
     let mut floor = zero;
     for i in 0..size {
-        floor = floor.max(a[triangle(i) + i].abs().scaled(NEGLIGIBLE));
+        floor = floor.max(a[triangle(i) + i].abs() * NEGLIGIBLE);
     }
     for i in (2..size).rev() {
         let (a, row) = a.split_at_mut(triangle(i));
@@ -147,7 +147,7 @@ fn reduce<S: Simd>(a: &mut [Pack<S>], d: &mut [Pack<S>], e: &mut [Pack<S>], work
         for j in 0..i {
             along = u[j].mul_add(w[j], along);
         }
-        along = along.scaled(0.5);
+        along = along * 0.5;
         for j in 0..i {
             w[j] = along.neg_mul_add(u[j], w[j]);
             let (x, y) = (u[j], w[j]);
@@ -180,7 +180,7 @@ fn sweep<S: Simd>(
         (upper, lower, coupling) =
             (d[i].select(split, upper), d[i + 1].select(split, lower), e[i].select(split, coupling));
     }
-    let (half, square) = ((lower - upper).scaled(0.5), coupling * coupling);
+    let (half, square) = ((lower - upper) * 0.5, coupling * coupling);
     let run = half.abs() + half.mul_add(half, square).fast_sqrt();
     let shift = upper - square / (zero - run).select(zero.above(half), run);
 

@@ -59,7 +59,7 @@ pub enum Tolerated {
 pub struct Job<'a> {
     pub models: Models<'a>,
     pub table: Table<'a>,
-    /// The model of each row, or [`UNKNOWN`]. Without them, row i has model i.
+    /// The model of each row. Any other number is [`UNKNOWN`]. Without them, row i has model i.
     pub keys: Option<&'a [usize]>,
     pub product: Product,
     pub tolerated: Tolerated,
@@ -192,7 +192,7 @@ impl Job<'_> {
 
     #[inline(always)]
     fn key(&self, row: usize) -> usize {
-        self.keys.map_or(row, |keys| keys[row])
+        self.keys.map_or(row, |keys| if keys[row] < self.models.exponent.len() { keys[row] } else { UNKNOWN })
     }
 
     /// Does a `block` of rows, whose cells are in the workspace and fill so many `vectors`.
@@ -259,14 +259,16 @@ impl Job<'_> {
         if let Some(later) = keys.and_then(|all| all.get(rows.start + FORESIGHT.0..rows.start + FORESIGHT.0 + lanes)) {
             for line in (0..stride.min(FORESIGHT.1 * f64::STRIP)).step_by(f64::STRIP) {
                 for lane in 0..lanes {
-                    ahead::fetch_one(values.as_ptr().wrapping_add(line).wrapping_add(later[lane].wrapping_mul(stride)));
+                    ahead::fetch_near(
+                        values.as_ptr().wrapping_add(line).wrapping_add(later[lane].wrapping_mul(stride)),
+                    );
                 }
             }
         }
         for lane in 0..lanes {
             let row = rows.start + lane;
             let key = keys.map_or(row, |all| all.get(row).copied().unwrap_or(0));
-            has_unknown |= key == UNKNOWN;
+            has_unknown |= key > last;
             models[lane] = &values[key.min(last) * stride..][..length];
         }
         has_unknown
@@ -409,7 +411,7 @@ fn map<S: Simd>(simd: S, cells: S::f64s, columns: S::f64s, model: &[f64], (first
     let (factor, inverse_scale) = (load(simd, model, 2 * cols + first), load(simd, model, 3 * cols + first));
     // A gap in a column that takes no part is ignored.
     let counts = columns.simd_gt(0.0) & (cells.simd_eq(cells) | inverse_scale.simd_gt(0.0));
-    counts.select(((cells * factor - origin) - remainder) * inverse_scale, S::f64s::splat(simd, 0.0))
+    counts.select((cells.mul_sub(factor, origin) - remainder) * inverse_scale, S::f64s::splat(simd, 0.0))
 }
 
 /// Adds to `z` what a float could not hold of each integer.

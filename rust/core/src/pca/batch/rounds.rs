@@ -17,8 +17,11 @@ use crate::runtime::pool::{self, lock};
 pub const MAX_LANE_COLS: usize = 112;
 /// With this many columns, lanes are the quicker however few the rows. With more, the Gram matrix of few rows is.
 const ANY_ROWS_COLS: usize = 32;
-/// A problem with more rows, and more cells, hides the overhead of a fit of its own.
-const MAX_LANE_SIZE: (usize, usize) = (4096, 1 << 16);
+
+/// A problem of these `cols` with more rows hides the overhead of a fit of its own.
+pub fn longest(cols: usize) -> usize {
+    ((1 << 16) / cols).max(4096)
+}
 
 /// [`Problems`], a round at a time. This loop is compiled for each kind of problems, and the rest only once.
 pub trait Rounds: Problems {
@@ -79,7 +82,7 @@ pub fn fit(problems: &dyn Rounds, options: &Options, fits: Fits) -> Result<Vec<u
 fn fit_with<S: Simd>(simd: S, problems: &dyn Rounds, options: &Options, mut fits: Fits) -> Result<Vec<usize>> {
     let (sizes, cols, kept) = (problems.sizes(), problems.cols(), fits.kept());
     let nanos = super::nanos(sizes.count(), sizes.total(), cols);
-    let (longest, size) = (MAX_LANE_SIZE.0.max(MAX_LANE_SIZE.1 / cols), super::task_size(sizes.count(), nanos));
+    let (longest, size) = (longest(cols), super::task_size(sizes.count(), nanos));
     let mut tasks: Vec<_> = partition::cut(sizes.count(), size).map(|task| (fits.take(task.len()), task)).collect();
     // Tasks that run together lie far apart, or their threads would fault in the same large pages of the output.
     let each = tasks.len().div_ceil(pool::share(nanos));

@@ -13,7 +13,7 @@ use super::holdout::Holdout;
 use super::nested::Levels;
 use super::normal::{NOISE_FLOOR, Normal};
 use super::whole::Whole;
-use super::working::Working;
+use super::working::{Column, SAME_MASS, Working};
 use crate::linalg::anderson::Steps;
 use crate::runtime::error::require;
 use crate::{Progress, Result};
@@ -171,6 +171,18 @@ struct Ridges {
     least: f64,
 }
 
+/// The effective cells of the column that has fewest, rounded up so that the rounding of the sums never decides a tie with a limit.
+fn fewest_cells(columns: &[Column], rows: f64) -> f64 {
+    columns.iter().map(|column| column.count.min(column.mass * rows)).fold(f64::INFINITY, f64::min) / SAME_MASS
+}
+
+/// Whether the live `columns` of so many effective `rows` need no shrinking, if any two have `shared` rows in common.
+pub fn has_many_rows(columns: &[Column], rows: f64, shared: f64) -> bool {
+    let live = columns.len() as f64;
+    fewest_cells(columns, rows) >= ENOUGH_ROWS * live
+        && columns.iter().all(|column| column.support.min(shared) >= MANY_ROWS * live)
+}
+
 /// Chooses an estimator and fits it. `weighted` is the noise of unequal cell weights.
 pub fn choose(table: &Working, weighted: Option<Noise>, request: &Request) -> Result<Chosen> {
     let ((rows, cols), live, asked) = (table.shape(), table.live.len() as f64, request.estimator);
@@ -196,11 +208,11 @@ pub fn choose(table: &Working, weighted: Option<Noise>, request: &Request) -> Re
         let noise = weighted.unwrap_or_else(|| Noise::of_gaps(table));
         return Chosen::factors(Factors::new(table, request.side, noise)?, table, request);
     }
-    let columns = || table.live.iter().map(|&j| &table.columns[j]);
-    let fewest_cells = columns().map(|column| column.count.min(column.mass * table.size)).fold(f64::MAX, f64::min);
+    let columns = Vec::from_iter(table.live.iter().map(|&j| table.columns[j]));
+    let fewest_cells = fewest_cells(&columns, table.size);
     let is_whole = cols <= WHOLE_COLUMNS && table.overlap.gaps <= WHOLE_GAPS;
     let is_tall = is_whole && asked != Some(Estimator::Factors) && fewest_cells >= ENOUGH_ROWS * live;
-    let has_many = is_tall && columns().all(|column| column.support.min(table.overlap.least) >= MANY_ROWS * live);
+    let has_many = is_tall && has_many_rows(&columns, table.size, table.overlap.least);
     if let Some(levels) = Levels::of(table).filter(|_| cols <= WHOLE_COLUMNS && asked != Some(Estimator::Factors)) {
         return Chosen::nested(&levels, table, !has_many, request);
     }

@@ -3,6 +3,8 @@
 //! Gaps are nested if the columns fall into levels, each observed only in rows in which all earlier levels are. The
 //! likelihood is then a product of regressions of each level on the earlier ones (Anderson, 1957), so nothing is
 //! iterated, and the rows are needed only for one matrix of products for each level.
+//!
+//! [`Levels`] sums those of one table, and [`expect`] takes them from there, or from the lanes of a batch.
 
 use std::ops::Range;
 
@@ -11,10 +13,11 @@ use super::incomplete::Tile;
 use super::regression::{Regression, Sample};
 use super::working::{SAME_MASS, Working};
 use crate::Result;
-use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
-use crate::kernel::gemm::driver::{multiply, product};
+use crate::kernel::gemm::driver::multiply;
 use crate::kernel::gemm::macrokernel::{Target, Update};
+use crate::kernel::simd::lanes::{Lanes, list};
+use crate::linalg::dense::Dense;
 use crate::runtime::cost::FMA_NANOS;
 use crate::runtime::partition::fold_blocks;
 
@@ -26,27 +29,74 @@ const LEAST_ROWS: f64 = 4.0;
 /// Copies of rows would pass for evidence of an exact fit. So with fewer distinct rows than this for each term of a
 /// regression, only those count.
 const DISTINCT_ROWS: usize = 2;
+/// 2⁶⁴ over the golden ratio. Multiplying by it mixes the bits of a word.
+const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// Whether this estimator suits so many `levels` of `live` columns, the first of which has so many effective `rows`.
+pub fn suits(levels: usize, live: usize, rows: f64) -> bool {
+    levels <= MOST_LEVELS && SAME_MASS * rows > LEAST_ROWS * live as f64
+}
+
+/// Hashes of the rows of a level, as far as it matters how many are distinct.
+#[derive(Default)]
+pub struct Distinct(Vec<u64>);
+
+impl Distinct {
+    /// Adds `rows` until there are enough for a regression on `known` columns. All gaps count as equal.
+    pub fn add<'a>(&mut self, mut rows: impl Iterator<Item = &'a [f64]>, known: usize) {
+        let term = |(j, x): (usize, &f64)| {
+            let word = if x.is_nan() { 0 } else { x.to_bits() } ^ (j as u64).wrapping_mul(GOLDEN);
+            let product = u128::from(word) * u128::from(GOLDEN);
+            product as u64 ^ (product >> 64) as u64
+        };
+        let enough = DISTINCT_ROWS * (known + 1);
+        while self.0.len() < enough {
+            let before = self.0.len();
+            self.0.extend(
+                rows.by_ref().take(enough).map(|row| row.iter().enumerate().map(term).fold(0, u64::wrapping_add)),
+            );
+            if self.0.len() == before {
+                break;
+            }
+            self.thin(enough);
+        }
+    }
+
+    fn thin(&mut self, most: usize) {
+        self.0.sort_unstable();
+        self.0.dedup();
+        self.0.truncate(most);
+    }
+
+    /// The rows that a regression on `known` columns may count, of an effective `count`.
+    pub fn rows(&self, count: f64, known: usize) -> f64 {
+        if self.0.len() < DISTINCT_ROWS * (known + 1) { count.min(self.0.len().max(1) as f64) } else { count }
+    }
+}
 
 /// What the rows of a level give.
 struct Sums {
     /// The lower triangle of their weighted products: of a 1, and then the cells in order.
     products: Matrix,
-    /// Hashes of the rows that have a later level than the first.
-    hashes: Vec<u64>,
+    /// Of the rows that have a later level than the first.
+    distinct: Distinct,
 }
 
 impl Sums {
     fn add(&mut self, other: &Self) {
         self.products.add(&other.products);
-        self.hashes.extend(&other.hashes);
+        self.distinct.0.extend(&other.distinct.0);
+        self.distinct.thin(DISTINCT_ROWS * self.products.rows());
     }
+}
 
-    /// Keeps at `most` so many hashes, which are distinct.
-    fn thin(&mut self, most: usize) {
-        self.hashes.sort_unstable();
-        self.hashes.dedup();
-        self.hashes.truncate(most);
-    }
+/// The moments of a level's columns and all earlier ones, in the rows that have that level.
+pub struct Level<M: Dense> {
+    pub mean: Vec<M::Entry>,
+    pub covariance: M,
+    /// Those rows' share of the weight, and how many they count as.
+    pub share: M::Entry,
+    pub rows: M::Entry,
 }
 
 pub struct Levels<'a> {
@@ -68,7 +118,7 @@ impl<'a> Levels<'a> {
             end += level.len();
         }
         let levels = Self { table, order, places };
-        (levels.places.len() <= MOST_LEVELS && levels.rows() > LEAST_ROWS * end as f64).then_some(levels)
+        suits(levels.places.len(), end, levels.rows()).then_some(levels)
     }
 
     /// The effective number of rows of the first level.
@@ -80,44 +130,16 @@ impl<'a> Levels<'a> {
     ///
     /// Unless the regressions are `shrunk`, this is the maximum-likelihood estimate.
     pub fn estimate(&self, shrunk: bool) -> Result<(Expected, f64)> {
-        let (size, cols, mut ridge) = (self.order.len(), self.table.shape().1, 0.0_f64);
-        let (mut mean, mut covariance) = (vec![0.0; size], Matrix::zeros(size, size)?);
-        for (level, Sums { products: sums, hashes }) in self.places.iter().zip(self.sums()?) {
-            let share = sums[(0, 0)];
-            let own = Vec::from_iter((1..=level.end).map(|i| sums[(i, 0)] / share));
-            let entry = |i: usize, j: usize| sums[(1 + i.max(j), 1 + i.min(j))] / share - own[i] * own[j];
-            let products = Matrix::from_fn(level.end, level.end, entry)?;
-            if level.start == 0 {
-                mean[..level.end].copy_from_slice(&own);
-                covariance.view_mut().rows(0..level.end).cols(0..level.end).assign(products.view());
-                continue;
-            }
-            let (count, distinct) = (self.table.columns[self.order[level.start]].count, hashes.len());
-            let sample = Sample {
-                products: products.view(),
-                rows: if distinct < DISTINCT_ROWS * (level.start + 1) {
-                    count.min(distinct.max(1) as f64)
-                } else {
-                    count
-                },
-                share,
-                known: covariance.view().rows(0..level.start).cols(0..level.start),
-                known_rows: self.rows(),
-                shift: Vec::from_iter((0..level.start).map(|j| mean[j] - own[j])),
-            };
-            let regression = if shrunk {
-                Regression::shrunk(&sample, self.table.survey.pooled_cells)?
-            } else {
-                Regression::plain(&sample)?
-            };
-            for (r, i) in level.clone().enumerate() {
-                mean[i] = own[i] + level1::dot(regression.slopes.row(r), &sample.shift);
-            }
-            let lines = expected_lines(&sample, &regression)?;
-            covariance.view_mut().rows(level.clone()).cols(0..level.end).assign(lines.view());
-            covariance.mirror();
-            ridge = ridge.max(regression.ridge);
-        }
+        let level = |(places, Sums { products: sums, distinct }): (&Range<usize>, Sums)| {
+            let (share, count) = (sums[(0, 0)], self.table.columns[self.order[places.start]].count);
+            let mean = Vec::from_iter((1..=places.end).map(|i| sums[(i, 0)] / share));
+            let entry = |i: usize, j: usize| sums[(1 + i.max(j), 1 + i.min(j))] / share - mean[i] * mean[j];
+            let rows = if places.start == 0 { count } else { distinct.rows(count, places.start) };
+            Ok(Level { covariance: Matrix::from_fn(places.end, places.end, entry)?, mean, share, rows })
+        };
+        let levels = self.places.iter().zip(self.sums()?).map(level).collect::<Result<_>>()?;
+        let (Level { mean, covariance, .. }, ridge) = expect(levels, shrunk.then_some(self.table.survey.pooled_cells))?;
+        let cols = self.table.shape().1;
         let (mut all, mut matrix) = (vec![0.0; cols], Matrix::zeros(cols, cols)?);
         for (i, &column) in self.order.iter().enumerate() {
             all[column] = mean[i];
@@ -139,10 +161,8 @@ impl<'a> Levels<'a> {
             }
             for (level, (rows, sums)) in by_last.iter().zip(sums).enumerate().filter(|(_, (rows, _))| !rows.is_empty())
             {
-                if level > 0 && sums.hashes.len() < DISTINCT_ROWS * size {
-                    let observed = &self.order[..self.places[level].end];
-                    sums.hashes.extend(rows.iter().map(|&i| hash(cells.row(i), observed)));
-                    sums.thin(DISTINCT_ROWS * size);
+                if level > 0 {
+                    sums.distinct.add(rows.iter().map(|&i| cells.row(i)), size - 1);
                 }
                 let block = Matrix::from_rows(rows.len(), size, |i, line| {
                     let (cells, root) = (cells.row(rows[i]), masses[rows[i]].sqrt());
@@ -155,7 +175,7 @@ impl<'a> Levels<'a> {
             }
             Ok(())
         };
-        let empty = |_| Ok(Sums { products: Matrix::zeros(size, size)?, hashes: Vec::new() });
+        let empty = |_| Ok(Sums { products: Matrix::zeros(size, size)?, distinct: Distinct::default() });
         let start = || self.places.iter().map(empty).collect();
         let merge = |all: &mut Vec<Sums>, part: Vec<Sums>| {
             all.iter_mut().zip(&part).for_each(|(all, part)| all.add(part));
@@ -167,30 +187,59 @@ impl<'a> Levels<'a> {
         // So far a row has counted only for the last level that it has.
         for level in (1..sums.len()).rev() {
             let (earlier, later) = sums.split_at_mut(level);
-            later[0].thin(DISTINCT_ROWS * size);
             earlier[level - 1].add(&later[0]);
         }
         Ok(sums)
     }
 }
 
-fn hash(cells: &[f64], columns: &[usize]) -> u64 {
-    columns
-        .iter()
-        .fold(0, |hash: u64, &j| (hash.rotate_left(23) ^ cells[j].to_bits()).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+/// The first of the `levels`, widened by the moments that it can expect of all later ones, and the largest ridge.
+///
+/// With `prior_cells`, which [`Regression::shrunk`] describes, the regressions are shrunk.
+#[inline(always)]
+pub fn expect<M: Dense>(levels: Vec<Level<M>>, prior_cells: Option<M::Entry>) -> Result<(Level<M>, M::Entry)> {
+    let mut levels = levels.into_iter();
+    let mut all = levels.next().expect("a table has a level");
+    let mut ridge = all.rows.splat(0.0);
+    for Level { mean, covariance, share, rows } in levels {
+        let (known, count) = (all.mean.len(), mean.len() - all.mean.len());
+        let sample = Sample {
+            early: M::tabulate(known, known, |i, j| covariance[(i, j)])?,
+            across: M::tabulate(count, known, |r, j| covariance[(known + r, j)])?,
+            late: M::tabulate(count, count, |r, c| covariance[(known + r, known + c)])?,
+            rows,
+            share,
+            known: &all.covariance,
+            known_rows: all.rows,
+            shift: list(known, |j| all.mean[j] - mean[j]),
+        };
+        let regression = match prior_cells {
+            Some(cells) => Regression::shrunk(&sample, cells)?,
+            None => Regression::plain(&sample)?,
+        };
+        for r in 0..count {
+            all.mean.push(mean[known + r] + regression.slopes.row_dot(r, &sample.shift));
+        }
+        all.covariance = widened(&sample, &regression)?;
+        ridge = ridge.max(regression.ridge);
+    }
+    Ok((all, ridge))
 }
 
-/// The expected covariances of a level's columns with the earlier ones and with each other, a row for each.
+/// The expected covariance of the earlier columns and the late ones together.
 ///
-/// A cell is its prediction plus a residual, which is known in the level's rows and uncertain in the others.
-fn expected_lines(sample: &Sample, regression: &Regression) -> Result<Matrix> {
+/// A late cell is its prediction plus a residual, which is known in the sample's rows and uncertain in the others.
+#[inline(always)]
+fn widened<M: Dense>(sample: &Sample<M>, regression: &Regression<M>) -> Result<M> {
     let Regression { slopes, leftover, residuals, unknown, .. } = regression;
-    let (count, known) = slopes.view().shape();
-    let mut across = product(slopes.view(), sample.known)?;
-    (0..count).for_each(|r| level1::add_multiple(across.row_mut(r), sample.share, leftover.row(r)));
-    let (first, second) = (product(across.view(), slopes.view().t())?, product(slopes.view(), leftover.view().t())?);
-    Matrix::from_fn(count, known + count, |r, j| match j.checked_sub(known) {
-        None => across[(r, j)],
-        Some(c) => first[(r, c)] + sample.share * (second[(r, c)] + residuals[(r, c)]) + unknown[(r, c)],
+    let ((count, known), mut across) = (slopes.shape(), slopes.times_transpose(sample.known)?);
+    for r in 0..count {
+        leftover.add_row_to(r, sample.share, across.row_mut(r));
+    }
+    let (first, second) = (across.times_transpose(slopes)?, slopes.times_transpose(leftover)?);
+    M::tabulate(known + count, known + count, |i, j| match (i.max(j).checked_sub(known), i.min(j).checked_sub(known)) {
+        (None, _) => sample.known[(i, j)],
+        (Some(r), None) => across[(r, i.min(j))],
+        (Some(r), Some(c)) => first[(r, c)] + sample.share * (second[(r, c)] + residuals[(r, c)]) + unknown[(r, c)],
     })
 }

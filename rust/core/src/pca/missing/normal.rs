@@ -1,12 +1,14 @@
 //! A normal distribution of some factors plus independent noise on each column. Every model fills gaps in this form.
 
+use super::working::SAME_MASS;
 use crate::Result;
-use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::em::conditional::Predictor;
 use crate::kernel::simd::dispatch;
-use crate::linalg::eigen::{Pairs, direct};
-use crate::linalg::orthonormalize::{inverse_factor, orthonormalize, random_rows};
+use crate::kernel::simd::lanes::{Lanes, list, sum};
+use crate::linalg::cholesky::inverse_factor;
+use crate::linalg::dense::Dense;
+use crate::linalg::orthonormalize::{orthonormalize, random_rows};
 
 /// A column's noise is at least this share of its variance. Without noise the likelihood has no maximum, and the
 /// rounding in a row's system grows as the inverse of this share.
@@ -25,8 +27,9 @@ pub struct Normal {
 }
 
 /// 1 / x, and 0 for 0.
-pub fn reciprocal(x: f64) -> f64 {
-    if x > 0.0 { 1.0 / x } else { 0.0 }
+#[inline(always)]
+pub fn reciprocal<L: Lanes>(x: L) -> L {
+    (x.splat(1.0) / x).select(x.above(x.splat(0.0)), x.splat(0.0))
 }
 
 /// Multiplies the first columns of `matrix` by these factors.
@@ -46,35 +49,48 @@ pub fn ridged(covariance: &Matrix, live: &[usize], ridge: f64) -> Result<Matrix>
 /// The variances along the eigenvectors of a sample covariance with this `ratio` of columns to rows, from its eigenvalues.
 ///
 /// This is the linear-inverse shrinkage of Ledoit and Wolf (2022): Stein's formula, smoothed over neighbouring values.
-fn shrink_eigenvalues(values: &[f64], ratio: f64) -> Vec<f64> {
-    let bandwidth = (ratio * ratio / values.len() as f64).powf(0.35);
-    let shrunk = |own: &f64| {
-        let pull = |other: &f64| (1.0 - other / own) / ((1.0 - other / own).powi(2) + bandwidth * bandwidth);
-        own / (1.0 + ratio * (2.0 * values.iter().map(pull).sum::<f64>() / values.len() as f64 - 1.0)).clamp(0.5, 2.0)
-    };
-    values.iter().map(shrunk).collect()
+#[inline(always)]
+fn shrink_eigenvalues<L: Lanes>(values: &[L], ratio: L) -> Vec<L> {
+    let (size, one) = (values.len(), ratio.splat(1.0));
+    let squared_bandwidth = ((ratio * ratio / size as f64).ln() * 0.7).exp();
+    list(size, |i| {
+        let inverse = one / values[i];
+        let pull = sum(ratio.splat(0.0), size, |j| {
+            let distance = one - values[j] * inverse;
+            distance / (distance * distance + squared_bandwidth)
+        });
+        values[i] / (one + ratio * (pull * (2.0 / size as f64) - 1.0)).max(one * 0.5).min(one * 2.0)
+    })
+}
+
+/// The loadings and the noise of the covariance of so many `rows`, less the spread that sampling gave its eigenvalues.
+#[inline(always)]
+pub fn loadings_and_noise<M: Dense>(covariance: &M, rows: M::Entry) -> Result<(M, Vec<M::Entry>)> {
+    let (size, one) = (covariance.shape().0, rows.splat(1.0));
+    // In units of each column's deviation given all others, the eigenvalues of mere noise lie together.
+    let precisions = inverse_factor(covariance)?.0.column_squares();
+    let roots = list(size, |j| precisions[j].sqrt());
+    let (values, vectors) = M::tabulate(size, size, |i, j| covariance[(i, j)] * (roots[i] * roots[j]))?.eigenpairs()?;
+    let (mut values, ratio) = (list(size, |i| values[i].max(one / size as f64)), one * size as f64 / rows);
+    let is_shrunk = (one * (SAME_MASS * MOST_SHRUNK_RATIO)).above(ratio);
+    if M::Entry::any(is_shrunk) {
+        let shrunk = shrink_eigenvalues(&values, ratio);
+        values = list(size, |i| shrunk[i].select(is_shrunk, values[i]));
+    }
+    let level = values.iter().fold(one * f64::MAX, |least, &value| least.min(value));
+    let (lengths, units) = (list(size, |r| (values[r] - level).sqrt()), list(size, |j| one / roots[j]));
+    let loadings = M::tabulate(size, size, |r, j| lengths[r] * vectors[(r, j)] * units[j])?;
+    Ok((loadings, list(size, |j| level.sqrt() * units[j])))
 }
 
 impl Normal {
-    /// That of the [`ridged`] covariance of so many `rows`, with the spread that sampling gave its eigenvalues taken out.
+    /// That of the [`ridged`] covariance of so many `rows`. See [`loadings_and_noise`].
     pub fn of_covariance(mean: &[f64], covariance: &Matrix, live: &[usize], ridge: f64, rows: f64) -> Result<Self> {
-        let (cols, model) = (mean.len(), ridged(covariance, live, ridge.max(NOISE_FLOOR))?);
-        // In units of each column's deviation given all others, the eigenvalues of mere noise lie together.
-        let mut precisions = vec![0.0; live.len()];
-        level1::add_squares(&mut precisions, inverse_factor(&model)?.0.view());
-        let scaled = |i: usize, j: usize| model[(i, j)] * (precisions[i] * precisions[j]).sqrt();
-        let Pairs { mut values, vectors } = direct::solve(&Matrix::from_fn(live.len(), live.len(), scaled)?)?;
-        values.iter_mut().for_each(|value| *value = value.max(1.0 / live.len() as f64));
-        let ratio = live.len() as f64 / rows;
-        if ratio < MOST_SHRUNK_RATIO {
-            values = shrink_eigenvalues(&values, ratio);
-        }
-        let level = values.iter().copied().fold(f64::MAX, f64::min);
-        let (mut loadings, mut noise) = (Matrix::zeros(live.len(), cols)?, vec![0.0; cols]);
-        let lengths = Vec::from_iter(values.iter().map(|value| (value - level).sqrt()));
-        for ((place, &j), unit) in live.iter().enumerate().zip(precisions.iter().map(|x| x.sqrt().recip())) {
-            (0..live.len()).for_each(|r| loadings[(r, j)] = lengths[r] * vectors[(r, place)] * unit);
-            noise[j] = level.sqrt() * unit;
+        let found = loadings_and_noise(&ridged(covariance, live, ridge.max(NOISE_FLOOR))?, rows)?;
+        let (mut loadings, mut noise) = (Matrix::zeros(live.len(), mean.len())?, vec![0.0; mean.len()]);
+        for (place, &j) in live.iter().enumerate() {
+            (0..live.len()).for_each(|r| loadings[(r, j)] = found.0[(r, place)]);
+            noise[j] = found.1[place];
         }
         Ok(Self { mean: mean.to_vec(), loadings, noise })
     }

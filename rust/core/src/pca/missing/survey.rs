@@ -12,6 +12,7 @@ use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::{Affine, ColumnMap};
 use crate::kernel::passes::fold::{add, sum_blocks};
 use crate::kernel::simd::dispatch;
+use crate::kernel::simd::lanes::{Lanes, list, sum};
 use crate::moments::{ColumnMoments, Extent, Moments, Tally, Weighting, exponent_of};
 use crate::runtime::error::require;
 use crate::runtime::memory;
@@ -25,7 +26,8 @@ const COLUMN_BYTES: f64 = 2000.0;
 const ROW_BYTES: f64 = 64.0;
 /// Pooling moves a deviation by at most this many standard errors, so a lone column in other units keeps them.
 const MOST_POOLED: f64 = 3.0;
-
+/// A column is pooled if it has more effective cells than this.
+pub const POOLED_COUNT: f64 = 1.5;
 /// However alike the columns seem, the others say no more of a column's variance than this many of its own cells.
 const MOST_POOLED_CELLS: f64 = 20.0;
 
@@ -51,28 +53,42 @@ impl Survey {
         Ok(Self { moments, is_absent, masses: vec![1.0 / rows as f64; rows], counts, ..*self })
     }
 
-    /// Draws the columns' deviations toward their centre, as far as sampling explains their spread (empirical Bayes).
-    ///
-    /// A few cells say little of a column's size. Where the columns are alike, the others say more.
+    /// Applies [`pooled`] to the columns that have a deviation.
     pub fn pool_deviations(&mut self) {
         let Moments { columns, products, .. } = &mut self.moments;
-        let live = Vec::from_iter((0..columns.len()).filter(|&j| products[(0, j)] > 0.0 && self.counts[j] > 1.5));
-        let freedoms = Vec::from_iter(live.iter().map(|&j| self.counts[j] - 1.0));
-        let log_deviation = |&j: &usize| {
-            0.5 * (products[(0, j)] * self.counts[j] / (self.counts[j] - 1.0)).ln()
-                + f64::from(columns[j].exponent) * LN_2
-        };
-        let (logs, total) = (Vec::from_iter(live.iter().map(log_deviation)), level1::sum(&freedoms));
-        let centre = level1::dot(&logs, &freedoms) / total;
-        // The logarithm of a deviation has a variance of one half over its degrees of freedom.
-        let excess = logs.iter().zip(&freedoms).map(|(log, freedom)| freedom * (log - centre).powi(2) - 0.5);
-        let spread = (excess.sum::<f64>() / total).max(0.0);
-        self.pooled_cells = (0.5 / spread).clamp(1.0, MOST_POOLED_CELLS);
-        for ((&j, log), freedom) in live.iter().zip(logs).zip(freedoms) {
-            let (error, most) = (0.5 / freedom, MOST_POOLED * (0.5 / freedom).sqrt());
-            products[(0, j)] *= (2.0 * ((centre - log) * error / (error + spread)).clamp(-most, most)).exp();
+        let live =
+            Vec::from_iter((0..columns.len()).filter(|&j| products[(0, j)] > 0.0 && self.counts[j] > POOLED_COUNT));
+        if live.is_empty() {
+            return;
         }
+        let log_variance = |&j: &usize| products[(0, j)].ln() + f64::from(2 * columns[j].exponent) * LN_2;
+        let counts = Vec::from_iter(live.iter().map(|&j| self.counts[j]));
+        let (factors, cells) = pooled(&Vec::from_iter(live.iter().map(log_variance)), &counts);
+        live.iter().zip(factors).for_each(|(&j, factor)| products[(0, j)] *= factor);
+        self.pooled_cells = cells;
     }
+}
+
+/// Draws the columns' deviations toward their centre, as far as sampling explains their spread (empirical Bayes).
+///
+/// A few cells say little of a column's size. Where the columns are alike, the others say more. Given the logarithm of
+/// each column's variance and its effective number of cells, this returns a factor for each variance, and
+/// [`Survey::pooled_cells`].
+#[inline(always)]
+pub fn pooled<L: Lanes>(log_variances: &[L], counts: &[L]) -> (Vec<L>, L) {
+    let (size, zero, half) = (counts.len(), counts[0].splat(0.0), counts[0].splat(0.5));
+    let freedoms = list(size, |j| counts[j] - 1.0);
+    let logs = list(size, |j| (log_variances[j] + (counts[j] / freedoms[j]).ln()) * half);
+    let total = sum(zero, size, |j| freedoms[j]);
+    let centre = sum(zero, size, |j| logs[j] * freedoms[j]) / total;
+    // The logarithm of a deviation has a variance of one half over its degrees of freedom.
+    let spread = (sum(zero, size, |j| freedoms[j] * (logs[j] - centre) * (logs[j] - centre) - half) / total).max(zero);
+    let factors = list(size, |j| {
+        let error = half / freedoms[j];
+        let most = error.sqrt() * MOST_POOLED;
+        (((centre - logs[j]) * error / (error + spread)).min(most).max(zero - most) * 2.0).exp()
+    });
+    (factors, (half / spread).min(zero + MOST_POOLED_CELLS).max(zero + 1.0))
 }
 
 impl Incomplete<'_> {
@@ -109,7 +125,7 @@ impl Incomplete<'_> {
     fn references(&self) -> Result<Vec<ColumnMoments>> {
         let ((rows, cols), weighting) = (self.table.shape(), self.weighting()?);
         let (mut columns, mut open) = (vec![ColumnMoments::default(); cols], Vec::from_iter(0..cols));
-        // SqrtWeights of weights, whose products can neither overflow nor vanish.
+        // Roots of weights, whose products can neither overflow nor vanish.
         let top = |weights: Option<&[f64]>| weights.map_or(1.0, level1::largest).sqrt();
         let (most, mut needed) = (top(self.weights) * top(self.cell_weights), vec![0.0; cols]);
         // The first row settles most columns, and the others are searched in ever longer blocks.

@@ -3,10 +3,11 @@
 //! The cells are mapped as they are read, and never copied whole.
 
 use super::incomplete::{Incomplete, Tile};
-use super::survey::{Survey, split_rows};
+use super::survey::Survey;
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::Affine;
+use crate::kernel::em::observed::{POWERS, add_powers};
 use crate::kernel::gemm::driver::multiply;
 use crate::kernel::gemm::macrokernel::{Target, Update};
 use crate::kernel::gemm::pack::Panel;
@@ -51,6 +52,16 @@ pub struct Column {
     pub count: f64,
     /// As many normal cells would determine the variance equally well. They are few if it lies in a few rows.
     pub support: f64,
+}
+
+impl Column {
+    /// Column `j` of the sums of [`add_powers`].
+    pub fn of_sums(sums: &Matrix, j: usize) -> Self {
+        let [mass, sum, squares, mass_squares, fourths] = std::array::from_fn(|power| sums[(power, j)]);
+        let count = (mass * mass / mass_squares).max(1.0);
+        let support = count.min(3.0 * squares * squares / fourths);
+        Self { is_live: true, mass: mass.max(f64::MIN_POSITIVE), sum, squares, count, support }
+    }
 }
 
 /// How the gaps lie.
@@ -110,23 +121,17 @@ impl<'a> Working<'a> {
     fn measure(&mut self) -> Result<()> {
         let cols = self.shape().1;
         let paired = Vec::from_iter(self.live.iter().copied().step_by(self.live.len().div_ceil(PAIRED_COLUMNS).max(1)));
-        let start = || Ok((Matrix::zeros(5, cols)?, Matrix::zeros(paired.len(), paired.len())?, 0.0));
+        let start = || Ok((Matrix::zeros(POWERS, cols)?, Matrix::zeros(paired.len(), paired.len())?, 0.0));
         let visit = |(sums, shared, cubes): &mut (Matrix, Matrix, f64), tile: &mut Tile| {
             let (cells, mut seen) = (self.read(tile)?, Matrix::zeros(tile.rows.len(), paired.len())?);
-            let [masses, firsts, seconds, mass_squares, fourths] = split_rows(sums);
-            dispatch!(_ => for (i, row) in tile.rows.clone().enumerate().filter(|&(_, row)| self.masses[row] > 0.0) {
-                let (cells, mass, mut gaps) = (&cells.view().row(i)[..cols], self.masses[row], 0usize);
-                // A count stands for that many rows, each with a part of the mass.
-                let (root, single) = (mass.sqrt(), mass / self.data.counts.map_or(1.0, |all| all[row]).sqrt());
-                for j in 0..cols {
-                    let (x, is_seen) = if cells[j].is_nan() { (0.0, 0.0) } else { (cells[j], 1.0) };
-                    (masses[j], firsts[j]) = (masses[j] + mass * is_seen, firsts[j] + mass * x);
-                    (seconds[j], mass_squares[j]) = (seconds[j] + mass * x * x, mass_squares[j] + single * single * is_seen);
-                    fourths[j] += (single * x * x).powi(2);
-                    gaps += usize::from(cells[j].is_nan());
-                }
+            let (masses, counts) =
+                (&self.masses[tile.rows.clone()], self.data.counts.map(|all| &all[tile.rows.clone()]));
+            // A count stands for that many rows, each with a part of the mass.
+            add_powers(&cells, None, |i| [masses[i], counts.map_or(masses[i], |all| masses[i] / all[i].sqrt())], sums);
+            dispatch!(_ => for (i, (line, &mass)) in cells.lines().zip(masses).enumerate().filter(|(_, row)| *row.1 > 0.0) {
+                let (gaps, root) = (line[..cols].iter().filter(|x| x.is_nan()).count(), mass.sqrt());
                 *cubes += mass * (gaps as f64).powi(3);
-                seen.row_mut(i).iter_mut().zip(&paired).for_each(|(seen, &j)| *seen = if cells[j].is_nan() { 0.0 } else { root });
+                seen.row_mut(i).iter_mut().zip(&paired).for_each(|(seen, &j)| *seen = if line[j].is_nan() { 0.0 } else { root });
             });
             multiply(Target::lower(shared.view_padded()), Update::Add, seen.view().t(), seen.view())
         };
@@ -134,17 +139,12 @@ impl<'a> Working<'a> {
             total.2 += cubes;
             total.0.merge(sums).and(total.1.merge(shared))
         };
-        let entries = 5 * cols + paired.len().pow(2);
+        let entries = POWERS * cols + paired.len().pow(2);
         let (sums, shared, cubes) =
             fold_blocks(&mut self.data.row_tiles(), 2.0 * self.data.nanos(), entries, start, visit, merge)?;
 
         self.columns = vec![Column::default(); cols];
-        for &j in &self.live {
-            let [mass, sum, squares, mass_squares, fourths] = [0, 1, 2, 3, 4].map(|power| sums[(power, j)]);
-            let count = (mass * mass / mass_squares).max(1.0);
-            let support = count.min(3.0 * squares * squares / fourths);
-            self.columns[j] = Column { is_live: true, mass: mass.max(f64::MIN_POSITIVE), sum, squares, count, support };
-        }
+        self.live.iter().for_each(|&j| self.columns[j] = Column::of_sums(&sums, j));
         let pairs = || (0..paired.len()).flat_map(|i| &shared.row(i)[..i]).map(|share| share * self.size);
         let (count, sum) =
             pairs().filter(|&rows| rows > 0.0).fold((0.0, 0.0), |(n, sum), rows| (n + 1.0, sum + 1.0 / rows));

@@ -12,7 +12,7 @@ use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::data::standardized::{Affine, ColumnMap};
 use crate::kernel::data::table::Table;
 use crate::kernel::gemm::driver::product;
-use crate::linalg::orthonormalize::inverse_factor;
+use crate::linalg::cholesky::inverse_factor;
 use crate::moments::{Extent, Moments, Precision, Weighting};
 use crate::runtime::pool;
 

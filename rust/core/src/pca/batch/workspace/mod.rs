@@ -2,8 +2,10 @@
 //!
 //! It takes the steps of [`crate::pca::dense::fit`], by the same tolerances, for data that needs no change of units.
 //! This file goes from the rows to the matrix, and `solve` from there to the eigenpairs. Neither has errors of its own:
-//! a lane that is not finite, out of range or short of rows is left to that function.
+//! a lane that is not finite, out of range or short of rows is left to that function. `nested` finds
+//! the matrix of rows with gaps.
 
+mod nested;
 mod solve;
 
 use libm::scalbn;
@@ -86,16 +88,31 @@ impl<'a, S: Simd> BatchWorkspace<'a, S> {
     /// Writes each problem's model to its slot of `fits`. Returns a bit for each lane whose model is right.
     pub fn fit(&mut self, problems: &mut LaneProblems, fits: &mut Fits) -> Result<u64> {
         problems.pad(S::f64s::LEN);
+        self.find_moments(problems);
+        self.conclude(problems, true, fits)
+    }
+
+    /// The rest of a fit, from the moments on. Unless they are `of_rows`, nothing can be measured on those.
+    fn conclude(&mut self, problems: &LaneProblems, of_rows: bool, fits: &mut Fits) -> Result<u64> {
         let wanted = if fits.width(Field::Components) > 0 { self.kept } else { 0 };
-        vectorized!(self.simd, self.find_moments(problems));
-        vectorized!(self.simd, self.standardize());
-        vectorized!(self.simd, self.solve(problems, wanted))?;
+        vectorized!(self.simd, {
+            self.find_divisors(problems);
+            self.standardize();
+        });
+        vectorized!(self.simd, self.solve(problems, of_rows, wanted))?;
         Ok(vectorized!(self.simd, self.write(problems, fits, wanted)))
     }
 
-    /// Sums until the centre is near enough to the mean, and finds the divisor.
-    #[inline(always)]
+    /// Sums until the centre is near enough to the mean, and leaves the mean products about the mean.
     fn find_moments(&mut self, problems: &LaneProblems) {
+        vectorized!(self.simd, {
+            self.sum_near_means(problems);
+            about_means(&mut self.sums.products, &self.remainder, self.per_mass);
+        });
+    }
+
+    #[inline(always)]
+    fn sum_near_means(&mut self, problems: &LaneProblems) {
         let cols = self.scale.len();
         let Self { sums, remainder, .. } = self;
         for pass in 1..=MAX_PASSES {
@@ -116,6 +133,11 @@ impl<'a, S: Simd> BatchWorkspace<'a, S> {
             }
         }
         sums.ahead.fetch(8);
+    }
+
+    #[inline(always)]
+    fn find_divisors(&mut self, problems: &LaneProblems) {
+        let (sums, cols) = (&self.sums, self.scale.len());
         let square = self.per_mass * self.per_mass;
         let (concentration, spread) = (sums.squares * square, sums.pairs * square);
         let (mut divisors, mut last) = (square.splat(0.0), (usize::MAX, 0.0));
@@ -135,12 +157,11 @@ impl<'a, S: Simd> BatchWorkspace<'a, S> {
         (self.sound, self.share) = (self.sound & divisors.is_within(PLAIN_MASS), divisors.splat(1.0) / divisors);
     }
 
-    /// Turns the sums of products into the matrix that is decomposed, as [`Standardization`] does.
+    /// Turns the mean products into the matrix that is decomposed, as [`Standardization`] does.
     #[inline(always)]
     fn standardize(&mut self) {
         let Self { sums, remainder, inverse_scales, options, share, plain, .. } = self;
         let (zero, one, share) = (share.splat(0.0), share.splat(1.0), *share);
-        about_means(&mut sums.products, remainder, self.per_mass);
         for j in 0..inverse_scales.len() {
             sums.ahead.fetch(4);
             let [mean, lost] = two_sum(sums.center[j], remainder[j]);
@@ -154,7 +175,7 @@ impl<'a, S: Simd> BatchWorkspace<'a, S> {
                 Scale::By(given) => one.splat(given[j]),
                 Scale::DeviationTimes(_) => unreachable!("a batch has no column weights"),
                 Scale::Deviation => {
-                    sound = sound & (constant | deviation.above(mean.abs().scaled(f64::EPSILON)));
+                    sound = sound & (constant | deviation.above(mean.abs() * f64::EPSILON));
                     one.select(constant, deviation.select(variance.exceeds(0.0), one))
                 }
             };

@@ -14,7 +14,7 @@ use crate::pca::batch::scatter::{LaneProblems, Pass};
 impl<S: Simd> BatchWorkspace<'_, S> {
     /// Finds all eigenvalues, with 0 for those that are noise, and the first `wanted` vectors.
     #[inline(always)]
-    pub(super) fn solve(&mut self, problems: &LaneProblems, wanted: usize) -> Result<()> {
+    pub(super) fn solve(&mut self, problems: &LaneProblems, of_rows: bool, wanted: usize) -> Result<()> {
         let (cols, zero, one) = (self.scale.len(), self.share.splat(0.0), self.share.splat(1.0));
         let (mut top, mut least, mut live) = (one.splat(1.0 / self.plain), one.splat(self.plain), zero);
         for &variance in &self.variances {
@@ -22,7 +22,7 @@ impl<S: Simd> BatchWorkspace<'_, S> {
             (top, least) = (top.max(variance), least.min(variance).select(varies, least));
             live = live + one.only(varies);
         }
-        let mut rotated = top.above(least.scaled(GRADED)) | PackMask::new(self.simd, cols <= choice::LANE_JACOBI_SIZE);
+        let mut rotated = top.above(least * GRADED) | PackMask::new(self.simd, cols <= choice::LANE_JACOBI_SIZE);
         if cols > choice::LANE_GRADED_SIZE {
             self.sound = self.sound & !rotated;
         }
@@ -31,7 +31,7 @@ impl<S: Simd> BatchWorkspace<'_, S> {
         if has_empty {
             // A constant column gets a negative variance of its own, so that its unit vector stays apart and sorts last.
             for j in 0..cols {
-                let apart = top.scaled(-0.5 - 0.5 * j as f64 / cols as f64);
+                let apart = top * (-0.5 - 0.5 * j as f64 / cols as f64);
                 matrix[triangle(j) + j] = apart.select(self.variances[j].is_zero(), self.variances[j]);
             }
         }
@@ -56,8 +56,8 @@ impl<S: Simd> BatchWorkspace<'_, S> {
         let kept =
             one.splat(Precision::Single.always_kept()).select(single, one.splat(Precision::Double.always_kept()));
         let limit = largest * kept;
-        let solver_error = largest.scaled(direct::error(cols, 1.0)).only(!rotated);
-        let error = solver_error + top.scaled(Precision::Double.matrix_error());
+        let solver_error = (largest * direct::error(cols, 1.0)).only(!rotated);
+        let error = solver_error + top * Precision::Double.matrix_error();
         let mut unclear = PackMask::new(self.simd, false);
         for (i, &value) in self.pairs.values.iter().enumerate() {
             unclear = unclear | (rank.exceeds(i as f64) & (error.above(promise * value) | limit.above(value)));
@@ -74,7 +74,7 @@ impl<S: Simd> BatchWorkspace<'_, S> {
             }
         }
         if unclear.any() {
-            vectorized!(self.simd, self.resolve(problems, unclear, [rank, solver_error, promise, limit]))?;
+            vectorized!(self.simd, self.resolve(problems, of_rows, unclear, [rank, solver_error, promise, limit]))?;
         }
         for (i, value) in self.pairs.values.iter_mut().enumerate() {
             *value = value.only(rank.exceeds(i as f64));
@@ -85,12 +85,18 @@ impl<S: Simd> BatchWorkspace<'_, S> {
 
     /// Bounds the errors in the `unclear` lanes, measures what is in doubt, and zeroes what rounding explains.
     #[inline(always)]
-    fn resolve(&mut self, problems: &LaneProblems, unclear: PackMask<S>, bounds: [Pack<S>; 4]) -> Result<()> {
+    fn resolve(
+        &mut self,
+        problems: &LaneProblems,
+        of_rows: bool,
+        unclear: PackMask<S>,
+        bounds: [Pack<S>; 4],
+    ) -> Result<()> {
         let ([rank, solver_error, promise, limit], cols, zero) = (bounds, self.scale.len(), self.share.splat(0.0));
         let (mut doubtful, mut dropped, mut dropped_error) = (PackMask::new(self.simd, false), zero, zero);
         for i in 0..cols {
             let (value, counts) = (self.pairs.values[i], rank.exceeds(i as f64));
-            let error = solver_error + self.size(i).scaled(Precision::Double.matrix_error());
+            let error = solver_error + self.size(i) * Precision::Double.matrix_error();
             self.errors[i] = error;
             if i < self.kept {
                 doubtful = doubtful | (counts & error.above(promise * value));
@@ -99,7 +105,7 @@ impl<S: Simd> BatchWorkspace<'_, S> {
             }
         }
         let mut has_rows = zero;
-        for lane in (0..problems.len()).filter(|&lane| problems.priors[lane].is_none()) {
+        for lane in (0..problems.len()).filter(|&lane| of_rows && problems.priors[lane].is_none()) {
             *has_rows.lane_mut(lane) = 1.0;
         }
         doubtful = (doubtful | dropped_error.above(promise * dropped)) & unclear & has_rows.exceeds(0.0);

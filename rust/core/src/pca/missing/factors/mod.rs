@@ -30,7 +30,7 @@ use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::em::posterior::Prior;
 use crate::kernel::gemm::driver::product;
-use crate::linalg::orthonormalize::inverse_factor;
+use crate::linalg::cholesky::inverse_factor;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Side {

@@ -13,7 +13,7 @@ use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::gemm::driver::product;
 use crate::linalg::anderson::Steps;
-use crate::linalg::orthonormalize::inverse_factor;
+use crate::linalg::cholesky::inverse_factor;
 
 /// The directions that are kept. Beyond them the eigenvalues of smooth data are about as small as a ridge.
 const RANK: usize = 48;

@@ -15,8 +15,8 @@ use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::gemm::driver::product;
 use crate::linalg::anderson::Steps;
+use crate::linalg::cholesky::inverse_factor;
 use crate::linalg::eigen::{Pairs, direct};
-use crate::linalg::orthonormalize::inverse_factor;
 
 /// The rank starts with up to this many factors, and at most doubles each time.
 const FIRST_RANK: usize = 8;

@@ -1,0 +1,161 @@
+//! Where the gaps of one problem lie, if they are nested. See [`nested`] for its levels.
+
+use crate::Result;
+use crate::kernel::data::matrix::Matrix;
+use crate::kernel::em::observed::{self, POWERS, add_powers};
+use crate::kernel::gemm::pack::Panel;
+use crate::kernel::simd::lanes::triangle;
+use crate::pca::batch::Problem;
+use crate::pca::missing::has_many_rows;
+use crate::pca::missing::nested::{self, Distinct};
+use crate::pca::missing::survey::POOLED_COUNT;
+use crate::pca::missing::working::{Column, SAME_MASS};
+
+/// A set of columns is the bits of one word.
+pub const MOST_COLUMNS: usize = u64::BITS as usize;
+
+/// What problems must share to take the same steps.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Pattern {
+    /// For each of two or more levels, a bit for each of its columns and of the earlier ones.
+    pub levels: Vec<u64>,
+    pub is_shrunk: bool,
+}
+
+/// The rows that have one level.
+#[derive(Debug, Clone, Copy)]
+pub struct Tally {
+    /// Their share of the weight, their effective number, and how many a regression may count.
+    pub share: f64,
+    pub count: f64,
+    pub evidence: f64,
+}
+
+pub struct Layout {
+    pub pattern: Pattern,
+    pub tallies: Vec<Tally>,
+    /// The number of observed cells in each row, or 0 if it has no weight.
+    widths: Vec<u8>,
+}
+
+impl Pattern {
+    /// The columns that are observed at all, level by level.
+    pub fn order(&self) -> Vec<usize> {
+        let mut order = Vec::from_iter(columns(self.levels[self.levels.len() - 1]));
+        order.sort_by_key(|&j| self.level_of(j));
+        order
+    }
+
+    pub fn level_of(&self, column: usize) -> usize {
+        self.levels.partition_point(|level| level >> column & 1 == 0)
+    }
+
+    /// How many columns `level` and the earlier ones have.
+    pub fn width(&self, level: usize) -> usize {
+        self.levels[level].count_ones() as usize
+    }
+}
+
+fn columns(bits: u64) -> impl Iterator<Item = usize> {
+    (0..MOST_COLUMNS).filter(move |j| bits >> j & 1 == 1)
+}
+
+impl Layout {
+    /// That of rows with these `cells` and `weights`. `None` leaves the choice of an estimator to a fit of its own.
+    pub fn of(cells: &Panel, weights: Option<&[f64]>) -> Result<Option<Self>> {
+        let (mut bits, mut sums) = (observed::bits(cells), Vec::<(u64, [f64; 2])>::new());
+        if weights.is_some_and(|all| all.len() != bits.len() || !all.iter().all(|&weight| weight >= 0.0)) {
+            return Ok(None);
+        }
+        bits.iter_mut().zip(weights.unwrap_or_default()).for_each(|(bits, &weight)| *bits *= u64::from(weight > 0.0));
+        // For each set of observed columns, the sums of its rows' weights and of their squares.
+        let (mut widths, mut start) = (Vec::with_capacity(bits.len()), 0);
+        for run in bits.chunk_by(u64::eq) {
+            let (set, rows) = (run[0], start..start + run.len());
+            start = rows.end;
+            widths.resize(start, set.count_ones() as u8);
+            let place = sums.partition_point(|(other, _)| *other < set);
+            if sums.get(place).is_none_or(|(other, _)| *other != set) {
+                if sums.iter().any(|(other, _)| set & other != set.min(*other)) {
+                    return Ok(None);
+                }
+                sums.insert(place, (set, [0.0; 2]));
+            }
+            let add = |[mass, squares]: [f64; 2], weight: &f64| [mass + weight, squares + weight * weight];
+            let before = sums[place].1;
+            sums[place].1 =
+                weights.map_or(before.map(|x| x + run.len() as f64), |all| all[rows].iter().fold(before, add));
+        }
+        sums.retain(|(set, _)| *set != 0);
+        for level in (1..sums.len()).rev() {
+            sums[level - 1].1 = [0, 1].map(|power| sums[level - 1].1[power] + sums[level].1[power]);
+        }
+        let tally = |&(_, [mass, squares]): &(u64, [f64; 2])| {
+            let count = mass * mass / squares;
+            Tally { share: mass / sums[0].1[0], count, evidence: count }
+        };
+        let (tallies, levels) = (Vec::from_iter(sums.iter().map(tally)), Vec::from_iter(sums.iter().map(|sum| sum.0)));
+        let mut layout = Self { pattern: Pattern { levels, is_shrunk: true }, tallies, widths };
+        if !layout.suits() {
+            return Ok(None);
+        }
+        for level in 1..layout.tallies.len() {
+            let (known, mut distinct) = (layout.pattern.width(level - 1), Distinct::default());
+            let rows = (0..bits.len()).filter(|&i| usize::from(layout.widths[i]) > known);
+            distinct.add(rows.map(|i| cells.view().row(i)), known);
+            layout.tallies[level].evidence = distinct.rows(layout.tallies[level].count, known);
+        }
+        layout.pattern.is_shrunk = !layout.has_many_rows(cells, weights, sums[0].1[0])?;
+        Ok(Some(layout))
+    }
+
+    fn suits(&self) -> bool {
+        let (levels, tallies) = (self.tallies.len(), &self.tallies);
+        levels > 1
+            && nested::suits(levels, self.pattern.width(levels - 1), tallies[0].count)
+            && tallies.iter().all(|tally| tally.count > POOLED_COUNT && tally.count.is_finite())
+            && tallies.windows(2).all(|pair| pair[1].share < SAME_MASS * pair[0].share)
+    }
+
+    /// See [`has_many_rows`]. The cells are read only if the counts leave it open. The weights sum to `mass`.
+    fn has_many_rows(&self, cells: &Panel, weights: Option<&[f64]>, mass: f64) -> Result<bool> {
+        let (rows, Tally { share, count, .. }) = (self.tallies[0].count, self.tallies[self.tallies.len() - 1]);
+        let present = || columns(self.pattern.levels[self.tallies.len() - 1]);
+        let at_best = vec![Column { mass: share, count, support: count, ..Column::default() }; present().count()];
+        if !has_many_rows(&at_best, rows, share * rows) {
+            return Ok(false);
+        }
+        let (cols, unit) = (cells.view().shape().1, 1.0 / mass);
+        let sum_about = |origins: Option<&Matrix>| {
+            let mut sums = Matrix::zeros(POWERS, cols)?;
+            add_powers(cells, origins, |i| [weights.map_or(unit, |all| all[i] * unit); 2], &mut sums);
+            Ok(sums)
+        };
+        let first = sum_about(None)?;
+        let sums = sum_about(Some(&Matrix::from_fn(1, cols, |_, j| first[(1, j)] / first[(0, j)])?))?;
+        Ok(has_many_rows(&Vec::from_iter(present().map(|j| Column::of_sums(&sums, j))), rows, share * rows))
+    }
+
+    /// The harmonic mean of the rows that two columns share.
+    pub fn shared_rows(&self) -> f64 {
+        let pairs = |level: usize| triangle(self.pattern.width(level) - 1) as f64;
+        let own = |level: usize| (pairs(level) - level.checked_sub(1).map_or(0.0, pairs)) / self.tallies[level].share;
+        self.tallies[0].count * pairs(self.tallies.len() - 1) / (0..self.tallies.len()).map(own).sum::<f64>()
+    }
+
+    /// The rows of `problem` that have this `level`. Any between them get a weight of 0 in `buffer`.
+    pub fn rows_of<'a>(&self, level: usize, problem: Problem<'a>, buffer: &'a mut Vec<f64>) -> Problem<'a> {
+        let least = self.pattern.width(level) as u8;
+        let (first, last) =
+            (self.widths.iter().position(|&x| x >= least), self.widths.iter().rposition(|&x| x >= least));
+        let rows = first.unwrap_or(0)..last.map_or(0, |last| last + 1);
+        let (widths, mut weights) = (&self.widths[rows.clone()], problem.weights.map(|all| &all[rows.clone()]));
+        if widths.iter().min().is_some_and(|&fewest| fewest < least) {
+            buffer.clear();
+            buffer.extend(widths.iter().map(|&width| f64::from(width >= least)));
+            buffer.iter_mut().zip(weights.unwrap_or_default()).for_each(|(mask, weight)| *mask *= weight);
+            weights = Some(buffer);
+        }
+        Problem { table: problem.table.rows(rows), weights, prior: None }
+    }
+}
