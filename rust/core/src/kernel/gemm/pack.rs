@@ -78,16 +78,30 @@ impl<T: Real> Panel<T> {
         Ok(panel)
     }
 
+    /// All of `table` in rows. It takes the room of the `last` such panel, if that is enough.
+    pub fn pack_all<'a>(last: &'a mut Option<Self>, table: Table) -> Result<&'a mut Self> {
+        let (rows, cols) = table.shape();
+        let roomy = last.take().filter(|panel| rows <= panel.capacity.0 && cols <= panel.capacity.1);
+        let panel = last.insert(roomy.map_or_else(|| Self::rows(rows, cols), Ok)?);
+        panel.pack(&Standardized::plain(table), 0..rows, 0..cols, None)?;
+        Ok(panel)
+    }
+
     pub fn view(&self) -> View<'_, T> {
         assert_eq!(self.strip_step, T::STRIP);
         View::new(self.values.padded(), self.shape.0, self.shape.1, self.row_step)
     }
 
+    /// All the room of a panel in rows.
+    pub fn matrix(&self) -> &Matrix<T> {
+        assert_eq!(self.strip_step, T::STRIP);
+        &self.values
+    }
+
     /// The rows of a panel in rows, each with its padding, which holds anything.
     #[inline(always)]
     pub fn lines(&self) -> std::slice::ChunksExact<'_, T> {
-        assert_eq!(self.strip_step, T::STRIP);
-        self.values.padded()[..self.shape.0 * self.row_step].chunks_exact(self.row_step)
+        self.matrix().padded()[..self.shape.0 * self.row_step].chunks_exact(self.row_step)
     }
 
     /// The first `rows` rows of a panel in rows, to write to.

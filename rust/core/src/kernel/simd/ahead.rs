@@ -15,10 +15,12 @@ pub fn fetch_one<T>(place: *const T) {
     touch::<FAR>(place.addr());
 }
 
-/// The same for a line that is used within the next few hundred cycles.
+/// Asks for `len` values from `start` on, up to `most` lines, which will be used within a few hundred cycles.
 #[inline(always)]
-pub fn fetch_near<T>(place: *const T) {
-    touch::<NEAR>(place.addr());
+pub fn fetch_near<T>(start: *const T, len: usize, most: usize) {
+    for line in 0..(len * size_of::<T>() / LINE).min(most) {
+        touch::<NEAR>(start.addr().wrapping_add(line * LINE));
+    }
 }
 
 /// Addresses that will soon be used. They are never dereferenced, so they need not be valid.

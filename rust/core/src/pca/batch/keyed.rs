@@ -207,9 +207,11 @@ impl Job<'_> {
         out: &mut [T],
     ) -> Result<()> {
         let (lanes, cols, width, length) = (S::f64s::LEN, self.models.cols, self.width(), self.record_length());
-        let highs = highs.view_mut(block.len().next_multiple_of(lanes));
-        let highs = highs.view();
-        for (rows, out) in partition::cut_range(block.clone(), lanes).zip(out.chunks_mut(lanes * width)) {
+        // A row of one vector has a stride that the compiler knows.
+        let (highs, stride) =
+            (highs.matrix().padded(), if vectors == 1 { f64::STRIP } else { highs.matrix().stride() });
+        let groups = partition::cut_range(block.clone(), lanes).zip(highs.chunks_exact(lanes * stride));
+        for ((rows, highs), out) in groups.zip(out.chunks_mut(lanes * width)) {
             let (mut models, first) = ([&[][..]; WIDEST], rows.start - block.start);
             let has_unknown = match records {
                 Some(records) => self.find_records::<S>(rows.clone(), records, length, &mut models),
@@ -225,9 +227,9 @@ impl Job<'_> {
             for lane in 0..lanes {
                 models[lane] = &models[lane][..length];
             }
-            for (v, (z, &columns)) in sums.z[..vectors].iter_mut().zip(&sums.columns).enumerate() {
+            for (v, (z, &columns)) in sums.z[..vectors].iter_mut().zip(&sums.columns[..vectors]).enumerate() {
                 for lane in 0..lanes {
-                    let high = load(simd, highs.row(first + lane), v * lanes);
+                    let high = load(simd, highs, lane * stride + v * lanes);
                     z[lane] = map(simd, high, columns, models[lane], (v * lanes, cols));
                 }
             }
@@ -239,7 +241,7 @@ impl Job<'_> {
             let is_sound = sums.scores[0].abs().simd_lt(f64::INFINITY).all_true();
             self.finish(simd, rows.clone(), &models, vectors, sums, out);
             if has_unknown || !is_sound {
-                self.spoil(rows, highs.rows(first..first + lanes), out)?;
+                self.spoil(rows, View::new(highs, lanes, cols, stride), out)?;
             }
         }
         Ok(())
@@ -255,23 +257,20 @@ impl Job<'_> {
         models: &mut Each<&'a [f64]>,
     ) -> bool {
         let (lanes, values, stride, last) = (S::f64s::LEN, records.padded(), records.stride(), records.rows() - 1);
-        let (keys, mut has_unknown) = (self.keys, false);
-        if let Some(later) = keys.and_then(|all| all.get(rows.start + FORESIGHT.0..rows.start + FORESIGHT.0 + lanes)) {
-            for line in (0..stride.min(FORESIGHT.1 * f64::STRIP)).step_by(f64::STRIP) {
-                for lane in 0..lanes {
-                    ahead::fetch_near(
-                        values.as_ptr().wrapping_add(line).wrapping_add(later[lane].wrapping_mul(stride)),
-                    );
+        let mut keys = [0; WIDEST];
+        match self.keys.and_then(|all| all.get(rows.start..rows.start + FORESIGHT.0 + lanes)) {
+            Some(coming) => {
+                keys[..lanes].copy_from_slice(&coming[..lanes]);
+                for later in &coming[FORESIGHT.0..] {
+                    ahead::fetch_near(values.as_ptr().wrapping_add(later.wrapping_mul(stride)), stride, FORESIGHT.1);
                 }
             }
+            None => rows.zip(&mut keys).for_each(|(row, key)| *key = self.key(row)),
         }
         for lane in 0..lanes {
-            let row = rows.start + lane;
-            let key = keys.map_or(row, |all| all.get(row).copied().unwrap_or(0));
-            has_unknown |= key > last;
-            models[lane] = &values[key.min(last) * stride..][..length];
+            models[lane] = &values[keys[lane].min(last) * stride..][..length];
         }
-        has_unknown
+        keys.into_iter().fold(false, |any, key| any | (key > last))
     }
 
     /// Packs the model of each of `rows` in its lane's `own` record, unless it is there. Tells whether a row has none.
@@ -332,7 +331,7 @@ impl Job<'_> {
             return;
         }
         let mut squares = [zero; WIDEST];
-        for (v, (z, columns)) in z[..vectors].iter_mut().zip(&*columns).enumerate() {
+        for (v, (z, columns)) in z[..vectors].iter_mut().zip(&columns[..vectors]).enumerate() {
             let mut sums =
                 if matches!(product, Product::Reconstruction | Product::T2Parts) { [zero; WIDEST] } else { *z };
             for (i, steps) in scores.iter().enumerate() {

@@ -32,6 +32,7 @@ use std::sync::Mutex;
 pub use self::fits::{Field, Fits, model_of};
 use super::dense;
 use crate::kernel::data::table::Table;
+use crate::kernel::gemm::pack::Panel;
 use crate::kernel::simd::ahead::PrefetchQueue;
 use crate::kernel::simd::lanes::MAX_PACK;
 use crate::model::{Model, Options};
@@ -119,8 +120,8 @@ impl<'a> From<Table<'a>> for Problem<'a> {
 /// Buffers that a problem may be built in. They hold what an earlier problem left.
 #[derive(Debug, Default)]
 pub struct Scratch {
-    pub cells: Vec<f64>,
-    pub single_cells: Vec<f32>,
+    pub cells: Option<Panel<f64>>,
+    pub single_cells: Option<Panel<f32>>,
     pub picks: Vec<usize>,
     pub weights: Vec<f64>,
 }

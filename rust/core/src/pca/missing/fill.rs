@@ -82,7 +82,7 @@ pub fn fill<T: Real>(
 
 /// The distribution under which `model` fills scattered gaps by its components alone. Its mean is left empty.
 pub fn normal_of_components(model: &Model) -> Result<Normal> {
-    Filler::new(model, None)?.of_components(0)
+    Filler::plain(model, None)?.of_components(0)
 }
 
 /// Writes the cells of `tile` as they are, and the `filled` ones in its gaps, in the units of the table.
@@ -119,6 +119,16 @@ struct Filler<'a> {
 
 impl<'a> Filler<'a> {
     fn new(model: &'a Model, normal: Option<&'a Normal>) -> Result<Self> {
+        let mut filler @ Self { rank, levels: (mean, next), .. } = Self::plain(model, normal)?;
+        if normal.is_none() && next > mean {
+            let compared = model.components.view().rows(rank.saturating_sub(COMPARED)..rank).t();
+            filler.products = packed::outer_products(Matrix::of(compared)?.view())?;
+        }
+        Ok(filler)
+    }
+
+    /// One that takes the gaps of every row to be scattered.
+    fn plain(model: &'a Model, normal: Option<&'a Normal>) -> Result<Self> {
         let live = model.variances.iter().filter(|&&variance| variance > LEAST_VARIANCE).count();
         // A model that keeps every direction is the same as one that takes its last component for the noise.
         let supported = (model.sample.effective_size / ROWS_PER_COMPONENT).min(live as f64 - 1.0).max(1.0);
@@ -128,11 +138,7 @@ impl<'a> Filler<'a> {
         let spectrum = model.spectrum.as_ref().or(model.estimate.as_ref().map(|estimate| &estimate.spectrum));
         let next =
             spectrum.unwrap_or(&model.eigenvalues).get(rank).unwrap_or(&model.eigenvalues[rank - 1]).min(dropped);
-        let compared = model.components.view().rows(rank.saturating_sub(COMPARED)..rank).t();
-        let products = match normal.is_none() && next > mean {
-            true => packed::outer_products(Matrix::of(compared)?.view())?,
-            false => Matrix::zeros(0, 0)?,
-        };
+        let products = Matrix::zeros(0, 0)?;
         Ok(Self { model, normal, rank, levels: (mean, next.max(mean)), products, predictors: Default::default() })
     }
 

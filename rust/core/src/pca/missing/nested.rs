@@ -44,17 +44,12 @@ pub struct Distinct(Vec<u64>);
 impl Distinct {
     /// Adds `rows` until there are enough for a regression on `known` columns. All gaps count as equal.
     pub fn add<'a>(&mut self, mut rows: impl Iterator<Item = &'a [f64]>, known: usize) {
-        let term = |(j, x): (usize, &f64)| {
-            let word = if x.is_nan() { 0 } else { x.to_bits() } ^ (j as u64).wrapping_mul(GOLDEN);
-            let product = u128::from(word) * u128::from(GOLDEN);
-            product as u64 ^ (product >> 64) as u64
-        };
+        let mix =
+            |hash: u64, x: &f64| (hash.rotate_left(23) ^ if x.is_nan() { 0 } else { x.to_bits() }).wrapping_mul(GOLDEN);
         let enough = DISTINCT_ROWS * (known + 1);
         while self.0.len() < enough {
             let before = self.0.len();
-            self.0.extend(
-                rows.by_ref().take(enough).map(|row| row.iter().enumerate().map(term).fold(0, u64::wrapping_add)),
-            );
+            self.0.extend(rows.by_ref().take(enough).map(|row| row.iter().fold(0, mix)));
             if self.0.len() == before {
                 break;
             }

@@ -4,10 +4,8 @@ use std::sync::Mutex;
 
 use super::WithGaps;
 use crate::Result;
-use crate::kernel::data::matrix::{View, ViewMut};
-use crate::kernel::data::standardized::Standardized;
 use crate::kernel::data::table::Table;
-use crate::kernel::passes::copy::copy_rows;
+use crate::kernel::gemm::pack::Panel;
 use crate::kernel::simd::Real;
 use crate::model::{Keep, Options};
 use crate::pca::batch::{self, Field, Fits, Problem, Problems, Scratch, Sizes, model_of};
@@ -139,21 +137,18 @@ impl Problems for Blanked<'_> {
 fn blank<'a, T: Real>(
     Problem { table, weights, .. }: Problem,
     absent: &[bool],
-    cells: &'a mut Vec<T>,
+    cells: &'a mut Option<Panel<T>>,
 ) -> Result<Table<'a>> {
     let ((rows, cols), counts) = (table.shape(), |i: usize| weights.is_none_or(|weights| weights[i] > 0.0));
     let mut suits = table.kind().is_some() || (0..cols).all(|j| table.rounding(j) <= f64::EPSILON);
-    memory::reserve(cells, (rows * cols).saturating_sub(cells.len()))?;
-    cells.resize(rows * cols, T::default());
-    copy_rows(&Standardized::plain(table), ViewMut::new(cells, rows, cols, cols))?;
+    let panel = Panel::pack_all(cells, table)?;
+    let mut cells = panel.view_mut(rows);
     for j in (0..cols).filter(|&j| absent[j]) {
-        for (i, row) in cells.chunks_exact_mut(cols).enumerate() {
-            suits &= std::mem::take(&mut row[j]).to_f64().is_nan() || !counts(i);
-        }
+        (0..rows).for_each(|i| suits &= std::mem::take(&mut cells.row(i)[j]).to_f64().is_nan() || !counts(i));
     }
     for j in (0..cols).filter(|&j| table.rounding(j) == 0.0) {
         table.cols(j..j + 1).for_each(|i, _, _, low| suits &= low == 0.0 || !counts(i));
     }
     require!(suits, "The gaps are not whole columns.");
-    Ok(Table::of(View::new(cells, rows, cols, cols)))
+    Ok(Table::of(panel.view()))
 }

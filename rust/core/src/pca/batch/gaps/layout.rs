@@ -99,10 +99,11 @@ impl Layout {
         if !layout.suits() {
             return Ok(None);
         }
+        let cols = cells.view().shape().1;
         for level in 1..layout.tallies.len() {
             let (known, mut distinct) = (layout.pattern.width(level - 1), Distinct::default());
-            let rows = (0..bits.len()).filter(|&i| usize::from(layout.widths[i]) > known);
-            distinct.add(rows.map(|i| cells.view().row(i)), known);
+            let lines = cells.lines().zip(&layout.widths).filter(|(_, width)| usize::from(**width) > known);
+            distinct.add(lines.map(|(line, _)| &line[..cols]), known);
             layout.tallies[level].evidence = distinct.rows(layout.tallies[level].count, known);
         }
         layout.pattern.is_shrunk = !layout.has_many_rows(cells, weights, sums[0].1[0])?;
@@ -150,7 +151,7 @@ impl Layout {
             (self.widths.iter().position(|&x| x >= least), self.widths.iter().rposition(|&x| x >= least));
         let rows = first.unwrap_or(0)..last.map_or(0, |last| last + 1);
         let (widths, mut weights) = (&self.widths[rows.clone()], problem.weights.map(|all| &all[rows.clone()]));
-        if widths.iter().min().is_some_and(|&fewest| fewest < least) {
+        if widths.iter().fold(least, |fewest, &width| fewest.min(width)) < least {
             buffer.clear();
             buffer.extend(widths.iter().map(|&width| f64::from(width >= least)));
             buffer.iter_mut().zip(weights.unwrap_or_default()).for_each(|(mask, weight)| *mask *= weight);

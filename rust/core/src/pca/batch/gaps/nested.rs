@@ -5,7 +5,6 @@ use std::sync::Mutex;
 use super::WithGaps;
 use super::layout::{Layout, MOST_COLUMNS};
 use crate::Result;
-use crate::kernel::data::standardized::Standardized;
 use crate::kernel::gemm::pack::Panel;
 use crate::kernel::simd::lanes::{MAX_PACK, Pack};
 use crate::kernel::simd::{Simd, dispatch};
@@ -88,15 +87,13 @@ fn layouts(
     options: &Options,
     scratch: &mut Scratch,
 ) -> Result<Vec<(usize, Layout)>> {
-    let (sizes, cols, mut layouts) = (problems.sizes(), problems.cols(), Vec::new());
-    let short = || indices.iter().filter(|&&index| (1..=longest(cols)).contains(&sizes.range(index).len()));
-    let mut cells = Panel::rows(short().map(|&index| sizes.range(index).len()).max().unwrap_or(0), cols)?;
-    for &index in short() {
+    let (sizes, most, mut layouts, mut last) = (problems.sizes(), longest(problems.cols()), Vec::new(), None);
+    for &index in indices.iter().filter(|&&index| (1..=most).contains(&sizes.range(index).len())) {
         let Ok(problem) = problems.get(index, scratch) else { continue };
-        cells.pack(&Standardized::plain(problem.table), 0..problem.table.shape().0, 0..cols, None)?;
+        let cells = Panel::pack_all(&mut last, problem.table)?;
         let has_columns =
             |layout: &Layout| options.keep.count() <= Some(layout.pattern.width(layout.tallies.len() - 1));
-        layouts.extend(Layout::of(&cells, problem.weights)?.filter(has_columns).map(|layout| (index, layout)));
+        layouts.extend(Layout::of(cells, problem.weights)?.filter(has_columns).map(|layout| (index, layout)));
     }
     Ok(layouts)
 }
