@@ -43,8 +43,8 @@ def assert_same_fit(item, single, rows):
 )
 def test_each_problem_equals_its_single_fit(seed, cols, depth, shuffled, weighted, center, scale):
     rng = np.random.default_rng(seed)
-    late = rng.permutation(cols)[: rng.integers(1, min(cols, 5))]
-    stack = np.stack([late_columns(rng, depth * cols, cols, late, shuffled=shuffled) for _ in range(20)])
+    lates = [rng.permutation(cols)[: rng.integers(1, min(cols, 5))] for _ in range(4)]
+    stack = np.stack([late_columns(rng, depth * cols, cols, lates[i % 4], shuffled=shuffled) for i in range(20)])
     weights = rng.uniform(0.2, 2, stack.shape[:2]) * (rng.random(stack.shape[:2]) > 0.1) if weighted else None
     options = {"center": center, "scale": scale, "missing": "fit"}
     batch = kl.fit_many(stack, 1, weights=weights, **options)
@@ -89,3 +89,13 @@ def test_no_bit_of_a_problem_depends_on_the_others():
         alone = kl.fit_many(stack[i : i + 1], 2, missing="fit")
         np.testing.assert_array_equal(alone.components[0], batch.components[i])
         np.testing.assert_array_equal(alone.eigenvalues[0], batch.eigenvalues[i])
+
+
+def test_the_order_of_the_rows_decides_no_tie():
+    """With exactly eight cells for each column, the regression is not shrunk."""
+    rng = np.random.default_rng(2)
+    X = late_columns(rng, 280, 7, [])
+    X[56:, 1] = np.nan
+    stack = np.stack([rng.permutation(X) for _ in range(20)])
+    fits = [*kl.fit_many(stack, missing="fit"), *(kl.fit(X, missing="fit") for X in stack)]
+    assert {pca.gap_model.ridge for pca in fits} == {0}

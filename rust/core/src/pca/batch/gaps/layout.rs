@@ -17,8 +17,8 @@ pub const MOST_COLUMNS: usize = u64::BITS as usize;
 /// What problems must share to take the same steps.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pattern {
-    /// For each of two or more levels, a bit for each of its columns and of the earlier ones.
-    pub levels: Vec<u64>,
+    /// For each of two or more levels, how many columns it and the earlier ones have.
+    pub widths: Vec<usize>,
     pub is_shrunk: bool,
 }
 
@@ -33,37 +33,17 @@ pub struct Tally {
 
 pub struct Layout {
     pub pattern: Pattern,
+    /// The columns that are observed at all, level by level.
+    pub order: Vec<usize>,
     pub tallies: Vec<Tally>,
     /// The number of observed cells in each row, or 0 if it has no weight.
     widths: Vec<u8>,
 }
 
-impl Pattern {
-    /// The columns that are observed at all, level by level.
-    pub fn order(&self) -> Vec<usize> {
-        let mut order = Vec::from_iter(columns(self.levels[self.levels.len() - 1]));
-        order.sort_by_key(|&j| self.level_of(j));
-        order
-    }
-
-    pub fn level_of(&self, column: usize) -> usize {
-        self.levels.partition_point(|level| level >> column & 1 == 0)
-    }
-
-    /// How many columns `level` and the earlier ones have.
-    pub fn width(&self, level: usize) -> usize {
-        self.levels[level].count_ones() as usize
-    }
-}
-
-fn columns(bits: u64) -> impl Iterator<Item = usize> {
-    (0..MOST_COLUMNS).filter(move |j| bits >> j & 1 == 1)
-}
-
 impl Layout {
     /// That of rows with these `cells` and `weights`. `None` leaves the choice of an estimator to a fit of its own.
     pub fn of(cells: &Panel, weights: Option<&[f64]>) -> Result<Option<Self>> {
-        let (mut bits, mut sums) = (observed::bits(cells), Vec::<(u64, [f64; 2])>::new());
+        let (cols, mut bits, mut sums) = (cells.view().shape().1, observed::bits(cells), Vec::<(u64, [f64; 2])>::new());
         if weights.is_some_and(|all| all.len() != bits.len() || !all.iter().all(|&weight| weight >= 0.0)) {
             return Ok(None);
         }
@@ -94,14 +74,19 @@ impl Layout {
             let count = mass * mass / squares;
             Tally { share: mass / sums[0].1[0], count, evidence: count }
         };
-        let (tallies, levels) = (Vec::from_iter(sums.iter().map(tally)), Vec::from_iter(sums.iter().map(|sum| sum.0)));
-        let mut layout = Self { pattern: Pattern { levels, is_shrunk: true }, tallies, widths };
+        let (mut pattern, mut order, mut earlier) =
+            (Pattern { widths: Vec::new(), is_shrunk: true }, Vec::with_capacity(cols), 0);
+        for &(set, _) in &sums {
+            order.extend((0..cols).filter(|j| (set ^ earlier) >> j & 1 == 1));
+            pattern.widths.push(order.len());
+            earlier = set;
+        }
+        let mut layout = Self { pattern, order, tallies: sums.iter().map(tally).collect(), widths };
         if !layout.suits() {
             return Ok(None);
         }
-        let cols = cells.view().shape().1;
         for level in 1..layout.tallies.len() {
-            let (known, mut distinct) = (layout.pattern.width(level - 1), Distinct::default());
+            let (known, mut distinct) = (layout.pattern.widths[level - 1], Distinct::default());
             let lines = cells.lines().zip(&layout.widths).filter(|(_, width)| usize::from(**width) > known);
             distinct.add(lines.map(|(line, _)| &line[..cols]), known);
             layout.tallies[level].evidence = distinct.rows(layout.tallies[level].count, known);
@@ -113,7 +98,7 @@ impl Layout {
     fn suits(&self) -> bool {
         let (levels, tallies) = (self.tallies.len(), &self.tallies);
         levels > 1
-            && nested::suits(levels, self.pattern.width(levels - 1), tallies[0].count)
+            && nested::suits(levels, self.order.len(), tallies[0].count)
             && tallies.iter().all(|tally| tally.count > POOLED_COUNT && tally.count.is_finite())
             && tallies.windows(2).all(|pair| pair[1].share < SAME_MASS * pair[0].share)
     }
@@ -121,8 +106,7 @@ impl Layout {
     /// See [`has_many_rows`]. The cells are read only if the counts leave it open. The weights sum to `mass`.
     fn has_many_rows(&self, cells: &Panel, weights: Option<&[f64]>, mass: f64) -> Result<bool> {
         let (rows, Tally { share, count, .. }) = (self.tallies[0].count, self.tallies[self.tallies.len() - 1]);
-        let present = || columns(self.pattern.levels[self.tallies.len() - 1]);
-        let at_best = vec![Column { mass: share, count, support: count, ..Column::default() }; present().count()];
+        let at_best = vec![Column { mass: share, count, support: count, ..Column::default() }; self.order.len()];
         if !has_many_rows(&at_best, rows, share * rows) {
             return Ok(false);
         }
@@ -134,19 +118,19 @@ impl Layout {
         };
         let first = sum_about(None)?;
         let sums = sum_about(Some(&Matrix::from_fn(1, cols, |_, j| first[(1, j)] / first[(0, j)])?))?;
-        Ok(has_many_rows(&Vec::from_iter(present().map(|j| Column::of_sums(&sums, j))), rows, share * rows))
+        Ok(has_many_rows(&Vec::from_iter(self.order.iter().map(|&j| Column::of_sums(&sums, j))), rows, share * rows))
     }
 
     /// The harmonic mean of the rows that two columns share.
     pub fn shared_rows(&self) -> f64 {
-        let pairs = |level: usize| triangle(self.pattern.width(level) - 1) as f64;
+        let pairs = |level: usize| triangle(self.pattern.widths[level] - 1) as f64;
         let own = |level: usize| (pairs(level) - level.checked_sub(1).map_or(0.0, pairs)) / self.tallies[level].share;
         self.tallies[0].count * pairs(self.tallies.len() - 1) / (0..self.tallies.len()).map(own).sum::<f64>()
     }
 
     /// The rows of `problem` that have this `level`. Any between them get a weight of 0 in `buffer`.
     pub fn rows_of<'a>(&self, level: usize, problem: Problem<'a>, buffer: &'a mut Vec<f64>) -> Problem<'a> {
-        let least = self.pattern.width(level) as u8;
+        let least = self.pattern.widths[level] as u8;
         let (first, last) =
             (self.widths.iter().position(|&x| x >= least), self.widths.iter().rposition(|&x| x >= least));
         let rows = first.unwrap_or(0)..last.map_or(0, |last| last + 1);

@@ -18,14 +18,24 @@ use crate::pca::missing::{Estimator, GapModel, Normal, survey};
 /// With less noise in a column, in its deviations, the rank may be exact. That is left to a fit of its own.
 const LEAST_NOISE: f64 = 1e-3;
 
-/// The moments of the rows that have one level. Those of later columns are NaN.
+/// The moments of the rows that have one level, for its columns and the earlier ones in each lane's order.
 struct Observed<S: Simd> {
     center: Vec<Pack<S>>,
     remainder: Vec<Pack<S>>,
+    /// A lower [`triangle`].
     products: Vec<Pack<S>>,
 }
 
-/// The model of the rows, for the columns in the pattern's order and in `deviations` of each.
+/// Some lanes, and the order of the columns that they share.
+type Orders<'a, S> = [(PackMask<S>, &'a [usize])];
+
+/// The place of the entry (i, j) of a symmetric matrix in its lower [`triangle`].
+#[inline(always)]
+fn at(i: usize, j: usize) -> usize {
+    triangle(i.max(j)) + i.min(j)
+}
+
+/// The model of the rows, for the columns in each lane's order and in `deviations` of each.
 struct Estimate<S: Simd> {
     deviations: Vec<Pack<S>>,
     means: Vec<Pack<S>>,
@@ -44,58 +54,97 @@ impl<S: Simd> BatchWorkspace<'_, S> {
         layouts: &[&Layout],
         fits: &mut Fits,
     ) -> Result<Vec<Option<GapModel>>> {
-        let (mut observed, mut sound) = (Vec::new(), PackMask::new(self.simd, true));
+        let (mut observed, mut sound, mut lane) = (Vec::new(), PackMask::new(self.simd, true), 0);
+        let orders = Vec::from_iter(layouts.chunk_by(|a, b| a.order == b.order).map(|alike| {
+            let lanes = lane..lane + alike.len();
+            lane = lanes.end;
+            let flags: [f64; MAX_PACK] = std::array::from_fn(|lane| f64::from(lanes.contains(&lane)));
+            (Pack::read(self.simd, &flags).exceeds(0.0), &alike[0].order[..])
+        }));
         // The first level comes last, for its tally is that of the problem.
-        for problems in levels.iter_mut().rev() {
+        for (problems, &width) in levels.iter_mut().zip(&layouts[0].pattern.widths).rev() {
             problems.pad(S::f64s::LEN);
             self.find_moments(problems);
-            let (center, products) = (self.sums.center.clone(), self.sums.products.clone());
-            observed.insert(0, Observed { center, remainder: self.remainder.clone(), products });
+            observed.insert(0, vectorized!(self.simd, self.observed(&orders, width)));
             sound = sound & self.sound;
         }
-        let order = layouts[0].pattern.order();
         self.sound = sound;
-        let estimate = vectorized!(self.simd, self.expect_moments(&observed, layouts, &order))?;
+        let estimate = vectorized!(self.simd, self.expect_moments(&observed, layouts, &orders))?;
         let done = self.conclude(&levels[0], false, fits)?;
-        let model =
-            |lane: usize| (done >> lane & 1 == 1).then(|| self.gap_model(&estimate, &order, lane, layouts[lane]));
+        let model = |lane: usize| (done >> lane & 1 == 1).then(|| self.gap_model(&estimate, lane, layouts[lane]));
         (0..layouts.len()).map(|lane| model(lane).transpose()).collect()
     }
 
-    /// Sets the moments to the expected ones. A column that was never observed is constant at 0.
+    /// The moments of the first `width` columns in order. Those of the others have met gaps, and are NaN.
+    #[inline(always)]
+    fn observed(&self, orders: &Orders<S>, width: usize) -> Observed<S> {
+        let zero = Pack::new(self.simd, 0.0);
+        let (mut center, mut remainder, mut products) =
+            (vec![zero; width], vec![zero; width], vec![zero; triangle(width)]);
+        for &(lanes, order) in orders {
+            for (i, &column) in order[..width].iter().enumerate() {
+                center[i] = self.sums.center[column].select(lanes, center[i]);
+                remainder[i] = self.remainder[column].select(lanes, remainder[i]);
+                for (entry, &other) in products[triangle(i)..][..=i].iter_mut().zip(order) {
+                    *entry = self.sums.products[at(column, other)].select(lanes, *entry);
+                }
+            }
+        }
+        Observed { center, remainder, products }
+    }
+
+    /// The reverse of [`Self::observed`]. A column that was never observed is constant at 0.
+    #[inline(always)]
+    fn set_moments(&mut self, orders: &Orders<S>, Observed { center, remainder, products }: &Observed<S>) {
+        let (sums, zero) = (&mut self.sums, Pack::new(self.simd, 0.0));
+        for values in [&mut sums.center, &mut self.remainder, &mut sums.seen, &mut sums.products] {
+            values.fill(zero);
+        }
+        for &(lanes, order) in orders {
+            for (i, &column) in order.iter().enumerate() {
+                sums.center[column] = center[i].select(lanes, sums.center[column]);
+                self.remainder[column] = remainder[i].select(lanes, self.remainder[column]);
+                sums.seen[column] = (zero + 1.0).select(lanes, sums.seen[column]);
+                for (entry, &other) in products[triangle(i)..][..=i].iter().zip(order) {
+                    sums.products[at(column, other)] = entry.select(lanes, sums.products[at(column, other)]);
+                }
+            }
+        }
+    }
+
+    /// Sets the moments to the expected ones.
     #[inline(always)]
     fn expect_moments(
         &mut self,
         observed: &[Observed<S>],
         layouts: &[&Layout],
-        order: &[usize],
+        orders: &Orders<S>,
     ) -> Result<Estimate<S>> {
-        let (pattern, size, zero) = (&layouts[0].pattern, order.len(), Pack::new(self.simd, 0.0));
+        let (pattern, size, zero) = (&layouts[0].pattern, layouts[0].order.len(), Pack::new(self.simd, 0.0));
         let gather = |value: &dyn Fn(&Layout) -> f64| {
             let values: [f64; MAX_PACK] = std::array::from_fn(|lane| layouts.get(lane).map_or(1.0, |x| value(x)));
             Pack::read(zero.simd(), &values)
         };
-        let at = |i: usize, j: usize| triangle(order[i].max(order[j])) + order[i].min(order[j]);
-        let own = list(size, |i| &observed[pattern.level_of(order[i])]);
+        let level_of = list(size, |i| pattern.widths.partition_point(|&width| width <= i));
+        let own = list(size, |i| &observed[level_of[i]]);
         let (mut variances, mut prior_cells) = (list(size, |i| own[i].products[at(i, i)]), zero + 1.0);
         for (i, variance) in variances.iter().enumerate() {
-            let rounding = own[i].center[order[i]] * f64::EPSILON;
+            let rounding = own[i].center[i] * f64::EPSILON;
             self.sound = self.sound & variance.is_within(self.plain) & variance.above(rounding * rounding);
         }
         if let Scale::One = self.options.scale {
             let counts = list(observed.len(), |level| gather(&|layout| layout.tallies[level].count));
             let (factors, cells) =
-                survey::pooled(&list(size, |i| variances[i].ln()), &list(size, |i| counts[pattern.level_of(order[i])]));
+                survey::pooled(&list(size, |i| variances[i].ln()), &list(size, |i| counts[level_of[i]]));
             (variances, prior_cells) = (list(size, |i| variances[i] * factors[i]), cells);
         }
         let deviations = list(size, |i| variances[i].sqrt());
         let (units, mut levels) = (list(size, |i| (zero + 1.0) / deviations[i]), Vec::new());
         for (level, Observed { center, remainder, products }) in observed.iter().enumerate() {
-            let width = pattern.width(level);
+            let width = center.len();
             levels.push(Level {
                 mean: list(width, |i| {
-                    let j = order[i];
-                    ((center[j] - own[i].center[j]) + (remainder[j] - own[i].remainder[j])) * units[i]
+                    ((center[i] - own[i].center[i]) + (remainder[i] - own[i].remainder[i])) * units[i]
                 }),
                 covariance: LaneMatrix::tabulate(width, width, |i, j| products[at(i, j)] * (units[i] * units[j]))?,
                 share: gather(&|layout| layout.tallies[level].share),
@@ -105,19 +154,17 @@ impl<S: Simd> BatchWorkspace<'_, S> {
         let (Level { mean, mut covariance, rows, .. }, ridge) =
             nested::expect(levels, pattern.is_shrunk.then_some(prior_cells))?;
 
-        let sums = &mut self.sums;
-        for values in [&mut sums.center, &mut self.remainder, &mut sums.seen, &mut sums.products] {
-            values.fill(zero);
-        }
-        for (i, &j) in order.iter().enumerate() {
-            (sums.center[j], sums.seen[j]) = (own[i].center[j], deviations[i]);
-            self.remainder[j] = mean[i].mul_add(deviations[i], own[i].remainder[j]);
-            for other in 0..=i {
-                sums.products[at(i, other)] = covariance[(i, other)] * deviations[i] * deviations[other];
+        let mut products = Vec::with_capacity(triangle(size));
+        for i in 0..size {
+            for j in 0..=i {
+                products.push(covariance[(i, j)] * deviations[i] * deviations[j]);
             }
             covariance[(i, i)] = covariance[(i, i)] + NOISE_FLOOR;
         }
-        let means = list(size, |i| sums.center[order[i]] + self.remainder[order[i]]);
+        let (center, remainder) =
+            (list(size, |i| own[i].center[i]), list(size, |i| mean[i] * deviations[i] + own[i].remainder[i]));
+        let means = list(size, |i| center[i] + remainder[i]);
+        self.set_moments(orders, &Observed { center, remainder, products });
         let (loadings, noise) =
             loadings_and_noise(&covariance, if pattern.is_shrunk { rows } else { gather(&Layout::shared_rows) })?;
         for (i, noise) in noise.iter().enumerate() {
@@ -127,11 +174,11 @@ impl<S: Simd> BatchWorkspace<'_, S> {
     }
 
     /// The `estimate` in one `lane`, in the frame of its fit.
-    fn gap_model(&self, estimate: &Estimate<S>, order: &[usize], lane: usize, layout: &Layout) -> Result<GapModel> {
-        let (rank, cols) = (order.len(), self.scale.len());
+    fn gap_model(&self, estimate: &Estimate<S>, lane: usize, layout: &Layout) -> Result<GapModel> {
+        let (rank, cols) = (layout.order.len(), self.scale.len());
         let mut normal =
             Normal { mean: vec![f64::NAN; cols], loadings: Matrix::zeros(rank, cols)?, noise: vec![0.0; cols] };
-        for (i, &j) in order.iter().enumerate() {
+        for (i, &j) in layout.order.iter().enumerate() {
             let inverse_scale = self.inverse_scales[j].lane(lane);
             let unit = estimate.deviations[i].lane(lane) * inverse_scale;
             normal.mean[j] = if self.options.center { 0.0 } else { estimate.means[i].lane(lane) * inverse_scale };
