@@ -176,16 +176,19 @@ impl<'a> Part<'a> {
         let weight = |row: usize| sqrt_weights.map_or(1.0, |sqrt_weights| sqrt_weights[row] * sqrt_weights[row]);
         let mut sample = Vec::with_capacity(wanted);
         for start in (0..count).map(|i| (2 * i + 1) * (rows + 1 - length) / (2 * count)) {
-            sample.extend((start..start + length).filter(|&row| weight(row) > 0.0));
+            sample.extend((start..start + length).map(|row| (row, weight(row))).filter(|&(_, weight)| weight > 0.0));
         }
-        let mass: f64 = sample.iter().map(|&row| weight(row)).sum();
+        let mass: f64 = sample.iter().map(|&(_, weight)| weight).sum();
         for (j, column) in self.columns.iter_mut().enumerate() {
             self.table.down(j, [self.heavy_row].into_iter(), |_, high, low| {
                 (column.reference, column.remainder) = (high, low);
             });
-            let (start, mut sum) = (*column, 0.0);
-            self.table
-                .down(j, sample.iter().copied(), |row, high, low| sum += weight(row) * start.distance_to(high, low));
+            // Multiplying by a power of two is as exact as `distance_to`, and has no branch.
+            let (unit, mut weights, mut sum) = (shifted(1.0, -column.exponent), sample.iter(), 0.0);
+            let (reference, remainder) = (column.reference * unit, column.remainder);
+            self.table.down(j, sample.iter().map(|&(row, _)| row), |_, high, low| {
+                sum += weights.next().map_or(0.0, |x| x.1) * ((high * unit - reference) + (low - remainder) * unit);
+            });
             if (sum / mass).is_finite() {
                 column.shift(sum / mass);
             }

@@ -23,11 +23,13 @@ impl<'a> Table<'a> {
     #[inline(always)]
     pub fn down(&self, j: usize, rows: impl Iterator<Item = usize>, mut visit: impl FnMut(usize, f64, f64)) {
         assert!(j < self.cols);
-        let column = self.column(j);
+        let (column, is_regular) = (self.column(j), !self.is_picked());
+        let top = column.start.wrapping_offset(self.first_row as isize * column.step);
         with_cell!(column.kind, C => for i in rows {
             assert!(i < self.rows);
+            let cell = if is_regular { top.wrapping_offset(i as isize * column.step) } else { self.cell(column, i, j) };
             // SAFETY: this is a cell of the table, and `C` is its column's type.
-            let (high, low) = unsafe { self.cell(column, i, j).cast::<C>().read_unaligned() }.parts();
+            let (high, low) = unsafe { cell.cast::<C>().read_unaligned() }.parts();
             visit(i, high, low);
         })
     }

@@ -64,11 +64,12 @@ pub fn diagonalize<L: Lanes>(a: &mut [L], vectors: &mut [L], size: usize, mut me
     let (a, vectors) = (&mut a[..triangle(size)], &mut vectors[..size * size]);
     for _ in 0..MAX_SWEEPS {
         let mut rotated = false;
-        for i in 0..size {
+        // The pairs whose numbers differ in the same bits share no row, so the processor overlaps their rotations.
+        for bits in 1..size.next_power_of_two() {
             if size > 64 {
                 pool::checkpoint()?;
             }
-            for j in i + 1..size {
+            for (i, j) in (0..size).map(|j| (j ^ bits, j)).filter(|(i, j)| i < j) {
                 if rotate(a, vectors, size, i, j) {
                     rotated = true;
                     meanwhile();
