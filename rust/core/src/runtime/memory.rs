@@ -4,6 +4,7 @@
 //! made here, or else is counted in a call of [`ensure`] at the start of its job.
 
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytemuck::Zeroable;
 
@@ -15,11 +16,14 @@ const CHECKED_BYTES: f64 = 64e6;
 /// From this size on, the system calls of a trial allocation are nothing beside the job that will use the memory.
 const TRIED_BYTES: f64 = 1e6;
 
-/// The smallest page, and the size from which a buffer asks for huge ones.
+/// The smallest page, and the usual huge one. A vector of two huge pages holds a whole one wherever it starts.
 const PAGE: usize = 4096;
-const HUGE_BYTES: usize = 4 << 20;
+pub(super) const HUGE_PAGE: usize = 2 << 20;
+const HUGE_BYTES: usize = 2 * HUGE_PAGE;
 /// Allocators keep smaller blocks for reuse, with their pages in place.
-const FRESH_BYTES: f64 = 32e6;
+pub(super) const FRESH_BYTES: f64 = 32e6;
+/// About the most matrices of one size that a fit holds at once.
+const KEPT_BLOCKS: usize = 8;
 /// glibc keeps a quick cache of blocks up to this size, but not for `calloc`.
 const CACHED_BYTES: f64 = 1024.0;
 const ADVICE: &str = "Ask for fewer components, or pass less data.";
@@ -34,19 +38,34 @@ pub fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
         return Ok(values);
     }
     within_capacity(bytes)?;
-    let mut values = bytemuck::try_zeroed_vec(len).map_err(|()| unavailable(bytes, ADVICE))?;
-    prefer_huge_pages(&mut values);
+    let mut values: Vec<T> = bytemuck::try_zeroed_vec(len).map_err(|()| unavailable(bytes, ADVICE))?;
+    if bytes >= HUGE_BYTES as f64 {
+ prefer_huge_pages(values.as_mut_ptr(), bytes as usize);
+}
     Ok(values)
 }
 
 /// An empty vector with room for `len` values, all of which will be written.
 ///
 /// The threads first touch a share of its pages each. Otherwise several writers would wait on the same page fault.
+#[inline]
 pub fn room<T: Send>(len: usize) -> Result<Vec<T>> {
-    let (bytes, mut values) = (len as f64 * size_of::<T>() as f64, Vec::new());
+    if len < PAGE / size_of::<T>() {
+ return Ok(Vec::with_capacity(len));
+ }
+ large_room(len)
+}
+
+fn large_room<T: Send>(len: usize) -> Result<Vec<T>> {
+    let (bytes, mut values) = (len as f64 * size_of::<T>() as f64, Vec::<T>::new());
     within_capacity(bytes)?;
+    if (TRIED_BYTES..FRESH_BYTES).contains(&bytes) {
+        keep_pages(bytes as usize);
+    }
     values.try_reserve_exact(len).map_err(|_| unavailable(bytes, ADVICE))?;
-    prefer_huge_pages(values.spare_capacity_mut());
+    if bytes >= HUGE_BYTES as f64 {
+ prefer_huge_pages(values.as_mut_ptr(), bytes as usize);
+}
     if bytes > FRESH_BYTES {
         pool::for_each(
             values.spare_capacity_mut().chunks_mut(2 * HUGE_BYTES / size_of::<T>()),
@@ -114,6 +133,18 @@ pub(super) fn is_available(bytes: f64) -> bool {
     granted
 }
 
+/// Lets the allocator keep the pages of a few blocks of these `bytes` from one call to the next.
+///
+/// glibc gives its heap back once twice the largest block that it has freed lies unused, and faulting the pages in again
+/// takes a tenth of a fit. So this frees one untouched block, as a program with larger arrays would have done.
+fn keep_pages(bytes: usize) {
+    static LARGEST: AtomicUsize = AtomicUsize::new(0);
+    let block = bytes.saturating_mul(KEPT_BLOCKS / 2).min(FRESH_BYTES as usize);
+    if LARGEST.fetch_max(block, Ordering::Relaxed) < block {
+        is_available(block as f64);
+    }
+}
+
 fn within_capacity(bytes: f64) -> Result<()> {
     if fits(bytes) { Ok(()) } else { Err(beyond_capacity(bytes, ADVICE)) }
 }
@@ -138,15 +169,11 @@ fn in_words(bytes: f64) -> String {
 
 /// Faulting in small pages costs more than a pass over them, so large buffers ask for large ones, as NumPy's do.
 #[cfg(target_os = "linux")]
-fn prefer_huge_pages<T>(values: &mut [T]) {
-    let bytes = size_of_val(values);
-    if bytes >= HUGE_BYTES {
-        let start = values.as_mut_ptr().cast::<u8>();
-        let skip = start.align_offset(PAGE);
-        // SAFETY: the range lies within `values`, and the advice changes no contents. Failure is harmless.
-        unsafe { libc::madvise(start.add(skip).cast(), bytes - skip, libc::MADV_HUGEPAGE) };
-    }
+pub(super) fn prefer_huge_pages<T>(start: *mut T, bytes: usize) {
+    let skip = start.addr().wrapping_neg() % PAGE;
+    // SAFETY: the advice changes no contents, whatever the range. Failure is harmless.
+    unsafe { libc::madvise(start.wrapping_byte_add(skip).cast(), bytes - skip, libc::MADV_HUGEPAGE) };
 }
 
 #[cfg(not(target_os = "linux"))]
-fn prefer_huge_pages<T>(_: &mut [T]) {}
+pub(super) fn prefer_huge_pages<T>(_: *mut T, _: usize) {}

@@ -4,10 +4,12 @@
 //! - [`pool`]: parallel loops, and stopping on Ctrl-C. `workers` has their threads.
 //! - [`record`]: the times of a call's tasks, for the benchmarks.
 //! - [`memory`]: allocation that fails with an error, within the limit that `capacity` finds.
+//! - [`buffer`]: the aligned memory of a matrix.
 //! - [`cost`] and [`partition`]: the estimated times by which work is cut into tasks, and the cuts.
 #![allow(unsafe_code)]
 
 mod capacity;
+pub mod buffer;
 pub mod cost;
 pub mod error;
 pub mod memory;

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 pub use super::view::{View, ViewMut};
 use crate::Result;
-use crate::kernel::simd::{CACHE_LINE, MAX_LANES, Real, Simd, SimdBase as _, Vector, dispatch, load, store, transpose};
+use crate::kernel::simd::{MAX_LANES, Real, Simd, SimdBase as _, Vector, dispatch, load, store, transpose};
 use crate::runtime::cost::CELL_NANOS;
-use crate::runtime::{memory, partition, pool};
+use crate::runtime::{partition, pool};
+use crate::runtime::buffer::Buffer;
 
 /// Rows of a triangle that are read side by side while it is mirrored.
 const MIRRORED: usize = 32;
@@ -20,8 +21,7 @@ const ALIASED_BYTES: usize = 1024;
 /// A row-major matrix whose rows start on cache lines and are padded to whole ones.
 #[derive(Debug)]
 pub struct Matrix<T = f64> {
-    buffer: Vec<T>,
-    start: usize,
+    buffer: Buffer<T>,
     rows: usize,
     cols: usize,
     stride: usize,
@@ -30,12 +30,10 @@ pub struct Matrix<T = f64> {
 impl<T: Real> Matrix<T> {
     pub fn zeros(rows: usize, cols: usize) -> Result<Self> {
         let (stride, len) = Self::layout(rows, cols);
-        let buffer = memory::zeros::<T>(len)?;
-        let start = buffer.as_ptr().align_offset(CACHE_LINE);
-        Ok(Self { buffer, start, rows, cols, stride })
+        Ok(Self { buffer: Buffer::zeros(len)?, rows, cols, stride })
     }
 
-    /// The matrix that `write` fills. Zeroing a large one first would take a pass over it on one thread.
+    /// The matrix that `write` fills. Zeroing a large one first would take a pass over it.
     ///
     /// # Safety
     /// `write` gets the first entry and the stride. It must read no entry before it has set it, and must set all unless
@@ -46,26 +44,22 @@ impl<T: Real> Matrix<T> {
         write: impl FnOnce(*mut T, usize) -> Result<()>,
     ) -> Result<Self> {
         let (stride, len) = Self::layout(rows, cols);
-        let mut buffer = memory::room::<T>(len)?;
-        let (start, room) = (buffer.as_ptr().align_offset(CACHE_LINE), &mut buffer.spare_capacity_mut()[..len]);
-        for i in 0..=rows {
-            let from = if i == 0 { 0 } else { start + (i - 1) * stride + cols };
-            room[from..if i == rows { len } else { start + i * stride }].fill(MaybeUninit::new(T::default()));
-        }
-        write(room[start..].as_mut_ptr().cast(), stride)?;
-        // SAFETY: the entries are set, and so is all that lies between and around them.
-        unsafe { buffer.set_len(len) };
-        Ok(Self { buffer, start, rows, cols, stride })
+        let fill = |room: &mut [MaybeUninit<T>]| {
+            room.chunks_exact_mut(stride).for_each(|row| row[cols..].fill(MaybeUninit::new(T::default())));
+            write(room.as_mut_ptr().cast(), stride)
+        };
+        // SAFETY: the entries are set, and so is all that lies between them.
+        Ok(Self { buffer: unsafe { Buffer::written(len, fill)? }, rows, cols, stride })
     }
 
-    /// The stride, and the length of a buffer in which the rows can be aligned.
+    /// The stride, and the length of the buffer.
     fn layout(rows: usize, cols: usize) -> (usize, usize) {
         // A width that would wrap is as impossible to allocate as this one.
         let mut stride = cols.clamp(1, isize::MAX as usize).next_multiple_of(T::STRIP);
         if rows > 1 && stride.is_multiple_of(ALIASED_BYTES / size_of::<T>()) {
             stride += T::STRIP;
         }
-        (stride, rows.saturating_mul(stride).saturating_add(T::STRIP))
+        (stride, rows.saturating_mul(stride))
     }
 
     pub fn from_fn(rows: usize, cols: usize, mut entry: impl FnMut(usize, usize) -> T) -> Result<Self> {
@@ -84,9 +78,8 @@ impl<T: Real> Matrix<T> {
             (0..rows).for_each(|i| fill(i, matrix.row_mut(i)));
             return Ok(matrix);
         }
-        let write = |start: *mut T, stride: usize| {
-            // SAFETY: the buffer has room for this many whole rows, and is ours.
-            let all = unsafe { std::slice::from_raw_parts_mut(start.cast::<MaybeUninit<T>>(), rows * stride) };
+        let (stride, len) = Self::layout(rows, cols);
+        let write = |all: &mut [MaybeUninit<T>]| {
             let size = rows.div_ceil(2 * partition::TASKS_PER_THREAD * pool::available());
             pool::for_each(all.chunks_mut(size * stride).enumerate(), nanos, |(part, values)| {
                 for (i, row) in values.chunks_mut(stride).enumerate() {
@@ -98,7 +91,7 @@ impl<T: Real> Matrix<T> {
             })
         };
         // SAFETY: every row is set before it is read.
-        unsafe { Self::written(rows, cols, write) }
+        Ok(Self { buffer: unsafe { Buffer::written(len, write)? }, rows, cols, stride })
     }
 
     pub fn identity(size: usize) -> Result<Self> {
@@ -138,12 +131,12 @@ impl<T: Real> Matrix<T> {
     /// All rows with their padding.
     #[inline(always)]
     pub fn padded(&self) -> &[T] {
-        &self.buffer[self.start..][..self.rows * self.stride]
+        &self.buffer[..self.rows * self.stride]
     }
 
     #[inline(always)]
     pub fn padded_mut(&mut self) -> &mut [T] {
-        &mut self.buffer[self.start..][..self.rows * self.stride]
+        &mut self.buffer[..self.rows * self.stride]
     }
 
     #[inline(always)]
@@ -261,13 +254,13 @@ impl<T> Index<(usize, usize)> for Matrix<T> {
     type Output = T;
     #[inline(always)]
     fn index(&self, (i, j): (usize, usize)) -> &T {
-        &self.buffer[self.start + i * self.stride + j]
+        &self.buffer[i * self.stride + j]
     }
 }
 
 impl<T> IndexMut<(usize, usize)> for Matrix<T> {
     #[inline(always)]
     fn index_mut(&mut self, (i, j): (usize, usize)) -> &mut T {
-        &mut self.buffer[self.start + i * self.stride + j]
+        &mut self.buffer[i * self.stride + j]
     }
 }
