@@ -42,7 +42,8 @@ impl Precision {
 impl Moments {
     /// The moments of the rows of `table`.
     pub fn of(table: Table, weighting: Weighting, extent: Extent, precision: Precision) -> Result<Self> {
-        let (rows, cols) = table.shape();
+        let ((rows, cols), precision) =
+            (table.shape(), if extent == Extent::Full { precision } else { Precision::Double });
         let moments = if rows == 0 {
             Self::empty(cols, extent)
         } else if let Some(bytes) = bytes::of(table, weighting, false).filter(|_| extent == Extent::Full) {

@@ -48,7 +48,8 @@ impl<T: Pod + Send> Buffer<T> {
     #[inline]
     pub unsafe fn written(len: usize, write: impl FnOnce(&mut [MaybeUninit<T>]) -> Result<()>) -> Result<Self> {
         let bytes = len.saturating_mul(size_of::<T>());
-        let huge = if cfg!(target_os = "linux") { bytes.saturating_add(WASTED_BYTES) / HUGE_PAGE * HUGE_PAGE } else { 0 };
+        let huge =
+            if cfg!(target_os = "linux") { bytes.saturating_add(WASTED_BYTES) / HUGE_PAGE * HUGE_PAGE } else { 0 };
         let alignment = if huge > 0 { HUGE_PAGE } else { CACHE_LINE };
         let block = memory::room(bytes.max(huge).saturating_add(alignment) / size_of::<T>())?;
         let mut buffer = Self::within(block, len, alignment);

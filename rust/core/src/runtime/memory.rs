@@ -40,8 +40,8 @@ pub fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     within_capacity(bytes)?;
     let mut values: Vec<T> = bytemuck::try_zeroed_vec(len).map_err(|()| unavailable(bytes, ADVICE))?;
     if bytes >= HUGE_BYTES as f64 {
- prefer_huge_pages(values.as_mut_ptr(), bytes as usize);
-}
+        prefer_huge_pages(values.as_mut_ptr(), bytes as usize);
+    }
     Ok(values)
 }
 
@@ -51,9 +51,9 @@ pub fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
 #[inline]
 pub fn room<T: Send>(len: usize) -> Result<Vec<T>> {
     if len < PAGE / size_of::<T>() {
- return Ok(Vec::with_capacity(len));
- }
- large_room(len)
+        return Ok(Vec::with_capacity(len));
+    }
+    large_room(len)
 }
 
 fn large_room<T: Send>(len: usize) -> Result<Vec<T>> {
@@ -64,8 +64,8 @@ fn large_room<T: Send>(len: usize) -> Result<Vec<T>> {
     }
     values.try_reserve_exact(len).map_err(|_| unavailable(bytes, ADVICE))?;
     if bytes >= HUGE_BYTES as f64 {
- prefer_huge_pages(values.as_mut_ptr(), bytes as usize);
-}
+        prefer_huge_pages(values.as_mut_ptr(), bytes as usize);
+    }
     if bytes > FRESH_BYTES {
         pool::for_each(
             values.spare_capacity_mut().chunks_mut(2 * HUGE_BYTES / size_of::<T>()),

@@ -8,8 +8,8 @@
 //! - [`cost`] and [`partition`]: the estimated times by which work is cut into tasks, and the cuts.
 #![allow(unsafe_code)]
 
-mod capacity;
 pub mod buffer;
+mod capacity;
 pub mod cost;
 pub mod error;
 pub mod memory;

@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 pub use super::view::{View, ViewMut};
 use crate::Result;
 use crate::kernel::simd::{MAX_LANES, Real, Simd, SimdBase as _, Vector, dispatch, load, store, transpose};
+use crate::runtime::buffer::Buffer;
 use crate::runtime::cost::CELL_NANOS;
 use crate::runtime::{partition, pool};
-use crate::runtime::buffer::Buffer;
 
 /// Rows of a triangle that are read side by side while it is mirrored.
 const MIRRORED: usize = 32;

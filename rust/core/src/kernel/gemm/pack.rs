@@ -38,7 +38,7 @@ impl<T: Real> ColumnSums<T> {
         self.0.row(1).iter().map(|&bits| bits != T::default()).collect()
     }
 
-    fn parts(&mut self) -> SumsAndBits<'_, T> {
+    pub(in crate::kernel) fn parts(&mut self) -> SumsAndBits<'_, T> {
         let stride = self.0.stride();
         self.0.padded_mut().split_at_mut(stride)
     }

@@ -6,9 +6,8 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::small_syrk;
+use super::{small_syrk, squares};
 use crate::Result;
-use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::data::standardized::Standardized;
 use crate::kernel::data::table::Table;
@@ -29,7 +28,6 @@ const PART_ENTRY_NANOS: [f64; 2] = [1.0, 2.5];
 /// Which products of columns a pass sums.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
-    Nothing,
     /// Each column with itself, as a matrix of one row.
     Diagonal,
     /// The lower triangle of Zᵀ Z.
@@ -39,7 +37,7 @@ pub enum Extent {
 impl Extent {
     /// Rows of the matrix that holds these products for `cols` columns.
     pub fn rows(self, cols: usize) -> usize {
-        [0, 1, cols][self as usize]
+        [1, cols][self as usize]
     }
 
     /// The time of a pass over `rows` by `cols` cells, on one core.
@@ -80,23 +78,22 @@ pub struct CrossProducts {
 
 /// Sums these rows of `source`, and the products that `extent` names. Runs of `T` are totalled in `f64`.
 pub fn scatter<T: Real>(source: &Standardized<T>, rows: Range<usize>, extent: Extent) -> Result<CrossProducts> {
-    let (cols, full) = (source.shape().1, extent == Extent::Full);
-    if full
-        && small_syrk::suits(rows.len(), cols)
+    let cols = source.shape().1;
+    if extent == Extent::Diagonal {
+        return squares::scatter(&source.in_f64().expect("variances alone are summed in `f64`"), rows);
+    }
+    if small_syrk::suits(rows.len(), cols)
         && !source.transposed
         && let Some(source) = source.in_f64()
     {
         return small_syrk::scatter(&source, rows);
     }
-    let row_bytes = cols.next_multiple_of(T::STRIP) * size_of::<T>();
-    let depth = match extent {
-        Extent::Full if cols > block_sizes::NC => block_sizes::broad_depth(size_of::<T>()),
-        Extent::Full => block_sizes::panel_depth(row_bytes),
-        _ => block_sizes::near_depth(row_bytes),
+    let depth = match cols > block_sizes::NC {
+        true => block_sizes::broad_depth(size_of::<T>()),
+        false => block_sizes::panel_depth(cols.next_multiple_of(T::STRIP) * size_of::<T>()),
     };
     let depth = depth.min(rows.len().max(1));
-    let mut panel = if full { Panel::strips(depth, cols)? } else { Panel::rows(depth, cols)? };
-    let mut products = Matrix::from_rows(extent.rows(cols), cols, |_, _| ())?;
+    let (mut panel, mut products) = (Panel::strips(depth, cols)?, Matrix::from_rows(cols, cols, |_, _| ())?);
     let totalled = if source.transposed { 0 } else { cols };
     let (mut columns, mut totals, mut ahead) =
         (memory::zeros(totalled)?, ColumnSums::new(totalled)?, Prefetch::default());
@@ -107,11 +104,7 @@ pub fn scatter<T: Real>(source: &Standardized<T>, rows: Range<usize>, extent: Ex
         let end = rows.end.min(start + depth);
         panel.pack(source, start..end, 0..cols, (totalled > 0).then_some(&mut totals))?;
         totals.drain(&mut columns);
-        if full {
-            add_products(&mut products, &panel, source.block(end..rows.end.min(end + depth), 0..cols), &mut ahead)?;
-        } else if extent == Extent::Diagonal {
-            level1::add_squares(products.row_mut(0), panel.view());
-        }
+        add_products(&mut products, &panel, source.block(end..rows.end.min(end + depth), 0..cols), &mut ahead)?;
     }
     Ok(CrossProducts { products, columns, varies: totals.varies() })
 }
@@ -146,9 +139,9 @@ pub fn gram<T: Real>(source: &Standardized<T>) -> Result<Matrix> {
 /// [`Table::check_finite`] for all rows, at the speed of memory where they are finite.
 pub fn check_finite(table: Table) -> Result<()> {
     let ((rows, cols), source) = (table.shape(), Standardized::<f64>::plain(table));
-    let ((size, nanos), finite) = (Extent::Nothing.parts(rows, cols), AtomicBool::new(true));
+    let ((size, nanos), finite) = (Extent::Diagonal.parts(rows, cols), AtomicBool::new(true));
     pool::for_each(partition::cut(rows, size), nanos, |rows| {
-        let sums = scatter(&source, rows, Extent::Nothing)?.columns;
+        let sums = scatter(&source, rows, Extent::Diagonal)?.columns;
         finite.fetch_and(sums.iter().all(|sum| sum.is_finite()), Ordering::Relaxed);
         Ok(())
     })?;
