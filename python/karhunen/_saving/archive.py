@@ -25,7 +25,7 @@ _MOST_EXPANSION, _FREE_BYTES = 32, 1 << 24
 #: Bytes that are read at a time, which stay in the cache from their checksum to their copy.
 _CHUNK_BYTES = 1 << 18
 _HEADERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
-#: Making or parsing an array's header takes longer than the rest of a small array, and few headers differ.
+#: Parsing an array's header takes longer than the rest of a small array, and few headers differ.
 _CACHED_HEADERS = 256
 
 
@@ -34,31 +34,16 @@ def is_plain(dtype: np.dtype[Any]) -> bool:
     return (dtype.kind in "biufmM" and dtype.itemsize <= 8) or (dtype.kind in "SU" and dtype.itemsize > 0)
 
 
-@lru_cache(_CACHED_HEADERS)
-def _header(shape: tuple[int, ...], code: str) -> bytes:
-    npy.write_array_header_1_0(header := io.BytesIO(), {"descr": code, "fortran_order": False, "shape": shape})
-    return header.getvalue()
-
-
-def _savez(file: Any, arrays: dict[str, Array]) -> None:
-    """Writes what `np.savez` does, without copying the arrays."""
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                member.write(_header(array.shape, array.dtype.str))
-                member.write(array.ravel().view(np.uint8).data)
-
-
-def write(target: Any, arrays: dict[str, Array]) -> None:
+def write(target: Any, arrays: dict[str, Any]) -> None:
     """Writes to an open file, or replaces the named one in a single step."""
     if not isinstance(target, str):
-        _savez(target, arrays)
+        np.savez(target, **arrays)
         return
     mode = os.stat(target).st_mode if os.path.exists(target) else None
     if mode is not None and not stat.S_ISREG(mode):
         # A pipe or a device must not be replaced.
         with open(target, "wb") as file:
-            _savez(file, arrays)
+            np.savez(file, **arrays)
         return
     if mode is not None and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), target)
@@ -71,7 +56,7 @@ def write(target: Any, arrays: dict[str, Array]) -> None:
                 # Some file systems have no permissions to set.
                 with suppress(OSError):
                     os.chmod(temporary, stat.S_IMODE(mode))
-            _savez(file, arrays)
+            np.savez(file, **arrays)
             file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, final)

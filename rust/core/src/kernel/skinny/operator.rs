@@ -29,7 +29,7 @@ use crate::kernel::simd::{all, dispatch};
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
 use crate::runtime::{partition, pool};
 
-/// The threads share at least this many bands of a result, if that leaves each half a stretch.
+/// The threads share at least this many bands of the longer side, if that leaves each half a stretch.
 const BANDS: usize = 8;
 
 /// Some rows and some columns of Z.
@@ -158,9 +158,9 @@ impl<'a> Operator<'a> {
     pub fn multiply(&self, mut out: ViewMut, weights: View) -> Result<()> {
         let ((depth, width), count) = (self.shape(), weights.rows);
         let nanos = depth as f64 * width as f64 * (CELL_NANOS + count as f64 * FMA_NANOS);
+        let band = depth.max(width).div_ceil(BANDS).next_multiple_of(partition::GRAIN).clamp(STRETCH / 2, 2 * STRETCH);
         if depth <= width {
-            let size = (width / BANDS).next_multiple_of(partition::GRAIN).clamp(STRETCH / 2, 2 * STRETCH);
-            let bands = Target::of(out).bands(partition::cut_evenly(0..width, size));
+            let bands = Target::of(out).bands(partition::cut_evenly(0..width, band));
             return pool::for_each(bands, nanos, |(band, mut out)| {
                 self.multiply_block(&mut out, weights, (0..depth, band))
             });
@@ -171,7 +171,7 @@ impl<'a> Operator<'a> {
             Ok(sums)
         };
         let part_nanos = partition::PART_NANOS + (count * width) as f64 * CELL_NANOS;
-        let size = partition::part_rows(depth, nanos / depth as f64, part_nanos).max(LONG_LINE);
+        let size = partition::part_rows(depth, nanos / depth as f64, part_nanos).max(band);
         out.assign(pool::reduce(partition::cut_evenly(0..depth, size), nanos, part, Matrix::merge)?.view());
         Ok(())
     }
