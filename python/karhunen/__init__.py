@@ -34,14 +34,14 @@ if TYPE_CHECKING:
     from karhunen._load import load
     from karhunen._manifold._fits import fit_curve, fit_elastic_map, fit_gas, fit_som, fit_tree
     from karhunen._manifold._result import GraphResult
-    from karhunen._pca._batch import PCABatch
+    from karhunen._pca._batch.fits import fit_groups, fit_many, fit_neighborhoods, fit_rolling
+    from karhunen._pca._batch.group_moments import GroupMoments
+    from karhunen._pca._batch.result import PCABatch
     from karhunen._pca._chunks import fit_chunks
     from karhunen._pca._covariance import fit_covariance
     from karhunen._pca._moments import Moments
     from karhunen._pca._pairs import ClassWeights, InverseDistance, fit_pairwise
-    from karhunen._pca._repeated import fit_groups, fit_many, fit_neighborhoods, fit_rolling
     from karhunen._pca._tensor import TensorResult, fit_tensor
-    from karhunen._pca.batch.group_moments import GroupMoments
 
 #: Names that load on first use, each with its module. A submodule is its own. Each is also imported above, for types.
 _LAZY = {
@@ -49,7 +49,7 @@ _LAZY = {
     "ClassWeights": "_pca._pairs",
     "Clustering": "_analysis._clustering",
     "GraphResult": "_manifold._result",
-    "GroupMoments": "_pca.batch.group_moments",
+    "GroupMoments": "_pca._batch.group_moments",
     "ICAResult": "_latent._ica",
     "InverseDistance": "_pca._pairs",
     "KernelResult": "_embed._kernel",
@@ -57,7 +57,7 @@ _LAZY = {
     "MixedResult": "_analysis._mixed",
     "Moments": "_pca._moments",
     "MultiRegression": "_analysis._multiple",
-    "PCABatch": "_pca._batch",
+    "PCABatch": "_pca._batch.result",
     "PursuitResult": "_latent._pursuit",
     "Regression": "_analysis._regression",
     "Rotation": "_analysis._rotation",
@@ -70,17 +70,17 @@ _LAZY = {
     "fit_curve": "_manifold._fits",
     "fit_elastic_map": "_manifold._fits",
     "fit_gas": "_manifold._fits",
-    "fit_groups": "_pca._repeated",
+    "fit_groups": "_pca._batch.fits",
     "fit_ica": "_latent._ica",
     "fit_kernel": "_embed._kernel",
-    "fit_many": "_pca._repeated",
+    "fit_many": "_pca._batch.fits",
     "fit_mds": "_embed._mds",
     "fit_mixed": "_analysis._mixed",
-    "fit_neighborhoods": "_pca._repeated",
+    "fit_neighborhoods": "_pca._batch.fits",
     "fit_pairwise": "_pca._pairs",
     "fit_pursuit": "_latent._pursuit",
     "fit_robust": "_analysis._robust",
-    "fit_rolling": "_pca._repeated",
+    "fit_rolling": "_pca._batch.fits",
     "fit_som": "_manifold._fits",
     "fit_tensor": "_pca._tensor",
     "fit_tree": "_manifold._fits",

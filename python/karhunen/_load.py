@@ -14,11 +14,11 @@ from karhunen._latent._bottleneck import BottleneckResult
 from karhunen._latent._ica import ICAResult
 from karhunen._latent._pursuit import PursuitResult
 from karhunen._manifold._result import GraphResult
-from karhunen._pca._batch import PCABatch
+from karhunen._pca._batch.group_moments import GroupMoments
+from karhunen._pca._batch.result import PCABatch
 from karhunen._pca._moments import Moments
 from karhunen._pca._result import PCAResult
 from karhunen._pca._tensor import TensorResult
-from karhunen._pca.batch.group_moments import GroupMoments
 from karhunen._saving import Saveable, Stored, files
 from karhunen.stats._validation import CrossValidation
 

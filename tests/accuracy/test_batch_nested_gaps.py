@@ -1,11 +1,10 @@
 """Problems with nested gaps are fitted many at a time, and each equals the single fit of its rows."""
 
+import karhunen as kl
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-import karhunen as kl
 
 
 def late_columns(rng, rows, cols, late, *, shuffled=False):

@@ -12,7 +12,7 @@ from karhunen._base._messages import show
 from karhunen._data import _input
 from karhunen._data._numbers import is_single
 from karhunen._pca import _options
-from karhunen._pca._batch import PCABatch
+from karhunen._pca._batch.result import PCABatch
 
 if TYPE_CHECKING:
     from collections.abc import Callable

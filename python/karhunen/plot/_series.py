@@ -13,7 +13,7 @@ from karhunen._analysis._observations import leaves_residuals
 from karhunen._base import _arguments
 from karhunen._data import _containers, _frames
 from karhunen._data._display import component_names
-from karhunen._pca._batch import PCABatch
+from karhunen._pca._batch.result import PCABatch
 from karhunen.plot._drawing import _canvas, _components, _groups
 from karhunen.stats import BatchMonitoring, Monitoring
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from karhunen._base._units import times_power
-from karhunen._pca.batch.state import fact
+from karhunen._pca._batch.state import fact
 from karhunen.stats import _limits, _quantiles
 
 if TYPE_CHECKING:
     from karhunen._base._types import Array, FloatArray
-    from karhunen._pca._batch import PCABatch
+    from karhunen._pca._batch.result import PCABatch
 
 #: A batch keeps the normal limits of this many recent requests, for they take longer to find than rows to score.
 _CACHED_LIMITS = 4

@@ -15,7 +15,7 @@ from karhunen._data import _frames
 from karhunen._data._display import Table, feature_labels
 from karhunen._data._input import Rows
 from karhunen._data._numbers import is_single
-from karhunen._pca.batch import placing
+from karhunen._pca._batch import placing
 from karhunen.stats import _batch_limits, _limits
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from karhunen._base._types import Array, Cells, Data, FloatArray
-    from karhunen._pca._batch import PCABatch
+    from karhunen._pca._batch.result import PCABatch
 
 #: From this size on, the threads share in copying the rows.
 _SHARED_BYTES = 1 << 22

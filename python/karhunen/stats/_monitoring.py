@@ -15,7 +15,7 @@ from karhunen._data import _frames
 from karhunen._data._display import Table, feature_labels
 from karhunen._data._sparse import SparseRows
 from karhunen._pca import _gaps
-from karhunen._pca._batch import PCABatch
+from karhunen._pca._batch.result import PCABatch
 from karhunen.stats import _limits
 from karhunen.stats._batch_monitoring import BatchMonitoring, monitor_batch
 

@@ -152,7 +152,7 @@ fn outcome<'py>(
     Ok((state, failure.map(|Failure { index, error }| (index, translate(error)))))
 }
 
-/// Adds the two arrays that `karhunen._pca.batch.state` describes for the models of the gaps.
+/// Adds the two arrays that `karhunen._pca._batch.state` describes for the models of the gaps.
 fn add_gap_models(state: &Bound<PyDict>, with_gaps: &[WithGaps], count: usize, cols: usize) -> PyResult<()> {
     const FACTS: usize = 6;
     let mut facts = Output::new(state.py(), &[count, FACTS])?;

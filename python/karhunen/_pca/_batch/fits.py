@@ -12,16 +12,16 @@ from karhunen import _core
 from karhunen._base import _arguments
 from karhunen._data import _containers, _frames, _input, _keys, _labels, _stacks
 from karhunen._data._input import Rows
+from karhunen._pca._batch import windows
 from karhunen._pca._gaps import has_gap
 from karhunen._pca._request import Request, shaped_weights
-from karhunen._pca.batch import windows
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from datetime import timedelta
 
     from karhunen._base._types import Array, Data, Errors, FloatArray, Scale
-    from karhunen._pca._batch import PCABatch
+    from karhunen._pca._batch.result import PCABatch
 
 
 def fit_many(

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from karhunen._base._types import Array, Cells, Data
-    from karhunen._pca._batch import PCABatch
+    from karhunen._pca._batch.result import PCABatch
 
 Product = Literal["scores", "whitened", "reconstruction", "residuals", "distances", "t2_parts", "q_parts"]
 

@@ -15,14 +15,14 @@ from karhunen._base._units import times_power
 from karhunen._data import _containers, _frames, _input, _keys, _labels
 from karhunen._data._keys import _key_types
 from karhunen._pca import _gaps, _moments
+from karhunen._pca._batch import state as batch_state
 from karhunen._pca._request import Request
-from karhunen._pca.batch import state as batch_state
 from karhunen._saving import Saveable
 from karhunen._saving import fields as saved
 
 if TYPE_CHECKING:
     from karhunen._base._types import Array, Data, Errors, Names, Scale
-    from karhunen._pca._batch import PCABatch
+    from karhunen._pca._batch.result import PCABatch
 
 #: What the extension keeps of each group, and of each of its columns, in its order.
 _TALLY = {

@@ -16,9 +16,9 @@ from karhunen._data import _keys, _labels
 from karhunen._data._display import Table, component_names, feature_labels
 from karhunen._data._keys._key_types import KeyedTable
 from karhunen._pca import _gaps, _scoring
+from karhunen._pca._batch import placing
+from karhunen._pca._batch import state as batch_state
 from karhunen._pca._result import PCAResult, _rebuild
-from karhunen._pca.batch import placing
-from karhunen._pca.batch import state as batch_state
 from karhunen._saving import Saveable
 
 if TYPE_CHECKING:
