@@ -135,7 +135,9 @@ fn blocks_of_a_triangle_multiply_vectors_as_the_whole_matrix_does() {
                     let cells = |i: usize| Box::<[f64]>::from(&stored.row(i)[cols.start.max(i + 1)..cols.end]);
                     let cells = Vec::from_iter(rows.clone().map(cells));
                     let (first_row, rows) = (rows.start, cells.iter().map(|row| &row[..]).collect());
-                    Block { rows, first_row, end: cols.end, squared }.multiply(&x, &mut y);
+                    let mut part = Strips::partial(count, first_row..first_row + cells.len(), cols.clone()).unwrap();
+                    Block { rows, first_row, end: cols.end, squared }.multiply(&x, &mut part);
+                    y.merge(part).unwrap();
                 }
                 let entry = |x: f64| squared.map_or(x, |unit| (unit * x).powi(2));
                 let whole = |i: usize, j: usize| if i == j { 0.0 } else { entry(stored[(i.min(j), i.max(j))]) };

@@ -11,6 +11,7 @@ use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View, ViewMut};
 use crate::kernel::distance::kernels::{Kernel, Points};
 use crate::kernel::distance::symm::{Block, Strips};
+use crate::kernel::simd::lanes::triangle;
 use crate::kernel::simd::{Real, all};
 use crate::runtime::cost::{FMA_NANOS, TASK_NANOS};
 use crate::runtime::{memory, partition, pool};
@@ -21,6 +22,8 @@ const SIDE: usize = 256;
 const UNCACHED_SIZE: usize = 2500;
 /// This holds the triangle of 11,000 points.
 pub const STORED_BYTES: f64 = 520e6;
+/// A product is cut into squares, up to this many along a side, which makes enough tasks for 64 cores.
+const MOST_ACROSS: usize = 16;
 /// Nanoseconds that one core takes to read an entry from memory.
 const READ_NANOS: f64 = 0.3;
 /// Nanoseconds of work that repay each entry of the sums that a part of a pass has to itself.
@@ -49,7 +52,7 @@ impl<'a> Source<'a> {
     /// The rows and the columns of a block. Blocks are numbered down each column of the triangle.
     fn place(self, number: usize) -> [Range<usize>; 2] {
         let (col, side) = (((8 * number + 1).isqrt() - 1) / 2, self.side());
-        [number - col * (col + 1) / 2, col].map(|i| i * side..self.size().min((i + 1) * side))
+        [number - triangle(col), col].map(|i| i * side..self.size().min((i + 1) * side))
     }
 
     /// Room to build this many blocks, one below the other.
@@ -128,8 +131,6 @@ pub struct Blocks<'a> {
     stored: Matrix,
     kept: usize,
     count: usize,
-    /// The entries in the blocks up to the end of each.
-    areas: Vec<usize>,
     pub diagonal: Vec<f64>,
     /// A bound on the sum of the magnitudes in any row. It is infinite if an entry is not finite.
     pub norm: f64,
@@ -141,7 +142,7 @@ impl<'a> Blocks<'a> {
     /// Makes a first pass, which keeps up to `bytes` of a kernel matrix.
     pub fn new(source: Source<'a>, bytes: f64) -> Result<Self> {
         let (size, sides, side) = (source.size(), source.size().div_ceil(source.side()), source.side());
-        let count = sides * (sides + 1) / 2;
+        let count = triangle(sides);
         let mut stored = source.room(count.min((bytes / (8 * SIDE * (SIDE + f64::STRIP)) as f64) as usize))?;
         let (kept, ones) =
             (stored.rows() / side, Strips::of(Matrix::from_fn(1, size, |_, _| source.factor())?.view())?);
@@ -171,15 +172,9 @@ impl<'a> Blocks<'a> {
         drop(stores);
         let diagonal = memory::collect((0..size).map(|i| source.diagonal(i)))?;
         let sums = memory::collect(sums.to_rows()?.row(0).iter().zip(&diagonal).map(|(sum, own)| sum + own))?;
-        let mut area = 0;
-        let areas = memory::collect((0..count).map(|number| {
-            let [rows, cols] = source.place(number);
-            area += rows.len() * cols.len() / if rows == cols { 2 } else { 1 };
-            area
-        }))?;
         let norm = level1::largest(&sums).max(size as f64 * largest.max(level1::largest(&diagonal)));
         let norm = if all(&sums, f64::is_finite) { norm } else { f64::INFINITY };
-        Ok(Self { source, stored, kept, count, areas, diagonal, norm, sums })
+        Ok(Self { source, stored, kept, count, diagonal, norm, sums })
     }
 
     pub fn size(&self) -> usize {
@@ -195,8 +190,9 @@ impl<'a> Blocks<'a> {
     }
 
     /// Calls `visit` with each of the blocks that have these `numbers`.
-    fn visit(&self, numbers: Range<usize>, mut visit: impl FnMut(&Block)) -> Result<()> {
-        let (mut spare, side) = (self.source.room(usize::from(numbers.end > self.kept))?, self.source.side());
+    fn visit(&self, numbers: impl Iterator<Item = usize> + Clone, mut visit: impl FnMut(&Block)) -> Result<()> {
+        let (mut spare, side) =
+            (self.source.room(usize::from(numbers.clone().any(|number| number >= self.kept)))?, self.source.side());
         for number in numbers {
             pool::checkpoint()?;
             if number < self.kept {
@@ -212,17 +208,26 @@ impl<'a> Blocks<'a> {
     pub fn apply(&self, vectors: &Matrix) -> Result<Matrix> {
         let ((width, size), mut scaled) = (vectors.view().shape(), Matrix::of(vectors.view())?);
         level1::scale(scaled.padded_mut(), self.source.factor());
-        let strips = Strips::of(scaled.view())?;
-        let part = |numbers: Range<usize>| {
-            let mut images = Strips::zeros(width, size)?;
+        let (strips, nanos, side) = (Strips::of(scaled.view())?, self.nanos(width), self.source.side());
+        // A task is a square of blocks, and needs sums only for the entries along its two sides.
+        let (sides, across) =
+            (size.div_ceil(side), ((nanos / (2.0 * TASK_NANOS)) as usize).isqrt().clamp(1, MOST_ACROSS));
+        let runs = Vec::from_iter(partition::cut(sides, sides.div_ceil(across)));
+        let mut squares = Vec::from_iter(
+            runs.iter().enumerate().flat_map(|(j, cols)| runs[..=j].iter().map(move |rows| (rows, cols))),
+        );
+        // The small ones come last, so that no thread waits long for another.
+        squares.sort_by_key(|&(rows, cols)| (rows == cols, cols.end == sides));
+        let part = |(index, (rows, cols)): (usize, (&Range<usize>, &Range<usize>))| {
+            let [down, along] = [rows, cols].map(|run| run.start * side..size.min(run.end * side));
+            // The others are added to the first.
+            let mut images =
+                if index == 0 { Strips::zeros(width, size)? } else { Strips::partial(width, down, along)? };
+            let numbers =
+                cols.clone().flat_map(|col| triangle(col) + rows.start..triangle(col) + rows.end.min(col + 1));
             self.visit(numbers, |block| block.multiply(&strips, &mut images)).map(|()| images)
         };
-        let nanos = self.nanos(width);
-        // Blocks on the diagonal and at the edge are smaller, so the parts are cut by area.
-        let parts = part_count(self.count, nanos, width.max(f64::STRIP) * size);
-        let edge = |part: usize| self.areas.partition_point(|&area| area * parts <= part * self.areas[self.count - 1]);
-        let parts = (0..parts).map(|part| edge(part)..edge(part + 1));
-        let mut images = pool::reduce(parts, nanos, part, Strips::merge)?.to_rows()?;
+        let mut images = pool::reduce(squares.into_iter().enumerate(), nanos, part, Strips::merge)?.to_rows()?;
         for i in 0..width {
             let terms = vectors.row(i).iter().zip(&self.diagonal);
             images.row_mut(i).iter_mut().zip(terms).for_each(|(image, (x, own))| *image += x * own);

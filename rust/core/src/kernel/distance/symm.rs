@@ -4,7 +4,10 @@
 //! stride, so it may be part of a condensed matrix. The lanes hold different vectors, and a strip of them is multiplied
 //! in about the time that memory takes to deliver the entries.
 
+use std::ops::Range;
+
 use crate::Result;
+use crate::kernel::blas::level1;
 use crate::kernel::data::matrix::{Matrix, View};
 use crate::kernel::simd::prefetch::{FAR, touch};
 use crate::kernel::simd::{CACHE_LINE, Real, Simd, dispatch, load, store};
@@ -21,12 +24,29 @@ const ROWS_AHEAD: usize = 16;
 pub struct Strips {
     values: Matrix,
     count: usize,
+    /// The entries that are held, end to end, and their number.
+    stretches: [Range<usize>; 2],
     size: usize,
 }
 
 impl Strips {
     pub fn zeros(count: usize, size: usize) -> Result<Self> {
-        Ok(Self { values: Matrix::zeros(count.div_ceil(STRIP) * (size + MAX_ROWS), STRIP)?, count, size })
+        Self::partial(count, 0..size, 0..0)
+    }
+
+    /// Zeros for only those entries that blocks within these `rows` and `cols` add to.
+    pub fn partial(count: usize, rows: Range<usize>, cols: Range<usize>) -> Result<Self> {
+        let stretches = [rows.clone(), if cols == rows { 0..0 } else { cols }];
+        let size = stretches[0].len() + stretches[1].len();
+        Ok(Self { values: Matrix::zeros(count.div_ceil(STRIP) * (size + MAX_ROWS), STRIP)?, count, stretches, size })
+    }
+
+    /// The row within a strip at which these `entries` start. They must lie in one stretch.
+    fn place(&self, entries: Range<usize>) -> usize {
+        let ([first, second], holds) =
+            (&self.stretches, |all: &Range<_>| all.start <= entries.start && entries.end <= all.end);
+        assert!(holds(first) || holds(second));
+        if holds(first) { entries.start - first.start } else { first.len() + entries.start - second.start }
     }
 
     /// The row of `values` at which the strip of this `vector` starts.
@@ -54,8 +74,17 @@ impl Strips {
         Ok(vectors)
     }
 
+    /// Adds `other`, all of whose entries are held here too.
     pub fn merge(&mut self, other: Self) -> Result<()> {
-        self.values.merge(other.values)
+        for vector in (0..self.count).step_by(STRIP) {
+            for stretch in other.stretches.iter().filter(|stretch| !stretch.is_empty()) {
+                let [to, from] =
+                    [&*self, &other].map(|side| (side.start(vector) + side.place(stretch.clone())) * STRIP);
+                let sums = &mut self.values.padded_mut()[to..][..stretch.len() * STRIP];
+                level1::add_multiple(sums, 1.0, &other.values.padded()[from..]);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -77,9 +106,10 @@ impl Block<'_> {
         self.squared.map_or(stored, |unit| (stored * unit).powi(2))
     }
 
-    /// Adds this block and its mirror image, times `x`, to `y`.
+    /// Adds this block and its mirror image, times the whole vectors `x`, to `y`.
     pub fn multiply(&self, x: &Strips, y: &mut Strips) {
-        assert!((x.count, x.size) == (y.count, y.size) && self.end.max(self.first_row + self.rows.len()) <= x.size);
+        assert!(x.count == y.count && x.stretches[0].start == 0);
+        assert!(self.end.max(self.first_row + self.rows.len()) <= x.stretches[0].end);
         assert!(self.rows.is_sorted_by(|a, b| a.len() >= b.len()) && self.rows.iter().all(|row| row.len() <= self.end));
         dispatch!(simd => self.multiply_with(simd, x, y));
     }
@@ -95,6 +125,9 @@ impl Block<'_> {
 
     #[inline(always)]
     fn multiply_bands<S: Simd, const ROWS: usize>(&self, simd: S, x: &Strips, y: &mut Strips) {
+        let Some(first_col) = self.rows.first().map(|row| self.end - row.len()) else { return };
+        let (rows_place, cols_place) =
+            (y.place(self.first_row..self.first_row + self.rows.len()), y.place(first_col..self.end));
         for (number, band) in self.rows.chunks(ROWS).enumerate() {
             let (first, mut rows, mut ahead) = (number * ROWS, [&band[0][..0]; ROWS], [0; ROWS]);
             rows[..band.len()].copy_from_slice(band);
@@ -105,14 +138,16 @@ impl Block<'_> {
                 ahead[i] = later.start.addr();
             }
             for vector in (0..x.count).step_by(S::f64s::LEN) {
-                let start = x.start(vector) * STRIP + vector % STRIP;
-                let (x, y) = (x.values.padded()[start..].as_ptr(), y.values.padded_mut()[start..].as_mut_ptr());
-                // SAFETY: `multiply` has checked the lengths of the rows, and that both strips reach the block's columns
-                // and rows. Their padding covers the rest of a band.
+                let [from, to] = [x, &*y].map(|side| side.start(vector) * STRIP + vector % STRIP);
+                let (x, y) = (x.values.padded()[from..].as_ptr(), y.values.padded_mut()[to..].as_mut_ptr());
+                let totals = y.wrapping_add((rows_place + first) * STRIP);
+                let y = y.wrapping_add(cols_place * STRIP).wrapping_sub(first_col * STRIP);
+                // SAFETY: `multiply` has checked the lengths of the rows, and both strips hold the block's columns and
+                // rows. Their padding covers the rest of a band.
                 unsafe {
                     let mut sums = Band::new(simd, x, y, self.first_row + first, &ahead);
                     self.multiply_band(simd, &rows, &mut sums);
-                    sums.finish(simd);
+                    sums.finish(simd, totals);
                 }
             }
         }
@@ -164,7 +199,6 @@ struct Band<'a, S: Simd, const ROWS: usize> {
     /// Each has a vector every [`STRIP`] values.
     x: *const f64,
     y: *mut f64,
-    first_row: usize,
     /// The entries of X for these rows, and what is to be added to theirs of Y.
     own: [S::f64s; ROWS],
     dots: [S::f64s; ROWS],
@@ -175,7 +209,7 @@ struct Band<'a, S: Simd, const ROWS: usize> {
 
 impl<'a, S: Simd, const ROWS: usize> Band<'a, S, ROWS> {
     /// # Safety
-    /// `x` is readable and `y` writable at these rows, for as long as the band lives.
+    /// `x` is readable at these rows.
     #[inline(always)]
     unsafe fn new(simd: S, x: *const f64, y: *mut f64, first_row: usize, ahead: &'a [usize; ROWS]) -> Self {
         let [mut own, dots] = [[S::f64s::splat(simd, 0.0); ROWS]; 2];
@@ -183,7 +217,7 @@ impl<'a, S: Simd, const ROWS: usize> Band<'a, S, ROWS> {
             // SAFETY: the caller vouches for it.
             own[i] = unsafe { load::<S, f64, f64>(simd, x.add((first_row + i) * STRIP)) };
         }
-        Self { x, y, first_row, own, dots, ahead, done: 0 }
+        Self { x, y, own, dots, ahead, done: 0 }
     }
 
     /// Adds `count` columns from `first` on. `entry(i, j)` is that of the band's row i in the j-th of them.
@@ -208,14 +242,15 @@ impl<'a, S: Simd, const ROWS: usize> Band<'a, S, ROWS> {
         self.done += count;
     }
 
+    /// # Safety
+    /// `totals` are the entries of Y for the band's rows.
     #[inline(always)]
-    fn finish(self, simd: S) {
+    unsafe fn finish(self, simd: S, totals: *mut f64) {
         for i in 0..ROWS {
-            // SAFETY: whoever made the band has vouched for these rows.
+            // SAFETY: the caller vouches for it.
             unsafe {
-                let total = self.y.add((self.first_row + i) * STRIP);
-                store::<S, f64>(load::<S, f64, f64>(simd, total) + self.dots[i], total);
-            }
+                store::<S, f64>(load::<S, f64, f64>(simd, totals.add(i * STRIP)) + self.dots[i], totals.add(i * STRIP))
+            };
         }
     }
 }
