@@ -3,11 +3,13 @@
 The pool cuts a call as it would for that many threads, runs every task on one, and notes the processor time of each
 task and of the serial stretches between them. The tasks are then dealt out in order, each to the core that is free
 first. Results merge one at a time, and every job pays for waking its threads. Memory is taken to keep up, so the
-estimate is too high for a call that mostly reads. The speed-up on two threads is also measured.
+estimate is too high for a call that mostly reads. The speed-up on two threads is also measured, beside that of two
+independent calls, which shows what the machine allows.
 """
 
 import argparse
 import heapq
+import threading
 import timeit
 from collections.abc import Iterator
 
@@ -62,28 +64,36 @@ def expected_seconds(call: Call, cores: int) -> float:
     return min(stretch(iter(_core.record_tasks(call)))[1] for _ in range(ROUNDS))
 
 
-def measured_gain(call: Call) -> float:
-    """The best time on one thread over that on two, which take turns."""
-    best = {1: float("inf"), 2: float("inf")}
-    for threads in [*best] * ROUNDS:
+def measured_gains(call: Call) -> tuple[float, float]:
+    """The gain of a second thread, and that of running two calls of one thread each at once. The three take turns."""
+
+    def twice() -> None:
+        other = threading.Thread(target=call)
+        other.start()
+        call()
+        other.join()
+
+    ways = [(1, call), (2, call), (1, twice)]
+    best = [float("inf")] * len(ways)
+    for i, (threads, way) in [*enumerate(ways)] * ROUNDS:
         _core.set_threads(threads)
-        best[threads] = min(best[threads], *timeit.repeat(call, number=1, repeat=ROUNDS))
-    return best[1] / best[2]
+        best[i] = min(best[i], *timeit.repeat(way, number=1, repeat=ROUNDS))
+    return best[0] / best[1], 2 * best[0] / best[2]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benches.cores", description=__doc__)
     parser.add_argument("names", nargs="*", help="workloads, or the starts of their names (default: all)")
     prefixes = tuple(parser.parse_args().names) or ""
-    print(f"| Workload | One core | 2 cores, measured | {' | '.join(f'{cores} cores' for cores in CORES)} |")
-    print("|---" * (3 + len(CORES)) + "|")
+    print(f"| Workload | One core | Two threads | Two calls | {' | '.join(f'{cores} cores' for cores in CORES)} |")
+    print("|---" * (4 + len(CORES)) + "|")
     for workload in workloads.discover():
         if workload.name.startswith(prefixes):
             ours = workload.build("C").ours
             call = ours.prepare() if isinstance(ours, Prepared) else ours
             alone = expected_seconds(call, 1)
-            gains = " | ".join(f"{alone / expected_seconds(call, cores):.3g}" for cores in CORES)
-            print(f"| {workload.name} | {1e3 * alone:.3g} ms | {measured_gain(call):.3g} | {gains} |", flush=True)
+            gains = [*measured_gains(call), *(alone / expected_seconds(call, cores) for cores in CORES)]
+            print(f"| {workload.name} | {1e3 * alone:.3g} ms | {' | '.join(f'{x:.3g}' for x in gains)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -98,3 +98,41 @@ def test_the_order_of_the_rows_decides_no_tie():
     stack = np.stack([rng.permutation(X) for _ in range(20)])
     fits = [*kl.fit_many(stack, missing="fit"), *(kl.fit(X, missing="fit") for X in stack)]
     assert {pca.gap_model.ridge for pca in fits} == {0}
+
+
+@pytest.mark.parametrize("kind", ["counts", "rounded"])
+def test_few_distinct_rows_are_counted_as_in_a_single_fit(kind):
+    """Counts have zeros beside their gaps, and rounding makes both 0 and -0."""
+    rng = np.random.default_rng(3)
+    if kind == "counts":
+        stack = rng.poisson(0.3 * rng.gamma(2, 0.5, (200, 60, 1)), (200, 60, 4)).astype(float)
+    else:
+        stack = np.round(0.5 * rng.standard_normal((200, 60, 1)) + 0.3 * rng.standard_normal((200, 60, 4)))
+    stack[:, :45, 2] = stack[:, :52, 3] = np.nan
+    expected = [kl.fit(X, 2, missing="fit").eigenvalues for X in stack]
+    np.testing.assert_allclose(kl.fit_many(stack, 2, missing="fit").eigenvalues, expected, rtol=1e-6)
+
+
+def test_a_large_offset_without_centring_loses_no_eigenvalue():
+    X = np.random.default_rng(0).standard_normal((100, 4)) + 1e7
+    X[:30, 3] = np.nan
+    found = kl.fit_many([X], center=False, missing="fit").eigenvalues[0]
+    np.testing.assert_allclose(found, kl.fit(X, center=False, missing="fit").eigenvalues, rtol=1e-6)
+    assert (found > 0.5).all()
+
+
+def test_an_absent_column_keeps_the_scale_that_it_was_given():
+    X = late_columns(np.random.default_rng(4), 100, 3, [])
+    X[:, 1] = X[:30, 2] = np.nan
+    options = {"scale": [2, 3, 4], "missing": "fit"}
+    assert kl.fit(X, 1, **options).scale.tolist() == kl.fit_many([X], 1, **options)[0].scale.tolist() == [2, 3, 4]
+
+
+@pytest.mark.parametrize("seed", [51, 53, 65, 240, 260])
+def test_rounding_decides_no_correlation_of_exact_fits(seed):
+    """Seven distinct rows of nine columns leave residuals of mere rounding, in levels of two columns."""
+    rng = np.random.default_rng(seed)
+    X = late_columns(rng, 7, 9, [])[rng.integers(7, size=56)]
+    X[:1, 4:6] = X[:28, ::8] = X[:43, 7] = np.nan
+    first, *others = (kl.fit(same, 2, scale=True, missing="fit").eigenvalues for same in (X, X[::-1], 3 * X))
+    np.testing.assert_allclose(others, [first, first], rtol=1e-4)

@@ -6,11 +6,10 @@ use std::ops::{Deref, DerefMut};
 use bytemuck::Pod;
 
 use super::cost::BYTE_NANOS;
-use super::memory::{self, FRESH_BYTES, HUGE_PAGE};
+use super::memory::{self, CACHE_LINE, FRESH_BYTES, HUGE_PAGE};
 use super::pool;
 use crate::Result;
 
-const CACHE_LINE: usize = 64;
 /// A huge page is taken for the last part of a buffer too, unless more than this many of its bytes would be wasted.
 const WASTED_BYTES: usize = HUGE_PAGE / 4;
 /// The bytes that one task clears.

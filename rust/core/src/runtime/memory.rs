@@ -16,14 +16,16 @@ const CHECKED_BYTES: f64 = 64e6;
 /// From this size on, the system calls of a trial allocation are nothing beside the job that will use the memory.
 const TRIED_BYTES: f64 = 1e6;
 
+/// The bytes in a cache line.
+pub const CACHE_LINE: usize = 64;
 /// The smallest page, and the usual huge one. A vector of two huge pages holds a whole one wherever it starts.
 const PAGE: usize = 4096;
 pub(super) const HUGE_PAGE: usize = 2 << 20;
 const HUGE_BYTES: usize = 2 * HUGE_PAGE;
 /// Allocators keep smaller blocks for reuse, with their pages in place.
 pub(super) const FRESH_BYTES: f64 = 32e6;
-/// About the most matrices of one size that a fit holds at once.
-const KEPT_BLOCKS: usize = 8;
+/// Twice this is about the most matrices of one size that a fit holds at once.
+const KEPT_BLOCKS: usize = 4;
 /// glibc keeps a quick cache of blocks up to this size, but not for `calloc`.
 const CACHED_BYTES: f64 = 1024.0;
 const ADVICE: &str = "Ask for fewer components, or pass less data.";
@@ -136,11 +138,13 @@ pub(super) fn is_available(bytes: f64) -> bool {
 /// Lets the allocator keep the pages of a few blocks of these `bytes` from one call to the next.
 ///
 /// glibc gives its heap back once twice the largest block that it has freed lies unused, and faulting the pages in again
-/// takes a tenth of a fit. So this frees one untouched block, as a program with larger arrays would have done.
+/// takes a tenth of a fit. So this frees one untouched block, which raises that limit for the whole
+/// process, to 64 MB at most. Freeing a NumPy array of the same size does the same.
 fn keep_pages(bytes: usize) {
     static LARGEST: AtomicUsize = AtomicUsize::new(0);
-    let block = bytes.saturating_mul(KEPT_BLOCKS / 2).min(FRESH_BYTES as usize);
+    let block = bytes.saturating_mul(KEPT_BLOCKS).min(FRESH_BYTES as usize);
     if LARGEST.fetch_max(block, Ordering::Relaxed) < block {
+        // The trial frees the block.
         is_available(block as f64);
     }
 }

@@ -44,8 +44,9 @@ pub trait Lanes: Copy + Arithmetic<Self> + Arithmetic<f64> {
     /// The larger and the smaller, if neither is NaN.
     fn max(self, other: Self) -> Self;
     fn min(self, other: Self) -> Self;
-    /// These two have the domains of [`math::log2`] and [`math::exp`].
+    /// For a normal number above 0.
     fn ln(self) -> Self;
+    /// For a number up to 709.
     fn exp(self) -> Self;
     /// `self * factor + term`.
     fn mul_add(self, factor: Self, term: Self) -> Self;

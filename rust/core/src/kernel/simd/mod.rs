@@ -1,4 +1,4 @@
-//! The choice of instruction set, and the two float types that kernels are generic over. It imports no other folder.
+//! The choice of instruction set, and the two float types that kernels are generic over. It imports only `runtime`.
 //!
 //! [`math`] has the elementary functions of vectors, [`lanes`] runs a scalar algorithm on one problem in each lane, and
 //! [`double_double`] doubles the precision of sums. [`prefetch`] and [`ahead`] fetch memory before it is needed.
@@ -17,11 +17,11 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use fearless_simd::Level;
 pub use fearless_simd::prelude::*;
 
+pub use crate::runtime::memory::CACHE_LINE;
+
 /// The widest vector of `T` that the instruction set `S` has.
 pub type Vector<S, T> = <T as SimdFloatElement>::Native<S>;
 
-/// The bytes in a cache line.
-pub const CACHE_LINE: usize = 64;
 /// The most lanes that any vector has: sixteen of `f32`.
 pub const MAX_LANES: usize = 16;
 

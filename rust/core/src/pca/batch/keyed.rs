@@ -59,7 +59,7 @@ pub enum Tolerated {
 pub struct Job<'a> {
     pub models: Models<'a>,
     pub table: Table<'a>,
-    /// The model of each row. Any other number is [`UNKNOWN`]. Without them, row i has model i.
+    /// The model of each row. A key beyond the last model counts as [`UNKNOWN`]. Without them, row i has model i.
     pub keys: Option<&'a [usize]>,
     pub product: Product,
     pub tolerated: Tolerated,

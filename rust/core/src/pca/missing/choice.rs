@@ -13,7 +13,7 @@ use super::holdout::Holdout;
 use super::nested::Levels;
 use super::normal::{NOISE_FLOOR, Normal};
 use super::whole::Whole;
-use super::working::{Column, SAME_MASS, Working};
+use super::working::{Column, ROUNDED_UP, Working};
 use crate::linalg::anderson::Steps;
 use crate::runtime::error::require;
 use crate::{Progress, Result};
@@ -171,9 +171,9 @@ struct Ridges {
     least: f64,
 }
 
-/// The effective cells of the column that has fewest, rounded up so that the rounding of the sums never decides a tie with a limit.
+/// The effective number of cells in the column that has fewest.
 fn fewest_cells(columns: &[Column], rows: f64) -> f64 {
-    columns.iter().map(|column| column.count.min(column.mass * rows)).fold(f64::INFINITY, f64::min) / SAME_MASS
+    columns.iter().map(|column| column.count.min(column.mass * rows)).fold(f64::INFINITY, f64::min) * ROUNDED_UP
 }
 
 /// Whether the live `columns` of so many effective `rows` need no shrinking, if any two have `shared` rows in common.

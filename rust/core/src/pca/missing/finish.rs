@@ -14,7 +14,7 @@ use crate::linalg::eigen::choice::Solver;
 use crate::linalg::eigen::{Pairs, direct};
 use crate::linalg::orthonormalize::{orthonormalize, random_rows};
 use crate::linalg::sign::EXACT_TIE;
-use crate::model::{Dropped, Model, Options, Solution, Standardization};
+use crate::model::{Dropped, Model, Options, Scale, Solution, Standardization};
 use crate::moments::{Extent, Moments, shifted};
 use crate::pca::dense;
 use crate::runtime::error::require;
@@ -176,6 +176,9 @@ impl<'a> Finish<'a> {
             let (frame, components) = (&mut model.frame, &model.components);
             (frame.reference, frame.remainder) = (widened(&frame.reference, 0.0), widened(&frame.remainder, 0.0));
             (frame.scale, model.variances) = (widened(&frame.scale, 1.0), widened(&model.variances, 0.0));
+            if let Scale::By(given) = self.options.scale {
+                frame.scale.copy_from_slice(given);
+            }
             let fill = |r: usize, row: &mut [f64]| row.copy_from_slice(&widened(components.row(r), 0.0));
             model.components = Matrix::from_rows(components.rows(), cols, fill)?;
         }

@@ -11,7 +11,7 @@ use std::ops::Range;
 use super::factors::Expected;
 use super::incomplete::Tile;
 use super::regression::{Regression, Sample};
-use super::working::{SAME_MASS, Working};
+use super::working::{ROUNDED_UP, SAME_MASS, Working};
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::gemm::driver::multiply;
@@ -34,7 +34,7 @@ const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// Whether this estimator suits so many `levels` of `live` columns, the first of which has so many effective `rows`.
 pub fn suits(levels: usize, live: usize, rows: f64) -> bool {
-    levels <= MOST_LEVELS && SAME_MASS * rows > LEAST_ROWS * live as f64
+    levels <= MOST_LEVELS && rows > ROUNDED_UP * LEAST_ROWS * live as f64
 }
 
 /// Hashes of the rows of a level, as far as it matters how many are distinct.
@@ -42,10 +42,10 @@ pub fn suits(levels: usize, live: usize, rows: f64) -> bool {
 pub struct Distinct(Vec<u64>);
 
 impl Distinct {
-    /// Adds `rows` until there are enough for a regression on `known` columns. All gaps count as equal.
+    /// Adds `rows` until there are enough for a regression on `known` columns. All gaps are equal, as are 0 and -0.
     pub fn add<'a>(&mut self, mut rows: impl Iterator<Item = &'a [f64]>, known: usize) {
-        let mix =
-            |hash: u64, x: &f64| (hash.rotate_left(23) ^ if x.is_nan() { 0 } else { x.to_bits() }).wrapping_mul(GOLDEN);
+        let bits = |x: f64| if x.is_nan() { u64::MAX } else { (x + 0.0).to_bits() };
+        let mix = |hash: u64, &x: &f64| (hash.rotate_left(23) ^ bits(x)).wrapping_mul(GOLDEN);
         let enough = DISTINCT_ROWS * (known + 1);
         while self.0.len() < enough {
             let before = self.0.len();

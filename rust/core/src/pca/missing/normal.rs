@@ -1,6 +1,6 @@
 //! A normal distribution of some factors plus independent noise on each column. Every model fills gaps in this form.
 
-use super::working::SAME_MASS;
+use super::working::ROUNDED_UP;
 use crate::Result;
 use crate::kernel::data::matrix::Matrix;
 use crate::kernel::em::conditional::Predictor;
@@ -72,7 +72,7 @@ pub fn loadings_and_noise<M: Dense>(covariance: &M, rows: M::Entry) -> Result<(M
     let roots = list(size, |j| precisions[j].sqrt());
     let (values, vectors) = M::tabulate(size, size, |i, j| covariance[(i, j)] * (roots[i] * roots[j]))?.eigenpairs()?;
     let (mut values, ratio) = (list(size, |i| values[i].max(one / size as f64)), one * size as f64 / rows);
-    let is_shrunk = (one * (SAME_MASS * MOST_SHRUNK_RATIO)).above(ratio);
+    let is_shrunk = (one * MOST_SHRUNK_RATIO).above(ratio * ROUNDED_UP);
     if M::Entry::any(is_shrunk) {
         let shrunk = shrink_eigenvalues(&values, ratio);
         values = list(size, |i| shrunk[i].select(is_shrunk, values[i]));

@@ -196,7 +196,9 @@ fn odds_prior<M: Dense>(sample: &Sample<M>) -> Result<Vec<M::Entry>> {
 #[inline(always)]
 fn shrunk_correlations<M: Dense>(covariance: &M, freedom: M::Entry) -> Result<M> {
     let (size, zero, one) = (covariance.shape().0, freedom.splat(0.0), freedom.splat(1.0));
-    let (inverses, most) = (list(size, |i| reciprocal(covariance[(i, i)].max(zero).sqrt())), one - f64::EPSILON);
+    // Residuals below the floor of the noise are rounding, and so are their correlations.
+    let (inverses, most) =
+        (list(size, |i| one / (covariance[(i, i)].max(zero) + NOISE_FLOOR).sqrt()), one - f64::EPSILON);
     let all =
         M::tabulate(size, size, |i, j| (covariance[(i, j)] * inverses[i] * inverses[j]).min(most).max(zero - most))?;
     // Fisher's z of a correlation has a sampling variance of one over the freedom less 2.

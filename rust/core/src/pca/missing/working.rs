@@ -21,6 +21,10 @@ const PAIRED_COLUMNS: usize = 256;
 /// Columns whose observed cells have this share of each other's weight differ only by rounding, or by negligible rows.
 pub const SAME_MASS: f64 = 1.0 - 1e-9;
 
+/// An effective number of rows is whole only up to rounding. Where it meets a limit, one side is multiplied by this, so
+/// that the order of the rows never decides a tie.
+pub const ROUNDED_UP: f64 = 1.0 + 1e-9;
+
 /// A row, and some of its observed cells by their columns, ascending.
 pub type Hidden = (usize, Vec<u32>);
 

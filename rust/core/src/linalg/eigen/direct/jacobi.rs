@@ -64,7 +64,7 @@ pub fn diagonalize<L: Lanes>(a: &mut [L], vectors: &mut [L], size: usize, mut me
     let (a, vectors) = (&mut a[..triangle(size)], &mut vectors[..size * size]);
     for _ in 0..MAX_SWEEPS {
         let mut rotated = false;
-        // The pairs whose numbers differ in the same bits share no row, so the processor overlaps their rotations.
+        // The pairs with the same i XOR j share no row, so the processor overlaps their rotations.
         for bits in 1..size.next_power_of_two() {
             if size > 64 {
                 pool::checkpoint()?;

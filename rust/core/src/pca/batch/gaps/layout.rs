@@ -24,10 +24,11 @@ pub struct Pattern {
 
 /// The rows that have one level.
 #[derive(Debug, Clone, Copy)]
-pub struct Tally {
-    /// Their share of the weight, their effective number, and how many a regression may count.
+pub struct LevelRows {
+    /// Their share of the weight, and their effective number.
     pub share: f64,
     pub count: f64,
+    /// As many as a regression may count, which is fewer if few are distinct.
     pub evidence: f64,
 }
 
@@ -35,7 +36,7 @@ pub struct Layout {
     pub pattern: Pattern,
     /// The columns that are observed at all, level by level.
     pub order: Vec<usize>,
-    pub tallies: Vec<Tally>,
+    pub levels: Vec<LevelRows>,
     /// The number of observed cells in each row, or 0 if it has no weight.
     widths: Vec<u8>,
 }
@@ -70,9 +71,9 @@ impl Layout {
         for level in (1..sums.len()).rev() {
             sums[level - 1].1 = [0, 1].map(|power| sums[level - 1].1[power] + sums[level].1[power]);
         }
-        let tally = |&(_, [mass, squares]): &(u64, [f64; 2])| {
+        let rows_of_level = |&(_, [mass, squares]): &(u64, [f64; 2])| {
             let count = mass * mass / squares;
-            Tally { share: mass / sums[0].1[0], count, evidence: count }
+            LevelRows { share: mass / sums[0].1[0], count, evidence: count }
         };
         let (mut pattern, mut order, mut earlier) =
             (Pattern { widths: Vec::new(), is_shrunk: true }, Vec::with_capacity(cols), 0);
@@ -81,31 +82,31 @@ impl Layout {
             pattern.widths.push(order.len());
             earlier = set;
         }
-        let mut layout = Self { pattern, order, tallies: sums.iter().map(tally).collect(), widths };
+        let mut layout = Self { pattern, order, levels: sums.iter().map(rows_of_level).collect(), widths };
         if !layout.suits() {
             return Ok(None);
         }
-        for level in 1..layout.tallies.len() {
+        for level in 1..layout.levels.len() {
             let (known, mut distinct) = (layout.pattern.widths[level - 1], Distinct::default());
             let lines = cells.lines().zip(&layout.widths).filter(|(_, width)| usize::from(**width) > known);
             distinct.add(lines.map(|(line, _)| &line[..cols]), known);
-            layout.tallies[level].evidence = distinct.rows(layout.tallies[level].count, known);
+            layout.levels[level].evidence = distinct.rows(layout.levels[level].count, known);
         }
         layout.pattern.is_shrunk = !layout.has_many_rows(cells, weights, sums[0].1[0])?;
         Ok(Some(layout))
     }
 
     fn suits(&self) -> bool {
-        let (levels, tallies) = (self.tallies.len(), &self.tallies);
-        levels > 1
-            && nested::suits(levels, self.order.len(), tallies[0].count)
-            && tallies.iter().all(|tally| tally.count > POOLED_COUNT && tally.count.is_finite())
-            && tallies.windows(2).all(|pair| pair[1].share < SAME_MASS * pair[0].share)
+        let levels = &self.levels;
+        levels.len() > 1
+            && nested::suits(levels.len(), self.order.len(), levels[0].count)
+            && levels.iter().all(|level| level.count > POOLED_COUNT && level.count.is_finite())
+            && levels.windows(2).all(|pair| pair[1].share < SAME_MASS * pair[0].share)
     }
 
     /// See [`has_many_rows`]. The cells are read only if the counts leave it open. The weights sum to `mass`.
     fn has_many_rows(&self, cells: &Panel, weights: Option<&[f64]>, mass: f64) -> Result<bool> {
-        let (rows, Tally { share, count, .. }) = (self.tallies[0].count, self.tallies[self.tallies.len() - 1]);
+        let (rows, LevelRows { share, count, .. }) = (self.levels[0].count, self.levels[self.levels.len() - 1]);
         let at_best = vec![Column { mass: share, count, support: count, ..Column::default() }; self.order.len()];
         if !has_many_rows(&at_best, rows, share * rows) {
             return Ok(false);
@@ -124,8 +125,8 @@ impl Layout {
     /// The harmonic mean of the rows that two columns share.
     pub fn shared_rows(&self) -> f64 {
         let pairs = |level: usize| triangle(self.pattern.widths[level] - 1) as f64;
-        let own = |level: usize| (pairs(level) - level.checked_sub(1).map_or(0.0, pairs)) / self.tallies[level].share;
-        self.tallies[0].count * pairs(self.tallies.len() - 1) / (0..self.tallies.len()).map(own).sum::<f64>()
+        let own = |level: usize| (pairs(level) - level.checked_sub(1).map_or(0.0, pairs)) / self.levels[level].share;
+        self.levels[0].count * pairs(self.levels.len() - 1) / (0..self.levels.len()).map(own).sum::<f64>()
     }
 
     /// The rows of `problem` that have this `level`. Any between them get a weight of 0 in `buffer`.

@@ -68,7 +68,7 @@ fn fit_with<S: Simd>(
         for round in layouts.chunk_by(|a, b| a.1.pattern == b.1.pattern).flat_map(|alike| alike.chunks(Pack::<S>::LEN))
         {
             pool::checkpoint()?;
-            let mut levels = Vec::from_iter(round[0].1.tallies.iter().map(|_| LaneProblems::new()));
+            let mut levels = Vec::from_iter(round[0].1.levels.iter().map(|_| LaneProblems::new()));
             buffers.resize(buffers.len().max(round.len() * levels.len()), Vec::new());
             let mut free = buffers.iter_mut();
             for ((index, layout), scratch) in round.iter().zip(&mut *scratches) {

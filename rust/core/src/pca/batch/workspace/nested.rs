@@ -15,7 +15,7 @@ use crate::pca::missing::nested::{self, Level};
 use crate::pca::missing::normal::{NOISE_FLOOR, loadings_and_noise};
 use crate::pca::missing::{Estimator, GapModel, Normal, survey};
 
-/// With less noise in a column, in its deviations, the rank may be exact. That is left to a fit of its own.
+/// With less noise in a column, as a share of its deviation, the covariance may be singular. A fit of its own sees to that.
 const LEAST_NOISE: f64 = 1e-3;
 
 /// The moments of the rows that have one level, for its columns and the earlier ones in each lane's order.
@@ -35,8 +35,10 @@ fn at(i: usize, j: usize) -> usize {
     triangle(i.max(j)) + i.min(j)
 }
 
-/// The model of the rows, for the columns in each lane's order and in `deviations` of each.
-struct Estimate<S: Simd> {
+/// The normal distribution of the rows, for the columns in each lane's order.
+///
+/// The first two are in the units of the data, and the loadings and the noise in those deviations.
+struct RowModel<S: Simd> {
     deviations: Vec<Pack<S>>,
     means: Vec<Pack<S>>,
     loadings: LaneMatrix<S>,
@@ -61,7 +63,7 @@ impl<S: Simd> BatchWorkspace<'_, S> {
             let flags: [f64; MAX_PACK] = std::array::from_fn(|lane| f64::from(lanes.contains(&lane)));
             (Pack::read(self.simd, &flags).exceeds(0.0), &alike[0].order[..])
         }));
-        // The first level comes last, for its tally is that of the problem.
+        // The first level comes last, for its sums of weights are those of the whole problem.
         for (problems, &width) in levels.iter_mut().zip(&layouts[0].pattern.widths).rev() {
             problems.pad(S::f64s::LEN);
             self.find_moments(problems);
@@ -69,13 +71,13 @@ impl<S: Simd> BatchWorkspace<'_, S> {
             sound = sound & self.sound;
         }
         self.sound = sound;
-        let estimate = vectorized!(self.simd, self.expect_moments(&observed, layouts, &orders))?;
+        let rows = vectorized!(self.simd, self.expect_moments(&observed, layouts, &orders))?;
         let done = self.conclude(&levels[0], false, fits)?;
-        let model = |lane: usize| (done >> lane & 1 == 1).then(|| self.gap_model(&estimate, lane, layouts[lane]));
+        let model = |lane: usize| (done >> lane & 1 == 1).then(|| self.gap_model(&rows, lane, layouts[lane]));
         (0..layouts.len()).map(|lane| model(lane).transpose()).collect()
     }
 
-    /// The moments of the first `width` columns in order. Those of the others have met gaps, and are NaN.
+    /// The moments of the first `width` columns in order. The later columns have gaps in these rows, and sum to NaN.
     #[inline(always)]
     fn observed(&self, orders: &Orders<S>, width: usize) -> Observed<S> {
         let zero = Pack::new(self.simd, 0.0);
@@ -119,7 +121,7 @@ impl<S: Simd> BatchWorkspace<'_, S> {
         observed: &[Observed<S>],
         layouts: &[&Layout],
         orders: &Orders<S>,
-    ) -> Result<Estimate<S>> {
+    ) -> Result<RowModel<S>> {
         let (pattern, size, zero) = (&layouts[0].pattern, layouts[0].order.len(), Pack::new(self.simd, 0.0));
         let gather = |value: &dyn Fn(&Layout) -> f64| {
             let values: [f64; MAX_PACK] = std::array::from_fn(|lane| layouts.get(lane).map_or(1.0, |x| value(x)));
@@ -133,7 +135,7 @@ impl<S: Simd> BatchWorkspace<'_, S> {
             self.sound = self.sound & variance.is_within(self.plain) & variance.above(rounding * rounding);
         }
         if let Scale::One = self.options.scale {
-            let counts = list(observed.len(), |level| gather(&|layout| layout.tallies[level].count));
+            let counts = list(observed.len(), |level| gather(&|layout| layout.levels[level].count));
             let (factors, cells) =
                 survey::pooled(&list(size, |i| variances[i].ln()), &list(size, |i| counts[level_of[i]]));
             (variances, prior_cells) = (list(size, |i| variances[i] * factors[i]), cells);
@@ -147,8 +149,8 @@ impl<S: Simd> BatchWorkspace<'_, S> {
                     ((center[i] - own[i].center[i]) + (remainder[i] - own[i].remainder[i])) * units[i]
                 }),
                 covariance: LaneMatrix::tabulate(width, width, |i, j| products[at(i, j)] * (units[i] * units[j]))?,
-                share: gather(&|layout| layout.tallies[level].share),
-                rows: gather(&|layout| layout.tallies[level].evidence),
+                share: gather(&|layout| layout.levels[level].share),
+                rows: gather(&|layout| layout.levels[level].evidence),
             });
         }
         let (Level { mean, mut covariance, rows, .. }, ridge) =
@@ -167,25 +169,26 @@ impl<S: Simd> BatchWorkspace<'_, S> {
         self.set_moments(orders, &Observed { center, remainder, products });
         let (loadings, noise) =
             loadings_and_noise(&covariance, if pattern.is_shrunk { rows } else { gather(&Layout::shared_rows) })?;
+        // A lane whose eigenvectors were not found has NaN for its loadings.
         for (i, noise) in noise.iter().enumerate() {
             self.sound = self.sound & noise.exceeds(LEAST_NOISE) & (zero + f64::INFINITY).above(loadings[(i, i)]);
         }
-        Ok(Estimate { deviations, means, loadings, noise, ridge })
+        Ok(RowModel { deviations, means, loadings, noise, ridge })
     }
 
-    /// The `estimate` in one `lane`, in the frame of its fit.
-    fn gap_model(&self, estimate: &Estimate<S>, lane: usize, layout: &Layout) -> Result<GapModel> {
+    /// The `model` in one `lane`, in the frame of its fit.
+    fn gap_model(&self, model: &RowModel<S>, lane: usize, layout: &Layout) -> Result<GapModel> {
         let (rank, cols) = (layout.order.len(), self.scale.len());
         let mut normal =
             Normal { mean: vec![f64::NAN; cols], loadings: Matrix::zeros(rank, cols)?, noise: vec![0.0; cols] };
         for (i, &j) in layout.order.iter().enumerate() {
             let inverse_scale = self.inverse_scales[j].lane(lane);
-            let unit = estimate.deviations[i].lane(lane) * inverse_scale;
-            normal.mean[j] = if self.options.center { 0.0 } else { estimate.means[i].lane(lane) * inverse_scale };
-            normal.noise[j] = estimate.noise[i].lane(lane) * unit;
-            (0..rank).for_each(|r| normal.loadings[(r, j)] = estimate.loadings[(r, i)].lane(lane) * unit);
+            let unit = model.deviations[i].lane(lane) * inverse_scale;
+            normal.mean[j] = if self.options.center { 0.0 } else { model.means[i].lane(lane) * inverse_scale };
+            normal.noise[j] = model.noise[i].lane(lane) * unit;
+            (0..rank).for_each(|r| normal.loadings[(r, j)] = model.loadings[(r, i)].lane(lane) * unit);
         }
-        let (ridge, shared_rows) = (estimate.ridge.lane(lane), layout.shared_rows());
+        let (ridge, shared_rows) = (model.ridge.lane(lane), layout.shared_rows());
         Ok(GapModel { estimator: Estimator::Covariance, rank, ridge, shared_rows, normal })
     }
 }

@@ -105,11 +105,13 @@ impl<S: Simd> BatchWorkspace<'_, S> {
             }
         }
         let mut has_rows = zero;
-        for lane in (0..problems.len()).filter(|&lane| of_rows && problems.priors[lane].is_none()) {
+        for lane in (0..problems.len()).filter(|&lane| problems.priors[lane].is_none()) {
             *has_rows.lane_mut(lane) = 1.0;
         }
         doubtful = (doubtful | dropped_error.above(promise * dropped)) & unclear & has_rows.exceeds(0.0);
-        if doubtful.any() {
+        if !of_rows {
+            self.sound = self.sound & !doubtful;
+        } else if doubtful.any() {
             self.measure(problems, doubtful)?;
         }
         for (lane, table) in problems.tables[..problems.len()].iter().enumerate() {
