@@ -16,7 +16,7 @@ use karhunen_core::kernel::gemm::block_sizes::MAX_VECTORS;
 use karhunen_core::kernel::gemm::macrokernel::{Target, Update};
 use karhunen_core::kernel::gemm::pack::Panel;
 use karhunen_core::kernel::passes::byte_syrk::{self, Bytes};
-use karhunen_core::kernel::passes::{combine, normal_operator};
+use karhunen_core::kernel::passes::{combine, normal_operator, squares};
 use karhunen_core::kernel::skinny::fused::FusedProduct;
 use karhunen_core::kernel::skinny::lines::Lines;
 use karhunen_core::kernel::skinny::operator::Operator;
@@ -99,6 +99,20 @@ fn a_panel_holds_the_cells_of_any_type() {
                     assert_close(copy(Table::of(singles.view())).view(), cells.view(), 0.0);
                 });
             }
+        }
+    });
+}
+
+#[test]
+fn the_squares_of_each_column_are_summed() {
+    on_each_instruction_set(|_| {
+        for (shape, kind) in shapes().chain([(300, 9)]).zip([Kind::F64, Kind::F32, Kind::I16].into_iter().cycle()) {
+            for_each_layout(kind, shape, |table| {
+                let (cells, found) = (copy(table), squares::scatter(&Standardized::plain(table), 0..shape.0).unwrap());
+                assert_eq!(found.products.row(0), plain_product(cells.view().t(), cells.view()).diagonal());
+                let sum = |j: usize| (0..shape.0).map(|i| cells[(i, j)]).sum::<f64>();
+                assert_eq!(found.columns, Vec::from_iter((0..shape.1).map(sum)));
+            });
         }
     });
 }

@@ -3,6 +3,7 @@
 mod common;
 
 use common::{assert_close, on_each_instruction_set, plain_product, random, random_values};
+use karhunen_core::kernel::batched::lane_matrix::LaneMatrix;
 use karhunen_core::kernel::data::matrix::{Matrix, View};
 use karhunen_core::kernel::data::standardized::{Affine, ColumnMap, Standardized};
 use karhunen_core::kernel::data::table::Table;
@@ -10,7 +11,10 @@ use karhunen_core::kernel::distance::tile::{PointSet, for_each_pair};
 use karhunen_core::kernel::gemm::pack::Panel;
 use karhunen_core::kernel::passes::combine;
 use karhunen_core::kernel::passes::product_map_product::{self, Scores};
+use karhunen_core::kernel::simd::lanes::Pack;
 use karhunen_core::kernel::simd::{Simd, SimdBase, Token, math};
+use karhunen_core::linalg::cholesky::inverse_factor;
+use karhunen_core::linalg::dense::Dense;
 
 /// Calls the generic function `$check` with each instruction set.
 macro_rules! with_each_token {
@@ -158,4 +162,26 @@ fn a_row_of_weight_zero_may_hold_nan_though_it_is_read_in_place() {
             assert_close(combined.unwrap().view(), expected.view(), 1e-10);
         }
     });
+}
+
+#[test]
+fn each_lane_of_a_matrix_is_inverted_and_decomposed() {
+    fn check<S: Simd>(simd: S) {
+        for size in [1, 2, 4, 9] {
+            let tables = Vec::from_iter((0..Pack::<S>::LEN).map(|lane| random(size + 5, size, lane as u64)));
+            let entry = |i, j| Pack::read(simd, &Vec::from_iter(tables.iter().map(|table| table[(i, j)])));
+            let gram = LaneMatrix::tabulate(size + 5, size, entry).unwrap().gram().unwrap();
+            let (inverse, (values, vectors)) =
+                (inverse_factor(&gram).unwrap().0.gram().unwrap(), gram.eigenpairs().unwrap());
+            for (lane, table) in tables.iter().enumerate() {
+                let own = |all: &LaneMatrix<S>| Matrix::from_fn(size, size, |i, j| all[(i, j)].lane(lane)).unwrap();
+                let (expected, identity) =
+                    (plain_product(table.view().t(), table.view()), Matrix::identity(size).unwrap());
+                assert_close(plain_product(own(&inverse).view(), expected.view()).view(), identity.view(), 1e-12);
+                let images = Matrix::from_fn(size, size, |i, j| (values[i] * vectors[(i, j)]).lane(lane)).unwrap();
+                assert_close(plain_product(own(&vectors).view().t(), images.view()).view(), expected.view(), 1e-12);
+            }
+        }
+    }
+    with_each_token!(check);
 }

@@ -88,3 +88,28 @@ impl<T> DerefMut for Buffer<T> {
         unsafe { std::slice::from_raw_parts_mut(self.block.as_mut_ptr().add(self.start).cast(), len) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buffer_of_any_size_is_aligned_and_cleared() {
+        for len in [0, 1, 1000, HUGE_PAGE / 4 - 100, HUGE_PAGE / 2 + 1, 9_000_000] {
+            // The second may get the memory of the first.
+            for _ in 0..2 {
+                let mut buffer = Buffer::<f32>::zeros(len).unwrap();
+                assert!(buffer.len() == len && buffer.as_ptr().addr().is_multiple_of(CACHE_LINE));
+                assert!(buffer.iter().all(|&x| x == 0.0));
+                buffer.fill(1.0);
+            }
+        }
+    }
+
+    #[test]
+    fn an_impossible_size_is_an_error() {
+        assert!(Buffer::<f64>::zeros(usize::MAX).is_err());
+        // SAFETY: nothing is allocated, so nothing is left unset.
+        assert!(unsafe { Buffer::<f64>::written(usize::MAX, |_| unreachable!()) }.is_err());
+    }
+}
