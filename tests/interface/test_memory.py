@@ -13,9 +13,9 @@ import mmap, resource, numpy as np, scipy.sparse as sp, karhunen as kl
 
 def outcomes(call):
     messages, (soft, hard) = [], resource.getrlimit(resource.RLIMIT_AS)
-    for step in range(30):
+    for step in range(150):
         used = int(open("/proc/self/statm").read().split()[0]) * mmap.PAGESIZE
-        resource.setrlimit(resource.RLIMIT_AS, (used + int(2e6 * 1.4**step), hard))
+        resource.setrlimit(resource.RLIMIT_AS, (used + int(2e6 * 1.07**step), hard))
         try:
             call()
             return messages

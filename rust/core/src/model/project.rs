@@ -17,6 +17,7 @@ use crate::kernel::passes::project::{self, RowBlock};
 use crate::kernel::simd::prefetch::Prefetch;
 use crate::kernel::simd::{Real, dispatch};
 use crate::runtime::cost::{CELL_NANOS, FMA_NANOS};
+use crate::runtime::memory;
 
 /// A model's frame and components, packed for scoring in the type `T`.
 pub struct Projector<T> {
@@ -136,7 +137,8 @@ impl Restorer {
             }
             _ => (Affine::new(cols, |j| frame.column(j))?, Some(Panel::of(model.components.view().t())?)),
         };
-        Ok(Self { affine, weights, units: frame.scale.iter().map(|&scale| scalbn(scale, frame.exponent)).collect() })
+        let units = memory::collect(frame.scale.iter().map(|&scale| scalbn(scale, frame.exponent)))?;
+        Ok(Self { affine, weights, units })
     }
 
     fn restore<T: Real>(&self, model: &Model, table: Table, what: Restore, mut out: ViewMut<T>) -> Result<()> {
@@ -160,7 +162,7 @@ impl Restorer {
         let finite = if let Some(row) = table.single_row::<f64>() {
             // Allocating and packing a block would take longer than all the rest.
             let padded = |size: usize| size.next_multiple_of(f64::STRIP);
-            let mut buffer = vec![0.0; padded(kept) + padded(cols)];
+            let mut buffer = memory::zeros(padded(kept) + padded(cols))?;
             let (scores, piece) = buffer.split_at_mut(padded(kept));
             let cells = if self.weights.is_some() { &mut *piece } else { &mut *scores };
             cells[..row.len()].copy_from_slice(row);

@@ -109,9 +109,12 @@ pub fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
 /// A system that overcommits would grant the memory, and kill the process once it uses the pages. One that does not
 /// would refuse some allocation halfway. So this also asks for the whole amount, and gives it back untouched.
 pub fn ensure(bytes: f64, advice: impl FnOnce() -> String) -> Result<()> {
+    // Each large matrix takes addresses for up to one huge page more, in which it is aligned.
+    let slack =
+        if bytes < HUGE_PAGE as f64 / 2.0 { 0.0 } else { (2.0 * bytes).min((2 * KEPT_BLOCKS * HUGE_PAGE) as f64) };
     if !fits(bytes) {
         Err(beyond_capacity(bytes, &advice()))
-    } else if !is_available(bytes) {
+    } else if !is_available(bytes + slack) {
         Err(unavailable(bytes, &advice()))
     } else {
         Ok(())
