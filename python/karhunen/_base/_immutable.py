@@ -15,7 +15,7 @@ Value = TypeVar("Value")
 def frozen(value: Value) -> Value:
     """Makes an array read-only. Anything else is returned as it is."""
     if isinstance(value, np.ndarray):
-        value.setflags(False)
+        value.setflags(write=False)
     return value
 
 
@@ -23,7 +23,7 @@ def freeze_all(fields: Mapping[str, Any]) -> None:
     """Makes the arrays among `fields` read-only."""
     for value in fields.values():
         if isinstance(value, np.ndarray):
-            value.setflags(False)
+            value.setflags(write=False)
 
 
 class Immutable:

@@ -281,6 +281,13 @@ impl<T: Element + Real> Output<'_, T> {
     }
 }
 
+/// `array`, once it is read-only.
+pub fn frozen(array: Bound<PyAny>) -> PyResult<Bound<PyAny>> {
+    // SAFETY: the pointer is to a live array object.
+    unsafe { (*fields(array.cast::<PyUntypedArray>()?.as_array_ptr())).flags &= !NPY_ARRAY_WRITEABLE };
+    Ok(array)
+}
+
 /// A copy of `values`.
 pub fn vector<'py>(py: Python<'py>, values: &[f64]) -> PyResult<Bound<'py, PyAny>> {
     let mut out = Output::unset(py, &[values.len()])?;
@@ -303,14 +310,10 @@ where
     const SHARED_CELLS: usize = 1 << 17;
     let part = part(owner.get());
     if part.padded().len() < SHARED_CELLS {
-        return matrix(owner.py(), part.view());
+        return matrix(owner.py(), part.view()).and_then(frozen);
     }
     let view = ArrayView2::from_shape(part.view().shape().strides((part.stride(), 1)), part.padded())
         .map_err(|_| unreadable())?;
     // SAFETY: the array keeps `owner` alive, which is frozen and so never moves or changes the matrix.
-    unsafe {
-        let array = PyArray2::borrow_from_array(&view, owner.clone().into_any());
-        (*fields(array.as_array_ptr())).flags &= !NPY_ARRAY_WRITEABLE;
-        Ok(array.into_any())
-    }
+    frozen(unsafe { PyArray2::borrow_from_array(&view, owner.clone().into_any()) }.into_any())
 }

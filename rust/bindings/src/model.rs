@@ -84,20 +84,18 @@ impl Model {
         Ok(model.into())
     }
 
-    /// Every field, as copies. Variances are those of the frame: times 4 to the `exponent` they are the true ones.
+    /// Every field, with read-only arrays. Variances are those of the frame: times 4 to the `exponent` they are the true ones.
     fn state<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyDict>> {
         let (py, model) = (this.py(), &this.get().model);
         let (state, Frame { reference, remainder, scale, exponent }) = (PyDict::new(py), &model.frame);
-        state.set_item(intern!(py, "reference"), arrays::vector(py, reference)?)?;
-        state.set_item(intern!(py, "remainder"), arrays::vector(py, remainder)?)?;
-        state.set_item(intern!(py, "scale"), arrays::vector(py, scale)?)?;
-        state.set_item(intern!(py, "eigenvalues"), arrays::vector(py, &model.eigenvalues)?)?;
-        state.set_item(intern!(py, "variances"), arrays::vector(py, &model.variances)?)?;
+        let vector = |values: &[f64]| arrays::vector(py, values).and_then(arrays::frozen);
+        state.set_item(intern!(py, "reference"), vector(reference)?)?;
+        state.set_item(intern!(py, "remainder"), vector(remainder)?)?;
+        state.set_item(intern!(py, "scale"), vector(scale)?)?;
+        state.set_item(intern!(py, "eigenvalues"), vector(&model.eigenvalues)?)?;
+        state.set_item(intern!(py, "variances"), vector(&model.variances)?)?;
         state.set_item(intern!(py, "components"), Self::components(this)?)?;
-        state.set_item(
-            intern!(py, "spectrum"),
-            model.spectrum.as_ref().map(|values| arrays::vector(py, values)).transpose()?,
-        )?;
+        state.set_item(intern!(py, "spectrum"), model.spectrum.as_deref().map(vector).transpose()?)?;
         state.set_item(intern!(py, "exponent"), exponent)?;
         state.set_item(intern!(py, "count"), model.sample.count)?;
         state.set_item(intern!(py, "effective_size"), model.sample.effective_size)?;
@@ -111,10 +109,7 @@ impl Model {
         state.set_item(intern!(py, "weighted"), model.sample.weighted)?;
         state.set_item(intern!(py, "whitening_floor"), model.whitening_floor)?;
         let estimate = model.estimate.as_ref();
-        state.set_item(
-            intern!(py, "estimate"),
-            estimate.map(|estimate| arrays::vector(py, &estimate.spectrum)).transpose()?,
-        )?;
+        state.set_item(intern!(py, "estimate"), estimate.map(|estimate| vector(&estimate.spectrum)).transpose()?)?;
         state.set_item(intern!(py, "known"), estimate.map(|estimate| estimate.known))?;
         state.set_item(intern!(py, "ceiling"), estimate.map(|estimate| estimate.ceiling))?;
         state.set_item(intern!(py, "solver"), &*model.solver)?;

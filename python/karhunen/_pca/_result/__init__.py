@@ -10,7 +10,7 @@ import numpy as np
 from karhunen import _core
 from karhunen._base import _arguments
 from karhunen._base._arguments import RAISE
-from karhunen._base._immutable import Immutable, derived, freeze_all
+from karhunen._base._immutable import Immutable, derived
 from karhunen._base._units import times_power
 from karhunen._data import _input
 from karhunen._data._display import Table, feature_labels
@@ -109,9 +109,7 @@ class PCAResult(naming.Named, Immutable, Saveable):
 
     @derived
     def _state(self) -> State:
-        state = self._model.state()
-        freeze_all(state)
-        return state
+        return self._model.state()
 
     def _replace(self, **changes: Any) -> PCAResult:
         """A model with these fields changed. What was known of the old eigenvalues does not pass to new ones."""
