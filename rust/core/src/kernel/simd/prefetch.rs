@@ -37,6 +37,14 @@ impl Prefetch {
         let pace = (self.starts.len() * bytes * 11 / 10).div_ceil(steps).min(CACHE_LINE);
         (self.bytes, self.cursor) = (bytes, Cursor { pace, ..Cursor::default() });
     }
+
+    /// Prefetches the next few `addresses`, for a loop other than the micro-kernel.
+    #[inline(always)]
+    pub fn fetch(&mut self, addresses: usize) {
+        let mut cursor = self.cursor;
+        cursor.fetch(self, addresses);
+        self.cursor = cursor;
+    }
 }
 
 impl Cursor {

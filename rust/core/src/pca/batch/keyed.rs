@@ -12,6 +12,7 @@ use crate::kernel::data::standardized::{ColumnMap, Standardized};
 use crate::kernel::data::table::Table;
 use crate::kernel::gemm::pack::Panel;
 use crate::kernel::simd::lanes::vectorized;
+use crate::kernel::simd::prefetch::Prefetch;
 use crate::kernel::simd::{Real, Simd, ahead, dispatch};
 use crate::kernel::simd::{Select as _, SimdBase as _, SimdFloat as _, SimdMask as _};
 use crate::moments::shifted;
@@ -70,6 +71,8 @@ struct Workspace<S: Simd> {
     /// A block of rows. A cell is the sum of its entries in both, and floats have no second part.
     highs: Panel<f64>,
     lows: Option<Matrix>,
+    /// The next block, which is fetched meanwhile.
+    next: Prefetch,
     /// Unless all models are packed, the records of the rows that are done together, and their keys.
     own: Matrix,
     keys: Each<usize>,
@@ -115,6 +118,7 @@ impl Job<'_> {
             Ok(Workspace::<S> {
                 highs: Panel::rows(depth, cols.next_multiple_of(f64::STRIP))?,
                 lows: has_integers.then(|| Matrix::zeros(depth, cols)).transpose()?,
+                next: Prefetch::default(),
                 own: Matrix::zeros(if records.is_some() { 0 } else { lanes.min(rows) }, self.record_length())?,
                 keys: [UNKNOWN; WIDEST],
                 sums: Sums {
@@ -132,6 +136,7 @@ impl Job<'_> {
                     pool::checkpoint()?;
                 }
                 self.read(block.clone(), workspace)?;
+                workspace.next.aim::<f64>(self.table.rows(block.end..rows.min(block.end + depth)), 0);
                 match vectors {
                     // Most fleets have few columns, for which the loops over vectors would cost more than their bodies.
                     1 => vectorized!(simd, self.run_block(simd, block, 1, records, workspace, out))?,
@@ -203,7 +208,7 @@ impl Job<'_> {
         block: Range<usize>,
         vectors: usize,
         records: Option<&Matrix>,
-        Workspace { highs, lows, own, keys, sums }: &mut Workspace<S>,
+        Workspace { highs, lows, next, own, keys, sums }: &mut Workspace<S>,
         out: &mut [T],
     ) -> Result<()> {
         let (lanes, cols, width, length) = (S::f64s::LEN, self.models.cols, self.width(), self.record_length());
@@ -213,6 +218,7 @@ impl Job<'_> {
         let groups = partition::cut_range(block.clone(), lanes).zip(highs.chunks_exact(lanes * stride));
         for ((rows, highs), out) in groups.zip(out.chunks_mut(lanes * width)) {
             let (mut models, first) = ([&[][..]; WIDEST], rows.start - block.start);
+            next.fetch((lanes * cols).div_ceil(f64::STRIP));
             let has_unknown = match records {
                 Some(records) => self.find_records::<S>(rows.clone(), records, length, &mut models),
                 None => {
