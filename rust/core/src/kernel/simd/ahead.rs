@@ -15,11 +15,11 @@ pub fn fetch_one<T>(place: *const T) {
     touch::<FAR>(place.addr());
 }
 
-/// Asks for `len` values from `start` on, up to `most` lines, which will be used within a few hundred cycles.
+/// Asks for `len` values from each of `starts` on, up to `most` lines, which will be used within a few hundred cycles.
 #[inline(always)]
-pub fn fetch_near<T>(start: *const T, len: usize, most: usize) {
+pub fn fetch_near<T>(starts: &[*const T], len: usize, most: usize) {
     for line in 0..(len * size_of::<T>() / LINE).min(most) {
-        touch::<NEAR>(start.addr().wrapping_add(line * LINE));
+        starts.iter().for_each(|start| touch::<NEAR>(start.addr().wrapping_add(line * LINE)));
     }
 }
 

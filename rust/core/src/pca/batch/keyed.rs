@@ -267,9 +267,11 @@ impl Job<'_> {
         match self.keys.and_then(|all| all.get(rows.start..rows.start + FORESIGHT.0 + lanes)) {
             Some(coming) => {
                 keys[..lanes].copy_from_slice(&coming[..lanes]);
-                for later in &coming[FORESIGHT.0..] {
-                    ahead::fetch_near(values.as_ptr().wrapping_add(later.wrapping_mul(stride)), stride, FORESIGHT.1);
+                let mut later = [values.as_ptr(); WIDEST];
+                for lane in 0..lanes {
+                    later[lane] = values.as_ptr().wrapping_add(coming[FORESIGHT.0 + lane].wrapping_mul(stride));
                 }
+                ahead::fetch_near(&later[..lanes], stride, FORESIGHT.1);
             }
             None => rows.zip(&mut keys).for_each(|(row, key)| *key = self.key(row)),
         }

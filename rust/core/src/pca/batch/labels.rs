@@ -5,11 +5,15 @@ use std::hash::{BuildHasher, Hasher};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::Result;
+use crate::kernel::simd::ahead::fetch_one;
 use crate::kernel::simd::{ahead, dispatch};
 use crate::runtime::{cost, memory, partition, pool};
 
 /// The time to count or place one row.
 const ROW_NANOS: f64 = 2.0;
+/// The labels in a cache line, and how many early they are fetched.
+const LINE_LABELS: usize = 8;
+const LABELS_AHEAD: usize = 512;
 /// The most parts that the rows are cut into, each with counts of its own.
 const MAX_PARTS: usize = 16;
 /// A row's place is fetched this many rows before it is written.
@@ -96,9 +100,13 @@ pub fn look_up(labels: &[i64], low: i64, table: &[usize], out: &mut [usize]) -> 
     let (size, last) = (labels.len().div_ceil(MAX_PARTS).max(1), table.len() as u64 - 1);
     let of_part = |(labels, out): (&[i64], &mut [usize])| {
         let mut largest = 0;
-        for (label, out) in labels.iter().zip(out) {
-            *out = table[(label.wrapping_sub(low) as u64).min(last) as usize];
-            largest = largest.max(*out);
+        for (labels, out) in labels.chunks(LINE_LABELS).zip(out.chunks_mut(LINE_LABELS)) {
+            fetch_one(labels.as_ptr().wrapping_add(LABELS_AHEAD));
+            fetch_one(out.as_ptr().wrapping_add(LABELS_AHEAD));
+            for (label, out) in labels.iter().zip(out) {
+                *out = table[(label.wrapping_sub(low) as u64).min(last) as usize];
+                largest = largest.max(*out);
+            }
         }
         Ok(largest)
     };
