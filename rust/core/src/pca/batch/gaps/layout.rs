@@ -41,37 +41,47 @@ pub struct Layout {
     widths: Vec<u8>,
 }
 
+/// A set of columns, and the sums of some rows' weights and of their squares.
+type SetSums = (u64, [f64; 2]);
+
+/// The sets of observed columns that occur in `bits`, smallest first, each summed over the rows that have all of it,
+/// and the size of each row's set. `None` unless each set lies within the next.
+fn nested_sets(bits: &[u64], weights: Option<&[f64]>) -> Option<(Vec<SetSums>, Vec<u8>)> {
+    let (mut sums, mut widths, mut start) = (Vec::<SetSums>::new(), Vec::with_capacity(bits.len()), 0);
+    for run in bits.chunk_by(u64::eq) {
+        let (set, rows) = (run[0], start..start + run.len());
+        start = rows.end;
+        widths.resize(start, set.count_ones() as u8);
+        let place = sums.partition_point(|(other, _)| *other < set);
+        if sums.get(place).is_none_or(|(other, _)| *other != set) {
+            // A subset is the smaller number, so two sets are nested if that number is what they share.
+            if sums.iter().any(|(other, _)| set & other != set.min(*other)) {
+                return None;
+            }
+            sums.insert(place, (set, [0.0; 2]));
+        }
+        let add = |[mass, squares]: [f64; 2], weight: &f64| [mass + weight, squares + weight * weight];
+        let before = sums[place].1;
+        sums[place].1 = weights.map_or(before.map(|x| x + run.len() as f64), |all| all[rows].iter().fold(before, add));
+    }
+    sums.retain(|(set, _)| *set != 0);
+    // A row that has a set has the smaller ones too.
+    for level in (1..sums.len()).rev() {
+        sums[level - 1].1 = [0, 1].map(|power| sums[level - 1].1[power] + sums[level].1[power]);
+    }
+    Some((sums, widths))
+}
+
 impl Layout {
     /// That of rows with these `cells` and `weights`. `None` leaves the choice of an estimator to a fit of its own.
     pub fn of(cells: &Panel, weights: Option<&[f64]>) -> Result<Option<Self>> {
-        let (cols, mut bits, mut sums) = (cells.view().shape().1, observed::bits(cells), Vec::<(u64, [f64; 2])>::new());
+        let (cols, mut bits) = (cells.view().shape().1, observed::bits(cells));
         if weights.is_some_and(|all| all.len() != bits.len() || !all.iter().all(|&weight| weight >= 0.0)) {
             return Ok(None);
         }
         bits.iter_mut().zip(weights.unwrap_or_default()).for_each(|(bits, &weight)| *bits *= u64::from(weight > 0.0));
-        // For each set of observed columns, the sums of its rows' weights and of their squares.
-        let (mut widths, mut start) = (Vec::with_capacity(bits.len()), 0);
-        for run in bits.chunk_by(u64::eq) {
-            let (set, rows) = (run[0], start..start + run.len());
-            start = rows.end;
-            widths.resize(start, set.count_ones() as u8);
-            let place = sums.partition_point(|(other, _)| *other < set);
-            if sums.get(place).is_none_or(|(other, _)| *other != set) {
-                if sums.iter().any(|(other, _)| set & other != set.min(*other)) {
-                    return Ok(None);
-                }
-                sums.insert(place, (set, [0.0; 2]));
-            }
-            let add = |[mass, squares]: [f64; 2], weight: &f64| [mass + weight, squares + weight * weight];
-            let before = sums[place].1;
-            sums[place].1 =
-                weights.map_or(before.map(|x| x + run.len() as f64), |all| all[rows].iter().fold(before, add));
-        }
-        sums.retain(|(set, _)| *set != 0);
-        for level in (1..sums.len()).rev() {
-            sums[level - 1].1 = [0, 1].map(|power| sums[level - 1].1[power] + sums[level].1[power]);
-        }
-        let rows_of_level = |&(_, [mass, squares]): &(u64, [f64; 2])| {
+        let Some((sums, widths)) = nested_sets(&bits, weights) else { return Ok(None) };
+        let rows_of_level = |&(_, [mass, squares]): &SetSums| {
             let count = mass * mass / squares;
             LevelRows { share: mass / sums[0].1[0], count, evidence: count }
         };

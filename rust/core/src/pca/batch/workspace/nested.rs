@@ -15,7 +15,8 @@ use crate::pca::missing::nested::{self, Level};
 use crate::pca::missing::normal::{NOISE_FLOOR, loadings_and_noise};
 use crate::pca::missing::{Estimator, GapModel, Normal, survey};
 
-/// With less noise in a column, as a share of its deviation, the covariance may be singular. A fit of its own sees to that.
+/// With less noise in a column, as a share of its deviation, the covariance may be singular.
+/// Such a problem gets a fit of its own.
 const LEAST_NOISE: f64 = 1e-3;
 
 /// The moments of the rows that have one level, for its columns and the earlier ones in each lane's order.
