@@ -84,7 +84,9 @@ impl Model {
         Ok(model.into())
     }
 
-    /// Every field, with read-only arrays. Variances are those of the frame: times 4 to the `exponent` they are the true ones.
+    /// Every field, with read-only arrays.
+    ///
+    /// Variances are those of the frame: times 4 to the `exponent` they are the true ones.
     fn state<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyDict>> {
         let (py, model) = (this.py(), &this.get().model);
         let (state, Frame { reference, remainder, scale, exponent }) = (PyDict::new(py), &model.frame);

@@ -25,7 +25,8 @@ pub trait Dense: Sized + IndexMut<(usize, usize), Output = Self::Entry> {
     fn row_mut(&mut self, i: usize) -> &mut [Self::Entry];
     /// A Bᵀ.
     fn times_transpose(&self, other: &Self) -> Result<Self>;
-    /// The eigenvalues of a symmetric matrix, descending, and the eigenvectors as rows. A lane that fails has NaN in those.
+    /// The eigenvalues of a symmetric matrix, descending, and the eigenvectors as rows.
+    /// A lane that fails has NaN in those.
     fn eigenpairs(&self) -> Result<(Vec<Self::Entry>, Self)>;
     /// The product of the start of row `i` with `x`.
     fn row_dot(&self, i: usize, x: &[Self::Entry]) -> Self::Entry;

@@ -140,8 +140,8 @@ pub(super) fn is_available(bytes: f64) -> bool {
 
 /// Lets the allocator keep the pages of a few blocks of these `bytes` from one call to the next.
 ///
-/// glibc gives its heap back once twice the largest block that it has freed lies unused, and faulting the pages in again
-/// takes a tenth of a fit. So this frees one untouched block, which raises that limit for the whole
+/// glibc gives its heap back once twice the largest block that it has freed lies unused, and faulting the pages in
+/// again takes a tenth of a fit. So this frees one untouched block, which raises that limit for the whole
 /// process, to 64 MB at most. Freeing a NumPy array of the same size does the same.
 fn keep_pages(bytes: usize) {
     static LARGEST: AtomicUsize = AtomicUsize::new(0);

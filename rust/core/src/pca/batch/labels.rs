@@ -5,14 +5,13 @@ use std::hash::{BuildHasher, Hasher};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::Result;
-use crate::kernel::simd::ahead::fetch_one;
-use crate::kernel::simd::{ahead, dispatch};
+use crate::kernel::simd::{CACHE_LINE, ahead, dispatch};
 use crate::runtime::{cost, memory, partition, pool};
 
 /// The time to count or place one row.
 const ROW_NANOS: f64 = 2.0;
 /// The labels in a cache line, and how many early they are fetched.
-const LINE_LABELS: usize = 8;
+const LINE_LABELS: usize = CACHE_LINE / size_of::<i64>();
 const LABELS_AHEAD: usize = 512;
 /// The most parts that the rows are cut into, each with counts of its own.
 const MAX_PARTS: usize = 16;
@@ -101,8 +100,8 @@ pub fn look_up(labels: &[i64], low: i64, table: &[usize], out: &mut [usize]) -> 
     let of_part = |(labels, out): (&[i64], &mut [usize])| {
         let mut largest = 0;
         for (labels, out) in labels.chunks(LINE_LABELS).zip(out.chunks_mut(LINE_LABELS)) {
-            fetch_one(labels.as_ptr().wrapping_add(LABELS_AHEAD));
-            fetch_one(out.as_ptr().wrapping_add(LABELS_AHEAD));
+            ahead::fetch_one(labels.as_ptr().wrapping_add(LABELS_AHEAD));
+            ahead::fetch_one(out.as_ptr().wrapping_add(LABELS_AHEAD));
             for (label, out) in labels.iter().zip(out) {
                 *out = table[(label.wrapping_sub(low) as u64).min(last) as usize];
                 largest = largest.max(*out);

@@ -17,8 +17,7 @@ use crate::kernel::gemm::driver::{multiply_packed, product};
 use crate::kernel::gemm::macrokernel::{Operand, Target, Update};
 use crate::kernel::passes::fold::{add, sum_blocks};
 use crate::linalg::anderson::{Step, Steps, fixed_point};
-use crate::linalg::cholesky::cholesky;
-use crate::linalg::cholesky::inverse_factor;
+use crate::linalg::cholesky::{cholesky, inverse_factor};
 use crate::runtime::cost::FMA_NANOS;
 use crate::runtime::memory;
 

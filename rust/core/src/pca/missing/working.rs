@@ -132,10 +132,13 @@ impl<'a> Working<'a> {
                 (&self.masses[tile.rows.clone()], self.data.counts.map(|all| &all[tile.rows.clone()]));
             // A count stands for that many rows, each with a part of the mass.
             add_powers(&cells, None, |i| [masses[i], counts.map_or(masses[i], |all| masses[i] / all[i].sqrt())], sums);
-            dispatch!(_ => for (i, (line, &mass)) in cells.lines().zip(masses).enumerate().filter(|(_, row)| *row.1 > 0.0) {
+            let counted = cells.lines().zip(masses).enumerate().filter(|(_, row)| *row.1 > 0.0);
+            dispatch!(_ => for (i, (line, &mass)) in counted {
                 let (gaps, root) = (line[..cols].iter().filter(|x| x.is_nan()).count(), mass.sqrt());
                 *cubes += mass * (gaps as f64).powi(3);
-                seen.row_mut(i).iter_mut().zip(&paired).for_each(|(seen, &j)| *seen = if line[j].is_nan() { 0.0 } else { root });
+                for (seen, &j) in seen.row_mut(i).iter_mut().zip(&paired) {
+                    *seen = if line[j].is_nan() { 0.0 } else { root };
+                }
             });
             multiply(Target::lower(shared.view_padded()), Update::Add, seen.view().t(), seen.view())
         };

@@ -92,7 +92,9 @@ impl<'a, S: Simd> BatchWorkspace<'a, S> {
         self.conclude(problems, true, fits)
     }
 
-    /// The rest of a fit, from the moments on. Unless they are those `of_rows`, a lane in doubt cannot be measured, and fails.
+    /// The rest of a fit, from the moments on.
+    ///
+    /// Unless they are those `of_rows`, a lane in doubt cannot be measured, and fails.
     fn conclude(&mut self, problems: &LaneProblems, of_rows: bool, fits: &mut Fits) -> Result<u64> {
         let wanted = if fits.width(Field::Components) > 0 { self.kept } else { 0 };
         vectorized!(self.simd, {
